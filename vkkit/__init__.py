@@ -1,0 +1,62 @@
+"""A notebook workbench for Vulkan compute shaders. The names here are public; the submodules are not."""
+
+import importlib as _importlib
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from vkkit.checking.check import check as check
+    from vkkit.checking.check import run as run
+    from vkkit.checking.finding import Finding as Finding
+    from vkkit.checking.report import Report as Report
+    from vkkit.errors import CompileError as CompileError
+    from vkkit.errors import Error as Error
+    from vkkit.errors import ShaderError as ShaderError
+    from vkkit.errors import StoppedError as StoppedError
+    from vkkit.errors import UnsupportedError as UnsupportedError
+    from vkkit.model.case import Case as Case
+    from vkkit.model.chain import Chain as Chain
+    from vkkit.model.family import Family as Family
+    from vkkit.model.kernel import Kernel as Kernel
+    from vkkit.reading import read as read
+    from vkkit.runtime.device import Device as Device
+    from vkkit.runtime.device import device as device
+    from vkkit.runtime.device import devices as devices
+    from vkkit.tensor.load import load as load
+    from vkkit.tensor.tensor import Tensor as Tensor
+    from vkkit.tensor.tensor import empty as empty
+    from vkkit.tensor.tensor import quantize as quantize
+    from vkkit.tensor.tensor import view as view
+    from vkkit.timing.bench import bench as bench
+    from vkkit.timing.timing import Timing as Timing
+
+__version__ = "0.1.0"
+
+# Each name loads on first use, so that `import vkkit` is instant and a worker imports only its back end.
+_HOMES = {
+    "checking.check": "check run",
+    "checking.finding": "Finding",
+    "checking.report": "Report",
+    "errors": "CompileError Error ShaderError StoppedError UnsupportedError",
+    "model.case": "Case",
+    "model.chain": "Chain",
+    "model.family": "Family",
+    "model.kernel": "Kernel",
+    "reading": "read",
+    "runtime.device": "Device device devices",
+    "tensor.load": "load",
+    "tensor.tensor": "Tensor empty quantize view",
+    "timing.bench": "bench",
+    "timing.timing": "Timing",
+}
+_MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
+
+if not _typing.TYPE_CHECKING:
+    __all__ = sorted(_MODULE_OF)
+
+    def __getattr__(name):
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'vkkit' has no attribute {name!r}")
+        return getattr(_importlib.import_module(f"vkkit.{_MODULE_OF[name]}"), name)
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,1 @@
+"""Running a kernel, and saying whether and where it is wrong."""

@@ -1,0 +1,164 @@
+"""The verbs `run` and `check`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vkkit.checking.accuracy import Accuracy
+from vkkit.checking.finding import Finding, index_text
+from vkkit.checking.measure import measure
+from vkkit.checking.outcome import Outcome, first_index
+from vkkit.checking.report import CaseReport, Grid, Report
+from vkkit.errors import ShaderError, UsageError
+from vkkit.model.case import Case
+from vkkit.model.chain import Runnable, as_runnable
+from vkkit.model.family import Cases, each_case
+from vkkit.model.launch import DEFAULT_TIMEOUT, positive, ready
+from vkkit.model.memory import INPUT_GUARD, POISON
+from vkkit.results.tables import settings_text
+from vkkit.runtime.device import Device, DeviceLike, as_device
+from vkkit.runtime.seam import DeviceInfo
+from vkkit.tensor.tensor import Tensor
+from vkkit.tensor.types import Array
+
+
+class Outputs(dict[str, Array]):
+    """What `run` gives: arrays by name."""
+
+    device: DeviceInfo
+    printed: tuple[str, ...]
+
+
+class _Trial:
+    """One case dispatched, with the findings that need no reference."""
+
+    def __init__(self, kernel: Runnable, case: Case, device: Device, timeout: float, used_elsewhere: Collection[str] = ()) -> None:
+        with ready([kernel], case, device, used_elsewhere=used_elsewhere, printing=True) as (found,):
+            self.outcome = outcome = Outcome(found, timeout)
+            # With no reference, whatever the shader can write is taken to be a result.
+            changing = [name for name in case.arguments if name in found.plan.written and not case.expected]
+            self.names = list(dict.fromkeys([*case._outputs, *changing]))
+            self.findings = list(outcome.trespasses(self.names))
+            if any(finding.kind == "out-of-bounds-write" for finding in self.findings):
+                found.session.forget_inputs()
+        self.unwritten = {name: mask for name in self.names if (mask := outcome.poisoned(name)) is not None}
+        kinds = {name: outcome.plan.placed[name].operand.layout.dtype for name in self.unwritten}
+        if ambiguous := [name for name, kind in kinds.items() if kind.integer or kind.quantized]:
+            # Any bits may be a right integer. Only an unwritten one holds another poison the next time.
+            with ready([kernel], case, device, used_elsewhere=used_elsewhere, poison=POISON ^ 0xFFFFFFFF) as (found,):
+                again = Outcome(found, timeout)
+            for name in ambiguous:
+                first, second = self.unwritten.pop(name), again.poisoned(name)
+                if second is not None and (first & second).any():
+                    self.unwritten[name] = first & second
+        self.findings[:0] = [_unwritten(name, mask) for name, mask in self.unwritten.items()]
+        self.findings += [Finding("validation", text) for kind, text in outcome.messages if kind == "validation"]
+        self.printed = tuple(text.rstrip("\n") for kind, text in outcome.messages if kind == "printf")
+
+
+def _unwritten(name: str, mask: Array) -> Finding:
+    count = f"{np.count_nonzero(mask):,} of {mask.size:,}"
+    return Finding("unwritten", f"{name}: {count} elements were never written, from index {index_text(first_index(mask))} on")
+
+
+def run(kernel: Any, case: Case, *, device: DeviceLike = None, timeout: float = DEFAULT_TIMEOUT) -> Outputs:
+    """Dispatch once and return the outputs. Raises ShaderError if the shader misbehaves; values are not compared."""
+    trial = _Trial(as_runnable(kernel), case, as_device(device), positive("timeout", timeout))
+    if trial.findings:
+        raise ShaderError("\n".join(finding.message for finding in trial.findings), trial.findings[0].kind)
+    outputs = Outputs()
+    for name in trial.names:
+        values = trial.outcome.values(name)
+        outputs[name] = values.astype(np.float32 if values.dtype.name == "bfloat16" else values.dtype, "C", copy=False)
+    outputs.device, outputs.printed = trial.outcome.device, trial.printed
+    return outputs
+
+
+def check(
+    kernel: Any,
+    cases: Cases,
+    *,
+    device: DeviceLike = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    seed: int = 0,
+) -> Report:
+    """Compare every output with its reference, on a case, a list of cases, or a sample of a family."""
+    runnable, chosen = as_runnable(kernel), as_device(device)
+    reports: list[CaseReport] = []
+    for case in each_case(cases, seed):
+        reports.append(check_case(runnable, case, chosen, positive("timeout", timeout)))
+        worst = max(reports, key=lambda report: report._severity)
+        reports = [report if report is worst else _without_arrays(report) for report in reports]
+        if any(finding.kind == "timeout" for finding in reports[-1].findings):
+            break  # each further case would cost the whole timeout too
+    return Report(runnable, worst.device, tuple(reports))
+
+
+def _without_arrays(report: CaseReport) -> CaseReport:
+    return replace(report, outputs={name: replace(found, _arrays=None) for name, found in report.outputs.items()})
+
+
+def require_references(case: Case) -> None:
+    if not case.expected:
+        raise UsageError("the case has nothing to compare with; give references with case.expect(name=...)")
+    for name in case._tolerances:
+        if name is not None and name not in case.expected:
+            raise UsageError(f"within() names the output {name!r}, but the case expects {', '.join(case.expected)}")
+
+
+def accuracy_of(case: Case, name: str, kind: Any, actual: Array, unwritten: Array | None = None) -> Accuracy:
+    reference = case.expected[name]
+    expected = reference.numpy() if isinstance(reference, Tensor) else reference
+    if actual.shape != expected.shape:
+        raise UsageError(f"{name} has the shape {actual.shape}, but its reference has {expected.shape}")
+    return measure(name, kind, actual, expected, unwritten, case._tolerances.get(name) or case._tolerances.get(None))
+
+
+def check_case(kernel: Runnable, case: Case, device: Device, timeout: float, used_elsewhere: Collection[str] = ()) -> CaseReport:
+    require_references(case)
+    try:
+        trial = _Trial(kernel, case, device, timeout, used_elsewhere)
+    except ShaderError as error:
+        return CaseReport(dict(case.sizes), case.seed, error.device, _placed([Finding(error.kind, str(error))], case))
+    outcome = trial.outcome
+    outputs = {
+        name: accuracy_of(case, name, outcome.plan.placed[name].operand.layout.dtype, outcome.values(name), trial.unwritten.get(name))
+        for name in case.expected
+    }
+    findings = [*trial.findings, *(finding for found in outputs.values() for finding in _mismatches(found, outcome))]
+    grids = tuple(Grid(d.label, d.groups, d.program.local_size) for d in outcome.plan.job.dispatches)
+    return CaseReport(dict(case.sizes), case.seed, outcome.device, _placed(findings, case), outputs, grids, trial.printed)
+
+
+def _placed(findings: Sequence[Finding], case: Case) -> tuple[Finding, ...]:
+    origin = "" if case.seed is None else f" ({settings_text({**case.sizes, 'seed': case.seed})})"
+    return tuple(replace(found, message=found.message + origin, sizes=dict(case.sizes)) for found in findings)
+
+
+def mismatch_text(found: Accuracy) -> str:
+    if found.wrong:
+        text = f"{found.wrong:,} of {found.size:,} elements are outside {found.tolerance}"
+        if not found.unwritten:
+            at, actual, expected, _ = found.worst[0]
+            text += f"; the worst, at index {index_text(at)}, is {actual:.9g} and should be {expected:.9g}"
+    else:
+        text = f"the NMSE is {found.nmse:.3g}, over the limit of {found.tolerance.nmse:.3g}"
+    limits = found.passing_limits()
+    return f"{found.name}: {text}" + (f". It would pass within {' or '.join(limits)}" if limits else "")
+
+
+def _mismatches(found: Accuracy, outcome: Outcome) -> Iterator[Finding]:
+    if not found.wrong and found.nmse_holds:
+        return
+    text = mismatch_text(found)
+    for name, count in outcome.plan.unheeded_misalignments().items():
+        text += f". {name} starts {count} bytes into its binding, and the kernel never asks for a.{name}.misalignment"
+    yield Finding("mismatch", text)
+    # Most processors hand a NaN's payload on, and then it tells where the NaN came from.
+    values = outcome.values(found.name)
+    if found.dtype == "f32" and found.max_abs == np.inf and (values.view(np.uint32) << 1 == INPUT_GUARD << 1).any():
+        yield Finding("out-of-bounds-read", f"{found.name} holds values that were read from outside an input")

@@ -1,0 +1,216 @@
+"""Comparing every element of an output, in tiles that stay in the processor's cache."""
+
+from __future__ import annotations
+
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from vkkit.checking.accuracy import Accuracy, Element, ErrorMap
+from vkkit.checking.tolerance import bound_for
+from vkkit.model.case import Tolerance
+from vkkit.tensor.types import Array, TensorType
+
+_TILE = 1 << 16
+_MAP_ROWS, _MAP_COLUMNS, _MAP_LINE = 64, 128, 512
+_WORST, _SAMPLE = 8, 256
+_TINY = float(np.finfo(np.float64).smallest_subnormal)
+Tile = tuple[slice, slice]
+
+
+class _Errors(NamedTuple):
+    absolute: Array
+    magnitude: Array  # of the reference
+    ulps: Array
+    excess: Array
+
+
+class _Summary(NamedTuple):
+    excess: float
+    wrong: int
+    max_abs: float
+    max_rel: float
+    max_ulp: float
+    error_squares: float
+    reference_squares: float
+    cells: list[tuple[int, int, Array]]  # row, first column, and values of the error map
+
+
+def _ordinal(values: Array) -> Array:
+    """Integers that count representable values from zero, so that a difference is in ULP."""
+    if values.dtype.kind in "iu":
+        return values
+    bits = values.view(f"i{values.itemsize}")
+    sign = bits >> (8 * values.itemsize - 1)
+    ordinal: Array = bits & np.iinfo(bits.dtype).max
+    ordinal ^= sign
+    ordinal -= sign
+    return ordinal
+
+
+def _distance(a: Array, b: Array) -> Array:
+    distance: Array = np.maximum(a, b)
+    distance -= np.minimum(a, b)
+    return distance.view(f"u{a.itemsize}")
+
+
+class _Comparison:
+    def __init__(self, actual: Array, expected: Array, unwritten: Array | None, kind: TensorType, stated: Tolerance | None) -> None:
+        self.shape = actual.shape
+        columns = actual.shape[-1] if actual.ndim > 1 and actual.shape[-1] >= 4 else actual.size
+        self.extent = rows, columns = (actual.size // columns, columns) if actual.size else (0, 0)
+        self.actual, self.expected = actual.reshape(self.extent), expected.reshape(self.extent)
+        self.unwritten = None if unwritten is None else unwritten.reshape(self.extent)
+        with np.errstate(all="ignore"):
+            self.bound = bound_for(stated, kind, self.expected)
+        self.cell = max(1, -(-rows // _MAP_ROWS)), max(1, -(-columns // (_MAP_COLUMNS if rows > 1 else _MAP_LINE)))
+        down = max(1, _TILE // max(columns, 1))
+        self.tiles: list[Tile] = [
+            (slice(top, min(top + down, rows)), slice(left, min(left + _TILE, columns)))
+            for top in range(0, rows, down)
+            for left in range(0, columns, _TILE)
+        ]
+
+    def errors(self, where: Tile | tuple[Array, Array]) -> _Errors:
+        actual, expected, bound = self.actual[where], self.expected[where], self.bound
+        rounded = (np.rint(expected) if actual.dtype.kind in "iu" and expected.dtype.kind == "f" else expected).astype(actual.dtype, copy=False)
+        ulps = _distance(_ordinal(actual), _ordinal(rounded))
+        magnitude = expected.astype(np.float64)
+        absolute = actual.astype(np.float64)
+        absolute -= magnitude
+        np.abs(absolute, out=absolute)
+        np.abs(magnitude, out=magnitude)
+        if actual.dtype.kind in "iu":
+            # float64 cannot tell neighbouring 64-bit integers apart; a reference may not fit the type.
+            absolute = np.where(rounded == expected, ulps, absolute)
+            ulps = absolute
+        if self.unwritten is not None or not np.isfinite(absolute.max()):
+            ulps = ulps.astype(np.float64)
+            odd = ~np.isfinite(absolute)
+            # An infinity is right where the reference is one, or is too large for the output's type.
+            agree = (actual[odd] == rounded[odd]) | (np.isnan(actual[odd]) & np.isnan(expected[odd]))
+            absolute[odd] = ulps[odd] = np.where(agree, 0, np.inf)
+            magnitude[odd & ~(np.isfinite(magnitude) & (absolute > 0))] = 0
+        if math.isinf(bound.atol):
+            excess = np.where(np.isinf(absolute), np.inf, 0)
+        else:
+            excess = magnitude * bound.rtol
+            excess += max(bound.atol, _TINY)
+            np.divide(absolute, excess, out=excess)
+        if bound.stated.ulp is not None:
+            np.maximum(excess, ulps / max(bound.stated.ulp, 0.5), out=excess)
+        if bound.flushes_below and excess.max() > 1:
+            excess[(actual == 0) & (magnitude < bound.flushes_below) & (excess > 1) & np.isfinite(absolute)] = 1
+        if self.unwritten is not None:
+            missing = self.unwritten[where]
+            absolute[missing] = ulps[missing] = magnitude[missing] = 0
+            excess[missing] = np.inf
+        return _Errors(absolute, magnitude, ulps, excess)
+
+    def summary(self, tile: Tile) -> _Summary:
+        with np.errstate(all="ignore"):
+            absolute, magnitude, ulps, excess = self.errors(tile)
+            cells = self._cells(tile, excess)
+            largest = max(float(values.max()) for _, _, values in cells)
+            error_squares, reference_squares = (float(np.einsum("ij,ij->", x, x)) for x in (absolute, magnitude))
+            max_abs = float(absolute.max())
+            relative = np.divide(absolute, magnitude, out=magnitude)
+            return _Summary(
+                largest,
+                int(np.count_nonzero(excess > 1)) if largest > 1 else 0,
+                max_abs,
+                float(np.fmax.reduce(relative, axis=None, initial=0)),  # fmax passes over 0 / 0
+                float(ulps.max()),
+                error_squares,
+                reference_squares,
+                cells,
+            )
+
+    def _cells(self, tile: Tile, excess: Array) -> list[tuple[int, int, Array]]:
+        (down, across), (rows, columns) = self.cell, tile
+        starts = np.maximum(np.arange(columns.start // across * across, columns.stop, across) - columns.start, 0)
+        cells = []
+        for row in range(rows.start // down, -(-rows.stop // down)):
+            band = excess[max(0, row * down - rows.start) : (row + 1) * down - rows.start]
+            line = band[0] if len(band) == 1 else band.max(axis=0)
+            cells.append((row, columns.start // across, np.maximum.reduceat(line, starts)))
+        return cells
+
+    def elements(self, flat: Array) -> list[Element]:
+        if not flat.size:
+            return []
+        where = np.divmod(flat, self.extent[1])
+        with np.errstate(all="ignore"):
+            columns = self.actual[where], self.expected[where], self.errors(where).excess
+            values = [column.astype(np.float64).tolist() for column in columns]
+        indices = np.transpose(np.unravel_index(flat, self.shape)).tolist() if self.shape else [[]]
+        return list(map(Element, map(tuple, indices), *values))
+
+    def worst_in(self, tile: Tile) -> Array:
+        with np.errstate(all="ignore"):
+            excess = self.errors(tile).excess
+        flat = excess.reshape(-1)
+        floor = np.partition(flat, -min(_WORST, flat.size))[-min(_WORST, flat.size)]
+        # Among equals the first are named, so that a wrong tail is reported from its start.
+        chosen = np.concatenate([np.flatnonzero(flat > floor), np.flatnonzero(flat == floor)[:_WORST]])
+        rows, columns = np.divmod(chosen, excess.shape[1])
+        return np.asarray((rows + tile[0].start) * self.extent[1] + columns + tile[1].start)
+
+    def arrays(self) -> tuple[Array, Array, Array]:
+        excess = np.empty(self.extent, np.float32)
+        with np.errstate(all="ignore"):
+            for tile in self.tiles:
+                excess[tile] = self.errors(tile).excess
+        return self.actual.reshape(self.shape), self.expected.reshape(self.shape), excess.reshape(self.shape)
+
+
+def _shortened(excess: Array) -> tuple[tuple[float, ...], ...]:
+    """Eight bits of each value, rounded up, so that a failing cell still fails."""
+    fraction, exponent = np.frexp(np.minimum(excess, 1e300))
+    return tuple(map(tuple, np.where(np.isinf(excess), excess, np.ldexp(np.ceil(fraction * 256), exponent - 8)).tolist()))
+
+
+def measure(name: str, kind: TensorType, actual: Array, expected: Array, unwritten: Array | None, stated: Tolerance | None) -> Accuracy:
+    """`actual` is in the output's own type, and `unwritten` is a mask if there are such elements."""
+    comparison = _Comparison(actual, expected, unwritten, kind, stated)
+    tiles = comparison.tiles
+    if len(tiles) > 8:
+        with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+            summaries = list(pool.map(comparison.summary, tiles))
+    else:
+        summaries = list(map(comparison.summary, tiles))
+
+    extent, cell = comparison.extent, comparison.cell
+    cells = np.zeros((-(-extent[0] // cell[0]), -(-extent[1] // cell[1])))
+    for row, column, values in (found for summary in summaries for found in summary.cells):
+        part = cells[row, column : column + values.size]
+        np.maximum(part, values, out=part)
+
+    ranked = sorted(range(len(tiles)), key=lambda i: -summaries[i].excess)[:_WORST]
+    suspects = np.concatenate([np.empty(0, int), *(comparison.worst_in(tiles[i]) for i in ranked)])
+    worst = sorted(comparison.elements(suspects), key=lambda element: (-element.excess, element.at))[:_WORST]
+    spread = np.unique(np.linspace(0, actual.size - 1, min(actual.size, _SAMPLE)).round().astype(int))
+
+    missing = 0 if unwritten is None else int(np.count_nonzero(unwritten))
+    error_squares = sum(summary.error_squares for summary in summaries)
+    reference_squares = sum(summary.reference_squares for summary in summaries)
+    return Accuracy(
+        name=name,
+        dtype=str(kind),
+        shape=actual.shape,
+        tolerance=comparison.bound.stated,
+        wrong=sum(summary.wrong for summary in summaries) - missing,
+        unwritten=missing,
+        max_abs=max((summary.max_abs for summary in summaries), default=0.0),
+        max_rel=max((summary.max_rel for summary in summaries), default=0.0),
+        max_ulp=max((summary.max_ulp for summary in summaries), default=0.0),
+        nmse=error_squares / reference_squares if reference_squares else math.inf if error_squares else 0.0,
+        reference_rms=math.sqrt(reference_squares / max(actual.size, 1)),
+        worst=tuple(worst),
+        sample=tuple(comparison.elements(spread)),
+        error_map=ErrorMap(extent, cell, _shortened(cells)),
+        _arrays=comparison.arrays,
+    )

@@ -1,0 +1,1 @@
+"""From GLSL source to SPIR-V."""

@@ -1,0 +1,61 @@
+"""Compiler outputs on disk, named by a hash of all that went into them.
+
+Entries are replaced in one step and carry a checksum, so processes need no lock and damage is a miss.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import os
+from pathlib import Path
+
+import platformdirs
+
+from vkkit.errors import FileError
+from vkkit.files import write_atomically
+from vkkit.glsl.options import Output
+
+MAX_BYTES = 256 << 20
+_WRITES_BETWEEN_EVICTIONS = 500
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("VKKIT_CACHE_DIR") or platformdirs.user_cache_dir("vkkit"))
+
+
+def _checksum(key: str, body: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + body).digest()
+
+
+def load(key: str) -> Output | None:
+    try:
+        entry = (cache_folder() / "spirv" / key).read_bytes()
+    except OSError:
+        return None
+    if entry[:32] != _checksum(key, entry[32:]):
+        return None
+    log, _, data = entry[32:].partition(b"\0")
+    return Output(data, log.decode())
+
+
+def store(key: str, output: Output) -> None:
+    """A cache that cannot be written only costs time."""
+    folder = cache_folder() / "spirv"
+    body = output.log.encode() + b"\0" + output.data
+    with contextlib.suppress(OSError, FileError):
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / key, _checksum(key, body) + body)
+        # Keys are uniform, so short-lived processes take their share of the evictions too.
+        if int(key[:8], 16) % _WRITES_BETWEEN_EVICTIONS == 0:
+            evict(folder, MAX_BYTES)
+
+
+def evict(folder: Path, limit: int) -> None:
+    """Delete the oldest entries beyond `limit` bytes."""
+    entries = sorted(((path.stat(), path) for path in folder.iterdir()), key=lambda entry: -entry[0].st_mtime)
+    totals = itertools.accumulate(status.st_size for status, _ in entries)
+    for total, (_, path) in zip(totals, entries, strict=True):
+        if total > limit:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,69 @@
+"""Choosing a compiler and running it through the cache."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cache as once
+
+from vkkit.errors import CompileError, Diagnostic, SetupError
+from vkkit.glsl import cache
+from vkkit.glsl.diagnostics import parse_log
+from vkkit.glsl.glslc import Glslc
+from vkkit.glsl.options import Compiler, Options, Output
+from vkkit.glsl.shaderc import Shaderc
+from vkkit.glsl.source import Source
+from vkkit.native import find_library, find_program
+from vkkit.spirv.interface import Interface
+from vkkit.spirv.reflect import reflect
+
+COMPILERS = ("auto", "shaderc", "glslc", "naga")
+HOW_TO_INSTALL = (
+    "Install shaderc: `conda install -c conda-forge shaderc`, `apt install libshaderc1`, or the Vulkan SDK."
+)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A compiled shader."""
+
+    spirv: bytes = field(repr=False)
+    interface: Interface
+    warnings: tuple[Diagnostic, ...] = ()
+    _named: bytes = field(default=b"", repr=False)  # unoptimised, so with names and unused declarations
+    _glsl: str | None = field(default=None, repr=False)  # preprocessed, for naga's front end
+
+    def __repr__(self) -> str:
+        return "\n".join([f"{len(self.spirv):,} bytes of SPIR-V", *map(str, (self.interface, *self.warnings))])
+
+
+@once
+def find_compiler(name: str) -> Compiler:
+    if name != "glslc" and (library := find_library("shaderc", "shaderc_shared")):
+        return Shaderc(library)
+    if name != "shaderc" and (program := find_program("glslc")):
+        return Glslc(program)
+    wanted = {"shaderc": "libshaderc", "glslc": "glslc"}.get(name, "GLSL compiler (libshaderc or glslc)")
+    raise SetupError(f"found no {wanted}. {HOW_TO_INSTALL}")
+
+
+def _run(compiler: Compiler, source: Source, options: Options) -> Output:
+    key = hashlib.sha256(repr((compiler.name, compiler.fingerprint, options, source)).encode()).hexdigest()
+    output = cache.load(key)
+    if output is None:
+        output = compiler.run(source, options)
+        if not output.data:
+            silent = Diagnostic(source.name, None, f"{compiler.name} failed without a message")
+            raise CompileError(parse_log(output.log, source) or (silent,))
+        cache.store(key, output)
+    return output
+
+
+def compile_glsl(source: Source, options: Options, compiler_name: str) -> Compiled:
+    compiler = find_compiler("auto" if compiler_name == "naga" else compiler_name)
+    plain = replace(options, optimize=False)
+    named = _run(compiler, source, plain)
+    final = _run(compiler, source, options) if options.optimize else named
+    text = _run(compiler, source, replace(plain, preprocess=True)) if compiler_name == "naga" else None
+    warnings = tuple(replace(found, severity="warning") for found in parse_log(named.log, source))
+    return Compiled(final.data, reflect(named.data), warnings, named.data, text and text.data.decode())

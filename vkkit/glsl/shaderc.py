@@ -1,0 +1,137 @@
+"""libshaderc, called in this process."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from ctypes import CFUNCTYPE, c_char_p, c_int, c_size_t, c_uint32, c_void_p
+from pathlib import Path
+from typing import Any
+
+from vkkit.glsl.options import TARGETS, Options, Output, fingerprint_files
+from vkkit.glsl.source import MAX_INCLUDE_DEPTH, Source
+
+_COMPUTE_SHADER = 2
+_PERFORMANCE = 2
+# glslang recurses once for each operator in an expression, and an overflow would end the notebook.
+# Untouched stack costs no memory.
+_STACK_BYTES = 255 << 20
+_stack_size_lock = threading.Lock()
+
+
+class _Included(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("name_length", c_size_t),
+        ("content", c_char_p),
+        ("content_length", c_size_t),
+        ("user_data", c_void_p),
+    )
+
+
+_Resolve = CFUNCTYPE(c_void_p, c_void_p, c_char_p, c_int, c_char_p, c_size_t)
+_Release = CFUNCTYPE(None, c_void_p, c_void_p)
+_COMPILE = (c_void_p, c_void_p, c_char_p, c_size_t, c_int, c_char_p, c_char_p, c_void_p)
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "compiler_initialize": (c_void_p,),
+    "compile_options_initialize": (c_void_p,),
+    "compile_options_release": (None, c_void_p),
+    "compile_options_add_macro_definition": (None, c_void_p, c_char_p, c_size_t, c_char_p, c_size_t),
+    "compile_options_set_generate_debug_info": (None, c_void_p),
+    "compile_options_set_optimization_level": (None, c_void_p, c_int),
+    "compile_options_set_target_env": (None, c_void_p, c_int, c_uint32),
+    "compile_options_set_include_callbacks": (None, c_void_p, _Resolve, _Release, c_void_p),
+    "compile_into_spv": _COMPILE,
+    "compile_into_preprocessed_text": _COMPILE,
+    "result_release": (None, c_void_p),
+    "result_get_length": (c_size_t, c_void_p),
+    "result_get_bytes": (c_void_p, c_void_p),
+    "result_get_compilation_status": (c_int, c_void_p),
+    "result_get_error_message": (c_char_p, c_void_p),
+}
+
+
+class Shaderc:
+    name = "shaderc"
+
+    def __init__(self, library: str) -> None:
+        self._library = ctypes.CDLL(library)
+        for name, (result, *arguments) in _SIGNATURES.items():
+            function = getattr(self._library, "shaderc_" + name)
+            function.restype, function.argtypes = result, arguments
+        self._compiler = self._library.shaderc_compiler_initialize()
+        self.location = _loaded_from(library)
+        self.fingerprint = fingerprint_files(Path(self.location))
+
+    def run(self, source: Source, options: Options) -> Output:
+        return _on_deep_stack(lambda: self._compile(source, options))
+
+    def _compile(self, source: Source, options: Options) -> Output:
+        library = self._library
+        answers: list[_Included] = []
+
+        def resolve(_: int, requested: bytes, angled: int, includer: bytes, depth: int) -> int:
+            spelled = ("<{}>" if angled else '"{}"').format(requested.decode())
+            found = source.links.get((includer.decode(), spelled))
+            # shaderc takes an empty name as failure, and the content as the reason.
+            if found is None:
+                name, content = b"", b"cannot find this file; add its folder to include_dirs"
+            elif depth > MAX_INCLUDE_DEPTH:
+                name, content = b"", b"includes nest over %d deep; is there a cycle?" % MAX_INCLUDE_DEPTH
+            else:
+                name, content = found.encode(), source.texts[found].encode()
+            answers.append(_Included(name, len(name), content, len(content), None))
+            return ctypes.addressof(answers[-1])
+
+        callbacks = _Resolve(resolve), _Release(lambda *_: None)
+        handle = library.shaderc_compile_options_initialize()
+        library.shaderc_compile_options_set_include_callbacks(handle, *callbacks, None)
+        library.shaderc_compile_options_set_target_env(handle, 0, 1 << 22 | TARGETS.index(options.target) << 12)
+        for name, value in ((name.encode(), value.encode()) for name, value in options.defines):
+            library.shaderc_compile_options_add_macro_definition(handle, name, len(name), value, len(value))
+        if options.debug:
+            library.shaderc_compile_options_set_generate_debug_info(handle)
+        if options.optimize:
+            library.shaderc_compile_options_set_optimization_level(handle, _PERFORMANCE)
+        stage = "preprocessed_text" if options.preprocess else "spv"
+        text = source.text.encode()
+        result = getattr(library, "shaderc_compile_into_" + stage)(
+            self._compiler, text, len(text), _COMPUTE_SHADER, source.name.encode(), b"main", handle
+        )
+        data = b""
+        if library.shaderc_result_get_compilation_status(result) == 0:
+            length = library.shaderc_result_get_length(result)
+            data = ctypes.string_at(library.shaderc_result_get_bytes(result), length)
+        log = library.shaderc_result_get_error_message(result).decode(errors="replace")
+        library.shaderc_result_release(result)
+        library.shaderc_compile_options_release(handle)
+        return Output(data, log)
+
+
+def _loaded_from(library: str) -> str:
+    """The file behind a name that the dynamic linker resolved."""
+    maps = Path("/proc/self/maps")
+    if Path(library).is_absolute() or not maps.exists():
+        return library
+    paths = (line.split(maxsplit=5)[-1] for line in maps.read_text(errors="replace").splitlines())
+    return next((path for path in paths if "libshaderc" in Path(path).name), library)
+
+
+def _on_deep_stack(work: Callable[[], Output]) -> Output:
+    future: Future[Output] = Future()
+
+    def settle() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    with _stack_size_lock:
+        usual = threading.stack_size(_STACK_BYTES)
+        try:
+            threading.Thread(target=settle, name="vkkit-shaderc", daemon=True).start()
+        finally:
+            threading.stack_size(usual)
+    return future.result()

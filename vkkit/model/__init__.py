@@ -1,0 +1,1 @@
+"""Kernel, Case and Family, and binding them into a job."""

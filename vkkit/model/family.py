@@ -1,0 +1,105 @@
+"""Family: a case for any size."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vkkit.errors import UsageError
+from vkkit.model.case import Case
+from vkkit.model.draw import Draw
+from vkkit.model.kernel import merged
+
+_SAMPLE = 8
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Family:
+    """`make(draw, **sizes)` gives a Case. Each size is (low, high), both included, or a list of choices."""
+
+    make: Callable[..., Case]
+    sizes: Mapping[str, tuple[int, int] | list[Any]]
+
+    def __init__(self, make: Callable[..., Case], /, **sizes: Any) -> None:
+        try:
+            inspect.signature(make).bind(None, **sizes)
+        except TypeError as error:
+            raise UsageError(f"Family cannot call make({', '.join(['draw', *sizes])}): {error}") from None
+        if "seed" in sizes:
+            raise UsageError("a size cannot be called seed")
+        self.__dict__.update(make=make, sizes=merged({}, {name: _domain(name, v) for name, v in sizes.items()}))
+
+    def at(self, /, *, seed: int = 0, **sizes: Any) -> Case:
+        """One case. A size that is left out takes a middling value, or the first of its choices."""
+        if unknown := sorted(sizes.keys() - self.sizes.keys()):
+            raise UsageError(f"the family has no size {unknown[0]}. It has: {', '.join(self.sizes)}")
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise UsageError(f"a seed is an integer that is not negative, not {seed!r}")
+        chosen = {name: sizes.get(name, _middling(domain)) for name, domain in self.sizes.items()}
+        chosen = {name: value.item() if isinstance(value, np.generic) else value for name, value in chosen.items()}
+        case = self.make(Draw(seed), **chosen)
+        if not isinstance(case, Case):
+            raise UsageError(f"a family's make must return a Case, not {type(case).__name__}")
+        return case._with(sizes=merged({}, chosen), seed=int(seed))
+
+    def sample(self) -> list[dict[str, Any]]:
+        """The sizes that verbs try: both ends, odd sizes between them, and every choice at least once."""
+        rng = np.random.default_rng(0)
+        ranges = any(isinstance(domain, tuple) for domain in self.sizes.values())
+        choices = [domain for domain in self.sizes.values() if isinstance(domain, list)]
+        count = max([_SAMPLE if ranges else min(_SAMPLE, math.prod(map(len, choices))), *map(len, choices)])
+        columns = {}
+        period = 1  # with few choices, each list turns more slowly than the one before, so all pairs occur
+        for i, (name, domain) in enumerate(self.sizes.items()):
+            if isinstance(domain, tuple):
+                between = [_between(domain, step / (count - 1)) for step in range(1, count - 1)]
+                # Only the first size rises steadily, or all cases would have one aspect.
+                columns[name] = [domain[0], *(rng.permutation(between).tolist() if i else between), domain[1]]
+            else:
+                period = period if period * len(domain) <= count else 1
+                columns[name] = [domain[row // period % len(domain)] for row in range(count)]
+                period *= len(domain)
+        rows = [{name: column[row] for name, column in columns.items()} for row in range(count)]
+        return list({repr(row): row for row in rows}.values())
+
+    def __repr__(self) -> str:
+        sizes = (f"{name}={domain}" for name, domain in self.sizes.items())
+        return f"Family({', '.join([getattr(self.make, '__name__', 'make'), *sizes])})"
+
+
+def _domain(name: str, given: Any) -> tuple[int, int] | list[Any]:
+    if isinstance(given, list | range) and len(given):
+        return list(given)
+    whole = isinstance(given, tuple) and all(isinstance(end, numbers.Integral) for end in given)
+    if not whole or len(given) != 2 or not 0 <= given[0] <= given[1]:
+        raise UsageError(f"{name} must be (low, high) with 0 <= low <= high, or a list of choices; it is {given!r}")
+    return int(given[0]), int(given[1])
+
+
+def _between(domain: tuple[int, int], share: float) -> int:
+    """An odd size at that share of the range, on a logarithmic scale. Faults hide behind round sizes."""
+    low, high = domain
+    return min(high, max(low, round(max(low, 1) ** (1 - share) * high**share) | 1))
+
+
+def _middling(domain: tuple[int, int] | list[Any]) -> Any:
+    return _between(domain, 2 / 3) if isinstance(domain, tuple) else domain[0]
+
+
+Cases = Case | Sequence[Case] | Family
+
+
+def each_case(given: Cases, seed: int = 0) -> Iterator[Case]:
+    """A family's cases are made one at a time, so only one is in memory."""
+    if isinstance(given, Family):
+        return (given.at(seed=seed, **sizes) for sizes in given.sample())
+    cases = [given] if isinstance(given, Case) else given
+    if not isinstance(cases, Sequence) or not cases or not all(isinstance(case, Case) for case in cases):
+        raise UsageError(f"expected a Case, a list of at least one, or a Family, but got {type(given).__name__}")
+    return iter(cases)

@@ -1,0 +1,103 @@
+"""Placing tensors in buffers, between guard zones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+from vkkit.runtime.job import Buffer, Segment
+from vkkit.runtime.seam import Limits, Range
+from vkkit.tensor.tensor import Layout, Tensor
+
+FRONT_GUARD_BYTES = 4096  # a multiple of every device's offset alignment
+GUARD_BYTES = 16384
+
+# A NaN as f16, bf16, f32 and f64, and not one that hardware makes.
+POISON = 0x7FFA7FFA
+# Around inputs, another NaN, so that a value read past the end spoils the result.
+INPUT_GUARD = 0x7FF97FF9
+# Around outputs, an ordinary number: a stray `x[i] *= 2` would leave a NaN as it was.
+OUTPUT_GUARD = 0xC2F1C2F1
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor with its final type. An `Empty` layout starts as poison, a `Tensor` as its bytes."""
+
+    name: str
+    layout: Layout
+    role: str  # "input", "output" or "scratch"
+    home: Hashable  # operands with one home share a buffer
+    shift: int = 0  # bytes; for a member of a block, its offset
+
+
+@dataclass(frozen=True)
+class BufferRange:
+    """What a descriptor binds for one tensor, counted from the start of the array that it is a view of."""
+
+    offset: int  # a multiple of the device's alignment
+    size: int  # the tensor's span plus `misalignment`
+    misalignment: int  # bytes from `offset` to the first element: a whole number of blocks
+
+
+def buffer_range(layout: Layout, alignment: int) -> BufferRange:
+    """Every tensor goes through here, whether it is dense, strided, permuted, offset or updated in place."""
+    first, end = layout._span
+    unit = math.lcm(alignment, layout.dtype.block_bytes)
+    offset = first // unit * unit
+    return BufferRange(offset, end - offset, first - offset)
+
+
+@dataclass(frozen=True)
+class Placed:
+    operand: Operand
+    buffer: int
+    start: int  # the byte of its first element
+
+
+class Arrangement:
+    """Buffers for a set of operands. Only the part of a base array that views cover goes to the device."""
+
+    def __init__(self, operands: Iterable[Operand], written: set[str], limits: Limits, poison: int) -> None:
+        self._limits = limits
+        self.buffers: list[Buffer] = []
+        self.placed: dict[str, Placed] = {}
+        homes: dict[Hashable, list[Operand]] = {}
+        for operand in operands:
+            homes.setdefault(operand.home, []).append(operand)
+        for members in homes.values():
+            self._add(members, any(member.name in written for member in members), poison)
+
+    def _add(self, members: list[Operand], written: bool, poison: int) -> None:
+        ranges = [buffer_range(member.layout, self._limits.offset_alignment) for member in members]
+        origin = (min(found.offset for found in ranges) // FRONT_GUARD_BYTES - 1) * FRONT_GUARD_BYTES
+        spans: dict[int, list[Layout]] = {}  # views of one base have one shift, and make one segment
+        for member in members:
+            start = member.shift + member.layout._span[0] - origin
+            self.placed[member.name] = Placed(member, len(self.buffers), start)
+            spans.setdefault(member.shift, []).append(member.layout)
+        segments = []
+        for shift, layouts in sorted(spans.items()):
+            first, end = min(layout._span[0] for layout in layouts), max(layout._span[1] for layout in layouts)
+            data = layouts[0]._data[first:end] if isinstance(layouts[0], Tensor) else None
+            segments.append(Segment(shift + first - origin, end - first, data))
+        size = -(-(segments[-1].offset + segments[-1].size + GUARD_BYTES) // 4) * 4
+        outputs = any(member.role != "input" for member in members)
+        guard = OUTPUT_GUARD if outputs else INPUT_GUARD
+        self.buffers.append(Buffer(size, tuple(segments), guard, poison, written or outputs))
+
+    def bound(self, name: str, exact: bool) -> Range:
+        """Unless it must be exact, the range takes in the guard, or drivers would drop stray writes unseen."""
+        placed = self.placed[name]
+        found = buffer_range(placed.operand.layout, self._limits.offset_alignment)
+        offset = placed.start - found.misalignment - placed.operand.shift
+        size = placed.operand.shift + found.size
+        fenced = min(size + GUARD_BYTES, self._limits.storage_range) // 4 * 4
+        # No API binds 0 bytes. One byte holds no element of the usual types, so .length() is 0.
+        return Range(placed.buffer, offset, max(size, 1) if exact else max(size, fenced))
+
+    def add_uniform(self, data: bytes) -> Range:
+        tensor = Tensor.from_bytes(data, "u8", len(data))
+        self.buffers.append(Buffer(len(data), (Segment(0, len(data), tensor._data),), 0, 0, False))
+        return Range(len(self.buffers) - 1, 0, len(data))

@@ -1,0 +1,1 @@
+"""Figures. They read results and know nothing of how those were made."""

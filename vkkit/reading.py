@@ -1,0 +1,18 @@
+"""The verb `read`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from vkkit.checking.report import Report
+from vkkit.files import PathLike
+from vkkit.results.result import Result
+from vkkit.results.stored import parse
+from vkkit.timing.timing import Timing
+
+_KINDS: tuple[type[Result], ...] = (Report, Timing)
+
+
+def read(path: PathLike) -> Any:
+    """A result that was saved as .json."""
+    return parse(path, {kind.__name__: kind for kind in _KINDS})

@@ -1,0 +1,1 @@
+"""What all results share: printing, tables and saving."""

@@ -1,0 +1,82 @@
+"""Rows as text, HTML, Markdown and CSV. Whatever users wrote stays text in each."""
+
+from __future__ import annotations
+
+import csv
+import html
+import io
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def duration(microseconds: float) -> str:
+    scale, unit = (1e6, "s") if microseconds >= 1e6 else (1e3, "ms") if microseconds >= 1e3 else (1, "µs")
+    return f"{microseconds / scale:#.4g} {unit}"
+
+
+def rounded_up(value: float) -> str:
+    """Two digits that are no less than `value`."""
+    unit = 10.0 ** (math.floor(math.log10(value)) - 1) if value > 1e-300 else 1e-300
+    return f"{math.ceil(value * (1 + 1e-9) / unit) * unit:.2g}"
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items())
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.3g}"
+    return "" if value is None else f"{value:,}" if type(value) is int else str(value)
+
+
+def _columns(rows: Rows) -> list[str]:
+    return list(dict.fromkeys(key for row in rows for key in row))
+
+
+def _grid(rows: Rows) -> list[list[str]]:
+    """The header and the cells, without the columns that are empty throughout."""
+    columns = [key for key in _columns(rows) if any(_cell(row.get(key)) for row in rows)]
+    return [columns, *([_cell(row.get(key)) for key in columns] for row in rows)] if rows else []
+
+
+def plain(rows: Rows) -> str:
+    grid = _grid(rows)
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in grid)
+
+
+def markup(rows: Rows) -> str:
+    def line(tag: str, cells: list[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    if not rows:
+        return ""
+    header, *body = _grid(rows)
+    lines = "".join(line("td", cells) for cells in body)
+    return f'<table style="margin: 0.5em 0"><thead>{line("th", header)}</thead><tbody>{lines}</tbody></table>'
+
+
+def escape_markdown(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<>|$~&#@]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
+
+
+def markdown(rows: Rows) -> str:
+    lines = [[escape_markdown(cell) for cell in line] for line in _grid(rows)]
+    lines[1:1] = [["---"] * len(lines[0])] if lines else []
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def comma_separated(rows: Rows) -> str:
+    def inert(value: Any) -> Any:
+        """A spreadsheet would run text that starts like a formula."""
+        return "'" + value if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+    text = io.StringIO()
+    columns = _columns(rows)
+    csv.writer(text).writerows([map(inert, columns), *([inert(row.get(key)) for key in columns] for row in rows)])
+    return text.getvalue()

@@ -1,0 +1,1 @@
+"""The back end that hands SPIR-V to the Vulkan driver unchanged."""

@@ -1,0 +1,195 @@
+"""The seam, on Vulkan: recording and submitting commands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import Any
+
+from vkkit.errors import UnsupportedError
+from vkkit.runtime.seam import WINDOW_BYTES, Command, Copy, Fill, Launch, Pass, Program, Settings, durations
+from vkkit.runtime.vulkan.api import NULL, VK, array, ffi, struct
+from vkkit.runtime.vulkan.gpu import Gpu
+from vkkit.runtime.vulkan.memory import DEVICE, STAGING, UNIFIED, Allocation
+from vkkit.runtime.vulkan.pipeline import DESCRIPTOR_TYPES, Pipeline
+
+_COMPUTE = VK.PIPELINE_STAGE_COMPUTE_SHADER_BIT
+_DEVICE = _COMPUTE | VK.PIPELINE_STAGE_TRANSFER_BIT
+_SHADER_ACCESS = VK.ACCESS_SHADER_READ_BIT | VK.ACCESS_SHADER_WRITE_BIT
+_WRITES = VK.ACCESS_SHADER_WRITE_BIT | VK.ACCESS_TRANSFER_WRITE_BIT
+_ANY_ACCESS = _SHADER_ACCESS | _WRITES | VK.ACCESS_TRANSFER_READ_BIT | VK.ACCESS_UNIFORM_READ_BIT
+
+
+def _barrier(before: int, written: int, after: int, access: int) -> tuple[Any, ...]:
+    """The arguments of vkCmdPipelineBarrier."""
+    return before, after, 0, 1, struct("MemoryBarrier", srcAccessMask=written, dstAccessMask=access), 0, NULL, 0, NULL
+
+
+_BETWEEN_LAUNCHES = _barrier(_COMPUTE, VK.ACCESS_SHADER_WRITE_BIT, _COMPUTE, _SHADER_ACCESS)
+_BETWEEN_COMMANDS = _barrier(_DEVICE, _WRITES, _DEVICE, _ANY_ACCESS)
+_TO_HOST = _barrier(_DEVICE, _WRITES, VK.PIPELINE_STAGE_HOST_BIT, VK.ACCESS_HOST_READ_BIT)
+
+
+class VulkanBackend:
+    def __init__(self, settings: Settings) -> None:
+        self._gpu = gpu = Gpu(settings)
+        self._vk = gpu.vk
+        self.info, self.names, self.messages = gpu.info, gpu.names, gpu.messages
+        self._placement = DEVICE if settings.staged or self.info.kind == "discrete" else UNIFIED
+        self._buffers: dict[int, Allocation] = {}
+        self._pipelines: dict[int, Pipeline] = {}
+        self._pool = gpu.vk.create("CommandPool", gpu.device, queueFamilyIndex=gpu.family)
+        self._recorded = ffi.new("VkCommandBuffer*")
+        request = struct("CommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=1)
+        gpu.vk.AllocateCommandBuffers(gpu.device, request, self._recorded)
+
+    def allocate(self, handle: int, size: int) -> int:
+        self._buffers[handle] = Allocation(self._gpu, size, self._placement)
+        return self._buffers[handle].address
+
+    def free(self, handle: int) -> None:
+        self._buffers.pop(handle).destroy()
+
+    def prepare(self, handle: int, program: Program) -> dict[str, float]:
+        self._pipelines[handle] = Pipeline(self._gpu, program)
+        return self._pipelines[handle].statistics()
+
+    def discard(self, handle: int) -> None:
+        self._pipelines.pop(handle).destroy()
+
+    @cached_property
+    def _staging(self) -> tuple[Allocation, memoryview]:
+        allocation = Allocation(self._gpu, WINDOW_BYTES, STAGING)
+        assert allocation.mapped is not None
+        return allocation, allocation.mapped
+
+    def write(self, handle: int, offset: int, data: memoryview) -> None:
+        target = self._buffers[handle]
+        if target.mapped is not None:
+            target.mapped[offset : offset + len(data)] = data
+            return
+        staging, mapped = self._staging
+        mapped[: len(data)] = data
+        with self._recording() as recorder:
+            self._copy(recorder, staging, target, size=len(data), dstOffset=offset)
+
+    def read(self, handle: int, offset: int, into: memoryview) -> None:
+        source = self._buffers[handle]
+        if source.mapped is not None:
+            into[:] = source.mapped[offset : offset + len(into)]
+            return
+        staging, mapped = self._staging
+        with self._recording() as recorder:
+            self._copy(recorder, source, staging, size=len(into), srcOffset=offset)
+        into[:] = mapped[: len(into)]
+
+    def submit(self, commands: Sequence[Command]) -> list[float]:
+        gpu, vk = self._gpu, self._vk
+        passes = [command for command in commands if isinstance(command, Pass)]
+        stamps = 2 * sum(command.timed for command in passes)
+        if stamps and not gpu.timestamp_bits:
+            raise UnsupportedError(f"{self.info.name} has no timestamps on its compute queue")
+        with ExitStack() as cleanup:
+            sets = self._descriptor_sets({launch for one in passes for launch in one.launches}, cleanup)
+            if stamps:
+                queries = vk.create("QueryPool", gpu.device, queryType=VK.QUERY_TYPE_TIMESTAMP, queryCount=stamps)
+                cleanup.callback(vk.DestroyQueryPool, gpu.device, queries, NULL)
+            with self._recording() as recorder:
+                if stamps:
+                    vk.CmdResetQueryPool(recorder, queries, 0, stamps)
+                stamp = 0
+                for command in commands:
+                    if isinstance(command, Fill):
+                        handle, offset, size = command.target
+                        vk.CmdFillBuffer(recorder, self._buffers[handle].buffer, offset, size, command.word)
+                    elif isinstance(command, Copy):
+                        source, target = self._buffers[command.source], self._buffers[command.target]
+                        self._copy(recorder, source, target, size=command.size)
+                    elif command.timed:
+                        # At the bottom of the pipe, the first stamp waits for all that came before it.
+                        vk.CmdWriteTimestamp(recorder, VK.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries, stamp)
+                        self._launch(recorder, command.launches, sets)
+                        vk.CmdWriteTimestamp(recorder, VK.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries, stamp + 1)
+                        stamp += 2
+                    else:
+                        self._launch(recorder, command.launches, sets)
+                    vk.CmdPipelineBarrier(recorder, *_BETWEEN_COMMANDS)
+            return self._durations(queries, stamps) if stamps else []
+
+    @contextmanager
+    def _recording(self) -> Iterator[Any]:
+        """Commands recorded inside have run when the block ends."""
+        vk, recorder = self._vk, self._recorded[0]
+        vk.ResetCommandPool(self._gpu.device, self._pool, 0)
+        once = struct("CommandBufferBeginInfo", flags=VK.COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
+        vk.BeginCommandBuffer(recorder, once)
+        vk.CmdPipelineBarrier(recorder, *_BETWEEN_COMMANDS)
+        yield recorder
+        vk.CmdPipelineBarrier(recorder, *_TO_HOST)
+        vk.EndCommandBuffer(recorder)
+        vk.QueueSubmit(self._gpu.queue, 1, struct("SubmitInfo", commandBufferCount=1, pCommandBuffers=self._recorded), 0)
+        vk.QueueWaitIdle(self._gpu.queue)
+
+    def _copy(self, recorder: Any, source: Allocation, target: Allocation, **region: int) -> None:
+        self._vk.CmdCopyBuffer(recorder, source.buffer, target.buffer, 1, struct("BufferCopy", **region))
+
+    def _launch(self, recorder: Any, launches: Sequence[Launch], sets: dict[Launch, Any]) -> None:
+        vk, point = self._vk, VK.PIPELINE_BIND_POINT_COMPUTE
+        previous = None
+        for launch in launches:
+            if previous is not None:
+                vk.CmdPipelineBarrier(recorder, *_BETWEEN_LAUNCHES)
+            if launch is not previous:
+                pipeline = self._pipelines[launch.pipeline]
+                vk.CmdBindPipeline(recorder, point, pipeline.handle)
+                if bound := sets.get(launch):
+                    vk.CmdBindDescriptorSets(recorder, point, pipeline.layout, 0, len(bound), bound, 0, NULL)
+                if launch.push:
+                    stage = VK.SHADER_STAGE_COMPUTE_BIT
+                    vk.CmdPushConstants(recorder, pipeline.layout, stage, 0, len(launch.push), launch.push)
+            vk.CmdDispatch(recorder, *launch.groups)
+            previous = launch
+
+    def _descriptor_sets(self, launches: set[Launch], cleanup: ExitStack) -> dict[Launch, Any]:
+        vk, device = self._vk, self._gpu.device
+        pipelines = {launch: self._pipelines[launch.pipeline] for launch in launches if launch.ranges}
+        if not pipelines:
+            return {}
+        count = sum(len(launch.ranges) for launch in pipelines)
+        sizes = [struct("DescriptorPoolSize", type=kind, descriptorCount=count) for kind in DESCRIPTOR_TYPES.values()]
+        pool = vk.create(
+            "DescriptorPool",
+            device,
+            maxSets=sum(len(pipeline.set_layouts) for pipeline in pipelines.values()),
+            poolSizeCount=len(sizes),
+            pPoolSizes=array("VkDescriptorPoolSize", sizes),
+        )
+        cleanup.callback(vk.DestroyDescriptorPool, device, pool, NULL)
+        return {launch: self._describe(launch, pipeline, pool) for launch, pipeline in pipelines.items()}
+
+    def _describe(self, launch: Launch, pipeline: Pipeline, pool: Any) -> Any:
+        layouts = array("VkDescriptorSetLayout", pipeline.set_layouts)
+        sets = ffi.new("VkDescriptorSet[]", len(layouts))
+        request = struct("DescriptorSetAllocateInfo", descriptorPool=pool, descriptorSetCount=len(layouts), pSetLayouts=layouts)
+        self._vk.AllocateDescriptorSets(self._gpu.device, request, sets)
+        writes = [
+            struct(
+                "WriteDescriptorSet",
+                dstSet=sets[slot.set],
+                dstBinding=slot.binding,
+                descriptorCount=1,
+                descriptorType=DESCRIPTOR_TYPES[slot.kind],
+                pBufferInfo=struct("DescriptorBufferInfo", buffer=self._buffers[handle].buffer, offset=offset, range=size),
+            )
+            for slot, (handle, offset, size) in zip(pipeline.slots, launch.ranges, strict=True)
+        ]
+        self._vk.UpdateDescriptorSets(self._gpu.device, len(writes), array("VkWriteDescriptorSet", writes), 0, NULL)
+        return sets
+
+    def _durations(self, queries: Any, count: int) -> list[float]:
+        gpu = self._gpu
+        ticks = ffi.new("uint64_t[]", count)
+        flags = VK.QUERY_RESULT_64_BIT | VK.QUERY_RESULT_WAIT_BIT
+        self._vk.GetQueryPoolResults(gpu.device, queries, 0, count, 8 * count, ticks, 8, flags)
+        return durations(list(ticks), gpu.timestamp_bits, gpu.microseconds_per_tick)

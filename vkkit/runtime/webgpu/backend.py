@@ -1,0 +1,160 @@
+"""The seam, on wgpu."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import wgpu
+from wgpu.backends.wgpu_native._ffi import lib
+
+from vkkit.errors import UnsupportedError
+from vkkit.runtime.seam import (
+    WINDOW_BYTES,
+    Command,
+    Copy,
+    Fill,
+    Launch,
+    OutOfMemory,
+    Pass,
+    Program,
+    Settings,
+    durations,
+)
+from vkkit.runtime.webgpu.adapter import MAPPABLE, open_device
+from vkkit.runtime.webgpu.pipeline import Pipeline
+
+_PATTERN_BYTES = 4 << 20
+
+
+class WgpuBackend:
+    def __init__(self, settings: Settings) -> None:
+        self._device, self.info, self.names = open_device(settings)
+        self.messages: list[tuple[str, str]] = []
+        self._unified = MAPPABLE in self.info.features
+        self._buffers: dict[int, Any] = {}
+        self._pipelines: dict[int, Pipeline] = {}
+        self._patterns: dict[int, Any] = {}
+        self._microseconds_per_tick = lib.wgpuQueueGetTimestampPeriod(self._device.queue._internal) / 1000
+        self._outbound = self._device.create_buffer(size=WINDOW_BYTES, usage="MAP_WRITE|COPY_SRC")
+        self._inbound = self._device.create_buffer(size=WINDOW_BYTES, usage="MAP_READ|COPY_DST")
+
+    def allocate(self, handle: int, size: int) -> int:
+        usage = "STORAGE|UNIFORM|COPY_SRC|COPY_DST" + ("|MAP_READ|MAP_WRITE" if self._unified else "")
+        try:
+            self._buffers[handle] = self._device.create_buffer(size=size, usage=usage)
+        except wgpu.GPUError as error:
+            raise OutOfMemory(str(error)) from None
+        return 0
+
+    def free(self, handle: int) -> None:
+        self._buffers.pop(handle).destroy()
+
+    def prepare(self, handle: int, program: Program) -> dict[str, float]:
+        self._pipelines[handle] = Pipeline(self._device, program)
+        return {}
+
+    def discard(self, handle: int) -> None:
+        del self._pipelines[handle]
+
+    def write(self, handle: int, offset: int, data: memoryview) -> None:
+        target = self._buffers[handle]
+        mapped, start = (target, offset) if self._unified else (self._outbound, 0)
+        mapped.map_sync("WRITE", start, len(data))
+        mapped.write_mapped(data, start)
+        mapped.unmap()
+        if not self._unified:
+            self._copy_now(mapped, 0, target, offset, len(data))
+
+    def read(self, handle: int, offset: int, into: memoryview) -> None:
+        source = self._buffers[handle]
+        if not self._unified:
+            self._copy_now(source, offset, self._inbound, 0, len(into))
+            source, offset = self._inbound, 0
+        _read_mapped(source, offset, into)
+
+    def _copy_now(self, *arguments: Any) -> None:
+        encoder = self._device.create_command_encoder()
+        encoder.copy_buffer_to_buffer(*arguments)
+        self._device.queue.submit([encoder.finish()])
+
+    def submit(self, commands: Sequence[Command]) -> list[float]:
+        passes = [command for command in commands if isinstance(command, Pass)]
+        stamps = 2 * sum(command.timed for command in passes)
+        if stamps and "timestamp-query" not in self.info.features:
+            raise UnsupportedError(f"wgpu has no timestamps on {self.info.name}")
+        try:
+            queries = self._device.create_query_set(type="timestamp", count=stamps) if stamps else None
+            encoder = self._record(commands, queries)
+            if stamps:
+                resolved = self._device.create_buffer(size=8 * stamps, usage="QUERY_RESOLVE|COPY_SRC")
+                encoder.resolve_query_set(queries, 0, stamps, resolved, 0)
+                encoder.copy_buffer_to_buffer(resolved, 0, self._inbound, 0, 8 * stamps)
+            recorded = encoder.finish()
+        except wgpu.GPUValidationError as error:
+            raise UnsupportedError(f"wgpu refused the dispatch: {error}") from None
+        self._device.queue.submit([recorded])
+        self._device._poll_wait()
+        if not stamps:
+            return []
+        ticks = memoryview(bytearray(8 * stamps))
+        _read_mapped(self._inbound, 0, ticks)
+        return durations(ticks.cast("Q"), 64, self._microseconds_per_tick)
+
+    def _record(self, commands: Sequence[Command], queries: Any) -> Any:
+        encoder = self._device.create_command_encoder()
+        groups: dict[Launch, list[Any]] = {}
+        stamp = 0
+        for command in commands:
+            if isinstance(command, Fill):
+                self._fill(encoder, command)
+            elif isinstance(command, Copy):
+                encoder.copy_buffer_to_buffer(self._buffers[command.source], 0, self._buffers[command.target], 0, command.size)
+            else:
+                writes = {"query_set": queries, "beginning_of_pass_write_index": stamp, "end_of_pass_write_index": stamp + 1}
+                compute = encoder.begin_compute_pass(timestamp_writes=writes if command.timed else None)
+                self._launch(compute, command.launches, groups)
+                compute.end()
+                stamp += 2 * command.timed
+        return encoder
+
+    def _fill(self, encoder: Any, fill: Fill) -> None:
+        """WebGPU can only clear to zero, so copy from a buffer that repeats the word."""
+        handle, offset, size = fill.target
+        if fill.word not in self._patterns:
+            data = fill.word.to_bytes(4, "little") * (_PATTERN_BYTES // 4)
+            self._patterns[fill.word] = self._device.create_buffer_with_data(data=data, usage="COPY_SRC")
+        for start in range(0, size, _PATTERN_BYTES):
+            part = min(_PATTERN_BYTES, size - start)
+            encoder.copy_buffer_to_buffer(self._patterns[fill.word], 0, self._buffers[handle], offset + start, part)
+
+    def _launch(self, compute: Any, launches: Sequence[Launch], groups: dict[Launch, list[Any]]) -> None:
+        previous = None
+        for launch in launches:
+            if launch is not previous:
+                if launch not in groups:
+                    groups[launch] = self._bind_groups(launch)
+                compute.set_pipeline(self._pipelines[launch.pipeline].handle)
+                for number, group in enumerate(groups[launch]):
+                    compute.set_bind_group(number, group)
+                if launch.push:
+                    compute.set_immediates(0, launch.push, 0, len(launch.push))
+            compute.dispatch_workgroups(*launch.groups)
+            previous = launch
+
+    def _bind_groups(self, launch: Launch) -> list[Any]:
+        pipeline = self._pipelines[launch.pipeline]
+        entries: list[list[Any]] = [[] for _ in pipeline.set_layouts]
+        for slot, (handle, offset, size) in zip(pipeline.slots, launch.ranges, strict=True):
+            resource = {"buffer": self._buffers[handle], "offset": offset, "size": size}
+            entries[slot.set].append({"binding": slot.binding, "resource": resource})
+        return [
+            self._device.create_bind_group(layout=layout, entries=listed)
+            for layout, listed in zip(pipeline.set_layouts, entries, strict=True)
+        ]
+
+
+def _read_mapped(buffer: Any, offset: int, into: memoryview) -> None:
+    buffer.map_sync("READ_NOSYNC", offset, len(into))
+    into[:] = buffer.read_mapped(offset, len(into), copy=False)
+    buffer.unmap()

@@ -1,0 +1,59 @@
+"""Adding rounding and denormal modes to a module, as engines do before they make a pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from vkkit.errors import UsageError
+from vkkit.spirv.module import CAPABILITY, EXECUTION_MODE, Instruction, Module, string_words
+from vkkit.spirv.reflect import entry_point
+
+# Our name: the execution mode and capability, and the stem of the device property that allows it.
+MODES = {
+    "rte": "RoundingModeRTE",
+    "rtz": "RoundingModeRTZ",
+    "denorm_preserve": "DenormPreserve",
+    "denorm_flush": "DenormFlushToZero",
+    "preserve_special": "SignedZeroInfNanPreserve",
+}
+_RIVALS = (("RoundingModeRTE", "RoundingModeRTZ"), ("DenormPreserve", "DenormFlushToZero"))
+_EXTENSION = "SPV_KHR_float_controls"
+
+
+def parse_controls(controls: Iterable[str]) -> list[tuple[str, int]]:
+    """("RoundingModeRTE", 16) for "rte16", and so on."""
+    known = {f"{name}{width}": (mode, width) for name, mode in MODES.items() for width in (16, 32, 64)}
+    for control in controls:
+        if control not in known:
+            raise UsageError(
+                f"{control!r} is not a float control: use one of {', '.join(MODES)} "
+                'followed by 16, 32 or 64, as in float_controls=["rte16"]'
+            )
+    return [known[control] for control in controls]
+
+
+def declared_controls(module: Module) -> list[tuple[str, int]]:
+    modes = ((EXECUTION_MODE.name(words[1]), words) for _, words in module.all("ExecutionMode"))
+    return [(mode, words[2]) for mode, words in modes if mode in MODES.values()]
+
+
+def add_float_controls(spirv: bytes, controls: Iterable[str]) -> bytes:
+    module = Module.parse(spirv)
+    declared = declared_controls(module)
+    added = [control for control in dict.fromkeys(parse_controls(controls)) if control not in declared]
+    for one, other in _RIVALS:
+        for mode, width in declared + added:
+            if mode == one and (other, width) in declared + added:
+                raise UsageError(f"{one} and {other} cannot both apply to {width}-bit floats")
+    entry = entry_point(module)
+    instructions = list(module.instructions)
+    after_entry = instructions.index(module.all("EntryPoint")[-1]) + 1
+    instructions[after_entry:after_entry] = [
+        Instruction("ExecutionMode", (entry.words[1], EXECUTION_MODE.number(mode), width))
+        for mode, width in added
+    ]
+    if added and module.version < (1, 4) and _EXTENSION not in module.extensions:
+        instructions.insert(len(module.capabilities), Instruction("Extension", string_words(_EXTENSION)))
+    lacking = sorted({mode for mode, _ in added} - set(module.capabilities))
+    instructions[:0] = [Instruction("Capability", (CAPABILITY.number(mode),)) for mode in lacking]
+    return bytes(Module(module.header, instructions))

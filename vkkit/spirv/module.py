@@ -1,0 +1,169 @@
+"""A SPIR-V binary as a list of instructions, and back."""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from vkkit.errors import Error, FileError
+
+MAGIC = 0x07230203
+_TABLES = json.loads((Path(__file__).parent / "generated/names.json").read_bytes())
+_RESULT_POSITION: dict[str, int] = _TABLES["result_position"]
+
+
+class Enumeration:
+    """Names for the numbers of one SPIR-V enumeration. A number newer than our tables is its own name."""
+
+    def __init__(self, title: str) -> None:
+        self._names: dict[int, list[str]] = {int(key): names for key, names in _TABLES[title].items()}
+        self._numbers = {name: number for number, names in self._names.items() for name in names}
+
+    def name(self, number: int) -> str:
+        return self._names[number][0] if number in self._names else str(number)
+
+    def number(self, name: str) -> int:
+        return self._numbers[name] if name in self._numbers else int(name)
+
+    def aliases(self, name: str) -> list[str]:
+        return self._names.get(self.number(name), [name])
+
+
+OP = Enumeration("Op")
+BUILT_IN = Enumeration("BuiltIn")
+CAPABILITY = Enumeration("Capability")
+DECORATION = Enumeration("Decoration")
+EXECUTION_MODE = Enumeration("ExecutionMode")
+STORAGE_CLASS = Enumeration("StorageClass")
+
+
+class Instruction(NamedTuple):
+    op: str  # without the "Op"
+    words: tuple[int, ...]  # the operands
+
+    @property
+    def result(self) -> int | None:
+        position = _RESULT_POSITION.get(self.op)
+        return None if position is None else self.words[position]
+
+    def text(self, start: int) -> str:
+        """The literal string that begins at operand `start`."""
+        words = self.words[start:]
+        return struct.pack(f"<{len(words)}I", *words).partition(b"\0")[0].decode(errors="replace")
+
+
+def string_words(text: str) -> tuple[int, ...]:
+    data = text.encode()
+    return struct.unpack(f"<{len(data) // 4 + 1}I", data.ljust(len(data) // 4 * 4 + 4, b"\0"))
+
+
+@contextmanager
+def well_formed() -> Iterator[None]:
+    """Code that follows ids and operands may trust them inside this block."""
+    try:
+        yield
+    except Error:
+        raise
+    except (LookupError, ValueError, TypeError, ArithmeticError, RecursionError, struct.error) as error:
+        raise FileError(f"the SPIR-V is malformed ({error!r}); spirv-val will say where") from error
+
+
+Decorations = dict[str, tuple[int, ...]]
+
+
+class Module:
+    def __init__(self, header: tuple[int, ...], instructions: Iterable[Instruction]) -> None:
+        self.header = header  # magic, version, generator, id bound, 0
+        self.instructions = list(instructions)
+
+    @classmethod
+    def parse(cls, data: bytes) -> Module:
+        if len(data) < 20 or len(data) % 4 or int.from_bytes(data[:4], "little") != MAGIC:
+            raise FileError("not SPIR-V: it must be whole little-endian words that start with 0x07230203")
+        words = struct.unpack(f"<{len(data) // 4}I", data)
+        instructions = []
+        at = 5
+        while at < len(words):
+            count = words[at] >> 16
+            if count == 0 or at + count > len(words):
+                raise FileError(f"the SPIR-V is cut short or damaged at word {at:,}")
+            instructions.append(Instruction(OP.name(words[at] & 0xFFFF), words[at + 1 : at + count]))
+            at += count
+        if not instructions or instructions[-1].op not in ("FunctionEnd", "ExtInst", "NoLine", "Line"):
+            raise FileError("the SPIR-V is cut short: its last function does not end")
+        return cls(words[:5], instructions)
+
+    def __bytes__(self) -> bytes:
+        words = list(self.header)
+        for op, operands in self.instructions:
+            words.append((len(operands) + 1) << 16 | OP.number(op))
+            words.extend(operands)
+        return struct.pack(f"<{len(words)}I", *words)
+
+    @property
+    def version(self) -> tuple[int, int]:
+        return self.header[1] >> 16 & 0xFF, self.header[1] >> 8 & 0xFF
+
+    @cached_property
+    def _by_op(self) -> dict[str, list[Instruction]]:
+        found = defaultdict(list)
+        for instruction in self.instructions:
+            found[instruction.op].append(instruction)
+        return dict(found)
+
+    @property
+    def ops(self) -> frozenset[str]:
+        return frozenset(self._by_op)
+
+    def all(self, op: str) -> list[Instruction]:
+        return self._by_op.get(op, [])
+
+    @cached_property
+    def _first_function(self) -> int:
+        return next((i for i, found in enumerate(self.instructions) if found.op == "Function"), 0)
+
+    @cached_property
+    def globals(self) -> dict[int, Instruction]:
+        """Types, constants and module-level variables, by id."""
+        declarations = self.instructions[: self._first_function]
+        return {result: found for found in declarations if (result := found.result) is not None}
+
+    @property
+    def code(self) -> list[Instruction]:
+        return self.instructions[self._first_function :]
+
+    @cached_property
+    def _names(self) -> dict[tuple[int, int | None], str]:
+        return {
+            **{(found.words[0], None): found.text(1) for found in self.all("Name")},
+            **{(found.words[0], found.words[1]): found.text(2) for found in self.all("MemberName")},
+        }
+
+    def name(self, target: int, member: int | None = None) -> str:
+        return self._names.get((target, member), "")
+
+    @cached_property
+    def _decorations(self) -> dict[tuple[int, int | None], Decorations]:
+        found: dict[tuple[int, int | None], Decorations] = defaultdict(dict)
+        for _, words in self.all("Decorate"):
+            found[words[0], None][DECORATION.name(words[1])] = words[2:]
+        for _, words in self.all("MemberDecorate"):
+            found[words[0], words[1]][DECORATION.name(words[2])] = words[3:]
+        return dict(found)
+
+    def decorations(self, target: int, member: int | None = None) -> Decorations:
+        return self._decorations.get((target, member), {})
+
+    @property
+    def capabilities(self) -> tuple[str, ...]:
+        return tuple(CAPABILITY.name(found.words[0]) for found in self.all("Capability"))
+
+    @property
+    def extensions(self) -> tuple[str, ...]:
+        return tuple(found.text(0) for found in self.all("Extension"))

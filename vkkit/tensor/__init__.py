@@ -1,0 +1,1 @@
+"""Typed, strided bytes, and the files that hold them."""

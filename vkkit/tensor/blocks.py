@@ -1,0 +1,62 @@
+"""ggml's quantized blocks, through the gguf package."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from vkkit.errors import UnsupportedError, UsageError
+from vkkit.tensor.types import Array, Bytes, TensorType
+
+
+def _gguf_type(kind: TensorType) -> Any:
+    import gguf
+
+    return gguf.GGMLQuantizationType[kind.upper()]
+
+
+def decode(blocks: Bytes, kind: TensorType) -> Array:
+    """From (count, block_bytes) bytes to (count, block_size) float32."""
+    import gguf
+
+    if not len(blocks):
+        return np.empty((0, kind.block_size), np.float32)
+    try:
+        with np.errstate(all="ignore"):
+            return gguf.dequantize(blocks, _gguf_type(kind))
+    except NotImplementedError:
+        raise UnsupportedError(f"the gguf package cannot dequantize {kind}") from None
+
+
+def encode(values: Array, kind: TensorType) -> Bytes:
+    """From (count, block_size) float32 to (count, block_bytes) bytes."""
+    import gguf
+
+    if not np.isfinite(values).all():
+        raise UsageError(f"{kind} cannot hold NaN or infinite values")
+    if not len(values):
+        return np.empty((0, kind.block_bytes), np.uint8)
+    try:
+        return gguf.quantize(values, _gguf_type(kind))
+    except NotImplementedError:
+        raise UnsupportedError(
+            f"the gguf package cannot quantize to {kind}; load such a tensor from a .gguf file, or draw one"
+        ) from None
+
+
+def random_blocks(rng: np.random.Generator, count: int, kind: TensorType, peak: float) -> Bytes:
+    """Random bytes in every field, kept where the block's largest value is within 64 times below `peak`.
+
+    Any bytes are a valid block apart from their scales, so this needs to know no layout.
+    """
+    pool: list[Bytes] = []
+    wanted = min(count, 4099)  # decoding is slow; a prime number of blocks, dealt at random, serves any size
+    for _ in range(200):
+        if sum(map(len, pool)) >= wanted:
+            kept = np.concatenate([np.empty((0, kind.block_bytes), np.uint8), *pool])[:wanted]
+            return kept if count == wanted else kept[rng.integers(0, wanted, count)]
+        blocks = rng.integers(0, 256, (4 * wanted + 256, kind.block_bytes), np.uint8)
+        largest = np.abs(decode(blocks, kind)).max(axis=1)
+        pool.append(blocks[(largest <= peak) & (largest >= peak / 64)])
+    raise UsageError(f"cannot draw {kind} blocks with values of about {peak:g}; widen low and high")

@@ -1,0 +1,113 @@
+"""Element types: plain numbers, and ggml's blocks."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from vkkit.errors import UsageError
+
+Array = npt.NDArray[Any]
+Bytes = npt.NDArray[np.uint8]
+
+_PLAIN = {
+    "f64": "float64",
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+_SHORT_NAMES = {long: short for short, long in _PLAIN.items()}
+
+
+class TensorType(str):
+    """A type's name, such as "f32" or "q4_0", which also knows its layout."""
+
+    block_size: int  # elements that are stored together; 1 for plain types
+    block_bytes: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tensor_type, (str(self),)
+
+    @property
+    def quantized(self) -> bool:
+        return self not in _PLAIN
+
+    @property
+    def integer(self) -> bool:
+        return not self.quantized and self[0] in "iu"
+
+    @property
+    def storage(self) -> np.dtype[Any]:
+        """The NumPy type of one block."""
+        if self == "bf16":
+            import ml_dtypes
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(f"V{self.block_bytes}" if self.quantized else _PLAIN[self])
+
+
+def tensor_type(description: Any) -> TensorType:
+    """From our name for a type, or anything that NumPy takes as one."""
+    if isinstance(description, str) and description.lower() in _PLAIN:  # first: NumPy's "i8" has 8 bytes
+        return _named(description.lower())
+    try:
+        name = description if isinstance(description, str) else np.dtype(description).name
+    except TypeError:
+        name = str(description)
+    return _named(_SHORT_NAMES.get(name, name.lower()))
+
+
+@cache
+def _named(name: str) -> TensorType:
+    made = TensorType(name)
+    if name in _PLAIN:
+        made.block_size, made.block_bytes = 1, int(name.lstrip("bfiu")) // 8
+        return made
+    import gguf
+
+    layouts = {kind.name.lower(): layout for kind, layout in gguf.GGML_QUANT_SIZES.items() if layout[0] > 1}
+    if name not in layouts:
+        raise UsageError(f"{name} is not a tensor type. The types are {', '.join([*_PLAIN, *layouts])}")
+    made.block_size, made.block_bytes = layouts[name]
+    return made
+
+
+def is_float(array: Array) -> bool:
+    return array.dtype.kind == "f" or array.dtype.name == "bfloat16"
+
+
+def as_array(value: Any, what: str) -> Array:
+    """NumPy arrays, nested lists and CPU torch tensors as an array of numbers in this machine's byte order."""
+    if type(value).__module__.partition(".")[0] == "torch" or hasattr(value, "detach"):
+        value = _from_torch(value, what)
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{what} is not an array: {error}") from None
+    if array.dtype.kind not in "biu" and not is_float(array) and not array.dtype.names:
+        raise UsageError(f"{what} must hold real numbers, but has the type {array.dtype}")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _from_torch(tensor: Any, what: str) -> Array:
+    if tensor.device.type != "cpu":
+        raise UsageError(f"{what} is on {tensor.device}; pass it as tensor.cpu()")
+    tensor = tensor.detach()
+    if str(tensor.dtype) != "torch.bfloat16":
+        return np.asarray(tensor.numpy())
+    # NumPy has no bfloat16 for torch to convert to, so the bits cross as 16-bit integers.
+    bits = tensor.view(tensor.new_empty(0).short().dtype)
+    return np.asarray(bits.numpy()).view(tensor_type("bf16").storage)
+
+
+def float_info(kind: TensorType) -> Any:
+    if kind != "bf16":
+        return np.finfo(kind.storage)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(kind.storage)

@@ -1,0 +1,1 @@
+"""How fast a kernel is: timing, comparing and tuning."""

@@ -1,0 +1,98 @@
+"""The verb `bench`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from vkkit.model.chain import Chain, as_runnable
+from vkkit.model.family import Cases, each_case
+from vkkit.model.launch import DEFAULT_TIMEOUT, Ready, positive, ready
+from vkkit.model.plan import Plan
+from vkkit.runtime.device import DeviceLike, as_device
+from vkkit.tensor.tensor import Tensor
+from vkkit.timing.sampler import ROUND_SECONDS, Sampler, require_mode
+from vkkit.timing.statistics import uncertainty
+from vkkit.timing.timing import Measurement, Timing
+
+WARM_UP_SECONDS = 0.03
+# Samples from one submission are too much alike to vouch for the median by themselves.
+_MIN_ROUNDS, _MIN_SAMPLES = 4, 10
+_FEWEST_SAMPLES = 3  # whatever the budget
+
+
+def bench(
+    kernel: Any,
+    cases: Cases,
+    *,
+    mode: str = "warm",
+    precision: float = 0.005,
+    budget: float = 0.5,
+    device: DeviceLike = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    seed: int = 0,
+) -> Timing:
+    """Time a kernel by device timestamps. It does not check the result.
+
+    Each case is sampled until its median is known to `precision` (a share of it), or for `budget` seconds.
+    """
+    require_mode(mode)
+    runnable, chosen = as_runnable(kernel), as_device(device)
+    limits = positive("precision", precision), positive("budget", budget), positive("timeout", timeout)
+    measurements = []
+    where = None
+    for case in each_case(cases, seed):
+        with ready([runnable], case, chosen) as (found,):
+            if where not in (None, found.session.info):
+                break
+            where = found.session.info
+            measurements.append(measure_time(found, mode, *limits, steps=isinstance(runnable, Chain)))
+    else:
+        assert where is not None
+        return Timing(runnable, where, mode, tuple(measurements))
+    # One curve must come from one back end, and some case needs the more capable one.
+    pinned = chosen._pinned("vulkan")
+    return bench(runnable, cases, mode=mode, precision=precision, budget=budget, device=pinned, timeout=timeout, seed=seed)
+
+
+def measure_time(found: Ready, mode: str, precision: float, budget: float, timeout: float, steps: bool = False) -> Measurement:
+    sampler = Sampler(found, mode, timeout)
+    started = time.perf_counter()
+    sampler.set_batch(sampler.wanted_batch)
+    while time.perf_counter() + sampler.seconds < started + min(WARM_UP_SECONDS, budget / 5):
+        sampler.take_round()
+    samples: list[float] = []
+    rounds, stopped_by = 0, "budget"
+    while len(samples) < _FEWEST_SAMPLES or time.perf_counter() < started + budget:
+        samples += sampler.take_round()
+        rounds += 1
+        if rounds >= _MIN_ROUNDS and len(samples) >= _MIN_SAMPLES and uncertainty(samples) <= precision:
+            stopped_by = "precision"
+            break
+    by_step = sampler.steps(min(32, max(3, int(4 * ROUND_SECONDS / sampler.seconds)))) if steps else {}
+    return measurement(sampler, samples, stopped_by, by_step)
+
+
+def measurement(sampler: Sampler, samples: Sequence[float], stopped_by: str, steps: dict[str, float]) -> Measurement:
+    plan, loaded = sampler.ready.plan, sampler.ready.loaded
+    several = len(plan.stages) > 1
+    statistics = {
+        f"{stage.label}: {name}" if several else name: value
+        for stage, found in zip(plan.stages, loaded.statistics, strict=True)
+        for name, value in found.items()
+    }
+    case = plan.case
+    moved = _bytes_moved(plan) if case._bytes is None else case._bytes
+    return Measurement(dict(case.sizes), tuple(samples), sampler.batch, stopped_by, moved, case._flops, steps, statistics)
+
+
+def _bytes_moved(plan: Plan) -> int:
+    """Each input read once and each output written once; a tensor that is updated in place is both."""
+    total = 0
+    for operand in (placed.operand for placed in plan.placed.values()):
+        if operand.role != "scratch":
+            first, end = operand.layout._span  # less than its elements' bytes if it is broadcast
+            in_place = operand.role == "output" and isinstance(operand.layout, Tensor)
+            total += min(operand.layout.nbytes, end - first) * (1 + in_place)
+    return total

@@ -1,0 +1,148 @@
+"""What `bench` gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from vkkit.model.chain import Runnable
+from vkkit.results.result import Result
+from vkkit.results.tables import duration, settings_text
+from vkkit.runtime.seam import DeviceInfo
+from vkkit.timing.statistics import uncertainty
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CPU_CAVEAT = "Timed on a CPU driver, which says little about any GPU."
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The samples of one kernel on one case."""
+
+    sizes: dict[str, Any]
+    samples_us: tuple[float, ...] = field(repr=False)
+    batch: int  # runs in each sample
+    stopped_by: str  # "precision" or "budget"
+    bytes: float
+    flops: float | None = None
+    steps_us: dict[str, float] = field(default_factory=dict)  # of a chain
+    statistics: dict[str, float] = field(default_factory=dict)  # the driver's: registers, spills and so on
+
+    @property
+    def median_us(self) -> float:
+        return float(np.median(self.samples_us))
+
+    @property
+    def spread_us(self) -> float:
+        """The interquartile range."""
+        low, high = np.percentile(self.samples_us, [25, 75])
+        return float(high - low)
+
+    @property
+    def uncertainty(self) -> float:
+        """Half the width of the median's 95% interval, as a share of the median."""
+        return uncertainty(self.samples_us)
+
+    @property
+    def gb_per_s(self) -> float:
+        return self.bytes / max(self.median_us, 1e-9) / 1e3
+
+    @property
+    def gflop_per_s(self) -> float | None:
+        return None if self.flops is None else self.flops / max(self.median_us, 1e-9) / 1e3
+
+
+def timing_footer(device: DeviceInfo, mode: str) -> str:
+    return f"{device} ({device.driver}), {mode} cache." + f" {CPU_CAVEAT}" * (device.kind == "cpu")
+
+
+@dataclass(frozen=True, repr=False)
+class Timing(Result):
+    """A kernel's time on one case or several. The figures of `largest` are also attributes of the timing."""
+
+    kernel: Runnable = field(compare=False)
+    device: DeviceInfo
+    mode: str
+    measurements: tuple[Measurement, ...]
+
+    @property
+    def largest(self) -> Measurement:
+        return max(self.measurements, key=lambda measurement: measurement.bytes)
+
+    @property
+    def median_us(self) -> float:
+        return self.largest.median_us
+
+    @property
+    def samples_us(self) -> tuple[float, ...]:
+        return self.largest.samples_us
+
+    @property
+    def spread_us(self) -> float:
+        return self.largest.spread_us
+
+    @property
+    def gb_per_s(self) -> float:
+        return self.largest.gb_per_s
+
+    @property
+    def gflop_per_s(self) -> float | None:
+        return self.largest.gflop_per_s
+
+    @property
+    def steps_us(self) -> dict[str, float]:
+        return self.largest.steps_us
+
+    @property
+    def statistics(self) -> dict[str, float]:
+        return self.largest.statistics
+
+    @property
+    def stopped_by(self) -> str:
+        return self.largest.stopped_by
+
+    def plot(self) -> Figure:
+        """The samples of one case, or time and bandwidth against size."""
+        from vkkit.plot.times import timing_figure
+
+        return timing_figure([self])
+
+    def _headline(self) -> list[str]:
+        lines = [f"{self.kernel.name}: {duration(self.median_us)}, {self.gb_per_s:,.1f} GB/s"]
+        if len(self.measurements) > 1:
+            lines[0] += f" on the largest of {len(self.measurements)} cases"
+        if self.steps_us:
+            lines.append("steps: " + ", ".join(f"{name} {duration(us)}" for name, us in self.steps_us.items()))
+        if self.statistics:
+            lines.append("driver: " + settings_text(self.statistics))
+        return lines
+
+    def _table(self) -> list[dict[str, Any]]:
+        figures = ("median_us", "spread_us", "uncertainty", "gb_per_s", "gflop_per_s", "batch", "stopped_by")
+        return [
+            {"case": settings_text(found.sizes), "mode": self.mode, "samples": len(found.samples_us)}
+            | {name: getattr(found, name) for name in figures}
+            for found in self.measurements
+        ]
+
+    def _shown(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "case": settings_text(found.sizes),
+                "median": duration(found.median_us),
+                "known to": f"±{found.uncertainty:.1%}" if found.uncertainty < 1 else "too few samples",
+                "IQR": duration(found.spread_us),
+                "GB/s": found.gb_per_s,
+                "GFLOP/s": found.gflop_per_s,
+                "samples": f"{len(found.samples_us):,}" + f" of {found.batch} runs" * (found.batch > 1),
+                "stopped by": found.stopped_by,
+            }
+            for found in self.measurements
+        ]
+
+    def _footer(self) -> str:
+        return timing_footer(self.device, self.mode)
