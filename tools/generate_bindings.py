@@ -20,7 +20,8 @@ COMMANDS = """
     CreateComputePipelines CreateDebugUtilsMessengerEXT CreateDescriptorPool CreateDescriptorSetLayout
     CreateDevice CreateInstance CreatePipelineLayout CreateQueryPool CreateShaderModule DestroyBuffer
     DestroyDescriptorPool DestroyDescriptorSetLayout DestroyPipeline DestroyPipelineLayout DestroyQueryPool
-    DestroyShaderModule EndCommandBuffer EnumerateDeviceExtensionProperties EnumerateInstanceExtensionProperties
+    DestroyShaderModule EndCommandBuffer EnumerateDeviceExtensionProperties
+    EnumerateInstanceExtensionProperties
     EnumerateInstanceLayerProperties EnumeratePhysicalDevices FreeMemory GetBufferDeviceAddress
     GetBufferMemoryRequirements GetDeviceQueue GetPhysicalDeviceCooperativeMatrixPropertiesKHR
     GetPhysicalDeviceFeatures2 GetPhysicalDeviceMemoryProperties GetPhysicalDeviceProperties2
@@ -52,7 +53,8 @@ EXTENSIONS = """
 
 # Enumerations whose values the back end names.
 ENUMS = """
-    BufferUsageFlagBits AccessFlagBits CommandBufferUsageFlagBits ComponentTypeKHR DebugUtilsMessageSeverityFlagBitsEXT
+    BufferUsageFlagBits AccessFlagBits CommandBufferUsageFlagBits ComponentTypeKHR
+    DebugUtilsMessageSeverityFlagBitsEXT
     DebugUtilsMessageTypeFlagBitsEXT DescriptorType InstanceCreateFlagBits MemoryAllocateFlagBits
     MemoryHeapFlagBits MemoryPropertyFlagBits PhysicalDeviceType PipelineBindPoint PipelineCreateFlagBits
     PipelineExecutableStatisticFormatKHR PipelineRobustnessBufferBehavior PipelineShaderStageCreateFlagBits

@@ -1,9 +1,12 @@
-"""A notebook workbench for Vulkan compute shaders. The names here are public; the submodules are not."""
+"""A notebook workbench for Vulkan compute shaders. The names listed here are public, and no others."""
 
 import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from vkkit import ggml as ggml
+    from vkkit import ops as ops
+    from vkkit import testing as testing
     from vkkit.checking.check import check as check
     from vkkit.checking.check import run as run
     from vkkit.checking.finding import Finding as Finding
@@ -13,6 +16,7 @@ if _typing.TYPE_CHECKING:
     from vkkit.errors import ShaderError as ShaderError
     from vkkit.errors import StoppedError as StoppedError
     from vkkit.errors import UnsupportedError as UnsupportedError
+    from vkkit.hunting.hunt import hunt as hunt
     from vkkit.model.case import Case as Case
     from vkkit.model.chain import Chain as Chain
     from vkkit.model.family import Family as Family
@@ -28,6 +32,9 @@ if _typing.TYPE_CHECKING:
     from vkkit.tensor.tensor import view as view
     from vkkit.timing.bench import bench as bench
     from vkkit.timing.timing import Timing as Timing
+    from vkkit.workbench.magic import load_ipython_extension as load_ipython_extension
+    from vkkit.workbench.workbench import Workbench as Workbench
+    from vkkit.workbench.workbench import edit as edit
 
 __version__ = "0.1.0"
 
@@ -37,6 +44,7 @@ _HOMES = {
     "checking.finding": "Finding",
     "checking.report": "Report",
     "errors": "CompileError Error ShaderError StoppedError UnsupportedError",
+    "hunting.hunt": "hunt",
     "model.case": "Case",
     "model.chain": "Chain",
     "model.family": "Family",
@@ -47,13 +55,18 @@ _HOMES = {
     "tensor.tensor": "Tensor empty quantize view",
     "timing.bench": "bench",
     "timing.timing": "Timing",
+    "workbench.magic": "load_ipython_extension",
+    "workbench.workbench": "Workbench edit",
 }
+_SUBMODULES = ("ggml", "ops", "testing")
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 
 if not _typing.TYPE_CHECKING:
-    __all__ = sorted(_MODULE_OF)
+    __all__ = sorted([*_MODULE_OF, *_SUBMODULES])
 
     def __getattr__(name):
+        if name in _SUBMODULES:
+            return _importlib.import_module(f"vkkit.{name}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'vkkit' has no attribute {name!r}")
         return getattr(_importlib.import_module(f"vkkit.{_MODULE_OF[name]}"), name)

@@ -17,7 +17,9 @@ class Element(NamedTuple):
     at: tuple[int, ...]
     actual: float
     expected: float
-    excess: float  # its error over what is allowed: above 1 fails; infinite if unwritten, or wrongly not finite
+    excess: (
+        float  # its error over what is allowed: above 1 fails; infinite if unwritten, or wrongly not finite
+    )
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from vkkit.checking.report import CaseReport, Grid, Report
 from vkkit.errors import ShaderError, UsageError
 from vkkit.model.case import Case
 from vkkit.model.chain import Runnable, as_runnable
-from vkkit.model.family import Cases, each_case
+from vkkit.model.family import Cases, cases_for, each_case
 from vkkit.model.launch import DEFAULT_TIMEOUT, positive, ready
 from vkkit.model.memory import INPUT_GUARD, POISON
 from vkkit.results.tables import settings_text
@@ -36,7 +36,14 @@ class Outputs(dict[str, Array]):
 class _Trial:
     """One case dispatched, with the findings that need no reference."""
 
-    def __init__(self, kernel: Runnable, case: Case, device: Device, timeout: float, used_elsewhere: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        kernel: Runnable,
+        case: Case,
+        device: Device,
+        timeout: float,
+        used_elsewhere: Collection[str] = (),
+    ) -> None:
         with ready([kernel], case, device, used_elsewhere=used_elsewhere, printing=True) as (found,):
             self.outcome = outcome = Outcome(found, timeout)
             # With no reference, whatever the shader can write is taken to be a result.
@@ -49,38 +56,47 @@ class _Trial:
         kinds = {name: outcome.plan.placed[name].operand.layout.dtype for name in self.unwritten}
         if ambiguous := [name for name, kind in kinds.items() if kind.integer or kind.quantized]:
             # Any bits may be a right integer. Only an unwritten one holds another poison the next time.
-            with ready([kernel], case, device, used_elsewhere=used_elsewhere, poison=POISON ^ 0xFFFFFFFF) as (found,):
+            with ready([kernel], case, device, used_elsewhere=used_elsewhere, poison=POISON ^ 0xFFFFFFFF) as (
+                found,
+            ):
                 again = Outcome(found, timeout)
             for name in ambiguous:
                 first, second = self.unwritten.pop(name), again.poisoned(name)
                 if second is not None and (first & second).any():
                     self.unwritten[name] = first & second
         self.findings[:0] = [_unwritten(name, mask) for name, mask in self.unwritten.items()]
-        self.findings += [Finding("validation", text) for kind, text in outcome.messages if kind == "validation"]
+        self.findings += [
+            Finding("validation", text) for kind, text in outcome.messages if kind == "validation"
+        ]
         self.printed = tuple(text.rstrip("\n") for kind, text in outcome.messages if kind == "printf")
 
 
 def _unwritten(name: str, mask: Array) -> Finding:
     count = f"{np.count_nonzero(mask):,} of {mask.size:,}"
-    return Finding("unwritten", f"{name}: {count} elements were never written, from index {index_text(first_index(mask))} on")
+    return Finding(
+        "unwritten",
+        f"{name}: {count} elements were never written, from index {index_text(first_index(mask))} on",
+    )
 
 
 def run(kernel: Any, case: Case, *, device: DeviceLike = None, timeout: float = DEFAULT_TIMEOUT) -> Outputs:
-    """Dispatch once and return the outputs. Raises ShaderError if the shader misbehaves; values are not compared."""
+    """Dispatch once and return the outputs, uncompared. Raises ShaderError if the shader misbehaves."""
     trial = _Trial(as_runnable(kernel), case, as_device(device), positive("timeout", timeout))
     if trial.findings:
         raise ShaderError("\n".join(finding.message for finding in trial.findings), trial.findings[0].kind)
     outputs = Outputs()
     for name in trial.names:
         values = trial.outcome.values(name)
-        outputs[name] = values.astype(np.float32 if values.dtype.name == "bfloat16" else values.dtype, "C", copy=False)
+        outputs[name] = values.astype(
+            np.float32 if values.dtype.name == "bfloat16" else values.dtype, "C", copy=False
+        )
     outputs.device, outputs.printed = trial.outcome.device, trial.printed
     return outputs
 
 
 def check(
     kernel: Any,
-    cases: Cases,
+    cases: Cases | None = None,
     *,
     device: DeviceLike = None,
     timeout: float = DEFAULT_TIMEOUT,
@@ -89,7 +105,7 @@ def check(
     """Compare every output with its reference, on a case, a list of cases, or a sample of a family."""
     runnable, chosen = as_runnable(kernel), as_device(device)
     reports: list[CaseReport] = []
-    for case in each_case(cases, seed):
+    for case in each_case(cases_for(kernel, cases), seed):
         reports.append(check_case(runnable, case, chosen, positive("timeout", timeout)))
         worst = max(reports, key=lambda report: report._severity)
         reports = [report if report is worst else _without_arrays(report) for report in reports]
@@ -99,7 +115,9 @@ def check(
 
 
 def _without_arrays(report: CaseReport) -> CaseReport:
-    return replace(report, outputs={name: replace(found, _arrays=None) for name, found in report.outputs.items()})
+    return replace(
+        report, outputs={name: replace(found, _arrays=None) for name, found in report.outputs.items()}
+    )
 
 
 def require_references(case: Case) -> None:
@@ -107,7 +125,9 @@ def require_references(case: Case) -> None:
         raise UsageError("the case has nothing to compare with; give references with case.expect(name=...)")
     for name in case._tolerances:
         if name is not None and name not in case.expected:
-            raise UsageError(f"within() names the output {name!r}, but the case expects {', '.join(case.expected)}")
+            raise UsageError(
+                f"within() names the output {name!r}, but the case expects {', '.join(case.expected)}"
+            )
 
 
 def accuracy_of(case: Case, name: str, kind: Any, actual: Array, unwritten: Array | None = None) -> Accuracy:
@@ -115,23 +135,40 @@ def accuracy_of(case: Case, name: str, kind: Any, actual: Array, unwritten: Arra
     expected = reference.numpy() if isinstance(reference, Tensor) else reference
     if actual.shape != expected.shape:
         raise UsageError(f"{name} has the shape {actual.shape}, but its reference has {expected.shape}")
-    return measure(name, kind, actual, expected, unwritten, case._tolerances.get(name) or case._tolerances.get(None))
+    return measure(
+        name, kind, actual, expected, unwritten, case._tolerances.get(name) or case._tolerances.get(None)
+    )
 
 
-def check_case(kernel: Runnable, case: Case, device: Device, timeout: float, used_elsewhere: Collection[str] = ()) -> CaseReport:
+def check_case(
+    kernel: Runnable, case: Case, device: Device, timeout: float, used_elsewhere: Collection[str] = ()
+) -> CaseReport:
     require_references(case)
     try:
         trial = _Trial(kernel, case, device, timeout, used_elsewhere)
     except ShaderError as error:
-        return CaseReport(dict(case.sizes), case.seed, error.device, _placed([Finding(error.kind, str(error))], case))
+        return CaseReport(
+            dict(case.sizes), case.seed, error.device, _placed([Finding(error.kind, str(error))], case)
+        )
     outcome = trial.outcome
     outputs = {
-        name: accuracy_of(case, name, outcome.plan.placed[name].operand.layout.dtype, outcome.values(name), trial.unwritten.get(name))
+        name: accuracy_of(
+            case,
+            name,
+            outcome.plan.placed[name].operand.layout.dtype,
+            outcome.values(name),
+            trial.unwritten.get(name),
+        )
         for name in case.expected
     }
-    findings = [*trial.findings, *(finding for found in outputs.values() for finding in _mismatches(found, outcome))]
+    findings = [
+        *trial.findings,
+        *(finding for found in outputs.values() for finding in _mismatches(found, outcome)),
+    ]
     grids = tuple(Grid(d.label, d.groups, d.program.local_size) for d in outcome.plan.job.dispatches)
-    return CaseReport(dict(case.sizes), case.seed, outcome.device, _placed(findings, case), outputs, grids, trial.printed)
+    return CaseReport(
+        dict(case.sizes), case.seed, outcome.device, _placed(findings, case), outputs, grids, trial.printed
+    )
 
 
 def _placed(findings: Sequence[Finding], case: Case) -> tuple[Finding, ...]:
@@ -156,9 +193,14 @@ def _mismatches(found: Accuracy, outcome: Outcome) -> Iterator[Finding]:
         return
     text = mismatch_text(found)
     for name, count in outcome.plan.unheeded_misalignments().items():
-        text += f". {name} starts {count} bytes into its binding, and the kernel never asks for a.{name}.misalignment"
+        text += f". {name} starts {count} bytes into its binding, "
+        text += f"and the kernel never asks for a.{name}.misalignment"
     yield Finding("mismatch", text)
     # Most processors hand a NaN's payload on, and then it tells where the NaN came from.
     values = outcome.values(found.name)
-    if found.dtype == "f32" and found.max_abs == np.inf and (values.view(np.uint32) << 1 == INPUT_GUARD << 1).any():
+    if (
+        found.dtype == "f32"
+        and found.max_abs == np.inf
+        and (values.view(np.uint32) << 1 == INPUT_GUARD << 1).any()
+    ):
         yield Finding("out-of-bounds-read", f"{found.name} holds values that were read from outside an input")

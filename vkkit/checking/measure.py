@@ -58,7 +58,14 @@ def _distance(a: Array, b: Array) -> Array:
 
 
 class _Comparison:
-    def __init__(self, actual: Array, expected: Array, unwritten: Array | None, kind: TensorType, stated: Tolerance | None) -> None:
+    def __init__(
+        self,
+        actual: Array,
+        expected: Array,
+        unwritten: Array | None,
+        kind: TensorType,
+        stated: Tolerance | None,
+    ) -> None:
         self.shape = actual.shape
         columns = actual.shape[-1] if actual.ndim > 1 and actual.shape[-1] >= 4 else actual.size
         self.extent = rows, columns = (actual.size // columns, columns) if actual.size else (0, 0)
@@ -66,7 +73,10 @@ class _Comparison:
         self.unwritten = None if unwritten is None else unwritten.reshape(self.extent)
         with np.errstate(all="ignore"):
             self.bound = bound_for(stated, kind, self.expected)
-        self.cell = max(1, -(-rows // _MAP_ROWS)), max(1, -(-columns // (_MAP_COLUMNS if rows > 1 else _MAP_LINE)))
+        self.cell = (
+            max(1, -(-rows // _MAP_ROWS)),
+            max(1, -(-columns // (_MAP_COLUMNS if rows > 1 else _MAP_LINE))),
+        )
         down = max(1, _TILE // max(columns, 1))
         self.tiles: list[Tile] = [
             (slice(top, min(top + down, rows)), slice(left, min(left + _TILE, columns)))
@@ -76,7 +86,9 @@ class _Comparison:
 
     def errors(self, where: Tile | tuple[Array, Array]) -> _Errors:
         actual, expected, bound = self.actual[where], self.expected[where], self.bound
-        rounded = (np.rint(expected) if actual.dtype.kind in "iu" and expected.dtype.kind == "f" else expected).astype(actual.dtype, copy=False)
+        rounded = (
+            np.rint(expected) if actual.dtype.kind in "iu" and expected.dtype.kind == "f" else expected
+        ).astype(actual.dtype, copy=False)
         ulps = _distance(_ordinal(actual), _ordinal(rounded))
         magnitude = expected.astype(np.float64)
         absolute = actual.astype(np.float64)
@@ -103,7 +115,9 @@ class _Comparison:
         if bound.stated.ulp is not None:
             np.maximum(excess, ulps / max(bound.stated.ulp, 0.5), out=excess)
         if bound.flushes_below and excess.max() > 1:
-            excess[(actual == 0) & (magnitude < bound.flushes_below) & (excess > 1) & np.isfinite(absolute)] = 1
+            excess[
+                (actual == 0) & (magnitude < bound.flushes_below) & (excess > 1) & np.isfinite(absolute)
+            ] = 1
         if self.unwritten is not None:
             missing = self.unwritten[where]
             absolute[missing] = ulps[missing] = magnitude[missing] = 0
@@ -115,7 +129,9 @@ class _Comparison:
             absolute, magnitude, ulps, excess = self.errors(tile)
             cells = self._cells(tile, excess)
             largest = max(float(values.max()) for _, _, values in cells)
-            error_squares, reference_squares = (float(np.einsum("ij,ij->", x, x)) for x in (absolute, magnitude))
+            error_squares, reference_squares = (
+                float(np.einsum("ij,ij->", x, x)) for x in (absolute, magnitude)
+            )
             max_abs = float(absolute.max())
             relative = np.divide(absolute, magnitude, out=magnitude)
             return _Summary(
@@ -131,7 +147,9 @@ class _Comparison:
 
     def _cells(self, tile: Tile, excess: Array) -> list[tuple[int, int, Array]]:
         (down, across), (rows, columns) = self.cell, tile
-        starts = np.maximum(np.arange(columns.start // across * across, columns.stop, across) - columns.start, 0)
+        starts = np.maximum(
+            np.arange(columns.start // across * across, columns.stop, across) - columns.start, 0
+        )
         cells = []
         for row in range(rows.start // down, -(-rows.stop // down)):
             band = excess[max(0, row * down - rows.start) : (row + 1) * down - rows.start]
@@ -170,10 +188,22 @@ class _Comparison:
 def _shortened(excess: Array) -> tuple[tuple[float, ...], ...]:
     """Eight bits of each value, rounded up, so that a failing cell still fails."""
     fraction, exponent = np.frexp(np.minimum(excess, 1e300))
-    return tuple(map(tuple, np.where(np.isinf(excess), excess, np.ldexp(np.ceil(fraction * 256), exponent - 8)).tolist()))
+    return tuple(
+        map(
+            tuple,
+            np.where(np.isinf(excess), excess, np.ldexp(np.ceil(fraction * 256), exponent - 8)).tolist(),
+        )
+    )
 
 
-def measure(name: str, kind: TensorType, actual: Array, expected: Array, unwritten: Array | None, stated: Tolerance | None) -> Accuracy:
+def measure(
+    name: str,
+    kind: TensorType,
+    actual: Array,
+    expected: Array,
+    unwritten: Array | None,
+    stated: Tolerance | None,
+) -> Accuracy:
     """`actual` is in the output's own type, and `unwritten` is a mask if there are such elements."""
     comparison = _Comparison(actual, expected, unwritten, kind, stated)
     tiles = comparison.tiles

@@ -38,7 +38,11 @@ class Outcome:
     def values(self, name: str) -> Array:
         """In the tensor's own type; float32 if that is quantized."""
         blocks, layout = self.blocks(name), self.plan.placed[name].operand.layout
-        return Tensor.from_bytes(blocks, layout.dtype, layout.shape).numpy() if layout.dtype.quantized else blocks
+        return (
+            Tensor.from_bytes(blocks, layout.dtype, layout.shape).numpy()
+            if layout.dtype.quantized
+            else blocks
+        )
 
     def poisoned(self, name: str) -> Array | None:
         """A mask of the elements that hold poison, if there are any."""
@@ -67,7 +71,7 @@ class Outcome:
             for placed in tenants:
                 elements = _octets(placed, changed)
                 if elements.any():
-                    yield _input_changed(placed, elements.any(axis=-1))
+                    yield _input_changed(placed, np.asarray(elements.any(axis=-1)))
             for placed in tenants:
                 _octets(placed, changed)[...] = 0
             if changed.any():
@@ -88,7 +92,9 @@ def _changed(buffer: Buffer, data: Bytes, free: list[Placed]) -> Bytes | None:
             low, high = placed.start, placed.start + end - first
             spans = [part for a, b in spans for part in ((a, min(b, low)), (max(a, high), b))]
     changed = None
-    for start, stop in ((at, min(at + _CHUNK, end)) for begin, end in spans for at in range(begin, end, _CHUNK)):
+    for start, stop in (
+        (at, min(at + _CHUNK, end)) for begin, end in spans for at in range(begin, end, _CHUNK)
+    ):
         differs = data[start:stop] != buffer.initial(start, stop)
         if differs.any():
             changed = np.zeros(buffer.size, np.uint8) if changed is None else changed
@@ -108,8 +114,8 @@ def _input_changed(placed: Placed, blocks: Array) -> Finding:
     unit = "blocks" if layout.dtype.quantized else "elements"
     return Finding(
         "input-changed",
-        f"{name}: {np.count_nonzero(blocks):,} of {blocks.size:,} {unit} of this input were changed, from index "
-        f"{index_text(first_index(blocks))} on. If it is updated in place, name it in expect()",
+        f"{name}: {np.count_nonzero(blocks):,} of {blocks.size:,} {unit} of this input were changed, "
+        f"from index {index_text(first_index(blocks))} on. If it is updated in place, name it in expect()",
     )
 
 
@@ -122,7 +128,9 @@ def _stray(changed: Bytes, tenants: list[Placed]) -> Finding:
     count = np.unique((places - placed.start) // unit).size * layout.dtype.block_size
     index = (first - placed.start) // unit * layout.dtype.block_size
     span = layout._span[1] - layout._span[0]
-    side = "before its start" if index < 0 else "past its end" if first - placed.start >= span else "in its gaps"
+    side = (
+        "before its start" if index < 0 else "past its end" if first - placed.start >= span else "in its gaps"
+    )
     return Finding(
         "out-of-bounds-write",
         f"{name}: {count:,} element{'s' * (count != 1)} outside the tensor {'were' if count != 1 else 'was'} "

@@ -44,7 +44,11 @@ class CaseReport:
     @property
     def _severity(self) -> tuple[bool, bool, float]:
         """Orders cases by how much there is to see in them."""
-        return bool(self.outputs), not self.ok, max((output.excess for output in self.outputs.values()), default=0)
+        return (
+            bool(self.outputs),
+            not self.ok,
+            max((output.excess for output in self.outputs.values()), default=0),
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,7 +91,9 @@ class Report(Result):
         failed = sum(not case.ok for case in self.cases)
         verdict = f"FAIL {self.kernel.name}" if findings else f"PASS {self.kernel.name}"
         if len(self.cases) > 1:
-            verdict += f": {failed} of {len(self.cases)} cases fail" if failed else f": {len(self.cases)} cases"
+            verdict += (
+                f": {failed} of {len(self.cases)} cases fail" if failed else f": {len(self.cases)} cases"
+            )
         hidden = len(findings) - _FINDINGS_SHOWN
         printed = self.worst.printed
         return [

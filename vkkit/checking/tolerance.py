@@ -10,7 +10,7 @@ import numpy as np
 from vkkit.model.case import Tolerance
 from vkkit.tensor.types import Array, TensorType, float_info
 
-# f32: exp() may be 3 + 2|x| ULP off in Vulkan, 2e-5 at most; a running sum of 16,384 terms loses about as much.
+# f32: exp() may be 3 + 2|x| ULP off in Vulkan, 2e-5 at most; a sum of 16,384 terms loses about as much.
 # f16 and bf16: two steps of the type, because a conversion may round either way.
 _RTOL = {"f64": 1e-12, "f32": 5e-5, "f16": 2.0**-9, "bf16": 2.0**-6}
 # With nmse alone, an element may be this many standard deviations off: one in 5e8 is, if errors are normal.

@@ -34,7 +34,9 @@ class Compiled:
     _glsl: str | None = field(default=None, repr=False)  # preprocessed, for naga's front end
 
     def __repr__(self) -> str:
-        return "\n".join([f"{len(self.spirv):,} bytes of SPIR-V", *map(str, (self.interface, *self.warnings))])
+        return "\n".join(
+            [f"{len(self.spirv):,} bytes of SPIR-V", *map(str, (self.interface, *self.warnings))]
+        )
 
 
 @once
@@ -66,4 +68,6 @@ def compile_glsl(source: Source, options: Options, compiler_name: str) -> Compil
     final = _run(compiler, source, options) if options.optimize else named
     text = _run(compiler, source, replace(plain, preprocess=True)) if compiler_name == "naga" else None
     warnings = tuple(replace(found, severity="warning") for found in parse_log(named.log, source))
-    return Compiled(final.data, reflect(named.data), warnings, named.data, text and text.data.decode())
+    return Compiled(
+        final.data, reflect(named.data), warnings, named.data, text.data.decode() if text else None
+    )

@@ -23,6 +23,8 @@ def for_naga_front_end(text: str, constants: Mapping[int, Any]) -> str:
     text = _CONSTANT.sub(constant, re.sub(r"\bwriteonly\b", "", text))
     text = re.sub(r"\b(local_size_[xyz])_id\s*=\s*(\d+)", lambda m: f"{m[1]} = {constants[int(m[2])]}", text)
     if re.search(r"\b(constant|local_size_[xyz])_id\b", text):
-        raise UnsupportedError('with compiler="naga", the id of a specialization constant must be a plain number')
+        raise UnsupportedError(
+            'with compiler="naga", the id of a specialization constant must be a plain number'
+        )
     # wgpu takes text with one of WGSL's stage attributes for WGSL, and other text only if it starts so.
     return re.sub(r"\A\s*#\s*version\s+", "#version ", text)

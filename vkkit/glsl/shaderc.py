@@ -88,7 +88,9 @@ class Shaderc:
         callbacks = _Resolve(resolve), _Release(lambda *_: None)
         handle = library.shaderc_compile_options_initialize()
         library.shaderc_compile_options_set_include_callbacks(handle, *callbacks, None)
-        library.shaderc_compile_options_set_target_env(handle, 0, 1 << 22 | TARGETS.index(options.target) << 12)
+        library.shaderc_compile_options_set_target_env(
+            handle, 0, 1 << 22 | TARGETS.index(options.target) << 12
+        )
         for name, value in ((name.encode(), value.encode()) for name, value in options.defines):
             library.shaderc_compile_options_add_macro_definition(handle, name, len(name), value, len(value))
         if options.debug:

@@ -58,7 +58,7 @@ class Case:
         return made
 
     def expect(self, /, **outputs: Any) -> Case:
-        """References in any precision. A name that is also an argument is updated in place, unless it is `empty`."""
+        """References in any precision. An argument named here is updated in place, unless it is `empty`."""
         references = {}
         for name, value in outputs.items():
             reference = value if isinstance(value, Tensor) else as_array(value, f"the reference for {name}")
@@ -103,7 +103,9 @@ class Case:
         def listed(values: Mapping[str, Any]) -> str:
             return ", ".join(f"{name}={brief(value)}" for name, value in values.items())
 
-        return f"Case({listed(self.arguments)})" + (f".expect({listed(self.expected)})" if self.expected else "")
+        return f"Case({listed(self.arguments)})" + (
+            f".expect({listed(self.expected)})" if self.expected else ""
+        )
 
 
 def brief(value: Any) -> str:

@@ -45,8 +45,12 @@ class Chain:
             for key, value in (values or {}).items():
                 step, _, name = str(key).rpartition(".")
                 if step not in kernels:
-                    raise UsageError(f'write {key!r} as "step.NAME", with one of the steps {", ".join(kernels)}')
-                kernels[step] = kernels[step].replace(**{setting: {int(name) if name.isdigit() else name: value}})
+                    raise UsageError(
+                        f'write {key!r} as "step.NAME", with one of the steps {", ".join(kernels)}'
+                    )
+                kernels[step] = kernels[step].replace(
+                    **{setting: {int(name) if name.isdigit() else name: value}}
+                )
         return Chain(kernels, {**self.scratch, **(scratch or {})})
 
     def snapshot(self) -> Chain:

@@ -117,7 +117,9 @@ class Resolver:
         if found is MISSING:
             names = [*scope.values, *self._settings.setting_names(), "local_size", "device"]
             asker = f"{self._open[-1]} asks for" if self._open else "there is no"
-            raise UnknownName(f"{asker} {name!r}, but the context has only: {', '.join(dict.fromkeys(names))}")
+            raise UnknownName(
+                f"{asker} {name!r}, but the context has only: {', '.join(dict.fromkeys(names))}"
+            )
         return found
 
 

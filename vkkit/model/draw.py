@@ -45,7 +45,9 @@ class Draw:
             blocks = random_blocks(self._rng, layout.size // kind.block_size, kind, max(abs(low), abs(high)))
             return Tensor.from_bytes(blocks, kind, layout.shape)
         if kind.integer:
-            return self._rng.integers(math.ceil(low), math.floor(high), layout.shape, kind.storage, endpoint=True)
+            return self._rng.integers(
+                math.ceil(low), math.floor(high), layout.shape, kind.storage, endpoint=True
+            )
         return self._floats(layout.shape, kind, low, high, special)
 
     def _floats(self, shape: Shape, kind: TensorType, low: float, high: float, special: bool) -> Array:

@@ -33,7 +33,9 @@ class Family:
             raise UsageError(f"Family cannot call make({', '.join(['draw', *sizes])}): {error}") from None
         if "seed" in sizes:
             raise UsageError("a size cannot be called seed")
-        self.__dict__.update(make=make, sizes=merged({}, {name: _domain(name, v) for name, v in sizes.items()}))
+        self.__dict__.update(
+            make=make, sizes=merged({}, {name: _domain(name, v) for name, v in sizes.items()})
+        )
 
     def at(self, /, *, seed: int = 0, **sizes: Any) -> Case:
         """One case. A size that is left out takes a middling value, or the first of its choices."""
@@ -42,7 +44,9 @@ class Family:
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise UsageError(f"a seed is an integer that is not negative, not {seed!r}")
         chosen = {name: sizes.get(name, _middling(domain)) for name, domain in self.sizes.items()}
-        chosen = {name: value.item() if isinstance(value, np.generic) else value for name, value in chosen.items()}
+        chosen = {
+            name: value.item() if isinstance(value, np.generic) else value for name, value in chosen.items()
+        }
         case = self.make(Draw(seed), **chosen)
         if not isinstance(case, Case):
             raise UsageError(f"a family's make must return a Case, not {type(case).__name__}")
@@ -78,7 +82,9 @@ def _domain(name: str, given: Any) -> tuple[int, int] | list[Any]:
         return list(given)
     whole = isinstance(given, tuple) and all(isinstance(end, numbers.Integral) for end in given)
     if not whole or len(given) != 2 or not 0 <= given[0] <= given[1]:
-        raise UsageError(f"{name} must be (low, high) with 0 <= low <= high, or a list of choices; it is {given!r}")
+        raise UsageError(
+            f"{name} must be (low, high) with 0 <= low <= high, or a list of choices; it is {given!r}"
+        )
     return int(given[0]), int(given[1])
 
 
@@ -95,11 +101,21 @@ def _middling(domain: tuple[int, int] | list[Any]) -> Any:
 Cases = Case | Sequence[Case] | Family
 
 
+def cases_for(kernel: object, cases: Cases | None) -> Cases:
+    """The cases given, or else the family that an op brings with it."""
+    found: Cases | None = getattr(kernel, "family", None) if cases is None else cases
+    if found is None:
+        raise UsageError("give a Case, a list of them or a Family; only an op has a family of its own")
+    return found
+
+
 def each_case(given: Cases, seed: int = 0) -> Iterator[Case]:
     """A family's cases are made one at a time, so only one is in memory."""
     if isinstance(given, Family):
         return (given.at(seed=seed, **sizes) for sizes in given.sample())
     cases = [given] if isinstance(given, Case) else given
     if not isinstance(cases, Sequence) or not cases or not all(isinstance(case, Case) for case in cases):
-        raise UsageError(f"expected a Case, a list of at least one, or a Family, but got {type(given).__name__}")
+        raise UsageError(
+            f"expected a Case, a list of at least one, or a Family, but got {type(given).__name__}"
+        )
     return iter(cases)

@@ -98,7 +98,9 @@ class Kernel:
             if name in ("defines", "constants", "_binds"):
                 state[name] = merged(state[name], value)
             elif name == "include_dirs":
-                state[name] = tuple(map(_absolute, [value] if isinstance(value, str | os.PathLike) else value))
+                state[name] = tuple(
+                    map(_absolute, [value] if isinstance(value, str | os.PathLike) else value)
+                )
             elif name == "float_controls":
                 state[name] = (value,) if isinstance(value, str) else tuple(value or ())
             elif name in ("source", "files"):
@@ -109,7 +111,9 @@ class Kernel:
             elif name in _SETTINGS or name == "_spirv":
                 state[name] = value
             else:
-                raise UsageError(f"Kernel has no setting {name!r}. It has source, files, {', '.join(_SETTINGS)}")
+                raise UsageError(
+                    f"Kernel has no setting {name!r}. It has source, files, {', '.join(_SETTINGS)}"
+                )
         self.__dict__.update(state)
         self._validate()
 
@@ -185,12 +189,14 @@ class Kernel:
         return gather(_origin(self.path), self.source, folders, self._texts)
 
     def __repr__(self) -> str:
-        settings = {"defines": self.defines, "constants": self.constants}
+        settings: dict[str, Any] = {"defines": self.defines, "constants": self.constants}
         shown = [f"{name}={dict(values)}" for name, values in settings.items() if values]
         return f"Kernel({', '.join([self.name, *shown])})"
 
 
-_SETTINGS = [found.name for found in dataclasses.fields(Kernel) if found.name != "path" and found.name[0] != "_"]
+_SETTINGS = [
+    found.name for found in dataclasses.fields(Kernel) if found.name != "path" and found.name[0] != "_"
+]
 
 
 def _absolute(path: PathLike) -> Path:

@@ -79,7 +79,10 @@ class Arrangement:
             spans.setdefault(member.shift, []).append(member.layout)
         segments = []
         for shift, layouts in sorted(spans.items()):
-            first, end = min(layout._span[0] for layout in layouts), max(layout._span[1] for layout in layouts)
+            first, end = (
+                min(layout._span[0] for layout in layouts),
+                max(layout._span[1] for layout in layouts),
+            )
             data = layouts[0]._data[first:end] if isinstance(layouts[0], Tensor) else None
             segments.append(Segment(shift + first - origin, end - first, data))
         size = -(-(segments[-1].offset + segments[-1].size + GUARD_BYTES) // 4) * 4
@@ -88,7 +91,7 @@ class Arrangement:
         self.buffers.append(Buffer(size, tuple(segments), guard, poison, written or outputs))
 
     def bound(self, name: str, exact: bool) -> Range:
-        """Unless it must be exact, the range takes in the guard, or drivers would drop stray writes unseen."""
+        """Unless exact, the range takes in the guard, or drivers would drop stray writes unseen."""
         placed = self.placed[name]
         found = buffer_range(placed.operand.layout, self._limits.offset_alignment)
         offset = placed.start - found.misalignment - placed.operand.shift

@@ -24,7 +24,7 @@ class Operands:
         self.found: dict[str, Operand] = {}
 
     def declare(self, name: str, views: Sequence[Type], block: tuple[Hashable, int] | None = None) -> None:
-        """The tensor goes to a buffer with these views; `block` is a home and offset if it is one member of it."""
+        """The tensor goes to a buffer with these views. A member of a block has its home and offset."""
         known = self.found.get(name)
         reference_only = not known and name in self._case.expected and name not in self._case.arguments
         given = self._scope.layout(name)
@@ -38,7 +38,9 @@ class Operands:
             raise UsageError(f"{name} is one member of a block, so it cannot be bound in another place too")
         _require_room(name, known.layout, views)
 
-    def _operand(self, name: str, kind: TensorType, reference_only: bool, block: tuple[Hashable, int] | None) -> Operand:
+    def _operand(
+        self, name: str, kind: TensorType, reference_only: bool, block: tuple[Hashable, int] | None
+    ) -> Operand:
         value = self._scope.values[name]
         role = "scratch" if name in self._scratch else "output" if name in self._case._outputs else "input"
         if role == "scratch" and not isinstance(value, Empty):
@@ -94,7 +96,12 @@ def _require_room(name: str, layout: Layout, views: Sequence[Type]) -> None:
         raise UsageError(f"{name} has {end - first:,} bytes, too few for {views[0]}, which takes {need:,}")
     view = views[0]
     padded = isinstance(view, Array) and isinstance(view.element, Array) and view.stride > view.element.size
-    if padded and isinstance(view, Array) and layout.ndim > 1 and layout._bytes(layout.strides[-2]) == view.element.size:
+    if (
+        padded
+        and isinstance(view, Array)
+        and layout.ndim > 1
+        and layout._bytes(layout.strides[-2]) == view.element.size
+    ):
         raise UsageError(
             f"the shader pads each element of {view} to {view.stride} bytes, but the rows of {name} are "
             f"{view.element.size} bytes apart. Pad them, or declare the buffer with layout(scalar)."

@@ -53,7 +53,9 @@ class Plan:
             if name not in operands.found:
                 raise self._wirings[-1].error(f"the output {name} is not bound to any buffer.")
         wires = [wire for wiring in self._wirings for wire in wiring.wires]
-        self.written = {name for wire in wires if wire.binding.written for name in wire.names} | {*scope.addressed}
+        self.written = {name for wire in wires if wire.binding.written for name in wire.names} | {
+            *scope.addressed
+        }
         self._memory = Arrangement(operands.found.values(), self.written, limits, poison)
         self._tensor_buffers = len(self._memory.buffers)
         self.placed: dict[str, Placed] = self._memory.placed
@@ -74,15 +76,22 @@ class Plan:
 
     def unused_error(self, name: str) -> UsageError:
         return self._wirings[-1].error(
-            f"no kernel uses the argument {name}. If only the host needs it, pass it with case.given({name}=...)."
+            f"no kernel uses the argument {name}. "
+            f"If only the host needs it, pass it with case.given({name}=...)."
         )
 
     def unheeded_misalignments(self) -> dict[str, int]:
         """Bytes by which a tensor is off the start of its binding, where the kernel never asked."""
         bound = {name for wiring in self._wirings for wire in wiring.wires for name in wire.names}
         alignment = self._limits.offset_alignment
-        skipped = {name: buffer_range(self.placed[name].operand.layout, alignment).misalignment for name in bound}
-        return {name: count for name, count in sorted(skipped.items()) if count and name not in self._scope.realigned}
+        skipped = {
+            name: buffer_range(self.placed[name].operand.layout, alignment).misalignment for name in bound
+        }
+        return {
+            name: count
+            for name, count in sorted(skipped.items())
+            if count and name not in self._scope.realigned
+        }
 
     def _job(self) -> Job:
         del self._memory.buffers[self._tensor_buffers :]
@@ -103,7 +112,9 @@ class Plan:
         pairs = list(zip(stage.interface.bindings, ranges, strict=True))
         changing = {bound.buffer for binding, bound in pairs if binding.written}
         slots = tuple(Slot(b.set, b.binding, b.kind, bound.buffer in changing) for b, bound in pairs)
-        return Dispatch(stage.label, stage.program(slots), tuple(ranges), wiring.push(), self._groups(stage, wiring))
+        return Dispatch(
+            stage.label, stage.program(slots), tuple(ranges), wiring.push(), self._groups(stage, wiring)
+        )
 
     def _groups(self, stage: Stage, wiring: Wiring) -> tuple[int, int, int]:
         kernel = stage.kernel
@@ -118,7 +129,9 @@ class Plan:
         """Elements in the first output that this step writes; or else in whatever comes closest to one."""
         written = [name for wire in wiring.wires if wire.binding.written for name in wire.names]
         outputs = self.case._outputs
-        written.sort(key=lambda name: (self.placed[name].operand.role == "input", name not in self._scope.used))
+        written.sort(
+            key=lambda name: (self.placed[name].operand.role == "input", name not in self._scope.used)
+        )
         candidates = [*(name for name in outputs if name in written), *written, *outputs]
         if not candidates:
             raise wiring.error("there is no output to size the grid by; give threads= or groups=.")

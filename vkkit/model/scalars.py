@@ -57,6 +57,10 @@ def pack(into: bytearray, offset: int, declared: Type, value: Any, name: str) ->
 
 def _items(value: Any, count: int, declared: Type, name: str) -> list[Any]:
     value = getattr(value, "_values", value)  # a tensor of the context
-    if not isinstance(value, list | tuple | np.ndarray) or getattr(value, "ndim", 1) == 0 or len(value) != count:
+    if (
+        not isinstance(value, list | tuple | np.ndarray)
+        or getattr(value, "ndim", 1) == 0
+        or len(value) != count
+    ):
         raise UsageError(f"{name} is declared {declared} and takes {count} values, but got {brief(value)}")
     return list(value)

@@ -38,7 +38,9 @@ class Stage:
         if name in self.kernel.defines:
             return self.resolver.evaluate(self.kernel.defines[name], f"the define {name}")
         if name == "local_size":
-            sizes = zip(self.compiled.interface.local_size, self.compiled.interface.local_size_ids, strict=True)
+            sizes = zip(
+                self.compiled.interface.local_size, self.compiled.interface.local_size_ids, strict=True
+            )
             return tuple(size if number is None else self._constant(number, size) for size, number in sizes)
         if "compiled" not in vars(self) and any(map(callable, self.kernel.defines.values())):
             # A define is being worked out, so the shader's own declarations are not known yet.
@@ -51,7 +53,7 @@ class Stage:
 
     def _constant(self, number: int, default: Any) -> Any:
         constant, value = self._given.get(number, (None, default))
-        return self.resolver.evaluate(value, f"the constant {constant and constant.name or number}")
+        return self.resolver.evaluate(value, f"the constant {(constant and constant.name) or number}")
 
     @cached_property
     def compiled(self) -> Compiled:
@@ -77,14 +79,21 @@ class Stage:
             found = next((constant for constant in declared if key in (constant.id, constant.name)), None)
             if found is None:
                 listed = ", ".join(f"{constant.name} (id {constant.id})".strip() for constant in declared)
-                raise UsageError(f"{self.label} has no specialization constant {key!r}. It has: {listed or 'none'}")
+                raise UsageError(
+                    f"{self.label} has no specialization constant {key!r}. It has: {listed or 'none'}"
+                )
             given[found.id] = found, value
         return given
 
     @cached_property
     def constants(self) -> tuple[tuple[int, bytes], ...]:
         return tuple(
-            (number, scalar_bytes(constant.type, self._constant(number, None), f"the constant {constant.name or number}"))
+            (
+                number,
+                scalar_bytes(
+                    constant.type, self._constant(number, None), f"the constant {constant.name or number}"
+                ),
+            )
             for number, (constant, _) in sorted(self._given.items())
         )
 
@@ -94,7 +103,9 @@ class Stage:
         return reflect(self.compiled._named, bits) if bits else self.compiled.interface
 
     def require_local_size(self) -> None:
-        for axis, number, size in zip("xyz", self.interface.local_size_ids, self.interface.local_size, strict=True):
+        for axis, number, size in zip(
+            "xyz", self.interface.local_size_ids, self.interface.local_size, strict=True
+        ):
             if number is not None and number not in self._given:
                 raise UsageError(
                     f"{self.label} takes its local size in {axis} from constant {number}, which is not set. "
@@ -140,7 +151,9 @@ class _ChainSettings:
         self._stages = stages
 
     def setting(self, name: str) -> Any:
-        return next((found for stage in self._stages if (found := stage.setting(name)) is not MISSING), MISSING)
+        return next(
+            (found for stage in self._stages if (found := stage.setting(name)) is not MISSING), MISSING
+        )
 
     def setting_names(self) -> list[str]:
         return [name for stage in self._stages for name in stage.setting_names()]
@@ -168,13 +181,18 @@ def _compile(runnable: Runnable, case: Case | None, device: DeviceLike) -> dict[
         return as_device(device).info
 
     scope = Scope(case or Case(), describe, lambda: describe().limits.offset_alignment)
-    return {stage.label: replace(stage.compiled, interface=stage.interface) for stage in stages_of(runnable, scope)}
+    return {
+        stage.label: replace(stage.compiled, interface=stage.interface)
+        for stage in stages_of(runnable, scope)
+    }
 
 
 def _without_functions(kernel: Kernel) -> Kernel:
     """With no case, constants that are functions keep their defaults. They do not change the SPIR-V."""
     plain = kernel.replace()
-    plain.__dict__["constants"] = {key: value for key, value in kernel.constants.items() if not callable(value)}
+    plain.__dict__["constants"] = {
+        key: value for key, value in kernel.constants.items() if not callable(value)
+    }
     return plain
 
 

@@ -36,7 +36,8 @@ def _contents(block: Block) -> Type:
 
 
 def _numbers(binding: Binding) -> list[BindKey]:
-    return [(binding.set, binding.binding), *([] if binding.set else [binding.binding, str(binding.binding)])]
+    place = binding.set, binding.binding
+    return [place] if binding.set else [place, binding.binding, str(binding.binding)]
 
 
 class Wiring:
@@ -52,7 +53,9 @@ class Wiring:
         self.wires = [self._wire(binding) for binding in interface.bindings if binding.kind == "storage"]
 
     def error(self, problem: str) -> UsageError:
-        return UsageError(f"{problem}\n{self._stage.label} declares:\n  " + str(self._interface).replace("\n", "\n  "))
+        return UsageError(
+            f"{problem}\n{self._stage.label} declares:\n  " + str(self._interface).replace("\n", "\n  ")
+        )
 
     def require_binds_used(self) -> None:
         for key in self._binds.keys() - self._consumed:
@@ -94,14 +97,19 @@ class Wiring:
             blocks = sorted(binding.blocks, key=lambda block: key not in block.names)
             return Wire(binding, (self._declare(key, value, [_contents(block) for block in blocks], None),))
         members = max((block.type.members for block in binding.blocks), key=len)
-        sources = [self._source([member.name])[1] for member in members] if _is_composite(members) else [MISSING]
+        sources = (
+            [self._source([member.name])[1] for member in members] if _is_composite(members) else [MISSING]
+        )
         if all(source is MISSING for source in sources):
             called = " or ".join(names) or f"kernel.bind({{{_numbers(binding)[not binding.set]}: ...}})"
             raise self.error(f"the case has nothing for {binding.place}: give it as {called}.")
         return self._wire_members(binding, members, sources)
 
     def _wire_members(self, binding: Binding, members: Sequence[Member], sources: Sequence[Any]) -> Wire:
-        home = tuple((member.name, member.offset) for member in members), *(getattr(s, "_name", 0) for s in sources)
+        home = (
+            tuple((member.name, member.offset) for member in members),
+            *(getattr(s, "_name", 0) for s in sources),
+        )
         names = []
         for member, source, following in zip(members, sources, [*members[1:], None], strict=True):
             if source is MISSING:
@@ -130,12 +138,16 @@ class Wiring:
         return name
 
     def push(self) -> bytes:
-        return self._packed(Struct("", self._interface.push_constants), self._interface.push_bytes, "push", ())
+        return self._packed(
+            Struct("", self._interface.push_constants), self._interface.push_bytes, "push", ()
+        )
 
     def uniform(self, binding: Binding) -> bytes:
         block = max(binding.blocks, key=lambda block: block.type.size)
         whole = [name for name in (block.instance, block.type.name) if name and name not in self._ambiguous]
-        return self._packed(block.type, -(-block.type.size // 16) * 16, "uniform", [*whole, *_numbers(binding)])
+        return self._packed(
+            block.type, -(-block.type.size // 16) * 16, "uniform", [*whole, *_numbers(binding)]
+        )
 
     def _packed(self, declared: Struct, size: int, kind: str, whole: Sequence[BindKey]) -> bytes:
         """A block's members come by their own names, or together under a name in `whole`."""

@@ -39,7 +39,9 @@ def error_figure(report: Report, output: str | None) -> Figure:
     _against_reference(values, found)
     (_map if found.error_map.extent[0] > 1 else _line)(errors, found)
     summary = f"{found.wrong:,} wrong" + f", {found.unwritten:,} unwritten" * bool(found.unwritten)
-    literal(errors.set_title(f"{found.name}: {summary} of {found.size:,}, within {found.tolerance}", fontsize=9))
+    literal(
+        errors.set_title(f"{found.name}: {summary} of {found.size:,}, within {found.tolerance}", fontsize=9)
+    )
     return figure
 
 
@@ -55,11 +57,21 @@ def _against_reference(axes: Any, found: Accuracy) -> None:
     if len(off):
         where = np.where(np.abs(off[:, 1]) < _DRAWABLE, off[:, 1], 0)
         edge = axes.get_xaxis_transform()
-        axes.plot(where, np.full(len(off), 0.98), "^", color=RED, markersize=5, transform=edge, label="NaN, infinite or unwritten")
+        axes.plot(
+            where,
+            np.full(len(off), 0.98),
+            "^",
+            color=RED,
+            markersize=5,
+            transform=edge,
+            label="NaN, infinite or unwritten",
+        )
     anchor = float(points[drawn][0, 1]) if drawn.any() else 0.0
     axes.axline((anchor, anchor), slope=1, color=GREY, linewidth=0.7, zorder=0)
     tidy(axes, "reference", "output")
-    axes.set_title("a sample and the worst elements" if len(found.sample) < found.size else "all elements", fontsize=9)
+    axes.set_title(
+        "a sample and the worst elements" if len(found.sample) < found.size else "all elements", fontsize=9
+    )
     if len(points):
         legend(axes, loc="lower right")
 
@@ -101,13 +113,23 @@ def _map(axes: Any, found: Accuracy) -> None:
     bad_rows, bad_columns = np.nonzero(excess > 1)
     if bad_rows.size <= 512:  # a last cell can be a sliver, so failing cells also get a mark of fixed size
         x = np.minimum(bad_columns * across + (across - 1) / 2, columns - 1)
-        axes.plot(x, np.minimum(bad_rows * down + (down - 1) / 2, rows - 1), "s", color=RED, markersize=3.5, clip_on=False, zorder=3)
+        axes.plot(
+            x,
+            np.minimum(bad_rows * down + (down - 1) / 2, rows - 1),
+            "s",
+            color=RED,
+            markersize=3.5,
+            clip_on=False,
+            zorder=3,
+        )
     axes.set_xlim(-0.5, columns - 0.5)
     axes.set_ylim(rows - 0.5, -0.5)
     _whole_numbers(axes.xaxis)
     _whole_numbers(axes.yaxis)
     pooled = f" (each cell is the worst of {down:,} x {across:,} elements)" * (down * across > 1)
-    tidy(axes, "column" + pooled, "row" if len(found.shape) == 2 else "row, over all leading axes", grid=False)
+    tidy(
+        axes, "column" + pooled, "row" if len(found.shape) == 2 else "row, over all leading axes", grid=False
+    )
     bar = axes.figure.colorbar(mesh, ax=axes, extend="max", pad=0.02)
     bar.set_label(f"{_EXCESS}; orange fails", fontsize=9)
     bar.ax.tick_params(labelsize=8)

@@ -31,9 +31,12 @@ def timing_figure(timings: Sequence[Timing], labels: Sequence[str] | None = None
     names = ", ".join(dict.fromkeys(timing.kernel.name for timing in timings))
     title = timings[0]._headline()[0] if len(timings) == 1 else names
     figure = new_figure(title, " ".join(dict.fromkeys(timing._footer() for timing in timings)))
-    series: Series = {label: t.measurements for label, t in zip(labels or timing_labels(timings), timings, strict=True)}
+    series: Series = {
+        label: t.measurements for label, t in zip(labels or timing_labels(timings), timings, strict=True)
+    }
     if any(len(measurements) > 1 for measurements in series.values()):
-        curves(*figure.subplots(1, 2), series)
+        times, rates = figure.subplots(1, 2)
+        curves(times, rates, series)
     else:
         in_order, spread = figure.subplots(1, 2)
         _in_order(in_order, series)
@@ -53,7 +56,9 @@ def distributions(axes: Any, series: Series) -> None:
     largest = {label: max(measurements, key=lambda m: m.bytes) for label, measurements in series.items()}
     styles = itertools.cycle(["-", "--", "-.", ":"])
     for (label, found), colour, style in zip(largest.items(), itertools.cycle(SERIES), styles):
-        axes.ecdf(found.samples_us, color=colour, linestyle=style, label=f"{label}: {duration(found.median_us)}")
+        axes.ecdf(
+            found.samples_us, color=colour, linestyle=style, label=f"{label}: {duration(found.median_us)}"
+        )
     low = min(min(found.samples_us) for found in largest.values())
     high = max(float(np.percentile(found.samples_us, 99)) for found in largest.values())
     if low > 0 and high > 20 * low:
@@ -71,19 +76,30 @@ def _abscissa(series: Series) -> str | None:
     everything = [found for measurements in series.values() for found in measurements]
     names = dict.fromkeys(name for found in everything for name in found.sizes)
     varying = [name for name in names if len({repr(found.sizes.get(name)) for found in everything}) > 1]
-    numeric = len(varying) == 1 and all(isinstance(found.sizes.get(varying[0]), numbers.Real) for found in everything)
+    numeric = len(varying) == 1 and all(
+        isinstance(found.sizes.get(varying[0]), numbers.Real) for found in everything
+    )
     return varying[0] if numeric else None
 
 
 def curves(time_axes: Any, rate_axes: Any, series: Series) -> None:
     size = _abscissa(series)
-    for (label, measurements), colour, marker in zip(series.items(), itertools.cycle(SERIES), itertools.cycle(MARKERS)):
-        points = sorted(((found.sizes[size] if size else found.bytes, found) for found in measurements), key=lambda p: p[0])
+    for (label, measurements), colour, marker in zip(
+        series.items(), itertools.cycle(SERIES), itertools.cycle(MARKERS)
+    ):
+        points = sorted(
+            ((found.sizes[size] if size else found.bytes, found) for found in measurements),
+            key=lambda p: p[0],
+        )
         points = [(x, found) for x, found in points if x > 0]
         x = [at for at, _ in points]
-        quartiles = np.reshape([np.percentile(found.samples_us, [25, 50, 75]) for _, found in points], (-1, 3))
+        quartiles = np.reshape(
+            [np.percentile(found.samples_us, [25, 50, 75]) for _, found in points], (-1, 3)
+        )
         style = {"color": colour, "marker": marker, "markersize": 4, "linewidth": 1.2, "label": label}
-        time_axes.errorbar(x, quartiles[:, 1], np.abs(quartiles[:, ::2] - quartiles[:, 1:2]).T, capsize=2, **style)
+        time_axes.errorbar(
+            x, quartiles[:, 1], np.abs(quartiles[:, ::2] - quartiles[:, 1:2]).T, capsize=2, **style
+        )
         rate_axes.plot(x, [found.gb_per_s for _, found in points], **style)
     for axes, quantity in ((time_axes, "median time (µs), with quartiles"), (rate_axes, "bandwidth (GB/s)")):
         axes.set_xscale("log")

@@ -56,11 +56,22 @@ class Result(abc.ABC):
     def markdown(self) -> str:
         """The result as text to paste into a pull request."""
         first, *rest = map(tables.escape_markdown, self._headline())
-        parts = [f"**{first}**", *rest, tables.markdown(self._shown()), tables.escape_markdown(self._footer())]
+        parts = [
+            f"**{first}**",
+            *rest,
+            tables.markdown(self._shown()),
+            tables.escape_markdown(self._footer()),
+        ]
         return "\n\n".join(filter(None, parts)) + "\n"
 
+    def json(self) -> str:
+        """Everything in the result, as `vkkit.read` takes it."""
+        from vkkit.results.stored import dump
+
+        return dump(self)
+
     def save(self, path: PathLike) -> None:
-        """Write a picture (.png, .svg, .pdf), a table (.md, .csv), or everything (.json, for `vkkit.read`)."""
+        """Write a picture (.png, .svg, .pdf), a table (.md, .csv), or everything (.json)."""
         suffix = Path(path).suffix.lower()[1:]
         if suffix not in _FORMATS:
             raise UsageError(f"cannot save {path}: the extension must be one of .{', .'.join(_FORMATS)}")
@@ -72,9 +83,7 @@ class Result(abc.ABC):
 
             return rendered(self.plot(), suffix)
         if suffix == "json":
-            from vkkit.results.stored import dump
-
-            return dump(self)
+            return self.json().encode()
         where = {"device": self.device.name, "backend": self.device.backend, "driver": self.device.driver}
         rows = [row | {key: value for key, value in where.items() if key not in row} for row in self._table()]
         return (self.markdown() if suffix == "md" else tables.comma_separated(rows)).encode()

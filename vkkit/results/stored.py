@@ -36,11 +36,17 @@ def _plain(value: Any) -> Any:
 
 
 def _not_stored(_: Any) -> NoReturn:
-    raise UsageError("this kernel was read from a result, which does not store functions or arrays; set them again")
+    raise UsageError(
+        "this kernel was read from a result, which does not store functions or arrays; set them again"
+    )
 
 
 def _setting(value: Any) -> Any:
-    return _plain(value) if isinstance(value, str | int | float | list | tuple | np.generic | None) else _FUNCTION
+    return (
+        _plain(value)
+        if isinstance(value, str | int | float | list | tuple | np.generic | None)
+        else _FUNCTION
+    )
 
 
 def _restored(value: Any) -> Any:
@@ -49,15 +55,25 @@ def _restored(value: Any) -> Any:
 
 def _store_kernel(kernel: Runnable) -> dict[str, Any]:
     if isinstance(kernel, Chain):
-        return {"steps": {name: _store_kernel(step) for name, step in kernel.steps.items()}, "scratch": [*kernel.scratch]}
-    tables: dict[str, Mapping[Any, Any]] = {"defines": kernel.defines, "constants": kernel.constants, "binds": kernel._binds}
+        return {
+            "steps": {name: _store_kernel(step) for name, step in kernel.steps.items()},
+            "scratch": [*kernel.scratch],
+        }
+    tables: dict[str, Mapping[Any, Any]] = {
+        "defines": kernel.defines,
+        "constants": kernel.constants,
+        "binds": kernel._binds,
+    }
     return {
         "path": kernel.path and str(kernel.path),
         "files": dict(kernel._texts),
         "spirv": kernel._spirv and base64.b64encode(kernel._spirv).decode(),
         "include_dirs": list(map(str, kernel.include_dirs)),
         **{name: [[key, _setting(value)] for key, value in table.items()] for name, table in tables.items()},
-        **{name: _setting(getattr(kernel, name)) for name in ("threads", "groups", "float_controls", *_PLAIN_SETTINGS)},
+        **{
+            name: _setting(getattr(kernel, name))
+            for name in ("threads", "groups", "float_controls", *_PLAIN_SETTINGS)
+        },
     }
 
 
@@ -66,7 +82,8 @@ def _restore_kernel(stored: dict[str, Any], _: Any = None) -> Runnable:
         steps: dict[str, Any] = {name: _restore_kernel(step) for name, step in stored["steps"].items()}
         return Chain(steps, dict.fromkeys(stored["scratch"], _not_stored))
     defines, constants, binds = (
-        {_restored(key): _restored(value) for key, value in stored[name]} for name in ("defines", "constants", "binds")
+        {_restored(key): _restored(value) for key, value in stored[name]}
+        for name in ("defines", "constants", "binds")
     )
     names = ("threads", "groups", "float_controls", "include_dirs", *_PLAIN_SETTINGS)
     return (Kernel(stored["path"]) if stored["path"] else Kernel(source="")).replace(
@@ -87,16 +104,23 @@ def _converter() -> cattrs.Converter:
         return dict.fromkeys(transient, cattrs.gen.override(omit=True))
 
     converter.register_unstructure_hook_factory(
-        dataclasses.is_dataclass, lambda kind: cattrs.gen.make_dict_unstructure_fn(kind, converter, **omissions(kind))
+        dataclasses.is_dataclass,
+        lambda kind: cattrs.gen.make_dict_unstructure_fn(kind, converter, **omissions(kind)),
     )
     converter.register_structure_hook_factory(
-        dataclasses.is_dataclass, lambda kind: cattrs.gen.make_dict_structure_fn(kind, converter, **omissions(kind))
+        dataclasses.is_dataclass,
+        lambda kind: cattrs.gen.make_dict_structure_fn(kind, converter, **omissions(kind)),
+    )
+    converter.register_unstructure_hook_func(
+        lambda kind: hasattr(kind, "_fields"), lambda named: list(map(_plain, named))
     )
     # JSON has no infinity or NaN. float() reads their names back.
     converter.register_unstructure_hook(float, lambda number: _plain(float(number)))
     converter.register_unstructure_hook_func(lambda kind: kind is Any, _plain)
     converter.register_structure_hook_func(lambda kind: kind is Any, lambda value, _: _restored(value))
-    converter.register_unstructure_hook_func(lambda kind: kind == Runnable or kind in (Kernel, Chain), _store_kernel)
+    converter.register_unstructure_hook_func(
+        lambda kind: kind == Runnable or kind in (Kernel, Chain), _store_kernel
+    )
     converter.register_structure_hook(Runnable, _restore_kernel)
     return converter
 
@@ -104,9 +128,13 @@ def _converter() -> cattrs.Converter:
 _CONVERTER = _converter()
 
 
-def dump(result: Any) -> bytes:
-    document = {"format": "vkkit." + type(result).__name__, "version": VERSION, **_CONVERTER.unstructure(result)}
-    return json.dumps(document, allow_nan=False).encode()
+def dump(result: Any) -> str:
+    document = {
+        "format": "vkkit." + type(result).__name__,
+        "version": VERSION,
+        **_CONVERTER.unstructure(result),
+    }
+    return json.dumps(document, allow_nan=False)
 
 
 def parse(path: PathLike, kinds: Mapping[str, type[T]]) -> T:
@@ -118,7 +146,9 @@ def parse(path: PathLike, kinds: Mapping[str, type[T]]) -> T:
         if name not in kinds:
             raise FileError(f"{path} is not a result that vkkit saved")
         if document["version"] > VERSION:
-            raise FileError(f"{path} has format version {document['version']}; update vkkit, which reads {VERSION}")
+            raise FileError(
+                f"{path} has format version {document['version']}; update vkkit, which reads {VERSION}"
+            )
         return _CONVERTER.structure(document, kinds[name])
     except cattrs.BaseValidationError as error:
         raise FileError(f"{path} is damaged: {'; '.join(cattrs.transform_error(error)[:3])}") from None

@@ -78,5 +78,7 @@ def comma_separated(rows: Rows) -> str:
 
     text = io.StringIO()
     columns = _columns(rows)
-    csv.writer(text).writerows([map(inert, columns), *([inert(row.get(key)) for key in columns] for row in rows)])
+    csv.writer(text).writerows(
+        [map(inert, columns), *([inert(row.get(key)) for key in columns] for row in rows)]
+    )
     return text.getvalue()

@@ -25,7 +25,7 @@ class Memory:
 
 
 class Device:
-    """A GPU or CPU driver and the back end that reaches it. Workers start when needed, and again after a crash."""
+    """A driver and the back end that reaches it. Workers start when needed, and again after a crash."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -119,7 +119,8 @@ class Device:
             if "VK_LAYER_KHRONOS_validation" not in session.info.features:
                 raise UnsupportedError(
                     "debugPrintfEXT needs the Khronos validation layer: "
-                    "`conda install -c conda-forge vulkan-validation-layers`, or apt's vulkan-validationlayers"
+                    "`conda install -c conda-forge vulkan-validation-layers`, "
+                    "or apt's vulkan-validationlayers"
                 )
             settings = replace(settings, layer="printf")
         return self._session(settings)
@@ -131,7 +132,9 @@ _shared: dict[tuple[str, str], Device] = {}
 @cache
 def _named(backend: str, name: str | None) -> Device:
     made = Device(Settings(backend, name))
-    kept = _shared.setdefault((backend, made.name if name is None else next(made._candidates()).info.name), made)
+    kept = _shared.setdefault(
+        (backend, made.name if name is None else next(made._candidates()).info.name), made
+    )
     if kept is not made:
         made.close()
     return kept

@@ -46,7 +46,7 @@ def _environment(settings: Settings) -> dict[str, str]:
 
 
 def _anonymous_file() -> IO[bytes]:
-    """It has no name, so nothing is left behind however its users end, and /dev/shm's size does not matter."""
+    """With no name, nothing is left behind however its users end, and /dev/shm's size does not matter."""
     return open(os.memfd_create("vkkit"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 

@@ -13,7 +13,8 @@ WINDOW_BYTES = 16 << 20  # the most that one read or write carries
 KINDS = ("discrete", "integrated", "virtual", "other", "cpu")  # in order of preference
 HOW_TO_INSTALL = (
     "Install your GPU's Vulkan driver and the loader (`apt install libvulkan1`), or Mesa's lavapipe to run "
-    "on the CPU (`conda install -c conda-forge mesa-lavapipe libvulkan-loader`, `apt install mesa-vulkan-drivers`)."
+    "on the CPU (`conda install -c conda-forge mesa-lavapipe libvulkan-loader`, "
+    "`apt install mesa-vulkan-drivers`)."
 )
 
 
@@ -90,7 +91,7 @@ def choose(adapters: Sequence[Adapter], wanted: str | None) -> tuple[int, list[s
         names.append(f"{adapter.name} #{twins + 1}" if twins else adapter.name)
 
     def preference(i: int) -> tuple[object, ...]:
-        name, kind, driver = adapters[i]
+        _, kind, driver = adapters[i]
         # A system's lavapipe may stand beside a newer one in the environment.
         age = [-int(number) for number in re.findall(r"\d+", driver)] if kind == "cpu" else []
         return names[i] != wanted, KINDS.index(kind), age
@@ -194,4 +195,4 @@ class Backend(Protocol):
     def discard(self, handle: int) -> None: ...
 
     def submit(self, commands: Sequence[Command]) -> list[float]:
-        """Run every command and launch after the one before has ended. Returns microseconds for each timed pass."""
+        """Run each command and launch after the last has ended. Returns microseconds of each timed pass."""

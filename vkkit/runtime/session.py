@@ -14,7 +14,17 @@ import numpy as np
 from vkkit.errors import Error, ShaderError
 from vkkit.runtime.job import Buffer, Bytes, Job
 from vkkit.runtime.process import Worker
-from vkkit.runtime.seam import WINDOW_BYTES, Command, Copy, Fill, Launch, OutOfMemory, Program, Range, Settings
+from vkkit.runtime.seam import (
+    WINDOW_BYTES,
+    Command,
+    Copy,
+    Fill,
+    Launch,
+    OutOfMemory,
+    Program,
+    Range,
+    Settings,
+)
 
 log = logging.getLogger("vkkit")
 
@@ -88,14 +98,21 @@ class Session:
     def load(self, job: Job, replica: int = 0, apart: Collection[int] = ()) -> Loaded:
         """Jobs share memory wherever they can, but each `replica` has its own copy of the buffers `apart`."""
         pipelines = [self.pipeline(dispatch.program) for dispatch in job.dispatches]
-        placed = [self._place(buffer, index, replica * (index in apart)) for index, buffer in enumerate(job.buffers)]
+        placed = [
+            self._place(buffer, index, replica * (index in apart)) for index, buffer in enumerate(job.buffers)
+        ]
         handles = tuple(allocation.handle for allocation, _ in placed)
         launches = (
             Launch(handle, tuple(r._replace(buffer=handles[r.buffer]) for r in d.ranges), d.push, d.groups)
             for d, (handle, _) in zip(job.dispatches, pipelines, strict=True)
         )
         for dispatch in job.dispatches:
-            log.debug("dispatch %s: %s workgroups of %s", dispatch.label, dispatch.groups, dispatch.program.local_size)
+            log.debug(
+                "dispatch %s: %s workgroups of %s",
+                dispatch.label,
+                dispatch.groups,
+                dispatch.program.local_size,
+            )
         return Loaded(
             handles,
             tuple(allocation.address for allocation, _ in placed),
@@ -189,6 +206,8 @@ class Session:
 def _fills(buffer: Buffer, handle: int) -> Iterator[Fill]:
     """Cut the buffer at the words in which segments start and end; each piece then repeats one word."""
     edges = [edge for segment in buffer.segments for edge in (segment.offset, segment.offset + segment.size)]
-    cuts = sorted({0, buffer.size, *(edge // 4 * 4 for edge in edges), *(-(-edge // 4) * 4 for edge in edges)})
+    cuts = sorted(
+        {0, buffer.size, *(edge // 4 * 4 for edge in edges), *(-(-edge // 4) * 4 for edge in edges)}
+    )
     for start, stop in itertools.pairwise(cuts):
         yield Fill(Range(handle, start, stop - start), int(buffer.initial(start, start + 4).view("<u4")[0]))

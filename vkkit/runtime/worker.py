@@ -62,7 +62,9 @@ def main() -> None:
     if sys.platform != "win32":
         import resource
 
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a driver's crash leaves no core beside the notebook
+        resource.setrlimit(
+            resource.RLIMIT_CORE, (0, 0)
+        )  # a driver's crash leaves no core beside the notebook
     connection, memory = map(int, sys.argv[1:])
     try:
         serve(Connection(connection), memoryview(mmap.mmap(memory, WINDOW_BYTES)))

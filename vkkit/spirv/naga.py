@@ -37,7 +37,7 @@ _OPS = """
     GroupNonUniformFAdd GroupNonUniformFMin GroupNonUniformFMax GroupNonUniformShuffle
     GroupNonUniformShuffleXor SMod
 """
-# GLSL.std.450 by number: round to log2, sqrt, inversesqrt, min to smoothstep, fma, packing, geometry, bit scans.
+# GLSL.std.450 by number: round to inversesqrt, min to smoothstep, fma, packing, geometry, bit scans.
 _FUNCTIONS = {*range(1, 33), *range(37, 47), 48, 49, 50, 58, 62, *range(66, 70), 73, 74, 75}
 _DECORATIONS = """
     Block BufferBlock ArrayStride MatrixStride ColMajor BuiltIn Binding DescriptorSet Offset NonWritable

@@ -108,7 +108,10 @@ def _shards(index: Path, locate: Callable[[str], Path]) -> Readers:
     def read(name: str, shard: str) -> Tensor:
         return _safetensors(locate(shard))[name]()
 
-    return {name: partial(read, name, shard) for name, shard in json.loads(index.read_bytes())["weight_map"].items()}
+    return {
+        name: partial(read, name, shard)
+        for name, shard in json.loads(index.read_bytes())["weight_map"].items()
+    }
 
 
 def _from_numpy(array: Any) -> Tensor:
@@ -139,14 +142,16 @@ def _read_range(path: Path, stamp: tuple[int, int], start: int, dtype: str, shap
     """A copy, not a map: a mapped file that shrinks would end the process."""
     if _stamp(path) != stamp:
         raise FileError(f"{path} has changed since it was opened; load it again")
-    return Tensor.from_bytes(np.fromfile(path, np.uint8, empty(shape, dtype).nbytes, offset=start), dtype, shape)
+    return Tensor.from_bytes(
+        np.fromfile(path, np.uint8, empty(shape, dtype).nbytes, offset=start), dtype, shape
+    )
 
 
 def _safetensors(path: Path) -> Readers:
     from safetensors import safe_open
 
     stamp = _stamp(path)
-    with safe_open(path, "numpy"):  # type: ignore[no-untyped-call]
+    with safe_open(path, "numpy"):
         pass  # it has checked the header, but gives no offsets and no bf16
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
@@ -175,7 +180,12 @@ def _gguf(path: Path) -> Readers:
     # GGUF lists the fastest axis first.
     return {
         found.name: partial(
-            _read_range, path, stamp, int(found.data_offset), found.tensor_type.name, found.shape.tolist()[::-1]
+            _read_range,
+            path,
+            stamp,
+            int(found.data_offset),
+            found.tensor_type.name,
+            found.shape.tolist()[::-1],
         )
         for found in reader.tensors
     }

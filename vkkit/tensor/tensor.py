@@ -44,11 +44,12 @@ class Layout:
         block = self.dtype.block_size
         if len(self.strides) != len(self.shape) or min((*self.strides, self.offset)) < 0:
             raise UsageError(
-                f"a tensor of shape {self.shape} cannot have strides {self.strides} and offset {self.offset}: "
+                f"the shape {self.shape} cannot have strides {self.strides} and offset {self.offset}: "
                 "it takes one stride for each axis, and nothing negative. Copy a reversed view first."
             )
         if block > 1 and (
-            self.strides[-1:] != (1,) or any(n % block for n in (self.shape[-1], *self.strides[:-1], self.offset))
+            self.strides[-1:] != (1,)
+            or any(n % block for n in (self.shape[-1], *self.strides[:-1], self.offset))
         ):
             raise UsageError(
                 f"the rows of a {self.dtype} tensor are whole blocks of {block} adjacent elements, "
@@ -111,7 +112,11 @@ class Tensor(Layout):
         offset: int = 0,
     ) -> Tensor:
         """`data` is any buffer. With neither strides nor offset, its length must be just the tensor's."""
-        flat = np.ascontiguousarray(data).reshape(-1) if isinstance(data, np.ndarray) else np.frombuffer(data, "u1")
+        flat = (
+            np.ascontiguousarray(data).reshape(-1)
+            if isinstance(data, np.ndarray)
+            else np.frombuffer(data, "u1")
+        )
         sizes = as_shape(shape)
         steps = dense_strides(sizes) if strides is None else tuple(strides)
         made = cls(tensor_type(dtype), sizes, steps, offset, _data=flat.view(np.uint8))
@@ -151,7 +156,9 @@ class Tensor(Layout):
 
     def __getitem__(self, index: Any) -> Tensor:
         parts = index if isinstance(index, tuple) else (index,)
-        if not all(part is None or part is ... or isinstance(part, int | np.integer | slice) for part in parts):
+        if not all(
+            part is None or part is ... or isinstance(part, int | np.integer | slice) for part in parts
+        ):
             raise UsageError("a Tensor takes integers and slices as indices; for others, index its .numpy()")
         # NumPy does the arithmetic, on a stand-in with one byte for each element that is never read.
         model = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self.strides)
@@ -183,10 +190,15 @@ def view(array: Any) -> Tensor:
     values = as_array(array, "the argument of view()")
     base, start = _allocation(values)
     item = values.itemsize
-    strides = [0 if count == 1 and step < 0 else step for count, step in zip(values.shape, values.strides, strict=True)]
+    strides = [
+        0 if count == 1 and step < 0 else step
+        for count, step in zip(values.shape, values.strides, strict=True)
+    ]
     if any(step % item for step in (start, *strides)):
         raise UsageError(f"view() needs strides and an offset that are multiples of the {item}-byte element")
-    return Tensor(tensor_type(values.dtype), values.shape, tuple(s // item for s in strides), start // item, _data=base)
+    return Tensor(
+        tensor_type(values.dtype), values.shape, tuple(s // item for s in strides), start // item, _data=base
+    )
 
 
 def _allocation(array: Array) -> tuple[Bytes, int]:
@@ -236,4 +248,6 @@ def empty(shape: int | Sequence[int] | None = None, dtype: Any = None, *, like: 
     if shape is not None or like is None:
         raise UsageError("empty() takes either a shape or like=")
     model = like if isinstance(like, Layout) else view(like)
-    return Empty(model.dtype if dtype is None else tensor_type(dtype), model.shape, model.strides, model.offset)
+    return Empty(
+        model.dtype if dtype is None else tensor_type(dtype), model.shape, model.strides, model.offset
+    )

@@ -47,7 +47,8 @@ class TensorType(str):
         if self == "bf16":
             import ml_dtypes
 
-            return np.dtype(ml_dtypes.bfloat16)
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
         return np.dtype(f"V{self.block_bytes}" if self.quantized else _PLAIN[self])
 
 
@@ -82,7 +83,7 @@ def is_float(array: Array) -> bool:
 
 
 def as_array(value: Any, what: str) -> Array:
-    """NumPy arrays, nested lists and CPU torch tensors as an array of numbers in this machine's byte order."""
+    """NumPy arrays, nested lists and CPU torch tensors as an array in this machine's byte order."""
     if type(value).__module__.partition(".")[0] == "torch" or hasattr(value, "detach"):
         value = _from_torch(value, what)
     try:
@@ -110,4 +111,4 @@ def float_info(kind: TensorType) -> Any:
         return np.finfo(kind.storage)
     import ml_dtypes
 
-    return ml_dtypes.finfo(kind.storage)
+    return ml_dtypes.finfo(kind.storage)  # type: ignore[no-untyped-call]

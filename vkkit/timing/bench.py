@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vkkit.model.chain import Chain, as_runnable
-from vkkit.model.family import Cases, each_case
+from vkkit.model.family import Cases, cases_for, each_case
 from vkkit.model.launch import DEFAULT_TIMEOUT, Ready, positive, ready
 from vkkit.model.plan import Plan
 from vkkit.runtime.device import DeviceLike, as_device
@@ -24,7 +24,7 @@ _FEWEST_SAMPLES = 3  # whatever the budget
 
 def bench(
     kernel: Any,
-    cases: Cases,
+    cases: Cases | None = None,
     *,
     mode: str = "warm",
     precision: float = 0.005,
@@ -38,6 +38,7 @@ def bench(
     Each case is sampled until its median is known to `precision` (a share of it), or for `budget` seconds.
     """
     require_mode(mode)
+    cases = cases_for(kernel, cases)
     runnable, chosen = as_runnable(kernel), as_device(device)
     limits = positive("precision", precision), positive("budget", budget), positive("timeout", timeout)
     measurements = []
@@ -53,10 +54,21 @@ def bench(
         return Timing(runnable, where, mode, tuple(measurements))
     # One curve must come from one back end, and some case needs the more capable one.
     pinned = chosen._pinned("vulkan")
-    return bench(runnable, cases, mode=mode, precision=precision, budget=budget, device=pinned, timeout=timeout, seed=seed)
+    return bench(
+        runnable,
+        cases,
+        mode=mode,
+        precision=precision,
+        budget=budget,
+        device=pinned,
+        timeout=timeout,
+        seed=seed,
+    )
 
 
-def measure_time(found: Ready, mode: str, precision: float, budget: float, timeout: float, steps: bool = False) -> Measurement:
+def measure_time(
+    found: Ready, mode: str, precision: float, budget: float, timeout: float, steps: bool = False
+) -> Measurement:
     sampler = Sampler(found, mode, timeout)
     started = time.perf_counter()
     sampler.set_batch(sampler.wanted_batch)
@@ -74,7 +86,9 @@ def measure_time(found: Ready, mode: str, precision: float, budget: float, timeo
     return measurement(sampler, samples, stopped_by, by_step)
 
 
-def measurement(sampler: Sampler, samples: Sequence[float], stopped_by: str, steps: dict[str, float]) -> Measurement:
+def measurement(
+    sampler: Sampler, samples: Sequence[float], stopped_by: str, steps: dict[str, float]
+) -> Measurement:
     plan, loaded = sampler.ready.plan, sampler.ready.loaded
     several = len(plan.stages) > 1
     statistics = {
@@ -84,7 +98,9 @@ def measurement(sampler: Sampler, samples: Sequence[float], stopped_by: str, ste
     }
     case = plan.case
     moved = _bytes_moved(plan) if case._bytes is None else case._bytes
-    return Measurement(dict(case.sizes), tuple(samples), sampler.batch, stopped_by, moved, case._flops, steps, statistics)
+    return Measurement(
+        dict(case.sizes), tuple(samples), sampler.batch, stopped_by, moved, case._flops, steps, statistics
+    )
 
 
 def _bytes_moved(plan: Plan) -> int:

@@ -43,12 +43,16 @@ class Sampler:
     def __init__(self, ready: Ready, mode: str, timeout: float) -> None:
         self.ready, self._mode, self._timeout = ready, mode, timeout
         buffers = ready.plan.job.buffers
-        self._restored = [i for i, b in enumerate(buffers) if b.written and any(s.data is not None for s in b.segments)]
+        self._restored = [
+            i for i, b in enumerate(buffers) if b.written and any(s.data is not None for s in b.segments)
+        ]
         self._flush = flush_commands(ready.session) if mode == "cold" else []
         self._copies = [ready.loaded]
         self.batch = 1
         self.commands = self._commands()
-        self.submit([*ready.loaded.reset, Pass(ready.loaded.launches)])  # drivers compile at the first dispatch
+        self.submit(
+            [*ready.loaded.reset, Pass(ready.loaded.launches)]
+        )  # drivers compile at the first dispatch
         self.seconds = 0.0  # on the host's clock, for one sample
         self.estimate = self._calibrate()
 
@@ -88,18 +92,26 @@ class Sampler:
             return
         self.batch = batch
         if apart := self._apart():
-            replicas = [load(self.ready.session, self.ready.plan, replica, apart) for replica in range(1, batch)]
+            replicas = [
+                load(self.ready.session, self.ready.plan, replica, apart) for replica in range(1, batch)
+            ]
             self._copies = [self.ready.loaded, *replicas]
             self.submit([command for copy in replicas for command in copy.reset])
         self.commands = self._commands()
         self.estimate = self._calibrate()
 
     def _preparation(self) -> list[Command]:
-        return [*(command for copy in self._copies for i in self._restored for command in copy.resets[i]), *self._flush]
+        return [
+            *(command for copy in self._copies for i in self._restored for command in copy.resets[i]),
+            *self._flush,
+        ]
 
     def _commands(self) -> list[Command]:
         runs = (self._copies[i % len(self._copies)] for i in range(self.batch))
-        return [*self._preparation(), Pass(tuple(launch for run in runs for launch in run.launches), timed=True)]
+        return [
+            *self._preparation(),
+            Pass(tuple(launch for run in runs for launch in run.launches), timed=True),
+        ]
 
     def steps(self, count: int) -> dict[str, float]:
         """The median of each step of a chain, between timestamps of its own."""

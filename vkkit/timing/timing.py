@@ -116,7 +116,9 @@ class Timing(Result):
         if len(self.measurements) > 1:
             lines[0] += f" on the largest of {len(self.measurements)} cases"
         if self.steps_us:
-            lines.append("steps: " + ", ".join(f"{name} {duration(us)}" for name, us in self.steps_us.items()))
+            lines.append(
+                "steps: " + ", ".join(f"{name} {duration(us)}" for name, us in self.steps_us.items())
+            )
         if self.statistics:
             lines.append("driver: " + settings_text(self.statistics))
         return lines

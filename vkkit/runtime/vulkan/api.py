@@ -28,7 +28,9 @@ _pointees: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary
 
 
 def enum_name(enum: str, value: int) -> str:
-    return next((str(name) for name, number in REGISTRY["enums"][enum].items() if number == value), str(value))
+    return next(
+        (str(name) for name, number in REGISTRY["enums"][enum].items() if number == value), str(value)
+    )
 
 
 def struct(name: str, /, **fields: Any) -> Any:

@@ -23,7 +23,17 @@ _ANY_ACCESS = _SHADER_ACCESS | _WRITES | VK.ACCESS_TRANSFER_READ_BIT | VK.ACCESS
 
 def _barrier(before: int, written: int, after: int, access: int) -> tuple[Any, ...]:
     """The arguments of vkCmdPipelineBarrier."""
-    return before, after, 0, 1, struct("MemoryBarrier", srcAccessMask=written, dstAccessMask=access), 0, NULL, 0, NULL
+    return (
+        before,
+        after,
+        0,
+        1,
+        struct("MemoryBarrier", srcAccessMask=written, dstAccessMask=access),
+        0,
+        NULL,
+        0,
+        NULL,
+    )
 
 
 _BETWEEN_LAUNCHES = _barrier(_COMPUTE, VK.ACCESS_SHADER_WRITE_BIT, _COMPUTE, _SHADER_ACCESS)
@@ -93,7 +103,9 @@ class VulkanBackend:
         with ExitStack() as cleanup:
             sets = self._descriptor_sets({launch for one in passes for launch in one.launches}, cleanup)
             if stamps:
-                queries = vk.create("QueryPool", gpu.device, queryType=VK.QUERY_TYPE_TIMESTAMP, queryCount=stamps)
+                queries = vk.create(
+                    "QueryPool", gpu.device, queryType=VK.QUERY_TYPE_TIMESTAMP, queryCount=stamps
+                )
                 cleanup.callback(vk.DestroyQueryPool, gpu.device, queries, NULL)
             with self._recording() as recorder:
                 if stamps:
@@ -110,7 +122,9 @@ class VulkanBackend:
                         # At the bottom of the pipe, the first stamp waits for all that came before it.
                         vk.CmdWriteTimestamp(recorder, VK.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries, stamp)
                         self._launch(recorder, command.launches, sets)
-                        vk.CmdWriteTimestamp(recorder, VK.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries, stamp + 1)
+                        vk.CmdWriteTimestamp(
+                            recorder, VK.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries, stamp + 1
+                        )
                         stamp += 2
                     else:
                         self._launch(recorder, command.launches, sets)
@@ -128,7 +142,9 @@ class VulkanBackend:
         yield recorder
         vk.CmdPipelineBarrier(recorder, *_TO_HOST)
         vk.EndCommandBuffer(recorder)
-        vk.QueueSubmit(self._gpu.queue, 1, struct("SubmitInfo", commandBufferCount=1, pCommandBuffers=self._recorded), 0)
+        vk.QueueSubmit(
+            self._gpu.queue, 1, struct("SubmitInfo", commandBufferCount=1, pCommandBuffers=self._recorded), 0
+        )
         vk.QueueWaitIdle(self._gpu.queue)
 
     def _copy(self, recorder: Any, source: Allocation, target: Allocation, **region: int) -> None:
@@ -157,7 +173,10 @@ class VulkanBackend:
         if not pipelines:
             return {}
         count = sum(len(launch.ranges) for launch in pipelines)
-        sizes = [struct("DescriptorPoolSize", type=kind, descriptorCount=count) for kind in DESCRIPTOR_TYPES.values()]
+        sizes = [
+            struct("DescriptorPoolSize", type=kind, descriptorCount=count)
+            for kind in DESCRIPTOR_TYPES.values()
+        ]
         pool = vk.create(
             "DescriptorPool",
             device,
@@ -171,7 +190,12 @@ class VulkanBackend:
     def _describe(self, launch: Launch, pipeline: Pipeline, pool: Any) -> Any:
         layouts = array("VkDescriptorSetLayout", pipeline.set_layouts)
         sets = ffi.new("VkDescriptorSet[]", len(layouts))
-        request = struct("DescriptorSetAllocateInfo", descriptorPool=pool, descriptorSetCount=len(layouts), pSetLayouts=layouts)
+        request = struct(
+            "DescriptorSetAllocateInfo",
+            descriptorPool=pool,
+            descriptorSetCount=len(layouts),
+            pSetLayouts=layouts,
+        )
         self._vk.AllocateDescriptorSets(self._gpu.device, request, sets)
         writes = [
             struct(
@@ -180,11 +204,15 @@ class VulkanBackend:
                 dstBinding=slot.binding,
                 descriptorCount=1,
                 descriptorType=DESCRIPTOR_TYPES[slot.kind],
-                pBufferInfo=struct("DescriptorBufferInfo", buffer=self._buffers[handle].buffer, offset=offset, range=size),
+                pBufferInfo=struct(
+                    "DescriptorBufferInfo", buffer=self._buffers[handle].buffer, offset=offset, range=size
+                ),
             )
             for slot, (handle, offset, size) in zip(pipeline.slots, launch.ranges, strict=True)
         ]
-        self._vk.UpdateDescriptorSets(self._gpu.device, len(writes), array("VkWriteDescriptorSet", writes), 0, NULL)
+        self._vk.UpdateDescriptorSets(
+            self._gpu.device, len(writes), array("VkWriteDescriptorSet", writes), 0, NULL
+        )
         return sets
 
     def _durations(self, queries: Any, count: int) -> list[float]:

@@ -124,7 +124,9 @@ class Gpu:
         vk = self.vk
         minor = min(self._properties(self.physical).properties.apiVersion >> 12 & 0x3FF, _NEWEST_MINOR)
         self.features |= {f"VK_VERSION_1_{number}" for number in range(minor + 1)}
-        listed = vk.enumerate("EnumerateDeviceExtensionProperties", "ExtensionProperties", self.physical, NULL)
+        listed = vk.enumerate(
+            "EnumerateDeviceExtensionProperties", "ExtensionProperties", self.physical, NULL
+        )
         offered = {text(found.extensionName) for found in listed}
         extensions = sorted(offered & {*REGISTRY["extensions"], "VK_KHR_portability_subset"})
         self.features |= set(extensions)
@@ -146,7 +148,9 @@ class Gpu:
                 if name not in wanted:
                     setattr(structure, name, 0)
 
-        families = vk.enumerate("GetPhysicalDeviceQueueFamilyProperties", "QueueFamilyProperties", self.physical)
+        families = vk.enumerate(
+            "GetPhysicalDeviceQueueFamilyProperties", "QueueFamilyProperties", self.physical
+        )
         self.family = next(i for i, family in enumerate(families) if family.queueFlags & VK.QUEUE_COMPUTE_BIT)
         self.timestamp_bits: int = families[self.family].timestampValidBits
         priority = array("float", [1.0])
@@ -198,7 +202,9 @@ class Gpu:
             ),
             memory_bytes=max(heap.size for heap in heaps if heap.flags & VK.MEMORY_HEAP_DEVICE_LOCAL_BIT),
             features=frozenset(self.features),
-            subgroup_sizes=tuple(sizes) if control.requiredSubgroupSizeStages & VK.SHADER_STAGE_COMPUTE_BIT else (),
+            subgroup_sizes=tuple(sizes)
+            if control.requiredSubgroupSizeStages & VK.SHADER_STAGE_COMPUTE_BIT
+            else (),
             matrix_shapes=self._matrix_shapes(),
         )
 
@@ -207,7 +213,11 @@ class Gpu:
             return ()
 
         def short(component: int) -> str:
-            name = enum_name("VkComponentTypeKHR", component).removeprefix("VK_COMPONENT_TYPE_").rsplit("_", 1)[0]
+            name = (
+                enum_name("VkComponentTypeKHR", component)
+                .removeprefix("VK_COMPONENT_TYPE_")
+                .rsplit("_", 1)[0]
+            )
             return name.replace("FLOAT", "f").replace("SINT", "i").replace("UINT", "u").lower()
 
         query = "GetPhysicalDeviceCooperativeMatrixPropertiesKHR"

@@ -41,7 +41,8 @@ class Allocation:
             (index, wanted)
             for wanted in preferences
             for index in range(gpu.memory.memoryTypeCount)
-            if needs.memoryTypeBits >> index & 1 and gpu.memory.memoryTypes[index].propertyFlags & wanted == wanted
+            if needs.memoryTypeBits >> index & 1
+            and gpu.memory.memoryTypes[index].propertyFlags & wanted == wanted
         )
         flags = struct("MemoryAllocateFlagsInfo", flags=VK.MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT * addressable)
         request = struct("MemoryAllocateInfo", pNext=flags, allocationSize=needs.size, memoryTypeIndex=index)
@@ -54,7 +55,9 @@ class Allocation:
         self._memory = memory[0]
         vk.BindBufferMemory(device, self.buffer, self._memory, 0)
         if addressable:
-            self.address = vk.GetBufferDeviceAddress(device, struct("BufferDeviceAddressInfo", buffer=self.buffer))
+            self.address = vk.GetBufferDeviceAddress(
+                device, struct("BufferDeviceAddressInfo", buffer=self.buffer)
+            )
         if properties & _VISIBLE:
             pointer = ffi.new("void**")
             vk.MapMemory(device, self._memory, 0, size, 0, pointer)

@@ -11,7 +11,10 @@ from vkkit.runtime.vulkan.api import NULL, VK, Failure, array, ffi, struct, text
 from vkkit.runtime.vulkan.gpu import Gpu
 from vkkit.runtime.vulkan.requirements import require_support
 
-DESCRIPTOR_TYPES = {"storage": VK.DESCRIPTOR_TYPE_STORAGE_BUFFER, "uniform": VK.DESCRIPTOR_TYPE_UNIFORM_BUFFER}
+DESCRIPTOR_TYPES = {
+    "storage": VK.DESCRIPTOR_TYPE_STORAGE_BUFFER,
+    "uniform": VK.DESCRIPTOR_TYPE_UNIFORM_BUFFER,
+}
 _STATISTIC_FIELDS = ("b32", "i64", "u64", "f64")  # by VkPipelineExecutableStatisticFormatKHR
 
 
@@ -52,7 +55,9 @@ class Pipeline:
             if slot.set == number
         ]
         listed = array("VkDescriptorSetLayoutBinding", bindings)
-        return self._gpu.vk.create("DescriptorSetLayout", self._gpu.device, bindingCount=len(bindings), pBindings=listed)
+        return self._gpu.vk.create(
+            "DescriptorSetLayout", self._gpu.device, bindingCount=len(bindings), pBindings=listed
+        )
 
     def _compile(self, program: Program) -> Any:
         vk, device = self._gpu.vk, self._gpu.device
@@ -61,7 +66,9 @@ class Pipeline:
         size = program.subgroup_size
         stage = struct(
             "PipelineShaderStageCreateInfo",
-            pNext=struct("PipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=size) if size else NULL,
+            pNext=struct("PipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=size)
+            if size
+            else NULL,
             flags=VK.PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT * program.full_subgroups,
             stage=VK.SHADER_STAGE_COMPUTE_BIT,
             module=module,

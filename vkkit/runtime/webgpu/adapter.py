@@ -26,7 +26,11 @@ def open_device(settings: Settings) -> tuple[Any, DeviceInfo, list[str]]:
     everything: list[Any] = wgpu.gpu.enumerate_adapters_sync()
     adapters = [found for found in everything if found.info["backend_type"] == "Vulkan"] or everything
     described = [
-        Adapter(info["device"], _KINDS.get(info["adapter_type"], "other"), f"{info['vendor']} {info['description']}")
+        Adapter(
+            info["device"],
+            _KINDS.get(info["adapter_type"], "other"),
+            f"{info['vendor']} {info['description']}",
+        )
         for info in (found.info for found in adapters)
     ]
     index, names = choose(described, settings.name)
@@ -35,7 +39,9 @@ def open_device(settings: Settings) -> tuple[Any, DeviceInfo, list[str]]:
     features = adapters[index].features & (_FEATURES | ({MAPPABLE} if unified else set()))
     device = adapters[index].request_device_sync(required_features=list(features))
     subgroup_size = _subgroup_size(device) if "subgroup" in features else 0
-    info = DeviceInfo("wgpu", names[index], kind, driver, subgroup_size, _limits(device.limits), 0, frozenset(features))
+    info = DeviceInfo(
+        "wgpu", names[index], kind, driver, subgroup_size, _limits(device.limits), 0, frozenset(features)
+    )
     return device, info, names
 
 
@@ -66,7 +72,9 @@ def _subgroup_size(device: Any) -> int:
     encoder = device.create_command_encoder()
     compute = encoder.begin_compute_pass()
     compute.set_pipeline(pipeline)
-    compute.set_bind_group(0, device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries))
+    compute.set_bind_group(
+        0, device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries)
+    )
     compute.dispatch_workgroups(1)
     compute.end()
     device.queue.submit([encoder.finish()])

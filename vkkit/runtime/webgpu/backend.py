@@ -109,9 +109,15 @@ class WgpuBackend:
             if isinstance(command, Fill):
                 self._fill(encoder, command)
             elif isinstance(command, Copy):
-                encoder.copy_buffer_to_buffer(self._buffers[command.source], 0, self._buffers[command.target], 0, command.size)
+                encoder.copy_buffer_to_buffer(
+                    self._buffers[command.source], 0, self._buffers[command.target], 0, command.size
+                )
             else:
-                writes = {"query_set": queries, "beginning_of_pass_write_index": stamp, "end_of_pass_write_index": stamp + 1}
+                writes = {
+                    "query_set": queries,
+                    "beginning_of_pass_write_index": stamp,
+                    "end_of_pass_write_index": stamp + 1,
+                }
                 compute = encoder.begin_compute_pass(timestamp_writes=writes if command.timed else None)
                 self._launch(compute, command.launches, groups)
                 compute.end()
@@ -126,7 +132,9 @@ class WgpuBackend:
             self._patterns[fill.word] = self._device.create_buffer_with_data(data=data, usage="COPY_SRC")
         for start in range(0, size, _PATTERN_BYTES):
             part = min(_PATTERN_BYTES, size - start)
-            encoder.copy_buffer_to_buffer(self._patterns[fill.word], 0, self._buffers[handle], offset + start, part)
+            encoder.copy_buffer_to_buffer(
+                self._patterns[fill.word], 0, self._buffers[handle], offset + start, part
+            )
 
     def _launch(self, compute: Any, launches: Sequence[Launch], groups: dict[Launch, list[Any]]) -> None:
         previous = None

@@ -1,0 +1,25 @@
+import pytest
+from hypothesis import settings
+
+import vkkit
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VKKIT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(params=["wgpu", "vulkan"])
+def device(request):
+    """Each real back end in turn."""
+    return vkkit.device(request.param)
+
+
+@pytest.fixture
+def vulkan():
+    return vkkit.device("vulkan")

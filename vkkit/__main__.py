@@ -1,0 +1,3 @@
+from vkkit.cli import main
+
+main()

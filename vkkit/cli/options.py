@@ -1,0 +1,30 @@
+"""Options that several subcommands take, and how they end."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+backend = click.option("--backend", default="auto", show_default=True, help="auto, wgpu, vulkan or sim.")
+device = click.option("--device", "device_name", metavar="NAME", help="Part of the device's name.")
+seed = click.option("--seed", default=0, show_default=True, help="For the family's values.")
+timeout = click.option("--timeout", default=30.0, show_default=True, help="Seconds for one dispatch.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+save = click.option(
+    "--save",
+    multiple=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the result: .json, .md, .csv, .png, .svg or .pdf. May be repeated.",
+)
+
+
+def finish(result: Any, ok: bool, as_json: bool, save: Sequence[Path] = ()) -> NoReturn:
+    """Print a result and save it. Its JSON is what `vkkit.read` takes, with "ok" added."""
+    click.echo(json.dumps({"ok": ok, **json.loads(result.json())}) if as_json else repr(result))
+    for path in save:
+        result.save(path)
+    raise click.exceptions.Exit(0 if ok else 1)

@@ -1,0 +1,77 @@
+"""From a target on the command line to a kernel and its cases."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import runpy
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+import vkkit
+
+
+class Target(NamedTuple):
+    """Verbs take it as they take a library op."""
+
+    name: str
+    kernel: Any
+    family: Any  # a Family, a Case or a list of them
+
+
+def load_target(spelled: str) -> Any:
+    """A library op's name, or `file.py:name` for an op or a (kernel, cases) pair."""
+    file, colon, name = spelled.rpartition(":")
+    if not colon:
+        if spelled not in vkkit.ops.names():
+            known = ", ".join(vkkit.ops.names())
+            raise click.UsageError(f"{spelled!r} is neither file.py:name nor one of the ops: {known}")
+        return getattr(vkkit.ops, spelled)
+    if not Path(file).is_file():
+        raise click.UsageError(f"there is no file {file}")
+    sys.path.insert(0, str(Path(file).resolve().parent))
+    with contextlib.redirect_stdout(sys.stderr):  # the file's own prints must not spoil --json
+        names = runpy.run_path(file)
+    if name not in names:
+        raise click.UsageError(f"{file} defines no {name!r}")
+    found = names[name]
+    if isinstance(found, tuple) and len(found) == 2:
+        return Target(name, *found)
+    if hasattr(found, "kernel") and hasattr(found, "family"):
+        return found
+    for cases in ("family", "cases", "case"):
+        if isinstance(found, vkkit.Kernel | vkkit.Chain) and cases in names:
+            return Target(name, found, names[cases])
+    raise click.UsageError(
+        f"{name} must be a (kernel, cases) pair, an op, or a kernel in a file that defines `family` or `case`"
+    )
+
+
+def literal(text: str) -> Any:
+    """A number where the text is one."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def assignments(given: Sequence[str]) -> dict[str, str]:
+    for text in given:
+        if "=" not in text:
+            raise click.UsageError(f"write {text!r} as NAME=VALUE")
+    return dict(text.split("=", 1) for text in given)
+
+
+size = click.option("--size", "sizes", multiple=True, metavar="NAME=VALUE", help="One case of the family.")
+
+
+def chosen_cases(target: Any, sizes: Sequence[str], seed: int) -> Any:
+    if not sizes:
+        return target.family
+    if not isinstance(target.family, vkkit.Family):
+        raise click.UsageError("--size needs a target with a family")
+    return target.family.at(seed=seed, **{name: literal(text) for name, text in assignments(sizes).items()})
