@@ -10,5 +10,9 @@ dependencies:
   - libvulkan-loader
   - vulkan-validation-layers
   - mesa-lavapipe>=26.2
+  # For the tests alone: they rebuild the editor's bundle, and build a program with the CMake module.
+  - nodejs>=20
+  - cmake
+  - ninja
   - pip:
       - -e .[dev]

@@ -14,6 +14,7 @@ from vkkit.glsl.options import Compiler, Options, Output
 from vkkit.glsl.shaderc import Shaderc
 from vkkit.glsl.source import Source
 from vkkit.native import find_library, find_program
+from vkkit.spirv.disassembly import Line, disassemble
 from vkkit.spirv.interface import Interface
 from vkkit.spirv.reflect import reflect
 
@@ -32,6 +33,10 @@ class Compiled:
     warnings: tuple[Diagnostic, ...] = ()
     _named: bytes = field(default=b"", repr=False)  # unoptimised, so with names and unused declarations
     _glsl: str | None = field(default=None, repr=False)  # preprocessed, for naga's front end
+
+    def disassembly(self) -> list[Line]:
+        """Each instruction's `.text`, and its `.file` and `.line` if the kernel has debug=True."""
+        return disassemble(self.spirv)
 
     def __repr__(self) -> str:
         return "\n".join(
@@ -66,8 +71,10 @@ def compile_glsl(source: Source, options: Options, compiler_name: str) -> Compil
     plain = replace(options, optimize=False)
     named = _run(compiler, source, plain)
     final = _run(compiler, source, options) if options.optimize else named
-    text = _run(compiler, source, replace(plain, preprocess=True)) if compiler_name == "naga" else None
+    text = None
+    if compiler_name == "naga":
+        text = _run(compiler, source, replace(plain, preprocess=True)).data.decode()
     warnings = tuple(replace(found, severity="warning") for found in parse_log(named.log, source))
     return Compiled(
-        final.data, reflect(named.data), warnings, named.data, text.data.decode() if text else None
+        final.data, reflect(named.data), warnings, named.data, text
     )

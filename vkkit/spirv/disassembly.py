@@ -1,0 +1,49 @@
+"""SPIR-V as text, with the source line of each instruction."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from typing import NamedTuple
+
+from vkkit.errors import FileError, SetupError
+from vkkit.native import find_program
+from vkkit.spirv.module import Module
+
+_HIDDEN = {"Source", "SourceContinued", "ModuleProcessed", "Line", "NoLine"}
+# A location lasts to the end of its block, by the specification of OpLine.
+_ENDS_LOCATION = {"NoLine", "Label", "FunctionEnd"}
+_INSTRUCTION = re.compile(r'(?:[^"\n]|"(?:[^"\\]|\\.)*")+', re.DOTALL)  # a string may hold newlines
+
+
+class Line(NamedTuple):
+    text: str
+    file: str | None
+    line: int | None
+
+
+def disassemble(spirv: bytes) -> list[Line]:
+    program = find_program("spirv-dis")
+    if program is None:
+        raise SetupError(
+            "found no spirv-dis. Install it: `conda install -c conda-forge spirv-tools`, "
+            "`apt install spirv-tools`, or the Vulkan SDK."
+        )
+    module = Module.parse(spirv)
+    files = {found.words[0]: found.text(1) for found in module.all("String")}
+    shown, places = [], []
+    place: tuple[str | None, int | None] = None, None
+    for instruction in module.instructions:
+        if instruction.op == "Line":
+            place = files.get(instruction.words[0]), instruction.words[1] or None
+        elif instruction.op in _ENDS_LOCATION:
+            place = None, None
+        if instruction.op not in _HIDDEN:
+            shown.append(instruction)
+            places.append(place)
+    command = [program, "--no-header", "--no-color", "-"]
+    done = subprocess.run(command, input=bytes(Module(module.header, shown)), capture_output=True)
+    if done.returncode:
+        raise FileError(f"spirv-dis cannot read the module: {done.stderr.decode(errors='replace')}")
+    texts = _INSTRUCTION.findall(done.stdout.decode(errors="replace"))
+    return [Line(text.rstrip(), *place) for text, place in zip(texts, places, strict=True)]
