@@ -134,6 +134,11 @@ class Module:
         declarations = self.instructions[: self._first_function]
         return {result: found for found in declarations if (result := found.result) is not None}
 
+    @cached_property
+    def value_types(self) -> dict[int, int]:
+        """The id of each value's type."""
+        return {words[1]: words[0] for op, words in self.instructions if _RESULT_POSITION.get(op) == 1}
+
     @property
     def code(self) -> list[Instruction]:
         return self.instructions[self._first_function :]

@@ -1,89 +1,46 @@
-"""Lowering a module to the SPIR-V that naga, wgpu's translator, reads without changing its meaning.
-
-naga ignores what it does not know, so everything here is a list of what is allowed.
-tests/runtime/test_faithful.py runs the listed operations on both back ends against NumPy.
-"""
+"""Lowering a module to the SPIR-V that naga, wgpu's translator, reads correctly."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from vkkit.errors import UnsupportedError
 from vkkit.spirv.constants import Bits, ConstantValues
 from vkkit.spirv.module import BUILT_IN, DECORATION, EXECUTION_MODE, Instruction, Module
+from vkkit.spirv.naga_support import DEBUG, decoration_of, obstacles
 from vkkit.spirv.reflect import entry_point
 
-_CAPABILITIES = """
-    Shader Float16 Float64 Int64 StorageBuffer16BitAccess UniformAndStorageBuffer16BitAccess
-    GroupNonUniform GroupNonUniformArithmetic GroupNonUniformVote GroupNonUniformShuffle
-"""
-_OPS = """
-    Capability Extension ExtInstImport MemoryModel EntryPoint ExecutionMode ExecutionModeId Name MemberName
-    Decorate MemberDecorate TypeVoid TypeBool TypeInt TypeFloat TypeVector TypeMatrix TypeArray
-    TypeRuntimeArray TypeStruct TypePointer TypeFunction ConstantTrue ConstantFalse Constant ConstantComposite
-    ConstantNull SpecConstantTrue SpecConstantFalse SpecConstant SpecConstantComposite SpecConstantOp Undef
-    Function FunctionParameter FunctionEnd FunctionCall Variable Load Store AccessChain ArrayLength
-    VectorExtractDynamic VectorShuffle CompositeConstruct CompositeExtract CompositeInsert Transpose
-    ConvertFToU ConvertFToS ConvertSToF ConvertUToF UConvert SConvert FConvert Bitcast SNegate FNegate
-    IAdd FAdd ISub FSub IMul FMul UDiv SDiv FDiv UMod FMod VectorTimesScalar MatrixTimesScalar
-    VectorTimesMatrix MatrixTimesVector MatrixTimesMatrix Dot Any All IsNan IsInf LogicalEqual LogicalNotEqual
-    LogicalOr LogicalAnd LogicalNot Select IEqual INotEqual UGreaterThan SGreaterThan UGreaterThanEqual
-    SGreaterThanEqual ULessThan SLessThan ULessThanEqual SLessThanEqual FOrdEqual FUnordNotEqual FOrdLessThan
-    FOrdGreaterThan FOrdLessThanEqual FOrdGreaterThanEqual ShiftRightLogical ShiftRightArithmetic
-    ShiftLeftLogical BitwiseOr BitwiseXor BitwiseAnd Not BitFieldInsert BitFieldSExtract BitFieldUExtract
-    BitReverse BitCount ControlBarrier MemoryBarrier AtomicIAdd AtomicUMin AtomicUMax AtomicSMin AtomicSMax
-    AtomicAnd AtomicOr AtomicXor AtomicExchange Phi LoopMerge SelectionMerge Label Branch BranchConditional
-    Switch Return ReturnValue Unreachable ExtInst GroupNonUniformAll GroupNonUniformAny GroupNonUniformIAdd
-    GroupNonUniformFAdd GroupNonUniformFMin GroupNonUniformFMax GroupNonUniformShuffle
-    GroupNonUniformShuffleXor SMod
-"""
-# GLSL.std.450 by number: round to inversesqrt, min to smoothstep, fma, packing, geometry, bit scans.
-_FUNCTIONS = {*range(1, 33), *range(37, 47), 48, 49, 50, 58, 62, *range(66, 70), 73, 74, 75}
-_DECORATIONS = """
-    Block BufferBlock ArrayStride MatrixStride ColMajor BuiltIn Binding DescriptorSet Offset NonWritable
-    NonReadable Restrict SpecId
-"""
-_DEBUG = {"Source", "SourceContinued", "SourceExtension", "String", "Line", "NoLine", "ModuleProcessed"}
+_SIGN, _MIN, _BIT_SCANS = 7, 39, (73, 74, 75)  # in GLSL.std.450
+Place = tuple[int, int]  # a set and a binding
 
 
-def _decoration(instruction: Instruction) -> str | None:
-    position = {"Decorate": 1, "MemberDecorate": 2}.get(instruction.op)
-    return None if position is None else DECORATION.name(instruction.words[position])
-
-
-def _obstacles(module: Module) -> Iterator[str]:
-    yield from (f"the capability {name}" for name in module.capabilities if name not in _CAPABILITIES.split())
-    yield from (f"Op{op}" for op in sorted(module.ops - set(_OPS.split()) - _DEBUG))
-    for found in module.all("ExtInstImport"):
-        if found.text(1) != "GLSL.std.450":
-            yield found.text(1)
-    for _, words in module.all("ExtInst"):
-        if words[3] not in _FUNCTIONS:
-            yield f"GLSL.std.450 instruction {words[3]}"
-    decorations = {_decoration(found) for found in module.all("Decorate") + module.all("MemberDecorate")}
-    yield from (f"the decoration {name}" for name in decorations - set(_DECORATIONS.split()))
-    for _, words in module.all("ExecutionMode") + module.all("ExecutionModeId"):
-        if (mode := EXECUTION_MODE.name(words[1])) not in ("LocalSize", "LocalSizeId"):
-            yield f"the execution mode {mode}"
+class Lowered(NamedTuple):
+    spirv: bytes
+    places: dict[Place, Place]  # each one that the module now has, and whose buffer it takes
 
 
 def lower_for_naga(
     spirv: bytes,
     constants: Mapping[int, int],
     local_size: tuple[int, int, int],
-    writable: Collection[tuple[int, int]],
-) -> bytes:
-    """Freeze the constants, and make the storage bindings in `writable` read-write and the rest read-only."""
+    writable: Collection[Place],
+) -> Lowered:
+    """Freeze the constants, and make the storage bindings in `writable` read-write and the rest read-only.
+
+    naga allows one block on a binding, so each block gets a number of its own.
+    """
     module = Module.parse(spirv)
-    for obstacle in _obstacles(module):
+    for obstacle in obstacles(module):
         raise UnsupportedError(f"wgpu cannot run {obstacle} faithfully")
-    folder = _Folder(module, constants)
+    rewriter = _Rewriter(module, constants)
     workgroup_size = (DECORATION.number("BuiltIn"), BUILT_IN.number("WorkgroupSize"))
     lowered = []
+    places: dict[Place, Place] = {}
     for instruction in module.instructions:
         op, words = instruction
-        decoration = _decoration(instruction)
-        if op in _DEBUG or decoration in ("SpecId", "NonReadable", "NonWritable"):
+        decoration = decoration_of(instruction)
+        if op in DEBUG or decoration in ("SpecId", "NonReadable", "NonWritable", "RelaxedPrecision"):
             continue
         if op == "Decorate" and words[1:] == workgroup_size:
             continue
@@ -92,25 +49,60 @@ def lower_for_naga(
             mode = (entry_point(module).words[1], EXECUTION_MODE.number("LocalSize"), *local_size)
             lowered.append(Instruction("ExecutionMode", mode))
         elif op.startswith("SpecConstant"):
-            lowered += folder.frozen(instruction)
-        else:
-            lowered.append(instruction)
-        if op == "Decorate" and decoration == "Binding":
+            lowered += rewriter.frozen(instruction)
+        elif op == "Decorate" and decoration == "Binding":
             place = module.decorations(words[0]).get("DescriptorSet", (0,))[0], words[2]
+            lowered.append(Instruction(op, (*words[:2], len(places))))
+            places[place[0], len(places)] = place
             if place not in writable:
                 lowered.append(Instruction("Decorate", (words[0], DECORATION.number("NonWritable"))))
-    return bytes(Module((*module.header[:3], folder.bound, 0), lowered))
+        else:
+            lowered += rewriter.mended(instruction)
+    return Lowered(bytes(Module((*module.header[:3], rewriter.bound, 0), lowered)), places)
 
 
-class _Folder:
-    """Turns specialization constants into plain ones."""
+class _Rewriter:
+    """Replaces one instruction by several, with new ids."""
 
     def __init__(self, module: Module, constants: Mapping[int, int]) -> None:
         self.module = module
         self.values = ConstantValues(module, constants)
         self.bound = module.header[3]
 
+    def mended(self, instruction: Instruction) -> list[Instruction]:
+        """Spell out the operations that naga gets wrong."""
+        op, words = instruction
+        made: list[Instruction] = []
+        last: tuple[str, *tuple[int, ...]]
+
+        def emit(op: str, *operands: int, type_id: int | None = None) -> int:
+            made.append(Instruction(op, (type_id or words[0], self.bound, *operands)))
+            self.bound += 1
+            return self.bound - 1
+
+        if op == "FUnordNotEqual":  # naga's is false for NaN, so `x != x` would never hold
+            last = "LogicalNot", emit("FOrdEqual", *words[2:])
+        elif op == "SNegate":  # naga refuses it for unsigned integers
+            last = "ISub", emit("ISub", words[2], words[2]), words[2]
+        elif op == "BitCount" or (op == "ExtInst" and words[3] in _BIT_SCANS):
+            # naga gives the result its operand's type, so findMSB(0u) would be 2^32 - 1.
+            last = "Bitcast", emit(op, *words[2:], type_id=self.module.value_types[words[-1]])
+        elif op == "SMod":  # naga goes through float32, which is wrong from 2^24 on
+            if not self.module.all("ExtInstImport"):
+                raise UnsupportedError("wgpu cannot run OpSMod faithfully")
+            library, divisor = self.module.all("ExtInstImport")[0].words[0], words[3]
+            rest = emit("SRem", *words[2:])
+            signs = emit(
+                "IMul", emit("ExtInst", library, _SIGN, rest), emit("ExtInst", library, _SIGN, divisor)
+            )
+            opposed = emit("ExtInst", library, _MIN, signs, emit("ISub", rest, rest))  # all ones, or zero
+            last = "IAdd", rest, emit("BitwiseAnd", divisor, opposed)
+        else:
+            return [instruction]
+        return [*made, Instruction(last[0], (*words[:2], *last[1:]))]
+
     def frozen(self, instruction: Instruction) -> list[Instruction]:
+        """A specialization constant as a plain one."""
         if instruction.op == "SpecConstantComposite":
             return [Instruction("ConstantComposite", instruction.words)]
         type_id, result = instruction.words[:2]

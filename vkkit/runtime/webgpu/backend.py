@@ -151,15 +151,10 @@ class WgpuBackend:
             previous = launch
 
     def _bind_groups(self, launch: Launch) -> list[Any]:
-        pipeline = self._pipelines[launch.pipeline]
-        entries: list[list[Any]] = [[] for _ in pipeline.set_layouts]
-        for slot, (handle, offset, size) in zip(pipeline.slots, launch.ranges, strict=True):
-            resource = {"buffer": self._buffers[handle], "offset": offset, "size": size}
-            entries[slot.set].append({"binding": slot.binding, "resource": resource})
-        return [
-            self._device.create_bind_group(layout=layout, entries=listed)
-            for layout, listed in zip(pipeline.set_layouts, entries, strict=True)
+        resources = [
+            {"buffer": self._buffers[r.buffer], "offset": r.offset, "size": r.size} for r in launch.ranges
         ]
+        return self._pipelines[launch.pipeline].bind_groups(resources)
 
 
 def _read_mapped(buffer: Any, offset: int, into: memoryview) -> None:

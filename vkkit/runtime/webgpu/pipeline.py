@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import wgpu
 
 from vkkit.errors import CompileError, Diagnostic, UnsupportedError
 from vkkit.runtime.seam import Program, Slot
-from vkkit.spirv.naga import lower_for_naga
+from vkkit.spirv.naga import Place, lower_for_naga
 
 
-def _buffer_type(slot: Slot) -> str:
-    return "uniform" if slot.kind == "uniform" else "storage" if slot.writable else "read-only-storage"
+def _layout_entry(binding: int, slot: Slot) -> dict[str, Any]:
+    kind = "uniform" if slot.kind == "uniform" else "storage" if slot.writable else "read-only-storage"
+    return {"binding": binding, "visibility": "COMPUTE", "buffer": {"type": kind}}
 
 
 def _reason(error: Exception) -> str:
@@ -23,47 +25,54 @@ def _reason(error: Exception) -> str:
     )
 
 
+def _code(program: Program) -> tuple[str | bytes, Mapping[Place, Place]]:
+    if program.glsl is not None:
+        return program.glsl, {slot[:2]: slot[:2] for slot in program.slots}
+    constants = {number: int.from_bytes(value, "little") for number, value in program.constants}
+    writable = {slot[:2] for slot in program.slots if slot.writable or slot.kind == "uniform"}
+    return lower_for_naga(program.spirv, constants, program.local_size, writable)
+
+
 class Pipeline:
     def __init__(self, device: Any, program: Program) -> None:
         if program.subgroup_size or program.full_subgroups:
             raise UnsupportedError("wgpu cannot require a subgroup size or full subgroups")
-        self.slots = program.slots
-        module = _module(device, program)
+        self._device = device
+        code, places = _code(program)
+        indices = {slot[:2]: index for index, slot in enumerate(program.slots)}
+        # For each set, its bindings and the index of the slot that each takes its buffer from.
+        self._sets = [
+            {
+                binding: indices[origin]
+                for (home, binding), origin in places.items()
+                if home == number and origin in indices
+            }
+            for number in range(max((slot.set + 1 for slot in program.slots), default=0))
+        ]
         try:
-            self.set_layouts = [
+            module = device.create_shader_module(label="comp", code=code)  # the label tells GLSL's stage
+            self._layouts = [
                 device.create_bind_group_layout(
-                    entries=[
-                        {
-                            "binding": slot.binding,
-                            "visibility": "COMPUTE",
-                            "buffer": {"type": _buffer_type(slot)},
-                        }
-                        for slot in program.slots
-                        if slot.set == number
-                    ]
+                    entries=[_layout_entry(binding, program.slots[i]) for binding, i in bindings.items()]
                 )
-                for number in range(max((slot.set + 1 for slot in program.slots), default=0))
+                for bindings in self._sets
             ]
             layout = device.create_pipeline_layout(
-                bind_group_layouts=self.set_layouts, immediate_size=program.push_bytes
+                bind_group_layouts=self._layouts, immediate_size=program.push_bytes
             )
             stage = {"module": module, "entry_point": program.entry_point}
             self.handle = device.create_compute_pipeline(layout=layout, compute=stage)
         except wgpu.GPUError as error:
+            if program.glsl is not None:
+                raise CompileError((Diagnostic("naga", None, _reason(error)),)) from None
             raise UnsupportedError(f"wgpu refused the shader: {_reason(error)}") from None
 
-
-def _module(device: Any, program: Program) -> Any:
-    code: str | bytes | None = program.glsl
-    if code is None:
-        constants = {number: int.from_bytes(value, "little") for number, value in program.constants}
-        writable = {
-            (slot.set, slot.binding) for slot in program.slots if slot.writable or slot.kind == "uniform"
-        }
-        code = lower_for_naga(program.spirv, constants, program.local_size, writable)
-    try:
-        return device.create_shader_module(label="comp", code=code)  # the label tells the stage of GLSL
-    except wgpu.GPUError as error:
-        if program.glsl is not None:
-            raise CompileError((Diagnostic("naga", None, _reason(error)),)) from None
-        raise UnsupportedError(f"wgpu refused the shader: {_reason(error)}") from None
+    def bind_groups(self, resources: Sequence[Mapping[str, Any]]) -> list[Any]:
+        """From one resource for each of the program's slots."""
+        return [
+            self._device.create_bind_group(
+                layout=layout,
+                entries=[{"binding": binding, "resource": resources[i]} for binding, i in bindings.items()],
+            )
+            for layout, bindings in zip(self._layouts, self._sets, strict=True)
+        ]
