@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from vkkit import build as build
     from vkkit import ggml as ggml
     from vkkit import ops as ops
     from vkkit import testing as testing
@@ -58,7 +59,7 @@ _HOMES = {
     "workbench.magic": "load_ipython_extension",
     "workbench.workbench": "Workbench edit",
 }
-_SUBMODULES = ("ggml", "ops", "testing")
+_SUBMODULES = ("build", "ggml", "ops", "testing")
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 
 if not _typing.TYPE_CHECKING:

@@ -46,6 +46,7 @@ class Glslc:
             *("-fshader-stage=compute", f"--target-env={options.target}"),
             *(flag for flag, wanted in flags.items() if wanted),
             *(f"-D{name}={value}" for name, value in options.defines),
+            *options.flags,
             *(copies[source.name], "-o", "-"),
         ]
         with tempfile.TemporaryDirectory(prefix="vkkit-") as folder:

@@ -18,6 +18,7 @@ class Options:
     optimize: bool = False
     debug: bool = False
     preprocess: bool = False  # stop there, and give text
+    flags: tuple[str, ...] = ()  # further arguments, which only glslc takes
 
 
 @dataclass(frozen=True)

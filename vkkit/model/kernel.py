@@ -41,7 +41,7 @@ def merged(old: Mapping[Any, Any], new: Mapping[Any, Any]) -> Mapping[Any, Any]:
 class Kernel:
     """A compute shader, from a GLSL or .spv file or from text. It is immutable; a file is read at each use.
 
-    A function of the context may stand for `threads`, `groups`, or the value of a define or constant.
+    A function of the context may stand for the grid, a subgroup setting, or a define's or constant's value.
     """
 
     path: Path | None
@@ -54,8 +54,8 @@ class Kernel:
     target: str
     optimize: bool
     debug: bool
-    subgroup_size: int | None
-    full_subgroups: bool
+    subgroup_size: int | Callable[[Any], int | None] | None
+    full_subgroups: bool | Callable[[Any], bool]
     float_controls: tuple[str, ...]
     robust: bool
     _binds: Mapping[BindKey, Any] = field(default_factory=dict)
@@ -76,8 +76,8 @@ class Kernel:
         target: str = "vulkan1.2",
         optimize: bool = False,
         debug: bool = False,
-        subgroup_size: int | None = None,
-        full_subgroups: bool = False,
+        subgroup_size: int | Callable[[Any], int | None] | None = None,
+        full_subgroups: bool | Callable[[Any], bool] = False,
         float_controls: Iterable[str] | str = (),
         robust: bool = False,
     ) -> None:
