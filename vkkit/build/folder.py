@@ -1,0 +1,233 @@
+"""build_folder: from a folder of shaders to SPIR-V that a C++ program links."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from vkkit import __version__
+from vkkit.build import embedding
+from vkkit.build.compiling import (
+    Compilers,
+    Outcome,
+    Shader,
+    compile_variant,
+    digest,
+    load_shader,
+    merged_diagnostics,
+)
+from vkkit.build.manifest import Manifest, read_manifest, shader_files
+from vkkit.build.outputs import Outputs
+from vkkit.build.variant import Variant
+from vkkit.errors import CompileError, Diagnostic, FileError, UsageError
+from vkkit.files import PathLike, write_atomically
+from vkkit.glsl.probes import PROBES, supports
+
+_MAIN = re.compile(r"\bvoid\s+main\b")
+
+
+@dataclass(frozen=True)
+class Build:
+    """What `build_folder` did."""
+
+    variants: tuple[str, ...]  # all that the header declares
+    compiled: tuple[str, ...]  # those that were out of date
+    skipped: Mapping[str, list[str]]  # by variant, the extensions that the compiler lacks
+    probes: Mapping[str, bool]
+    written: tuple[Path, ...]
+    warnings: tuple[Diagnostic, ...]
+
+    def __repr__(self) -> str:
+        skips = [
+            f"skipped {name}: the compiler lacks {', '.join(lacks)}" for name, lacks in self.skipped.items()
+        ]
+        counts = {
+            "compiled": len(self.compiled),
+            "up to date": len(self.variants) - len(self.compiled),
+            "skipped": len(self.skipped),
+        }
+        summary = "variants: " + ", ".join(f"{count:,} {what}" for what, count in counts.items())
+        return "\n".join([*map(str, self.warnings), *skips, summary])
+
+
+def build_folder(
+    input_dir: PathLike,
+    output_dir: PathLike,
+    target_hpp: PathLike,
+    target_cpp: PathLike,
+    *,
+    split: bool = False,
+    manifest: PathLike | None = None,
+    include_dirs: Iterable[PathLike] = (),
+    glslc: str | None = None,
+    debug: bool = False,
+    push_structs: bool = False,
+    clean: bool = True,
+    jobs: int | None = None,
+    stamp: PathLike | None = None,
+) -> Build:
+    """Compile every `*.comp` in `input_dir`, and embed the modules in C++.
+
+    With `split`, each of those files gets a translation unit of its own in `output_dir`. A CompileError
+    lists the errors of all shaders, and then no file has changed.
+    """
+    folder, output, hpp, cpp = map(_absolute, (input_dir, output_dir, target_hpp, target_cpp))
+    if hpp == cpp:
+        raise UsageError(f"the header and the translation unit are both {hpp}")
+    found = read_manifest(folder, None if manifest is None else _absolute(manifest))
+    searched = [_absolute(path) for path in (*include_dirs, *found.include_dirs)]
+    sources = dict.fromkeys(variant.source for variant in (*found.declared, *found.implied))
+    shaders = {source: load_shader(source, folder, searched) for source in sources}
+    variants = _chosen(found, shaders, folder)
+    if debug:
+        variants = [replace(variant, flags=(*variant.flags, "-g")) for variant in variants]
+
+    outputs = Outputs(output / f".{hpp.name}.json")
+    run = _Run(variants, shaders, Compilers(glslc), outputs, output, push_structs)
+    run.compile(jobs or _cores())
+    # The folder is an input too: its time changes when a shader is added.
+    common = [folder, *filter(None, [found.path])]
+    # Even a file that is excluded gets a unit, so that a build system can tell their names in advance.
+    own = {source: output / f"{source.name}.cpp" for source in shader_files(folder)} if split else {}
+    units: dict[Path, list[Path]] = {unit: [] for unit in (cpp, *own.values())}
+    for source in shaders:
+        units[own.get(source, cpp)].append(source)
+    with outputs.replacing(clean) as written:
+        run.draft_modules(hpp)
+        for unit, members in units.items():
+            run.draft_unit(unit, members)
+        if stamp is not None:
+            units = {_absolute(stamp): list(shaders)}
+        for target, members in units.items():
+            run.draft_depfile(target, members, common)
+    if stamp is not None:
+        write_atomically(stamp, b"")
+    compiled = tuple(run.outcomes)
+    warnings = merged_diagnostics(run.outcomes)
+    return Build(tuple(run.built), compiled, run.skipped, run.probes, tuple(written), warnings)
+
+
+def _absolute(path: PathLike) -> Path:
+    return Path(os.path.realpath(Path(path).expanduser()))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _chosen(manifest: Manifest, shaders: Mapping[Path, Shader], folder: Path) -> list[Variant]:
+    """A `.comp` file that another includes, and that has no main, is no shader."""
+    included = {path for shader in shaders.values() for path in list(shader.paths.values())[1:]}
+    implied = [
+        variant
+        for variant in manifest.implied
+        if str(variant.source) not in included or _MAIN.search(shaders[variant.source].source.text)
+    ]
+    seen: dict[str, Variant] = {}
+    for variant in (*manifest.declared, *implied):
+        # Names that differ only in case would be one file on Windows and macOS.
+        if (twin := seen.setdefault(variant.name.lower(), variant)) is not variant:
+            sources = " and ".join(dict.fromkeys((twin.source.name, variant.source.name)))
+            raise FileError(f"two variants of {sources} are named {variant.name}; name them in the manifest")
+    if not seen:
+        raise FileError(f"{folder} has no *.comp shader")
+    return sorted(seen.values(), key=lambda variant: variant.name)
+
+
+class _Run:
+    """One build, from finding what is out of date to drafting the files."""
+
+    def __init__(
+        self,
+        variants: Sequence[Variant],
+        shaders: Mapping[Path, Shader],
+        compilers: Compilers,
+        outputs: Outputs,
+        folder: Path,
+        push_structs: bool,
+    ) -> None:
+        self._shaders, self._compilers, self._outputs = shaders, compilers, outputs
+        self._folder, self._push_structs = folder, push_structs
+        required = sorted({extension for variant in variants for extension in variant.requires})
+        self.probes = {extension: self._probe(extension) for extension in (*PROBES, *required)}
+        self.built = {variant.name: variant for variant in variants}
+        self.skipped: dict[str, list[str]] = {}
+        self.outcomes: dict[str, Outcome] = {}
+        self._keys = {variant.name: self._key(variant) for variant in variants}
+
+    def _probe(self, extension: str) -> bool:
+        key = digest(self._compilers.usual.fingerprint, extension)
+        known = self._outputs.recall(key)
+        supported = supports(self._compilers.usual, extension) if known is None else bool(known)
+        self._outputs.note(key, supported)
+        return supported
+
+    def _key(self, variant: Variant) -> str:
+        options, shader = variant._options, self._shaders[variant.source]
+        fingerprint = self._compilers.suited(options).fingerprint
+        return digest(__version__, fingerprint, shader.digest, variant.name, options, self._push_structs)
+
+    def _module(self, name: str) -> Path:
+        return self._folder / f"{name}.spv"
+
+    def _skip_if_lacking(self, name: str, extensions: Iterable[str]) -> bool:
+        lacking = [extension for extension in extensions if self.probes.get(extension) is False]
+        if lacking:
+            self.skipped[name] = list(dict.fromkeys(lacking))
+            del self.built[name]
+        return bool(lacking)
+
+    def compile(self, jobs: int) -> None:
+        def work(variant: Variant) -> Outcome:
+            shader = self._shaders[variant.source]
+            return compile_variant(variant, shader, self._compilers, self._push_structs)
+
+        stale = [
+            variant
+            for name, variant in list(self.built.items())
+            if not self._skip_if_lacking(name, variant.requires)
+            and not self._outputs.keep(self._module(name), self._keys[name])
+        ]
+        # Threads are enough, since both compilers work outside Python's lock.
+        with ThreadPoolExecutor(jobs) as pool:
+            for variant, outcome in zip(stale, pool.map(work, stale), strict=True):
+                if not self._skip_if_lacking(variant.name, outcome.unknown_extensions):
+                    self.outcomes[variant.name] = outcome
+        if not all(outcome.spirv for outcome in self.outcomes.values()):
+            raise CompileError(merged_diagnostics(self.outcomes))
+
+    def _draft_text(self, path: Path, key: str, chunks: Iterable[str]) -> None:
+        if not self._outputs.keep(path, key):
+            self._outputs.draft(path, key, map(os.fsencode, chunks))
+
+    def draft_modules(self, hpp: Path) -> None:
+        """The `.spv` files, and the header that declares them."""
+        structs = []
+        for name in self.built:
+            key, outcome = self._keys[name], self.outcomes.get(name)
+            if outcome:
+                self._outputs.draft(self._module(name), key, [outcome.spirv])
+            if struct := outcome.struct if outcome else self._outputs.recall(key):
+                self._outputs.note(key, struct)
+                structs.append(struct)
+        key = digest(__version__, self.probes, list(self.built), structs)
+        self._draft_text(hpp, key, embedding.header(self.probes, self.built, structs))
+
+    def draft_unit(self, path: Path, sources: Iterable[Path]) -> None:
+        def spirv(name: str) -> bytes:
+            return self.outcomes[name].spirv if name in self.outcomes else self._module(name).read_bytes()
+
+        wanted = set(map(str, sources))
+        names = [name for name, variant in self.built.items() if str(variant.source) in wanted]
+        text = embedding.translation_unit((name, spirv(name)) for name in names)
+        self._draft_text(path, digest(__version__, [self._keys[name] for name in names]), text)
+
+    def draft_depfile(self, target: Path, sources: Iterable[Path], common: Iterable[Path]) -> None:
+        files = [path for source in sources for path in self._shaders[source].paths.values()]
+        inputs = [*map(str, common), *files]
+        path = target.with_name(target.name + ".d")
+        self._draft_text(path, digest(str(target), inputs), embedding.depfile(target, inputs))
