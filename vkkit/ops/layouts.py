@@ -1,0 +1,74 @@
+"""The shapes and the memory layouts in which families offer their tensors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from vkkit.errors import UsageError
+from vkkit.model.case import Case
+from vkkit.ops.problem import Problem
+from vkkit.tensor.tensor import Empty, Layout, Shape, Tensor, dense
+from vkkit.tensor.types import tensor_type
+
+LAYOUTS = ["dense", "misaligned", "strided", "permuted"]
+IN_PLACE = "in-place"  # strided, and the result overwrites x
+WITH_IN_PLACE = [*LAYOUTS, IN_PLACE]
+PORTABLE_FLOATS = ["f32", "f16"]  # wgpu has no 16-bit integers to hold bf16, and a family should run anywhere
+_GAP_BYTE = 0xC2  # repeated, an ordinary number in every float type, so any arithmetic on it shows
+
+
+def spread(count: int, axes: int) -> Shape:
+    """A shape of `count` elements, with a small factor on each outer axis if it has enough of them."""
+    outer: list[int] = []
+    for _ in range(axes - 1):
+        factors = (factor for factor in range(2, 32) if count > factor and count % factor == 0)
+        outer.append(next((factor for factor in factors if factor not in outer), 1))
+        count //= outer[-1]
+    return (*outer, count)
+
+
+def _placed(model: Layout, layout: str) -> Empty:
+    if layout not in WITH_IN_PLACE:
+        raise UsageError(f"layout is one of {', '.join(WITH_IN_PLACE)}, not {layout!r}")
+    block = model.dtype.block_size
+    gaps = layout in ("strided", IN_PLACE)
+    fastest_first = list(range(model.ndim))[::-1]
+    if layout == "permuted":
+        fixed = int(model.dtype.quantized)  # blocks lie along rows
+        fastest_first[fixed:] = fastest_first[fixed:][::-1]
+    strides = [0] * model.ndim
+    step = 2 if gaps and block == 1 else 1
+    for axis in fastest_first:
+        strides[axis] = step
+        step = step * model.shape[axis] + gaps * block
+    return Empty(model.dtype, model.shape, tuple(strides), (3 if gaps else layout == "misaligned") * block)
+
+
+def arranged(values: Any, layout: str) -> Tensor:
+    """The same values as a view of a larger buffer."""
+    tensor = values if isinstance(values, Tensor) else dense(values)
+    if layout == "dense":
+        return tensor
+    place = _placed(tensor, layout)
+    first, end = place._span
+    data = np.full(end, _GAP_BYTE, np.uint8)
+    place._over(data, first)[...] = tensor._blocks
+    return Tensor.from_bytes(data, place.dtype, place.shape, place.strides, place.offset)
+
+
+def arranged_case(problem: Problem, layout: str) -> Case:
+    """The problem's case, with its result in that layout."""
+    x = problem.arguments.get("x")
+    fits = x is not None and (x.shape, x.dtype) == (problem.result.shape, problem.result.dtype)
+    if layout == IN_PLACE and problem.in_place and fits:
+        return problem.case(x)
+    return problem.case(_placed(problem.result, layout))
+
+
+def whole_blocks(length: int, dtype: str) -> int:
+    """A row's length, rounded up to what the type can hold."""
+    block = tensor_type(dtype).block_size
+    return math.ceil(length / block) * block

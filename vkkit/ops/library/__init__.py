@@ -1,0 +1,1 @@
+"""The declarations. Each Op at the top level of a module here becomes `vkkit.ops.NAME`."""

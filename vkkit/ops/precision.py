@@ -1,0 +1,60 @@
+"""References, and how far a correct f32 shader may be from them by Vulkan's rules of precision."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from vkkit.tensor.tensor import Tensor
+from vkkit.tensor.types import Array, TensorType, float_info
+
+ULP = 2.0**-23  # the relative error of one f32 operation, which Vulkan may round in either direction
+FLUSH = 2.0**-126  # an f32 below this may become zero
+DIVISION = 2.5 * ULP
+INVERSE_ROOT = 2 * ULP
+EXP_RANGE = 104.0  # beyond it, exp() is zero or infinite in f32
+
+
+@dataclass(frozen=True)
+class Reference:
+    """With no error allowed, the result must be `values` rounded to the nearest of the output's type."""
+
+    values: Array
+    rtol: float = 0.0
+    atol: float = 0.0
+
+    def stored_as(self, kind: TensorType) -> tuple[Array, dict[str, float]]:
+        """What to expect of an output of this type, and the arguments of `within`."""
+        if not self.rtol and not self.atol:
+            return self.values.astype(kind.storage, copy=False), {"atol": 0.0}
+        rtol, atol = self.rtol, self.atol + FLUSH
+        if kind != "f32":
+            info = float_info(kind)
+            rtol += float(info.eps)
+            atol += float(info.smallest_subnormal)
+        return self.values, {"rtol": rtol, "atol": atol}
+
+
+def wide(tensor: Tensor) -> Array:
+    return tensor.numpy().astype(np.float64)
+
+
+def peak(values: Array | float) -> float:
+    """The largest finite magnitude."""
+    return float(np.max(np.abs(values), where=np.isfinite(values), initial=0))
+
+
+def sum_error(terms: int) -> float:
+    """The error of a sum, as a share of the sum of its terms' magnitudes.
+
+    A term passes through `terms / lanes + log2(lanes)` additions in the library's shaders, which the first
+    two parts cover for certain. The square root is for other orders, even one long loop: it is how
+    independent rounding errors grow.
+    """
+    return min(terms, 16 + terms / 64 + math.sqrt(terms)) * ULP
+
+
+def exp_error(largest_argument: float) -> float:
+    return (3 + 2 * min(largest_argument, EXP_RANGE)) * ULP

@@ -1,0 +1,65 @@
+"""One call of an op, stated without regard to any shader."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from vkkit.errors import UsageError
+from vkkit.model.case import Case, brief
+from vkkit.ops.operands import FLOATS
+from vkkit.ops.precision import Reference
+from vkkit.tensor.tensor import Empty, Layout, Tensor, view
+
+
+@dataclass(frozen=True)
+class Problem:
+    arguments: Mapping[str, Any]  # tensors, and the parameters that every shader for the op must read
+    result: Empty
+    reference: Callable[[], Reference]  # only cases need it, so calls do not pay for it
+    flops: float = 0
+    bytes_read: int | None = None  # if not the whole of every input
+    given: Mapping[str, Any] = field(default_factory=dict)  # parameters that a shader may do without
+    in_place: bool = False  # whether the result may overwrite x
+
+    def call(self, dst: Any = None) -> Case:
+        return Case(**self.arguments, dst=self._destination(dst)).given(**self.given)
+
+    def case(self, dst: Any = None) -> Case:
+        call = self.call(dst)
+        output = call.arguments["dst"]
+        with np.errstate(all="ignore"):
+            values, tolerance = self.reference().stored_as(output.dtype)
+        whole = sum(value.nbytes for value in self.arguments.values() if isinstance(value, Layout))
+        moved = output.nbytes + (whole if self.bytes_read is None else self.bytes_read)
+        return call.expect(dst=values).within(**tolerance).work(bytes=moved, flops=self.flops or None)
+
+    def _destination(self, dst: Any) -> Layout:
+        if dst is None:
+            return self.result
+        output = dst if isinstance(dst, Empty) else self._overwritten(view(dst))
+        types = FLOATS if self.result.dtype in FLOATS else (self.result.dtype,)
+        if output.shape != self.result.shape or output.dtype not in types:
+            raise UsageError(
+                f"dst must be {' or '.join(types)} of shape {self.result.shape}, not {brief(output)}"
+            )
+        return output
+
+    def _overwritten(self, dst: Tensor) -> Tensor:
+        """The input that `dst` is. Invocations would race if it overlapped any input in another way."""
+        inputs = [value for value in self.arguments.values() if isinstance(value, Tensor)]
+        same = [tensor for tensor in inputs if _footprint(tensor) == _footprint(dst)]
+        if not same or not self.in_place:
+            allowed = ", or an input to update in place" if self.in_place else ": this op cannot run in place"
+            raise UsageError(f"dst must be a vkkit.empty(...){allowed}")
+        if any(np.shares_memory(tensor._blocks, dst._blocks) for tensor in inputs if tensor not in same):
+            raise UsageError("dst overlaps another input, so it cannot be updated in place")
+        return same[0]
+
+
+def _footprint(tensor: Tensor) -> tuple[Any, ...]:
+    steps = [stride for stride, count in zip(tensor.strides, tensor.shape, strict=True) if count > 1]
+    return tensor.dtype, tensor.shape, tensor.size and (tensor._blocks.ctypes.data, steps)

@@ -1,0 +1,93 @@
+"""The host's side of the includes in shaders/include/vkkit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from vkkit.glsl.source import SHADERS
+from vkkit.model.kernel import Kernel
+from vkkit.ops.operands import MAX_AXES
+
+GROUPS_PER_AXIS = 65_535  # every device allows this many
+LOCAL_SIZE = 128  # and this many invocations
+
+
+def fold(workgroups: int) -> tuple[int, int]:
+    """A grid of at least that many workgroups, as <vkkit/grid.glsl> numbers them."""
+    lines = max(1, math.ceil(workgroups / GROUPS_PER_AXIS))
+    return math.ceil(workgroups / lines), lines
+
+
+def shape_of(tensor: Any) -> list[int]:
+    """The uvec4 of <vkkit/view.glsl> for a tensor of the context."""
+    return [*tensor.shape[::-1], *[1] * (MAX_AXES - tensor.ndim)]
+
+
+def view_of(tensor: Any) -> list[int]:
+    """The View of <vkkit/view.glsl>. An axis of size 1 gets the stride 0, so that it broadcasts."""
+    block = tensor.dtype.block_size
+    strides = [
+        math.ceil(stride / block) if count > 1 else 0
+        for count, stride in zip(tensor.shape, tensor.strides, strict=True)
+    ]
+    return [tensor.misalignment // block, *strides[::-1], *[0] * (MAX_AXES - tensor.ndim)]
+
+
+def rows_of(tensor: Any) -> int:
+    return math.prod(shape_of(tensor)[1:])
+
+
+def per_element(a: Any) -> int:
+    """Workgroups for a shader with one invocation for each element of the result."""
+    return math.ceil(int(a.dst.size) / int(a.local_size[0]))
+
+
+def _type_of(name: str, a: Any) -> str | None:
+    """None leaves the shader's default, f32: for a float64 array, or for a compile with no case."""
+    tensor = getattr(a, name, None)
+    return None if tensor is None or tensor.dtype == "f64" else str(tensor.dtype)
+
+
+def _format_of_weights(a: Any) -> str | None:
+    dtype = _type_of("w", a)
+    return dtype and dtype.upper()
+
+
+def _member(describe: Callable[[Any], list[int]], name: str, a: Any) -> list[int] | None:
+    tensor = getattr(a, name, None)
+    return None if tensor is None else describe(tensor)
+
+
+def library_kernel(
+    name: str,
+    *,
+    views: str,
+    shapes: str,
+    workgroups: Callable[[Any], int],
+    local_size: int = LOCAL_SIZE,
+    constants: Mapping[str, Any] | None = None,
+) -> Kernel:
+    """shaders/NAME.comp, by the library's conventions.
+
+    For each tensor `t` in `views` it gets the define `T_TYPE` (`W_FORMAT` for the weights `w`) and the push
+    constant `t_view`, and for each in `shapes` the push constant `t_shape`. Constant 0 is its local size.
+    """
+    defines = dict(
+        ("W_FORMAT", _format_of_weights)
+        if tensor == "w"
+        else (f"{tensor.upper()}_TYPE", partial(_type_of, tensor))
+        for tensor in views.split()
+    )
+    kernel = Kernel(
+        SHADERS / f"{name}.comp",
+        defines=defines,
+        constants={0: local_size, **(constants or {})},
+        groups=lambda a: fold(workgroups(a)),
+    )
+    return kernel.bind(
+        {f"{tensor}_view": partial(_member, view_of, tensor) for tensor in views.split()}
+        | {f"{tensor}_shape": partial(_member, shape_of, tensor) for tensor in shapes.split()}
+    )
