@@ -11,7 +11,7 @@ layout(constant_id = 1) const uint COLUMNS = 1;  // the number of vectors
 
 layout(binding = 0) readonly buffer W { W_TYPE w[]; };
 layout(binding = 1) readonly buffer X { X_TYPE x[]; };
-layout(binding = 2) writeonly buffer Dst { float dst[]; };
+layout(binding = 2) writeonly buffer Dst { DST_TYPE dst[]; };
 
 #include <vkkit/dequantize.glsl>
 
@@ -43,6 +43,6 @@ void main() {
 
     for (uint c = 0; c < COLUMNS; c++) {
         float total = workgroup_sum(sums[c]);
-        if (gl_LocalInvocationID.x == 0) dst[locate(dst_view, uvec4(row, c, batch))] = total;
+        if (gl_LocalInvocationID.x == 0) STORE(DST_TYPE, dst[locate(dst_view, uvec4(row, c, batch))], total);
     }
 }

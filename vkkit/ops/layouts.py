@@ -9,6 +9,7 @@ import numpy as np
 
 from vkkit.errors import UsageError
 from vkkit.model.case import Case
+from vkkit.ops.operands import WEIGHTS
 from vkkit.ops.problem import Problem
 from vkkit.tensor.tensor import Empty, Layout, Shape, Tensor, dense
 from vkkit.tensor.types import tensor_type
@@ -17,6 +18,7 @@ LAYOUTS = ["dense", "misaligned", "strided", "permuted"]
 IN_PLACE = "in-place"  # strided, and the result overwrites x
 WITH_IN_PLACE = [*LAYOUTS, IN_PLACE]
 PORTABLE_FLOATS = ["f32", "f16"]  # wgpu has no 16-bit integers to hold bf16, and a family should run anywhere
+WEIGHT_CHOICES = ["q4_0", *(dtype for dtype in WEIGHTS if dtype != "q4_0")]  # the first is the default
 _GAP_BYTE = 0xC2  # repeated, an ordinary number in every float type, so any arithmetic on it shows
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ FLOATS = ("f32", "f16", "bf16")
 BLOCKS = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "mxfp4")
 WEIGHTS = (*FLOATS, *BLOCKS)
 MAX_AXES = 4
+
+T = TypeVar("T")
 
 
 def floats(name: str, value: Any, axes: tuple[int, int] = (0, MAX_AXES)) -> Tensor:
@@ -74,6 +76,12 @@ def whole(name: str, value: Any, least: int) -> int:
     if not isinstance(value, numbers.Integral) or int(value) < least:
         raise UsageError(f"{name} must be an integer of at least {least}, not {brief(value)}")
     return int(value)
+
+
+def choice(name: str, key: Any, options: Mapping[str, T]) -> T:
+    if not isinstance(key, str) or key not in options:
+        raise UsageError(f"{name} must be one of {', '.join(options)}, not {brief(key)}")
+    return options[key]
 
 
 def float_type(description: Any) -> TensorType:

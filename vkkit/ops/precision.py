@@ -7,13 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vkkit.tensor.tensor import Tensor
+from vkkit.tensor.tensor import Shape, Tensor
 from vkkit.tensor.types import Array, TensorType, float_info
 
 ULP = 2.0**-23  # the relative error of one f32 operation, which Vulkan may round in either direction
 FLUSH = 2.0**-126  # an f32 below this may become zero
 DIVISION = 2.5 * ULP
 INVERSE_ROOT = 2 * ULP
+LOG_NEAR_ONE = 2.0**-21  # the absolute error of log() from 0.5 to 2
+SINE = 2.0**-11  # the absolute error of sin() and cos() from -pi to pi
 EXP_RANGE = 104.0  # beyond it, exp() is zero or infinite in f32
 
 
@@ -41,6 +43,17 @@ def wide(tensor: Tensor) -> Array:
     return tensor.numpy().astype(np.float64)
 
 
+def repeated(values: Array, shape: Shape) -> Array:
+    """ggml's broadcasting: along each axis, the index is taken modulo the length."""
+    values = values.reshape((1,) * (len(shape) - values.ndim) + values.shape)
+    if not math.prod(shape):
+        return np.zeros(shape)
+    for axis, count in enumerate(shape):
+        if values.shape[axis] != count:
+            values = values.take(np.arange(count), axis, mode="wrap")
+    return values
+
+
 def peak(values: Array | float) -> float:
     """The largest finite magnitude."""
     return float(np.max(np.abs(values), where=np.isfinite(values), initial=0))
@@ -58,3 +71,12 @@ def sum_error(terms: int) -> float:
 
 def exp_error(largest_argument: float) -> float:
     return (3 + 2 * min(largest_argument, EXP_RANGE)) * ULP
+
+
+def gated(x: Array, gate: Array) -> Reference:
+    """x * sigmoid(gate), for a gate that is at least as far from 0 as x is.
+
+    An error in the gate, or in exp or tanh of it, matters only where the sigmoid still has a slope: up to
+    about |x| = 8.
+    """
+    return Reference(x / (1 + np.exp(-gate)), rtol=8 * ULP, atol=4 * ULP * min(peak(x), 8))

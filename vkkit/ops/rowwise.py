@@ -15,6 +15,8 @@ from vkkit.ops.problem import Problem
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, rows_of
 from vkkit.runtime.seam import DeviceInfo
 
+ROW_SIZES = {"columns": (1, 8192), "rows": (1, 128), "dtype": PORTABLE_FLOATS, "layout": WITH_IN_PLACE}
+EMPTY_ROWS = {"rows": 3, "columns": 0}
 ROW_EDGES: list[Sizes] = [
     {"rows": 0, "columns": 5},
     {"rows": 513, "columns": 32},
@@ -36,5 +38,4 @@ def row_op(name: str, pose: Callable[[Any], Problem], edges: Sequence[Sizes] = (
         return arranged_case(pose(arranged(x, layout)), layout)
 
     kernel = library_kernel(name, views="x dst", shapes="x", workgroups=lambda a: rows_of(a.x))
-    family = Family(make, columns=(1, 8192), rows=(1, 128), dtype=PORTABLE_FLOATS, layout=WITH_IN_PLACE)
-    return Op(kernel, pose, family, FLOATS, [*ROW_EDGES, *edges], folded_rows)
+    return Op(kernel, pose, Family(make, **ROW_SIZES), FLOATS, [*ROW_EDGES, *edges], folded_rows)

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from vkkit.ops.operands import MAX_AXES, floats, real
-from vkkit.ops.precision import DIVISION, INVERSE_ROOT, ULP, Reference, sum_error, wide
+from vkkit.model.case import Case
+from vkkit.model.draw import Draw
+from vkkit.model.family import Family
+from vkkit.ops.layouts import PORTABLE_FLOATS, WITH_IN_PLACE, arranged, arranged_case
+from vkkit.ops.op import Op
+from vkkit.ops.operands import FLOATS, MAX_AXES, floats, real, whole
+from vkkit.ops.precision import DIVISION, FLUSH, INVERSE_ROOT, ULP, Reference, peak, sum_error, wide
 from vkkit.ops.problem import Problem
-from vkkit.ops.rowwise import row_op
+from vkkit.ops.rowwise import EMPTY_ROWS, row_op
+from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, shape_of
 from vkkit.tensor.tensor import empty
 from vkkit.tensor.types import Array
 
@@ -36,4 +43,74 @@ def _rms_norm(x: Any, eps: float = EPS) -> Problem:
     return Problem({"x": x, "eps": eps}, empty(x.shape, x.dtype), reference, 3 * x.size, in_place=True)
 
 
-rms_norm = row_op("rms_norm", _rms_norm, [{"rows": 3, "columns": 0}])
+def _standardized(rows: Array, eps: float) -> Reference:
+    count = rows.shape[-1]
+    deviations = rows - _row_means(rows)
+    widths = np.sqrt(_row_means(deviations**2) + eps)
+    values = deviations / widths
+    # An error in the mean shifts the whole row, and its square adds to the variance.
+    shifts = ((sum_error(count) + DIVISION) * _row_means(np.abs(rows)) + FLUSH) / widths
+    return Reference(values, _scaling_error(count) + 2 * ULP, peak(shifts + np.abs(values) * shifts**2 / 2))
+
+
+def _norm(x: Any, eps: float = EPS) -> Problem:
+    """Each row as `(x - mean) / sqrt(variance + eps)`: layer norm without its weights."""
+    x, eps = floats("x", x, (1, MAX_AXES)), real("eps", eps)
+    result = empty(x.shape, x.dtype)
+    return Problem(
+        {"x": x, "eps": eps}, result, lambda: _standardized(wide(x), eps), 5 * x.size, in_place=True
+    )
+
+
+def _group_norm(x: Any, groups: int, eps: float = EPS) -> Problem:
+    """`norm` over each group of `ceil(channels / groups)` channels of ([images,] channels, height, width)."""
+    x, groups, eps = floats("x", x, (3, MAX_AXES)), whole("groups", groups, 1), real("eps", eps)
+
+    def reference() -> Reference:
+        values, channels = wide(x), x.shape[-3]
+        share = max(1, math.ceil(channels / groups))
+        rtol = atol = 0.0
+        for first in range(0, channels, share):
+            group = values[..., first : first + share, :, :]
+            found = _standardized(group.reshape(*x.shape[:-3], math.prod(group.shape[-3:])), eps)
+            group[...] = found.values.reshape(group.shape)
+            rtol, atol = max(rtol, found.rtol), max(atol, found.atol)
+        return Reference(values, rtol, atol)
+
+    arguments = {"x": x, "groups": groups, "eps": eps}
+    return Problem(arguments, empty(x.shape, x.dtype), reference, 5 * x.size, in_place=True)
+
+
+def _group_norm_case(
+    draw: Draw, channels: int, height: int, width: int, images: int, groups: int, dtype: str, layout: str
+) -> Case:
+    x = draw((images, channels, height, width), dtype, -3, 4)
+    return arranged_case(_group_norm(arranged(x, layout), groups), layout)
+
+
+rms_norm = row_op("rms_norm", _rms_norm, [EMPTY_ROWS])
+norm = row_op("norm", _norm, [EMPTY_ROWS])
+group_norm = Op(
+    library_kernel("group_norm", views="x dst", shapes="x", workgroups=lambda a: a.groups * shape_of(a.x)[3]),
+    _group_norm,
+    Family(
+        _group_norm_case,
+        channels=(1, 320),
+        height=(1, 16),
+        width=(1, 16),
+        images=(1, 3),
+        groups=(1, 32),
+        dtype=PORTABLE_FLOATS,
+        layout=WITH_IN_PLACE,
+    ),
+    FLOATS,
+    [
+        *({size: 0} for size in ("channels", "width", "images")),
+        *({"channels": 1280, "height": 9, "width": 9, "images": 1, "groups": groups} for groups in (32, 27)),
+        {"channels": 9, "groups": 8},  # five groups take all the channels
+    ],
+    lambda device: [
+        {"channels": 4, "height": 1, "width": 2, "images": GROUPS_PER_AXIS // 2 + 2, "groups": 2},
+        {"channels": 8, "height": 512, "width": 512, "images": 1, "groups": 2},
+    ],
+)

@@ -11,9 +11,9 @@ from vkkit.errors import UsageError
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
-from vkkit.ops.layouts import LAYOUTS, arranged, arranged_case, whole_blocks
+from vkkit.ops.layouts import LAYOUTS, WEIGHT_CHOICES, arranged, arranged_case, whole_blocks
 from vkkit.ops.op import Op
-from vkkit.ops.operands import MAX_AXES, WEIGHTS, floats, weights
+from vkkit.ops.operands import MAX_AXES, WEIGHTS, choice, floats, weights
 from vkkit.ops.precision import FLUSH, ULP, Reference, peak, sum_error, wide
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, shape_of
@@ -23,7 +23,6 @@ from vkkit.tensor.types import Array
 MAX_COLUMNS = 8
 # For each batch axis: how many matrices w has, and how many batches of x share each.
 BATCHES = {"none": ((), ()), "batched": ((2, 3), (1, 1)), "broadcast": ((2, 2), (2, 3)), "12": ((12,), (1,))}
-TYPES = ["q4_0", *(dtype for dtype in WEIGHTS if dtype != "q4_0")]  # the first is a family's default
 
 
 def _products(w: Array, x: Array) -> Reference:
@@ -68,9 +67,7 @@ def _mul_mat_vec(w: Any, x: Any) -> Problem:
 def _draw_operands(
     draw: Draw, m: int, k: int, n: int, dtype: str, x_dtype: str, batch: str, layout: str
 ) -> tuple[Tensor, Tensor]:
-    if batch not in BATCHES:
-        raise UsageError(f"batch is one of {', '.join(BATCHES)}, not {batch!r}")
-    matrices, sharing = BATCHES[batch]
+    matrices, sharing = choice("batch", batch, BATCHES)
     k = whole_blocks(k, dtype)
     w = draw((*matrices, m, k), dtype)
     x = draw((*map(math.prod, zip(matrices, sharing, strict=True)), n, k), x_dtype)
@@ -96,7 +93,7 @@ mul_mat_vec = Op(
         k=(1, 4096),
         m=(1, 64),
         n=list(range(1, MAX_COLUMNS + 1)),
-        dtype=TYPES,
+        dtype=WEIGHT_CHOICES,
         x_dtype=["f32", "f16"],
         batch=["none", "batched", "broadcast"],
         layout=LAYOUTS,

@@ -1,0 +1,9 @@
+// ceil: the nearest integer that is not below x.
+// One invocation takes one element; main() is in the include.
+#version 450
+
+#include <vkkit/unary.glsl>
+
+float apply(float x) {
+    return ceil(x);
+}

@@ -1,0 +1,9 @@
+// exp: e to the power x.
+// One invocation takes one element; main() is in the include.
+#version 450
+
+#include <vkkit/unary.glsl>
+
+float apply(float x) {
+    return exp(x);
+}

@@ -1,0 +1,58 @@
+"""What the ops that give each element to one invocation have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from vkkit.model.case import Case
+from vkkit.model.draw import Draw
+from vkkit.model.family import Family
+from vkkit.ops.layouts import PORTABLE_FLOATS, WITH_IN_PLACE, spread
+from vkkit.ops.op import Op, Sizes
+from vkkit.ops.operands import FLOATS, MAX_AXES
+from vkkit.ops.problem import Problem
+from vkkit.ops.shader import library_kernel, per_element
+from vkkit.tensor.tensor import Shape
+from vkkit.tensor.types import Array
+
+FOUR_AXES = 2 * 3 * 5 * 131  # a count that `spread` gives four unequal axes
+EDGE_COUNTS = (0, 1, 255, 513, 1000, 262_145)
+HUGE_COUNT = 33_685_504  # more than 65,535 workgroups of 512
+
+
+def elementwise_op(
+    name: str,
+    pose: Callable[..., Problem],
+    make: Callable[..., Case],
+    *,
+    views: str,
+    shapes: str = "dst",
+    edges: Sequence[Sizes] = (),
+    **sizes: Any,
+) -> Op:
+    """`make` takes n, dtype and layout, and any further `sizes`."""
+    kernel = library_kernel(name, views=views, shapes=shapes, workgroups=per_element)
+    family = Family(make, n=(1, 1_000_000), dtype=PORTABLE_FLOATS, layout=WITH_IN_PLACE, **sizes)
+    counts = [{"n": n, "dtype": dtype} for n in EDGE_COUNTS for dtype in PORTABLE_FLOATS]
+    layouts = [{"n": FOUR_AXES, "dtype": d, "layout": layout} for d in FLOATS for layout in WITH_IN_PLACE[1:]]
+    huge = [{"n": HUGE_COUNT, "dtype": "f16"}]
+    return Op(kernel, pose, family, FLOATS, [*counts, *layouts, *edges], lambda device: huge)
+
+
+def shape_for(count: int, layout: str) -> Shape:
+    return (count,) if layout == "dense" else spread(count, MAX_AXES)
+
+
+def draw_with(draw: Draw, shape: Shape, dtype: str, reach: float, landmarks: Sequence[float]) -> Array:
+    """Values up to `reach`, and at the start those where this op is known to go wrong."""
+    values: Array = draw(shape, dtype, -reach, reach)
+    known = np.array(landmarks, np.float32)
+    with np.errstate(over="ignore"):
+        known = known.astype(values.dtype)
+    known = known[np.isfinite(known)]
+    if values.size >= 2 * known.size:  # small cases stay wholly the draw's, for a hunt to shrink
+        values.reshape(-1)[: known.size] = known
+    return values

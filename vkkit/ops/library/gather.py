@@ -1,0 +1,95 @@
+"""dequantize and get_rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from vkkit.errors import UsageError
+from vkkit.model.case import Case
+from vkkit.model.draw import Draw
+from vkkit.model.family import Family
+from vkkit.ops.layouts import LAYOUTS, WEIGHT_CHOICES, arranged, arranged_case, spread, whole_blocks
+from vkkit.ops.op import Op
+from vkkit.ops.operands import MAX_AXES, WEIGHTS, choice, indices, weights
+from vkkit.ops.precision import Reference
+from vkkit.ops.problem import Problem
+from vkkit.ops.shader import library_kernel, per_element
+from vkkit.tensor.tensor import Shape, empty
+
+# The batch axes of w, and those of ids.
+_BATCHES: dict[str, tuple[Shape, Shape]] = {
+    "none": ((), ()),
+    "batched": ((2, 3), (2, 3)),
+    "shared": ((), (3,)),
+}
+
+
+def _dequantize(w: Any) -> Problem:
+    """Weights of any type as f32, equal to what the gguf package gives."""
+    w = weights("w", w)
+    return Problem({"w": w}, empty(w.shape), lambda: Reference(w.numpy()))
+
+
+def _dequantize_case(draw: Draw, k: int, rows: int, dtype: str, layout: str) -> Case:
+    w = draw((*spread(rows, 3), whole_blocks(k, dtype)), dtype)
+    return arranged_case(_dequantize(arranged(w, layout)), layout)
+
+
+dequantize = Op(
+    library_kernel("dequantize", views="w dst", shapes="dst", workgroups=per_element),
+    _dequantize,
+    Family(_dequantize_case, k=(1, 4096), rows=(1, 64), dtype=WEIGHT_CHOICES, layout=LAYOUTS),
+    WEIGHTS,
+    [{"rows": 0}, *({"dtype": dtype, "rows": 30, "layout": "strided"} for dtype in WEIGHTS)],
+    lambda device: [{"k": 4096, "rows": 2049}],
+)
+
+
+def _get_rows(w: Any, ids: Any) -> Problem:
+    """`w[ids]` as f32. If `w` has batch axes, `ids` has the same ones, and picks within each batch."""
+    w = weights("w", w, (2, MAX_AXES))
+    ids = indices("ids", ids, (0, MAX_AXES - 1), w.shape[-2])
+    if w.ndim > 2 and (not ids.ndim or ids.shape[:-1] != w.shape[:-2]):
+        raise UsageError(f"ids {ids.shape} must have the batch axes of w {w.shape}, and then one more")
+    result = empty((*ids.shape, w.shape[-1]))
+
+    def reference() -> Reference:
+        # Row by row, so that a large table is not decoded whole.
+        picked = [w[(*at[: w.ndim - 2], row)].numpy() for at, row in np.ndenumerate(ids.numpy())]
+        return Reference(np.array(picked, np.float32).reshape(result.shape))
+
+    return Problem({"w": w, "ids": ids}, result, reference, bytes_read=w._bytes(result.size) + ids.nbytes)
+
+
+def _get_rows_case(draw: Draw, k: int, rows: int, picks: int, dtype: str, batch: str, layout: str) -> Case:
+    w_batches, id_batches = choice("batch", batch, _BATCHES)
+    w = draw((*w_batches, rows, whole_blocks(k, dtype)), dtype)
+    ids = draw((*id_batches, picks), "i32", 0, rows - 1)
+    return arranged_case(_get_rows(arranged(w, layout), arranged(ids, layout)), layout)
+
+
+get_rows = Op(
+    library_kernel("get_rows", views="w ids dst", shapes="dst", workgroups=per_element),
+    _get_rows,
+    Family(
+        _get_rows_case,
+        k=(1, 2048),
+        rows=(1, 100),
+        picks=(1, 32),
+        dtype=WEIGHT_CHOICES,
+        batch=list(_BATCHES),
+        layout=LAYOUTS,
+    ),
+    WEIGHTS,
+    [
+        {"picks": 0},
+        *(
+            {"dtype": dtype, "batch": batch, "layout": "misaligned"}
+            for dtype in ("f32", "f16", "q4_0")
+            for batch in _BATCHES
+        ),
+    ],
+    lambda device: [{"dtype": "f16", "k": 4096, "picks": 2049}],
+)

@@ -1,0 +1,42 @@
+"""sum_rows and argmax."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from vkkit.errors import UsageError
+from vkkit.ops.operands import MAX_AXES, floats
+from vkkit.ops.precision import FLUSH, Reference, peak, sum_error, wide
+from vkkit.ops.problem import Problem
+from vkkit.ops.rowwise import EMPTY_ROWS, row_op
+from vkkit.tensor.tensor import empty
+
+
+def _sum_rows(x: Any) -> Problem:
+    """The sum of each row, which leaves a last axis of 1."""
+    x = floats("x", x, (1, MAX_AXES))
+
+    def reference() -> Reference:
+        values, terms = wide(x), x.shape[-1]
+        error = sum_error(terms) * peak(np.abs(values).sum(axis=-1)) + terms * FLUSH
+        return Reference(values.sum(axis=-1, keepdims=True), atol=error)
+
+    return Problem({"x": x}, empty((*x.shape[:-1], 1), x.dtype), reference, x.size)
+
+
+def _argmax(x: Any) -> Problem:
+    """The i32 index of each row's largest element. Among equals it is the last, as on ggml's CPU back end."""
+    x = floats("x", x, (1, MAX_AXES))
+    if not x.shape[-1]:
+        raise UsageError(f"the rows of x {x.shape} are empty")
+
+    def reference() -> Reference:
+        return Reference(np.asarray(x.shape[-1] - 1 - wide(x)[..., ::-1].argmax(axis=-1)))
+
+    return Problem({"x": x}, empty(x.shape[:-1], "i32"), reference, x.size)
+
+
+sum_rows = row_op("sum_rows", _sum_rows, [EMPTY_ROWS])
+argmax = row_op("argmax", _argmax)

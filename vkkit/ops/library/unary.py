@@ -1,0 +1,147 @@
+"""Element-wise ops of one tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vkkit.model.case import Case
+from vkkit.model.draw import Draw
+from vkkit.ops.elementwise import FOUR_AXES, draw_with, elementwise_op, shape_for
+from vkkit.ops.layouts import arranged, arranged_case
+from vkkit.ops.op import Op
+from vkkit.ops.operands import FLOATS, float_type, floats, real
+from vkkit.ops.precision import LOG_NEAR_ONE, ULP, Reference, exp_error, gated, peak, wide
+from vkkit.ops.problem import Problem
+from vkkit.tensor.tensor import empty
+from vkkit.tensor.types import Array
+
+AROUND_ZERO = (0.0, -0.0, 1e-30, -1e-30, 1e-4, -1e-4)
+AROUND_INTEGERS = (
+    *AROUND_ZERO,
+    0.5,
+    -0.5,
+    1.5,
+    2.5,
+    -2.5,
+    0.49999997,
+    -0.49999997,
+    3,
+    -3,
+    8388609,
+    -3e9,
+    1e30,
+)
+SATURATING = (*AROUND_ZERO, 20.6, -20.6, 89, -89, 200, -200, 60_000, -60_000, 1e30, -1e30)
+# Ties of f16 and of bf16 that go down and up, a near tie, f16's subnormals, and the end of its range.
+BETWEEN_STEPS = (
+    *(1 + odd * 2.0**-bits for bits in (11, 8) for odd in (1, 3)),
+    *(1 + 2.0**-11 + 2.0**-23, 2.0**-25, -3 * 2.0**-25, 2.0**-14 - 2.0**-26, 65519.0),
+)
+
+
+def _mapped(x: Any, formula: Callable[[Array], Reference], flops: int = 1, **parameters: float) -> Problem:
+    x = floats("x", x)
+    result = empty(x.shape, x.dtype)
+    return Problem({"x": x, **parameters}, result, lambda: formula(wide(x)), flops * x.size, in_place=True)
+
+
+def _unary(
+    name: str, pose: Callable[..., Problem], landmarks: Sequence[float], reach: float, **parameters: float
+) -> Op:
+    def make(draw: Draw, n: int, dtype: str, layout: str) -> Case:
+        x = draw_with(draw, shape_for(n, layout), dtype, reach, landmarks)
+        return arranged_case(pose(arranged(x, layout), **parameters), layout)
+
+    return elementwise_op(name, pose, make, views="x dst")
+
+
+def _exact(name: str, formula: Callable[[Array], Array], summary: str) -> Op:
+    def pose(x: Any) -> Problem:
+        return _mapped(x, lambda values: Reference(formula(values)))
+
+    pose.__doc__ = summary
+    return _unary(name, pose, AROUND_INTEGERS, 100)
+
+
+def _add1(x: Any, scalar: float) -> Problem:
+    """`x` plus one number."""
+    scalar = real("scalar", scalar)
+    return _mapped(x, lambda values: Reference(values + scalar, rtol=ULP), scalar=scalar)
+
+
+def _scale(x: Any, factor: float, bias: float = 0.0) -> Problem:
+    """`x * factor + bias`."""
+    factor, bias = real("factor", factor), real("bias", bias)
+
+    def formula(values: Array) -> Reference:
+        return Reference(values * factor + bias, rtol=2 * ULP, atol=ULP * peak(bias))
+
+    return _mapped(x, formula, 2, factor=factor, bias=bias)
+
+
+def _exp(x: Any) -> Problem:
+    """e to the power `x`."""
+    return _mapped(x, lambda values: Reference(np.exp(values), rtol=exp_error(peak(values))))
+
+
+def _softplus(x: Any) -> Problem:
+    """`log(1 + exp(x))`, with no overflow."""
+    # exp's relative error becomes an absolute one, of at most (3 + 2|x|) ULP times sigmoid(x).
+    return _mapped(x, lambda values: Reference(np.logaddexp(0, values), 6 * ULP, LOG_NEAR_ONE + 4 * ULP), 3)
+
+
+def _silu(x: Any) -> Problem:
+    """`x * sigmoid(x)`."""
+    return _mapped(x, lambda values: gated(values, values), 4)
+
+
+def _gelu(x: Any) -> Problem:
+    """GELU in its tanh form, as in ggml."""
+
+    def formula(values: Array) -> Reference:
+        u = math.sqrt(2 / math.pi) * values * (1 + 0.044715 * values * values)
+        return replace(gated(values, 2 * u), values=values / 2 * (1 + np.tanh(u)))
+
+    return _mapped(x, formula, 9)
+
+
+def _cpy(x: Any, dtype: Any = None) -> Problem:
+    """`x` as another float type, rounded to the nearest and a tie to even."""
+    copy = _mapped(x, Reference, 0)
+    return copy if dtype is None else replace(copy, result=empty(copy.result.shape, float_type(dtype)))
+
+
+def _cpy_case(draw: Draw, n: int, dtype: str, layout: str, dst_dtype: str) -> Case:
+    x = draw_with(draw, shape_for(n, layout), dtype, 100, BETWEEN_STEPS)
+    return arranged_case(_cpy(arranged(x, layout), dst_dtype), layout)
+
+
+add1 = _unary("add1", _add1, AROUND_ZERO, 10, scalar=1.7)
+scale = _unary("scale", _scale, AROUND_ZERO, 10, factor=-1.3, bias=0.25)
+exp = _unary("exp", _exp, (*AROUND_ZERO, -80, 80), 10)
+softplus = _unary("softplus", _softplus, SATURATING, 25)
+silu = _unary("silu", _silu, SATURATING, 10)
+gelu = _unary("gelu", _gelu, SATURATING, 6)
+relu = _exact("relu", lambda x: np.where(x > 0, x, 0), "`x` where it is positive, and 0 elsewhere.")
+step = _exact("step", lambda x: np.where(x > 0, 1, 0), "1 where `x` is positive, and 0 elsewhere, also at 0.")
+ceil = _exact("ceil", np.ceil, "Rounds up.")
+floor = _exact("floor", np.floor, "Rounds down.")
+trunc = _exact("trunc", np.trunc, "Rounds towards zero.")
+round_ = _exact(
+    "round",
+    lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x),  # float64 has the bits to add a half to an f32
+    "The nearest integer, with halves going away from zero.",
+)
+cpy = elementwise_op(
+    "cpy",
+    _cpy,
+    _cpy_case,
+    views="x dst",
+    edges=[{"n": FOUR_AXES, "dtype": source, "dst_dtype": target} for source in FLOATS for target in FLOATS],
+    dst_dtype=["f16", "f32"],
+)
