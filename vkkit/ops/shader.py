@@ -67,19 +67,21 @@ def library_kernel(
     views: str,
     shapes: str,
     workgroups: Callable[[Any], int],
+    types: str | None = None,
     local_size: int = LOCAL_SIZE,
     constants: Mapping[str, Any] | None = None,
 ) -> Kernel:
     """shaders/NAME.comp, by the library's conventions.
 
-    For each tensor `t` in `views` it gets the define `T_TYPE` (`W_FORMAT` for the weights `w`) and the push
-    constant `t_view`, and for each in `shapes` the push constant `t_shape`. Constant 0 is its local size.
+    Each tensor `t` in `views` gives the push constant `t_view`, and each in `shapes` gives `t_shape`. Each in
+    `types`, which are those of `views` by default, gives the define `T_TYPE`, or `W_FORMAT` for the weights
+    `w`. Constant 0 is the local size.
     """
     defines = dict(
         ("W_FORMAT", _format_of_weights)
         if tensor == "w"
         else (f"{tensor.upper()}_TYPE", partial(_type_of, tensor))
-        for tensor in views.split()
+        for tensor in (types or views).split()
     )
     kernel = Kernel(
         SHADERS / f"{name}.comp",

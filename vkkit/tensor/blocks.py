@@ -1,4 +1,4 @@
-"""ggml's quantized blocks, through the gguf package."""
+"""ggml's quantized blocks, through the gguf package where it can."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from vkkit.errors import UnsupportedError, UsageError
+from vkkit.tensor.quantizers import QUANTIZERS
 from vkkit.tensor.types import Array, Bytes, TensorType
 
 
@@ -38,11 +39,18 @@ def encode(values: Array, kind: TensorType) -> Bytes:
     if not len(values):
         return np.empty((0, kind.block_bytes), np.uint8)
     try:
-        return gguf.quantize(values, _gguf_type(kind))
+        with np.errstate(all="ignore"):
+            blocks = (
+                QUANTIZERS[kind](values) if kind in QUANTIZERS else gguf.quantize(values, _gguf_type(kind))
+            )
     except NotImplementedError:
         raise UnsupportedError(
-            f"the gguf package cannot quantize to {kind}; load such a tensor from a .gguf file, or draw one"
+            f"vkkit cannot quantize to {kind}; load such a tensor from a .gguf file, or draw one"
         ) from None
+    largest = np.abs(values).max()
+    if largest > np.finfo(np.float16).max / 2 and not np.isfinite(decode(blocks, kind)).all():
+        raise UsageError(f"{kind} cannot hold values as large as {largest:g}: a block's scale would overflow")
+    return blocks
 
 
 def random_blocks(rng: np.random.Generator, count: int, kind: TensorType, peak: float) -> Bytes:

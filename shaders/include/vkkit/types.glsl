@@ -25,6 +25,7 @@
 
 #define LOAD(type, element) JOIN(widen_, type)(element)
 #define STORE(type, element, value) element = JOIN(narrow_, type)(value)
+#define SIZE_OF(type) JOIN(size_of_, type)
 #define JOIN(prefix, name) prefix##name
 
 #define widen_float(stored) (stored)
@@ -34,6 +35,10 @@
 #define narrow_float(value) (value)
 #define narrow_float16_t(value) float16_t(round_to_f16(value))
 #define narrow_uint16_t(value) uint16_t(round_to_bf16_bits(value))
+
+#define size_of_float 4
+#define size_of_float16_t 2
+#define size_of_uint16_t 2
 
 const uint SIGN_BIT = 0x80000000u;
 const uint INFINITY_BITS = 0x7F800000u;

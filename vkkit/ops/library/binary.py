@@ -31,7 +31,7 @@ _BROADCASTS: dict[str, Callable[[Shape], Shape]] = {
 def _common_shape(x: Tensor, y: Tensor) -> Shape:
     axes = max(x.ndim, y.ndim)
     pairs = list(zip(*((1,) * (axes - tensor.ndim) + tensor.shape for tensor in (x, y)), strict=True))
-    if any(min(pair) and max(pair) % min(pair) for pair in pairs):
+    if any(max(pair) % min(pair) if min(pair) else max(pair) > 1 for pair in pairs):
         raise UsageError(
             f"x {x.shape} and y {y.shape} do not broadcast: on each axis one must divide the other"
         )

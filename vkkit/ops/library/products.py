@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +16,16 @@ from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.ops.layouts import LAYOUTS, WEIGHT_CHOICES, arranged, arranged_case, whole_blocks
 from vkkit.ops.op import Op
-from vkkit.ops.operands import MAX_AXES, WEIGHTS, choice, floats, weights
-from vkkit.ops.precision import FLUSH, ULP, Reference, peak, sum_error, wide
+from vkkit.ops.operands import MAX_AXES, WEIGHTS, choice, floats, indices, weights
+from vkkit.ops.precision import FLUSH, ULP, Reference, peak, repeated, sum_error, wide
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, shape_of
+from vkkit.runtime.seam import MatrixShape
 from vkkit.tensor.tensor import Tensor, empty
 from vkkit.tensor.types import Array
 
 MAX_COLUMNS = 8
+TILE = 32
 # For each batch axis: how many matrices w has, and how many batches of x share each.
 BATCHES = {"none": ((), ()), "batched": ((2, 3), (1, 1)), "broadcast": ((2, 2), (2, 3)), "12": ((12,), (1,))}
 
@@ -37,7 +42,9 @@ def _require_same_length(w: Tensor, x: Tensor) -> None:
         raise UsageError(f"the rows of w {w.shape} and of x {x.shape} must have the same length")
 
 
-def _matrix_problem(w: Tensor, x: Tensor) -> Problem:
+def _matrix_problem(
+    w: Tensor, x: Tensor, products: Callable[[Array, Array], Reference] = _products
+) -> Problem:
     _require_same_length(w, x)
     w_batches = (*[1] * (x.ndim - w.ndim), *w.shape[:-2])
     if w.ndim > max(x.ndim, 2) or any(
@@ -50,7 +57,7 @@ def _matrix_problem(w: Tensor, x: Tensor) -> Problem:
         for axis, count in enumerate(w_batches):
             if count > 1:
                 matrices = matrices.repeat(x.shape[axis] // count, axis)
-        return _products(matrices, wide(x))
+        return products(matrices, wide(x))
 
     result = empty((*x.shape[:-1], w.shape[-2]))
     return Problem({"w": w, "x": x}, result, reference, 2 * result.size * w.shape[-1])
@@ -106,4 +113,152 @@ mul_mat_vec = Op(
         *({"dtype": dtype, "m": 5, "n": 3, "batch": "broadcast", "layout": "strided"} for dtype in WEIGHTS),
     ],
     lambda device: [{"dtype": "f32", "m": GROUPS_PER_AXIS + 2, "k": 3}, {"m": 4096, "k": 14_336}],
+)
+
+
+def _mul_mat_vec_id(w: Any, x: Any, ids: Any) -> Problem:
+    """Each token's vectors times the experts that `ids` picks, as (tokens, slots, rows).
+
+    `w` is (experts, rows, k), `x` is (tokens, slots or 1, k), and `ids` is (tokens, slots).
+    """
+    w, x = weights("w", w, (3, 3)), floats("x", x, (3, 3))
+    ids = indices("ids", ids, (2, 2), w.shape[0])
+    _require_same_length(w, x)
+    (tokens, slots), (_, rows, k) = ids.shape, w.shape
+    if x.shape[0] != tokens or x.shape[1] not in (1, slots):
+        raise UsageError(f"with ids {ids.shape}, x must be ({tokens}, {slots} or 1, {k}), not {x.shape}")
+    result = empty((tokens, slots, rows))
+    picks = ids.numpy()
+    experts = np.unique(picks)
+
+    def reference() -> Reference:
+        vectors, values, atol = repeated(wide(x), (tokens, slots, k)), np.empty(result.shape), 0.0
+        for expert in experts:
+            found = _products(wide(w[expert]), vectors[picks == expert])
+            values[picks == expert], atol = found.values, max(atol, found.atol)
+        return Reference(values, atol=atol)
+
+    read = experts.size * w._bytes(rows * k) + x.nbytes + ids.nbytes
+    return Problem({"w": w, "x": x, "ids": ids}, result, reference, 2 * result.size * k, read)
+
+
+def _expert_case(
+    draw: Draw, k: int, m: int, experts: int, slots: int, tokens: int, shared: bool, dtype: str, layout: str
+) -> Case:
+    k = whole_blocks(k, dtype)
+    w, x = draw((experts, m, k), dtype), draw((tokens, 1 if shared else slots, k))
+    ids = draw((tokens, slots), "i32", 0, experts - 1)
+    return arranged_case(_mul_mat_vec_id(*(arranged(tensor, layout) for tensor in (w, x, ids))), layout)
+
+
+mul_mat_vec_id = Op(
+    library_kernel(
+        "mul_mat_vec_id", views="w x ids dst", shapes="x dst", workgroups=lambda a: a.dst.size, local_size=64
+    ),
+    _mul_mat_vec_id,
+    Family(
+        _expert_case,
+        k=(1, 2048),
+        m=(1, 32),
+        experts=(1, 16),
+        slots=(1, 8),
+        tokens=(1, 4),
+        shared=[True, False],
+        dtype=WEIGHT_CHOICES,
+        layout=LAYOUTS,
+    ),
+    WEIGHTS,
+    [{"dtype": "f32", size: 0} for size in ("tokens", "slots", "m", "k")],
+    lambda device: [
+        {"dtype": "f32", "m": GROUPS_PER_AXIS // 8 + 2, "k": 3, "slots": 8, "tokens": 1},
+        {"dtype": "q4_k", "experts": 128, "slots": 8, "tokens": 1, "m": 768, "k": 2048},
+    ],
+)
+
+
+def _mul_mat(w: Any, x: Any, precise: bool = False) -> Problem:
+    """`x @ w.T` in f32. Neighbouring batches of `x` may share a matrix.
+
+    With f16 or quantized weights, a device with cooperative matrices rounds both operands to f16 and sums
+    in f32, unless `precise` is set or `x` is outside f16's range.
+    """
+    w, x = weights("w", w, (2, MAX_AXES)), floats("x", x, (1, MAX_AXES))
+    narrow = not precise and w.dtype not in ("f32", "bf16") and _suits_f16(x)
+    problem = _matrix_problem(w, x, _products_of_halves if narrow else _products)
+    return replace(problem, given={"f16_operands": narrow})
+
+
+def _suits_f16(x: Tensor) -> bool:
+    """Nothing overflows, and what is subnormal is no more than a rounding error of the largest value."""
+    info = np.finfo(np.float16)
+    return float(info.smallest_normal) <= peak(x.numpy()) <= float(info.max)
+
+
+def _products_of_halves(w: Array, x: Array) -> Reference:
+    """Also allows for just what rounding these operands to f16 does to the result."""
+    exact = _products(w, x)
+    rounded = _products(*(operand.astype(np.float16).astype(np.float64) for operand in (w, x)))
+    return replace(exact, atol=max(exact.atol, rounded.atol) + peak(rounded.values - exact.values))
+
+
+def _matrix_unit(a: Any) -> MatrixShape | None:
+    """The largest multiplication of f16 into f32 that the device has and that fits a tile evenly."""
+    fitting = [
+        shape
+        for shape in a.device.matrix_shapes
+        if (shape.operands, shape.accumulator) == ("f16", "f32")
+        and not any(TILE % side for side in shape[:3])
+    ]
+    return max(fitting, default=None)
+
+
+def _cooperative(a: Any) -> bool:
+    return (
+        getattr(a, "f16_operands", False)
+        and "computeFullSubgroups" in a.device.features
+        and bool(_matrix_unit(a))
+    )
+
+
+def _unit_side(side: str, a: Any) -> int:
+    return getattr(_matrix_unit(a), side, TILE)
+
+
+def _tile_count(a: Any) -> int:
+    rows, vectors, *batches = shape_of(a.dst)
+    return math.prod([math.ceil(rows / a.TILE), math.ceil(vectors / a.TILE), *batches])
+
+
+def _matrix_case(draw: Draw, precise: bool, layout: str, **sizes: Any) -> Case:
+    return arranged_case(_mul_mat(*_draw_operands(draw, layout=layout, **sizes), precise), layout)
+
+
+mul_mat = Op(
+    library_kernel(
+        "mul_mat",
+        views="w x dst",
+        shapes="w dst",
+        workgroups=_tile_count,
+        constants={"TILE": TILE, **{side.upper(): partial(_unit_side, side) for side in "mnk"}},
+    ).replace(defines={"COOPERATIVE": _cooperative}, full_subgroups=lambda a: bool(a.COOPERATIVE)),
+    _mul_mat,
+    Family(
+        _matrix_case,
+        k=(1, 1024),
+        m=(1, 100),
+        n=(1, 100),
+        dtype=["f16", "f32"],
+        x_dtype=["f32", "f16"],
+        precise=[False, True],
+        batch=["none", "batched", "broadcast"],
+        layout=LAYOUTS,
+    ),
+    WEIGHTS,
+    [
+        *({"dtype": dtype, "m": 64, "n": 77, "k": 77, "batch": "12"} for dtype in ("f16", "f32")),
+        *({size: 0} for size in "mkn"),
+        {"dtype": "q4_k", "precise": True, "batch": "broadcast", "layout": "strided"},
+        {"dtype": "q8_0", "x_dtype": "bf16", "m": 33, "n": 65, "layout": "misaligned"},
+    ],
+    lambda device: [{"m": TILE * GROUPS_PER_AXIS + 1, "n": 1, "k": 1}, {"m": 1024, "n": 512, "k": 4096}],
 )
