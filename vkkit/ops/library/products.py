@@ -195,10 +195,12 @@ def _suits_f16(x: Tensor) -> bool:
 
 
 def _products_of_halves(w: Array, x: Array) -> Reference:
-    """Also allows for just what rounding these operands to f16 does to the result."""
+    """Also allows for what rounding either operand to f16, or both, does to these very values."""
     exact = _products(w, x)
-    rounded = _products(*(operand.astype(np.float16).astype(np.float64) for operand in (w, x)))
-    return replace(exact, atol=max(exact.atol, rounded.atol) + peak(rounded.values - exact.values))
+    w_lost, x_lost = (operand.astype(np.float16) - operand for operand in (w, x))
+    pairs = (w_lost, x), (w, x_lost), (w_lost, x_lost)
+    effect = sum(np.abs(vectors @ matrix.swapaxes(-1, -2)) for matrix, vectors in pairs)
+    return replace(exact, atol=exact.atol + peak(effect))
 
 
 def _matrix_unit(a: Any) -> MatrixShape | None:
