@@ -13,8 +13,7 @@ from pathlib import Path
 from vkkit.build.structs import push_struct
 from vkkit.build.variant import Variant
 from vkkit.errors import CompileError, Diagnostic, SetupError, UnsupportedError
-from vkkit.glsl.compile import _run as run_cached
-from vkkit.glsl.compile import find_compiler
+from vkkit.glsl.compile import find_compiler, run_cached
 from vkkit.glsl.diagnostics import parse_log
 from vkkit.glsl.glslc import Glslc
 from vkkit.glsl.options import Compiler, Options
