@@ -11,14 +11,16 @@ import numpy as np
 from vkkit.checking.accuracy import Accuracy
 from vkkit.checking.finding import Finding, index_text
 from vkkit.checking.measure import measure
-from vkkit.checking.outcome import Outcome, first_index
+from vkkit.checking.outcome import Outcome
 from vkkit.checking.report import CaseReport, Grid, Report
+from vkkit.checking.simulation import simulated_size, with_first_non_finite
+from vkkit.checking.trial import Trial
 from vkkit.errors import ShaderError, UsageError
 from vkkit.model.case import Case
 from vkkit.model.chain import Runnable, as_runnable
 from vkkit.model.family import Cases, cases_for, each_case
-from vkkit.model.launch import DEFAULT_TIMEOUT, positive, ready
-from vkkit.model.memory import INPUT_GUARD, POISON
+from vkkit.model.launch import DEFAULT_TIMEOUT, positive
+from vkkit.model.memory import INPUT_GUARD
 from vkkit.results.tables import settings_text
 from vkkit.runtime.device import Device, DeviceLike, as_device
 from vkkit.runtime.seam import DeviceInfo
@@ -33,55 +35,9 @@ class Outputs(dict[str, Array]):
     printed: tuple[str, ...]
 
 
-class _Trial:
-    """One case dispatched, with the findings that need no reference."""
-
-    def __init__(
-        self,
-        kernel: Runnable,
-        case: Case,
-        device: Device,
-        timeout: float,
-        used_elsewhere: Collection[str] = (),
-    ) -> None:
-        with ready([kernel], case, device, used_elsewhere=used_elsewhere, printing=True) as (found,):
-            self.outcome = outcome = Outcome(found, timeout)
-            # With no reference, whatever the shader can write is taken to be a result.
-            changing = [name for name in case.arguments if name in found.plan.written and not case.expected]
-            self.names = list(dict.fromkeys([*case._outputs, *changing]))
-            self.findings = list(outcome.trespasses(self.names))
-            if any(finding.kind == "out-of-bounds-write" for finding in self.findings):
-                found.session.forget_inputs()
-        self.unwritten = {name: mask for name in self.names if (mask := outcome.poisoned(name)) is not None}
-        kinds = {name: outcome.plan.placed[name].operand.layout.dtype for name in self.unwritten}
-        if ambiguous := [name for name, kind in kinds.items() if kind.integer or kind.quantized]:
-            # Any bits may be a right integer. Only an unwritten one holds another poison the next time.
-            with ready([kernel], case, device, used_elsewhere=used_elsewhere, poison=POISON ^ 0xFFFFFFFF) as (
-                found,
-            ):
-                again = Outcome(found, timeout)
-            for name in ambiguous:
-                first, second = self.unwritten.pop(name), again.poisoned(name)
-                if second is not None and (first & second).any():
-                    self.unwritten[name] = first & second
-        self.findings[:0] = [_unwritten(name, mask) for name, mask in self.unwritten.items()]
-        self.findings += [
-            Finding("validation", text) for kind, text in outcome.messages if kind == "validation"
-        ]
-        self.printed = tuple(text.rstrip("\n") for kind, text in outcome.messages if kind == "printf")
-
-
-def _unwritten(name: str, mask: Array) -> Finding:
-    count = f"{np.count_nonzero(mask):,} of {mask.size:,}"
-    return Finding(
-        "unwritten",
-        f"{name}: {count} elements were never written, from index {index_text(first_index(mask))} on",
-    )
-
-
 def run(kernel: Any, case: Case, *, device: DeviceLike = None, timeout: float = DEFAULT_TIMEOUT) -> Outputs:
     """Dispatch once and return the outputs, uncompared. Raises ShaderError if the shader misbehaves."""
-    trial = _Trial(as_runnable(kernel), case, as_device(device), positive("timeout", timeout))
+    trial = Trial(as_runnable(kernel), case, as_device(device), positive("timeout", timeout))
     if trial.findings:
         raise ShaderError("\n".join(finding.message for finding in trial.findings), trial.findings[0].kind)
     outputs = Outputs()
@@ -101,9 +57,14 @@ def check(
     device: DeviceLike = None,
     timeout: float = DEFAULT_TIMEOUT,
     seed: int = 0,
+    validate: bool = False,
 ) -> Report:
-    """Compare every output with its reference, on a case, a list of cases, or a sample of a family."""
+    """Compare every output with its reference, on a case, a list of cases, or a sample of a family.
+
+    With `validate`, the Khronos validation layer checks the module and each of its accesses to a buffer.
+    """
     runnable, chosen = as_runnable(kernel), as_device(device)
+    chosen = chosen._validating() if validate else chosen
     reports: list[CaseReport] = []
     for case in each_case(cases_for(kernel, cases), seed):
         reports.append(check_case(runnable, case, chosen, positive("timeout", timeout)))
@@ -145,7 +106,7 @@ def check_case(
 ) -> CaseReport:
     require_references(case)
     try:
-        trial = _Trial(kernel, case, device, timeout, used_elsewhere)
+        trial = Trial(kernel, case, device, timeout, used_elsewhere)
     except ShaderError as error:
         return CaseReport(
             dict(case.sizes), case.seed, error.device, _placed([Finding(error.kind, str(error))], case)
@@ -160,6 +121,7 @@ def check_case(
             trial.unwritten.get(name),
         )
         for name in case.expected
+        if name in trial.names
     }
     findings = [
         *trial.findings,
@@ -195,7 +157,8 @@ def _mismatches(found: Accuracy, outcome: Outcome) -> Iterator[Finding]:
     for name, count in outcome.plan.unheeded_misalignments().items():
         text += f". {name} starts {count} bytes into its binding, "
         text += f"and the kernel never asks for a.{name}.misalignment"
-    yield Finding("mismatch", text)
+    mismatch = Finding("mismatch", text, subgroup_size=simulated_size(outcome.device))
+    yield with_first_non_finite(mismatch, outcome.observed) if found.max_abs == np.inf else mismatch
     # Most processors hand a NaN's payload on, and then it tells where the NaN came from.
     values = outcome.values(found.name)
     if (

@@ -7,10 +7,13 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from vkkit.checking.finding import Finding, index_text
+from vkkit.checking.simulation import simulate
 from vkkit.model.launch import Ready
 from vkkit.model.memory import Placed
+from vkkit.runtime.device import Device
 from vkkit.runtime.job import Buffer, Bytes
-from vkkit.runtime.seam import Pass
+from vkkit.runtime.seam import Launch, Pass
+from vkkit.runtime.sim.watch import Observed
 from vkkit.tensor.tensor import Empty, Tensor
 from vkkit.tensor.types import Array
 
@@ -20,16 +23,22 @@ _CHUNK = 1 << 22
 class Outcome:
     """The bytes that one run left in the buffers that it could write."""
 
-    def __init__(self, ready: Ready, timeout: float) -> None:
+    def __init__(self, ready: Ready, device: Device, timeout: float) -> None:
         session, loaded = ready.session, ready.loaded
-        self.plan, self.device = ready.plan, session.info
-        session.submit([*loaded.reset, Pass(loaded.launches)], timeout)
+        self.plan, self.device, self.observed = ready.plan, session.info, Observed()
+        if device.backend == "sim":
+            self.device, self.observed = simulate(ready, device, timeout)
+        else:
+            launches = _unguarded(ready) if device._settings.layer == "validate" else loaded.launches
+            session.submit([*loaded.reset, Pass(launches)], timeout)
         self._data = {
             index: session.download(loaded.handles[index], buffer.size)
             for index, buffer in enumerate(self.plan.job.buffers)
             if buffer.written
         }
         self.messages = list(session.worker.messages)
+        if any(kind == "validation" for kind, _ in self.messages):
+            session.worker.end()  # the layer would not say again what it said of a pipeline
 
     def blocks(self, name: str) -> Array:
         placed = self.plan.placed[name]
@@ -76,6 +85,19 @@ class Outcome:
                 _octets(placed, changed)[...] = 0
             if changed.any():
                 yield _stray(changed, free or tenants)
+
+
+def _unguarded(ready: Ready) -> tuple[Launch, ...]:
+    """The layer holds each access against the bound range, so that must end with the tensor's last word."""
+    launches = []
+    for launch, dispatch in zip(ready.loaded.launches, ready.plan.job.dispatches, strict=True):
+        sizes = (max(1, -(-extent // 4) * 4) for extent in dispatch.extents)
+        ranges = (
+            bound._replace(size=min(bound.size, size))
+            for bound, size in zip(launch.ranges, sizes, strict=True)
+        )
+        launches.append(launch._replace(ranges=tuple(ranges)))
+    return tuple(launches)
 
 
 def _octets(placed: Placed, flags: Bytes) -> Bytes:

@@ -11,8 +11,10 @@ from functools import cache
 from vkkit.errors import SetupError, UnsupportedError, UsageError
 from vkkit.runtime.seam import HOW_TO_INSTALL, DeviceInfo, Program, Settings
 from vkkit.runtime.session import Session
+from vkkit.runtime.sim.watch import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES
 
 BACKENDS = ("wgpu", "vulkan")  # in the order in which "auto" tries them
+_LAYER = "VK_LAYER_KHRONOS_validation"
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,9 @@ class Memory:
 class Device:
     """A driver and the back end that reaches it. Workers start when needed, and again after a crash."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, subgroup_size: int = DEFAULT_SUBGROUP_SIZE) -> None:
         self._settings = settings
+        self._subgroup_size = subgroup_size  # the simulator's; one worker serves every size
         self._sessions: dict[Settings, Session] = {}
         self._absent: dict[str, SetupError] = {}  # back ends that "auto" could not start
         self._lock = threading.RLock()
@@ -40,7 +43,8 @@ class Device:
     @property
     def info(self) -> DeviceInfo:
         """Driver, limits and features. For "auto", those of its most capable back end."""
-        return next(self._candidates(BACKENDS[::-1])).info
+        info = next(self._candidates(BACKENDS[::-1])).info
+        return replace(info, subgroup_size=self._subgroup_size) if self.backend == "sim" else info
 
     @property
     def name(self) -> str:
@@ -57,7 +61,7 @@ class Device:
 
     def isolated(self) -> Device:
         """The same device with workers of its own, which neither wait for this one's nor close with them."""
-        return Device(self._settings)
+        return Device(self._settings, self._subgroup_size)
 
     def close(self) -> None:
         """End the workers and free their memory. A call running in another thread raises StoppedError."""
@@ -68,13 +72,33 @@ class Device:
                 session.lock.release()
 
     def __repr__(self) -> str:
+        if self.backend == "sim":
+            return f"vkkit.device('sim', subgroup_size={self._subgroup_size})"
         return f"vkkit.device({self.backend!r}, {self._settings.name!r})"
 
+    def _sibling(self, settings: Settings, subgroup_size: int) -> Device:
+        """A device whose workers are kept, and closed, with this one's."""
+        sibling = Device(settings, subgroup_size)
+        sibling._sessions, sibling._lock = self._sessions, self._lock
+        return sibling
+
     def _pinned(self, backend: str) -> Device:
-        """This device and its workers, held to one back end."""
-        pinned = Device(replace(self._settings, backend=backend))
-        pinned._sessions, pinned._lock = self._sessions, self._lock
-        return pinned
+        """This device, held to one back end."""
+        return self._sibling(replace(self._settings, backend=backend), self._subgroup_size)
+
+    def _simulator(self, subgroup_size: int) -> Device:
+        if subgroup_size not in SUBGROUP_SIZES:
+            sizes = ", ".join(map(str, SUBGROUP_SIZES))
+            raise UsageError(f"the simulator's subgroup size is one of {sizes}, not {subgroup_size!r}")
+        return self._sibling(Settings("sim", "simulator"), int(subgroup_size))
+
+    def _validating(self) -> Device:
+        """This device under the Khronos validation layer."""
+        if self.backend == "sim":
+            raise UsageError("validate=True needs a real driver; the simulator makes its own checks")
+        _require_layer(self._pinned("vulkan").info, "validate=True")
+        settings = replace(self._settings, backend="vulkan", name=self.name, layer="validate")
+        return self._sibling(settings, self._subgroup_size)
 
     def _session(self, settings: Settings) -> Session:
         with self._lock:
@@ -115,17 +139,21 @@ class Device:
         settings = replace(self._settings, backend="vulkan")
         if "pipelineRobustness" not in session.info.features and any(p.robust for p in programs):
             settings = replace(settings, robust=True)
-        if printing and any(program.prints for program in programs):
-            if "VK_LAYER_KHRONOS_validation" not in session.info.features:
-                raise UnsupportedError(
-                    "debugPrintfEXT needs the Khronos validation layer: "
-                    "`conda install -c conda-forge vulkan-validation-layers`, "
-                    "or apt's vulkan-validationlayers"
-                )
+        if printing and not settings.layer and any(program.prints for program in programs):
+            _require_layer(session.info, "debugPrintfEXT")
             settings = replace(settings, layer="printf")
         return self._session(settings)
 
 
+def _require_layer(info: DeviceInfo, what: str) -> None:
+    if _LAYER not in info.features:
+        raise UnsupportedError(
+            f"{what} needs the Khronos validation layer: "
+            "`conda install -c conda-forge vulkan-validation-layers`, or apt's vulkan-validationlayers"
+        )
+
+
+_SIMULATOR = Device(Settings("sim", "simulator"))
 _shared: dict[tuple[str, str], Device] = {}
 
 
@@ -140,15 +168,26 @@ def _named(backend: str, name: str | None) -> Device:
     return kept
 
 
-def device(backend: str = "auto", name: str | None = None) -> Device:
-    """The best device whose name contains `name`: a GPU if there is one, or else lavapipe."""
-    if backend not in ("auto", *BACKENDS):
-        raise UsageError(f"{backend!r} is not a back end; use auto, {', '.join(BACKENDS)}")
+def device(backend: str = "auto", name: str | None = None, *, subgroup_size: int | None = None) -> Device:
+    """The best device whose name contains `name`: a GPU if there is one, or else lavapipe.
+
+    "sim" is the simulator, whose `subgroup_size` is a power of two from 4 to 128; 32 by default.
+    """
+    if backend not in ("auto", *BACKENDS, "sim"):
+        raise UsageError(f"{backend!r} is not a back end; use auto, {', '.join(BACKENDS)} or sim")
+    if backend == "sim":
+        if (name or "").lower() not in _SIMULATOR.name:
+            raise SetupError(f"no device has {name!r} in its name. There is: {_SIMULATOR.name}")
+        return _SIMULATOR._simulator(DEFAULT_SUBGROUP_SIZE if subgroup_size is None else subgroup_size)
+    if subgroup_size is not None:
+        raise UsageError(
+            'only device("sim") takes a subgroup size; a real one runs Kernel(subgroup_size=...)'
+        )
     return _named(backend, name)
 
 
 def devices() -> list[Device]:
-    """Every device, once for each back end that reaches it."""
+    """Every device, once for each back end that reaches it, and last the simulator."""
     found = []
     for backend in BACKENDS:
         with contextlib.suppress(SetupError):
@@ -156,7 +195,7 @@ def devices() -> list[Device]:
                 found.append(_shared.setdefault((backend, name), Device(Settings(backend, name))))
     if not found:
         raise SetupError(f"found no device. {HOW_TO_INSTALL}")
-    return found
+    return [*found, _SIMULATOR]
 
 
 DeviceLike = Device | DeviceInfo | str | None
@@ -166,5 +205,6 @@ def as_device(given: DeviceLike) -> Device:
     if isinstance(given, Device):
         return given
     if isinstance(given, DeviceInfo):
-        return device(given.backend, given.name)
+        simulated = given.subgroup_size if given.backend == "sim" else None
+        return device(given.backend, given.name, subgroup_size=simulated)
     return device(given or "auto")

@@ -61,6 +61,8 @@ class DeviceInfo:
     matrix_shapes: tuple[MatrixShape, ...] = field(default=(), repr=False)
 
     def __str__(self) -> str:
+        if self.backend == "sim":
+            return f"the simulator at subgroup size {self.subgroup_size}"
         return f"{self.name} through {self.backend}"
 
 

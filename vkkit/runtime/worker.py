@@ -17,6 +17,12 @@ from vkkit.runtime.seam import WINDOW_BYTES, Backend, DeviceLost, Settings
 
 
 def _open(settings: Settings) -> Backend:
+    if settings.backend == "sim":
+        from vkkit.runtime.sim.backend import SimBackend
+
+        return SimBackend()
+    if settings.layer == "validate":
+        os.environ["VK_LAYER_GPUAV_ENABLE"] = "1"  # the layer then checks each access that a shader makes
     if loader := find_library("vulkan", "vulkan-1"):
         ctypes.CDLL(loader)  # wgpu asks for it by name, and must get the same one
     if settings.backend == "wgpu":

@@ -1,0 +1,135 @@
+"""The seam, on the simulator."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from vkkit.errors import UnsupportedError
+from vkkit.runtime.seam import Command, Copy, DeviceInfo, Fill, Limits, OutOfMemory, Program
+from vkkit.runtime.sim.lanes import Array
+from vkkit.runtime.sim.machine import Machine, Stop, in_words
+from vkkit.runtime.sim.shader import Shader
+from vkkit.runtime.sim.watch import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Observed, Watch
+from vkkit.runtime.sim.windows import ADDRESS_BITS
+from vkkit.spirv.module import well_formed
+
+# Generous, so that the simulator runs whatever a real device would. Profiles say where a kernel fits.
+_INFO = DeviceInfo(
+    backend="sim",
+    name="simulator",
+    kind="cpu",
+    driver=f"NumPy {np.__version__}",
+    subgroup_size=DEFAULT_SUBGROUP_SIZE,
+    limits=Limits(
+        workgroup_count=(65_535, 65_535, 65_535),
+        workgroup_size=(1024, 1024, 1024),
+        workgroup_invocations=1024,
+        shared_bytes=64 << 10,
+        push_bytes=256,
+        storage_range=1 << 30,
+        uniform_range=64 << 10,
+        storage_buffers=64,
+        uniform_buffers=64,
+        descriptor_sets=8,
+        offset_alignment=16,
+        buffer_bytes=1 << 30,
+    ),
+    features=frozenset(
+        {
+            *("shaderFloat16", "shaderFloat64", "shaderInt8", "shaderInt16", "shaderInt64"),
+            *("storageBuffer8BitAccess", "storageBuffer16BitAccess", "shaderBFloat16Type"),
+            *("uniformAndStorageBuffer8BitAccess", "uniformAndStorageBuffer16BitAccess"),
+            *("bufferDeviceAddress", "scalarBlockLayout", "shaderIntegerDotProduct", "pipelineRobustness"),
+            *("subgroupSizeControl", "computeFullSubgroups", "shaderSubgroupExtendedTypes"),
+            *("shaderBufferFloat32AtomicAdd", "shaderSharedFloat32AtomicAdd", "shaderBufferInt64Atomics"),
+            *(
+                f"shader{mode}Float{bits}"
+                for mode in ("RoundingModeRTE", "DenormPreserve")
+                for bits in (16, 32, 64)
+            ),
+            *(
+                f"VK_SUBGROUP_FEATURE_{kind}_BIT"
+                for kind in (
+                    "BASIC",
+                    "VOTE",
+                    "ARITHMETIC",
+                    "BALLOT",
+                    "SHUFFLE",
+                    "SHUFFLE_RELATIVE",
+                    "CLUSTERED",
+                    "QUAD",
+                )
+            ),
+        }
+    ),
+    subgroup_sizes=SUBGROUP_SIZES,
+)
+
+
+class SimBackend:
+    def __init__(self) -> None:
+        self.info, self.names = _INFO, [_INFO.name]
+        self.messages: list[tuple[str, str]] = []
+        self._buffers: dict[int, Array] = {}
+        self._shaders: dict[int, Shader] = {}
+
+    def allocate(self, handle: int, size: int) -> int:
+        try:
+            self._buffers[handle] = np.zeros(in_words(size), np.uint8)
+        except MemoryError:
+            raise OutOfMemory from None
+        return handle << ADDRESS_BITS
+
+    def free(self, handle: int) -> None:
+        del self._buffers[handle]
+
+    def write(self, handle: int, offset: int, data: memoryview) -> None:
+        self._buffers[handle].data[offset : offset + len(data)] = data
+
+    def read(self, handle: int, offset: int, into: memoryview) -> None:
+        into[:] = self._buffers[handle].data[offset : offset + len(into)]
+
+    def prepare(self, handle: int, program: Program) -> dict[str, float]:
+        if program.subgroup_size not in (None, *SUBGROUP_SIZES):
+            offered = ", ".join(map(str, SUBGROUP_SIZES))
+            raise UnsupportedError(
+                f"the kernel requires subgroup size {program.subgroup_size}; the simulator offers {offered}"
+            )
+        with well_formed():
+            self._shaders[handle] = Shader(program)
+        return {}
+
+    def discard(self, handle: int) -> None:
+        del self._shaders[handle]
+
+    def submit(self, commands: Sequence[Command]) -> list[float]:
+        if any(getattr(command, "timed", False) for command in commands):
+            raise UnsupportedError(
+                "the simulator has no clock worth reading; time the kernel on a real device"
+            )
+        self.simulate(commands, Watch())
+        return []
+
+    def simulate(self, commands: Sequence[Command], watch: Watch) -> Observed:
+        """What `submit` does, and what was seen meanwhile."""
+        observed, deadline = Observed(), time.monotonic() + watch.seconds
+        try:
+            for command in commands:
+                if isinstance(command, Fill):
+                    handle, offset, size = command.target
+                    self._buffers[handle][offset : offset + size].view("<u4")[:] = command.word
+                elif isinstance(command, Copy):
+                    self._buffers[command.target][: command.size] = self._buffers[command.source][
+                        : command.size
+                    ]
+                else:
+                    for step, launch in enumerate(command.launches):
+                        Machine(
+                            self._shaders[launch.pipeline], launch, step, self._buffers, watch, observed
+                        ).run(deadline)
+        except Stop:
+            observed.finished = False
+        return observed

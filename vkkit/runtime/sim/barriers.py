@@ -1,0 +1,50 @@
+"""Barriers. Lanes run in lockstep, so none has to wait: a barrier only orders accesses, if all reach it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from vkkit.runtime.sim.code import Op, Step, Translator
+
+if TYPE_CHECKING:
+    from vkkit.runtime.sim.machine import Machine
+
+SUBGROUP_SCOPE = 3
+BUFFER_MEMORY = 0x40  # UniformMemory, in memory semantics
+
+
+def _require_all(m: Machine, op: Op) -> None:
+    size = m.batch.grid.workgroup_size
+    arrived = m.mask.bits.reshape(m.batch.groups, -1).sum(axis=1)[m.batch.group]
+    lane = m.batch.everyone.first(~m.mask.bits & (arrived > 0))
+    if lane is not None:
+        deed = (
+            f"does not reach this barrier, where {arrived[lane]} of the workgroup's {size} invocations wait"
+        )
+        m.recorder.fault("divergent-barrier", op.site, lane, deed)
+
+
+def _control_barrier(op: Op) -> Step:
+    in_subgroup, fences = op.constant(0) == SUBGROUP_SCOPE, op.constant(2) & BUFFER_MEMORY
+
+    def barrier(m: Machine) -> None:
+        if in_subgroup:
+            m.order.subgroup_barrier(m.mask)
+            return
+        if fences:
+            m.order.fence(m.mask)
+        m.order.barrier(m.mask)
+        if m.mask is m.batch.everyone:
+            m.settle_shared_memory()
+        else:
+            _require_all(m, op)
+
+    return barrier
+
+
+def _memory_barrier(op: Op) -> Step:
+    fences = op.constant(0) != SUBGROUP_SCOPE and op.constant(1) & BUFFER_MEMORY
+    return lambda m: m.order.fence(m.mask) if fences else None
+
+
+TRANSLATORS: dict[str, Translator] = {"ControlBarrier": _control_barrier, "MemoryBarrier": _memory_barrier}

@@ -1,0 +1,196 @@
+"""The GLSL.std.450 instructions."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from vkkit.runtime.sim import scalars
+from vkkit.runtime.sim.arithmetic import (
+    by_component,
+    computed,
+    dot,
+    each,
+    multiply,
+    pair,
+    partly_defined,
+    subtract,
+    whole,
+)
+from vkkit.runtime.sim.code import Op, Step, Translator
+from vkkit.runtime.sim.composites import bitcast, recast
+from vkkit.runtime.sim.lanes import Leaf, Value, lifted, signed, unsigned
+from vkkit.runtime.sim.scalars import Function, as_signed
+from vkkit.runtime.sim.types import refuse
+
+if TYPE_CHECKING:
+    from vkkit.runtime.sim.machine import Machine
+
+_WORD, _HALF = np.dtype(np.uint32), np.dtype(np.float16)
+_sqrt, _divide = lifted(np.sqrt), lifted(np.divide)
+
+
+def _clamp(x: Leaf, low: Leaf, high: Leaf) -> Leaf:
+    return np.fmin(np.fmax(x, low), high)
+
+
+def _smooth_step(low: Leaf, high: Leaf, x: Leaf) -> Leaf:
+    share = _clamp((x - low) / (high - low), 0, 1)
+    return share * share * (3 - 2 * share)
+
+
+def _fraction(x: Leaf) -> Leaf:
+    return np.modf(x)[0]
+
+
+def _significand(x: Leaf) -> Leaf:
+    return np.frexp(x)[0]
+
+
+def _exponent(x: Leaf) -> Leaf:
+    return unsigned(np.frexp(x)[1].astype(np.int32))
+
+
+def _with_out_parameter(returned: Function, stored: Function) -> Translator:
+    def translate(op: Op) -> Step:
+        source, pointer = op.operands
+        step, second = computed(op, by_component(lifted(returned)), 1), by_component(lifted(stored))
+
+        def both(m: Machine) -> Value:
+            root, *indices = m.values[pointer]
+            root.store(m, op.site, op.known.places[pointer], tuple(indices), second(m.values[source]))
+            return tuple(step(m))
+
+        return both
+
+    return translate
+
+
+def _length(value: Value) -> Leaf:
+    return _sqrt(dot(value, value))
+
+
+def _normalize(value: Value) -> Value:
+    length = _length(value)
+    return tuple(_divide(leaf, length) for leaf in value)
+
+
+def _cross(a: Value, b: Value) -> Value:
+    return tuple(subtract(multiply(a[i], b[j]), multiply(a[j], b[i])) for i, j in ((1, 2), (2, 0), (0, 1)))
+
+
+def _pack(part: str) -> Translator:
+    """Each component becomes a half, or a share of the range of the integer type `part`."""
+    dtype = np.dtype(part)
+
+    @lifted
+    def narrow(x: Leaf) -> Leaf:
+        if dtype != _HALF:
+            x = np.rint(_clamp(x, -1 if dtype.kind == "i" else 0, 1) * np.iinfo(dtype).max)
+        return x.astype(dtype)
+
+    return whole(lambda value: recast(tuple(map(narrow, value)), dtype, _WORD))
+
+
+def _unpack(part: str) -> Translator:
+    dtype = np.dtype(part)
+
+    @lifted
+    def widen(x: Leaf) -> Leaf:
+        wide = x.astype(np.float32)
+        return wide if dtype == _HALF else np.maximum(wide / np.iinfo(dtype).max, -1)
+
+    return whole(lambda value: tuple(map(widen, recast(value, _WORD, dtype))))
+
+
+# By number, as in the GLSL.std.450 specification. Those without a translator are refused.
+_INSTRUCTIONS: dict[int, tuple[str, Translator | None]] = {
+    1: ("Round", each(np.rint)),
+    2: ("RoundEven", each(np.rint)),
+    3: ("Trunc", each(np.trunc)),
+    4: ("FAbs", each(np.abs)),
+    5: ("SAbs", each(as_signed(np.abs))),
+    6: ("FSign", each(np.sign)),
+    7: ("SSign", each(as_signed(np.sign))),
+    8: ("Floor", each(np.floor)),
+    9: ("Ceil", each(np.ceil)),
+    10: ("Fract", each(lambda x: x - np.floor(x))),
+    11: ("Radians", each(np.radians)),
+    12: ("Degrees", each(np.degrees)),
+    13: ("Sin", each(np.sin)),
+    14: ("Cos", each(np.cos)),
+    15: ("Tan", each(np.tan)),
+    16: ("Asin", each(np.arcsin)),
+    17: ("Acos", each(np.arccos)),
+    18: ("Atan", each(np.arctan)),
+    19: ("Sinh", each(np.sinh)),
+    20: ("Cosh", each(np.cosh)),
+    21: ("Tanh", each(np.tanh)),
+    22: ("Asinh", each(np.arcsinh)),
+    23: ("Acosh", each(np.arccosh)),
+    24: ("Atanh", each(np.arctanh)),
+    25: ("Atan2", each(np.arctan2)),
+    26: ("Pow", partly_defined(np.power, lambda x, _: x < 0, "pow() is given a negative base")),
+    27: ("Exp", each(np.exp)),
+    28: ("Log", each(np.log)),
+    29: ("Exp2", each(np.exp2)),
+    30: ("Log2", each(np.log2)),
+    31: ("Sqrt", each(np.sqrt)),
+    32: ("InverseSqrt", each(lambda x: 1 / np.sqrt(x))),
+    33: ("Determinant", None),
+    34: ("MatrixInverse", None),
+    35: ("Modf", _with_out_parameter(_fraction, np.trunc)),
+    36: ("ModfStruct", pair(_fraction, np.trunc)),
+    37: ("FMin", each(np.fmin)),
+    38: ("UMin", each(np.minimum)),
+    39: ("SMin", each(as_signed(np.minimum))),
+    40: ("FMax", each(np.fmax)),
+    41: ("UMax", each(np.maximum)),
+    42: ("SMax", each(as_signed(np.maximum))),
+    43: ("FClamp", each(_clamp)),
+    44: ("UClamp", each(_clamp)),
+    45: ("SClamp", each(as_signed(_clamp))),
+    46: ("FMix", each(lambda x, y, share: x * (1 - share) + y * share)),
+    48: ("Step", each(lambda edge, x: (~(x < edge)).astype(x.dtype))),
+    49: ("SmoothStep", each(_smooth_step)),
+    50: ("Fma", each(scalars.fused_multiply_add)),
+    51: ("Frexp", _with_out_parameter(_significand, _exponent)),
+    52: ("FrexpStruct", pair(_significand, _exponent)),
+    53: ("Ldexp", each(lambda x, exponent: np.ldexp(x, signed(exponent)))),
+    54: ("PackSnorm4x8", _pack("i1")),
+    55: ("PackUnorm4x8", _pack("u1")),
+    56: ("PackSnorm2x16", _pack("i2")),
+    57: ("PackUnorm2x16", _pack("u2")),
+    58: ("PackHalf2x16", _pack("f2")),
+    59: ("PackDouble2x32", bitcast),
+    60: ("UnpackSnorm2x16", _unpack("i2")),
+    61: ("UnpackUnorm2x16", _unpack("u2")),
+    62: ("UnpackHalf2x16", _unpack("f2")),
+    63: ("UnpackSnorm4x8", _unpack("i1")),
+    64: ("UnpackUnorm4x8", _unpack("u1")),
+    65: ("UnpackDouble2x32", bitcast),
+    66: ("Length", whole(lambda value: (_length(value),))),
+    67: ("Distance", whole(lambda a, b: (_length(tuple(map(subtract, a, b))),))),
+    68: ("Cross", whole(_cross)),
+    69: ("Normalize", whole(_normalize)),
+    70: ("FaceForward", None),
+    71: ("Reflect", None),
+    72: ("Refract", None),
+    73: ("FindILsb", each(scalars.lowest_bit)),
+    74: ("FindSMsb", each(lambda x: scalars.highest_bit(np.where(signed(x) < 0, ~x, x)))),
+    75: ("FindUMsb", each(scalars.highest_bit)),
+    79: ("NMin", each(np.fmin)),
+    80: ("NMax", each(np.fmax)),
+    81: ("NClamp", each(_clamp)),
+}
+
+
+def translate(op: Op, instruction_set: str) -> Step:
+    if instruction_set != "GLSL.std.450":
+        raise refuse(f"the instruction set {instruction_set}")
+    name, translator = _INSTRUCTIONS.get(op.operands[1], (str(op.operands[1]), None))
+    if translator is None:
+        raise refuse(f"the GLSL.std.450 instruction {name}")
+    return translator(replace(op, name=name, operands=op.operands[2:]))

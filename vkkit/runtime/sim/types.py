@@ -1,0 +1,148 @@
+"""SPIR-V types, flattened to scalars and laid out in bytes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from vkkit.errors import UnsupportedError
+from vkkit.spirv.constants import ConstantValues
+from vkkit.spirv.module import STORAGE_CLASS, Decorations, Module
+
+DType = np.dtype[Any]
+_ENCODINGS = {0: "bfloat16", 4214: "float8_e4m3fn", 4215: "float8_e5m2"}  # by FPEncoding
+
+
+def refuse(what: str) -> UnsupportedError:
+    return UnsupportedError(f"the simulator does not support {what}")
+
+
+@dataclass(frozen=True, eq=False)
+class Type:
+    """A scalar has a `dtype`; a vector, matrix or array has an `element`; a struct has `members`.
+
+    Integers are held unsigned, as it is the instruction and not the type that gives them a sign.
+    """
+
+    dtype: DType | None = None
+    signed: bool = False
+    element: Type | None = None
+    count: int = 0  # 0 for a runtime array
+    stride: int = 0
+    members: tuple[Type, ...] = ()
+    offsets: tuple[int, ...] = ()
+    names: tuple[str, ...] = ()
+
+    @cached_property
+    def scalars(self) -> tuple[Type, ...]:
+        if self.element:
+            return self.element.scalars * self.count
+        return (self,) if self.dtype else tuple(found for part in self.members for found in part.scalars)
+
+    @cached_property
+    def dtypes(self) -> tuple[DType, ...]:
+        return tuple(scalar.dtype for scalar in self.scalars if scalar.dtype)
+
+    @cached_property
+    def places(self) -> tuple[int, ...]:
+        """The byte offset of each scalar."""
+        if self.element:
+            return tuple(i * self.stride + at for i in range(self.count) for at in self.element.places)
+        parts = zip(self.offsets, self.members, strict=True)
+        return (0,) if self.dtype else tuple(offset + at for offset, part in parts for at in part.places)
+
+    @cached_property
+    def size(self) -> int:
+        """Bytes up to the end of the last scalar."""
+        if self.element:
+            return (self.count - 1) * self.stride + self.element.size if self.count else 0
+        ends = (offset + part.size for offset, part in zip(self.offsets, self.members, strict=True))
+        return self.dtype.itemsize if self.dtype else max(ends, default=0)
+
+    @cached_property
+    def width(self) -> int:
+        """The number of scalars."""
+        if self.element:
+            return self.element.width * self.count
+        return 1 if self.dtype else sum(part.width for part in self.members)
+
+    @cached_property
+    def granule(self) -> int:
+        """Bytes in the smallest scalar."""
+        parts = (self.element,) if self.element else self.members
+        return self.dtype.itemsize if self.dtype else min((part.granule for part in parts), default=8)
+
+    def part(self, index: int) -> tuple[Type, int]:
+        """An element or member, and how many scalars come before it."""
+        if self.element:
+            return self.element, index * self.element.width
+        return self.members[index], sum(member.width for member in self.members[:index])
+
+
+def _padded(size: int) -> int:
+    """Where the module states no layout, any will do in which every scalar is aligned."""
+    return size if size in (1, 2, 4) else -(-size // 8) * 8
+
+
+class Types:
+    def __init__(self, module: Module, constants: ConstantValues) -> None:
+        self._module, self._constants = module, constants
+        self._known: dict[int, Type] = {}
+
+    def __getitem__(self, type_id: int) -> Type:
+        if type_id not in self._known:
+            self._known[type_id] = self._build(type_id, {})
+        return self._known[type_id]
+
+    def pointer(self, type_id: int) -> tuple[str, int] | None:
+        """The storage class and the id of what it points to, if the type is a pointer."""
+        op, words = self._module.globals[type_id]
+        return (STORAGE_CLASS.name(words[1]), words[2]) if op == "TypePointer" else None
+
+    def _build(self, type_id: int, member: Decorations) -> Type:
+        """`member` holds the matrix layout that an enclosing struct gives."""
+        op, words = self._module.globals[type_id]
+        match op:
+            case "TypeVoid":
+                return Type()
+            case "TypeBool":
+                return Type(np.dtype(bool))
+            case "TypeInt":
+                return Type(np.dtype(f"u{words[1] // 8}"), bool(words[2]))
+            case "TypeFloat" if len(words) == 2:
+                return Type(np.dtype(f"f{words[1] // 8}"))
+            case "TypeFloat" if words[2] in _ENCODINGS:
+                import ml_dtypes
+
+                return Type(np.dtype(getattr(ml_dtypes, _ENCODINGS[words[2]])))
+            case "TypePointer":  # only a buffer address can be a value
+                return Type(np.dtype(np.uint64))
+            case "TypeVector":
+                return Type(element=self[words[1]], count=words[2], stride=self[words[1]].size)
+            case "TypeMatrix":
+                column = self[words[1]]
+                (stride,) = member.get("MatrixStride", (_padded(column.size),))
+                if "RowMajor" in member:
+                    column, stride = replace(column, stride=stride), column.stride
+                return Type(element=column, count=words[2], stride=stride)
+            case "TypeArray" | "TypeRuntimeArray":
+                element = self._build(words[1], member)
+                (stride,) = self._module.decorations(type_id).get("ArrayStride", (_padded(element.size),))
+                count = self._constants.scalar(words[2]) if op == "TypeArray" else 0
+                return Type(element=element, count=count, stride=stride)
+            case "TypeStruct":
+                return self._struct(type_id, words[1:])
+        raise refuse(f"floats of encoding {words[2]}" if op == "TypeFloat" else f"Op{op}")
+
+    def _struct(self, type_id: int, member_ids: tuple[int, ...]) -> Type:
+        members, offsets, end = [], [], 0
+        for i, member_id in enumerate(member_ids):
+            decorations = self._module.decorations(type_id, i)
+            members.append(self._build(member_id, decorations))
+            offsets.append(decorations.get("Offset", (-(-end // 8) * 8,))[0])
+            end = offsets[-1] + members[-1].size
+        names = tuple(self._module.name(type_id, i) or f"member{i}" for i in range(len(members)))
+        return Type(members=tuple(members), offsets=tuple(offsets), names=names)
