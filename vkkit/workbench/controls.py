@@ -1,0 +1,138 @@
+"""The controls that a kernel and its cases call for."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import vkkit
+from vkkit.errors import UsageError
+from vkkit.spirv.interface import Constant, Interface
+from vkkit.workbench.subject import EVERY_CASE, RANDOM, Draft, Subject, steps_of
+
+# A macro with a default that the host may override.
+_OVERRIDABLE = re.compile(r"^[ \t]*#[ \t]*ifndef[ \t]+(\w+)\s+#[ \t]*define[ \t]+\1[ \t]+([-+.\w]+)", re.M)
+_POWERS = [1 << exponent for exponent in range(11)]
+
+
+@dataclass(frozen=True)
+class Control:
+    key: str
+    kind: str  # "integer", "number", "switch", "choice" or "text"
+    value: Any  # None where a function of the context decides
+    choices: Sequence[Any] = ()  # for an integer, the stops of its slider
+    limits: tuple[int, int] | None = None
+    moved: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.key.partition(":")[2] or self.key
+
+    def parsed(self, given: Any) -> Any:
+        """The setting for what was typed, picked or passed."""
+        if self.kind == "switch":
+            return bool(given)
+        if self.kind == "text":
+            return _number(given) if isinstance(given, str) else given
+        if self.kind == "choice":
+            if str(given) not in self.choices:
+                raise UsageError(f"{self.name} is one of {', '.join(self.choices[:20])}, not {given!r}")
+            return str(given)
+        try:
+            value = int(str(given)) if self.kind == "integer" else float(given)
+        except (TypeError, ValueError):
+            value = math.nan
+        if not -math.inf < value < math.inf:
+            wanted = "an integer" if self.kind == "integer" else "a finite number"
+            raise UsageError(f"{self.name} takes {wanted}, not {given!r}")
+        if self.limits and not self.limits[0] <= value <= self.limits[1]:
+            raise UsageError(
+                f"{self.name} goes from {self.limits[0]:,} to {self.limits[1]:,}, not to {given}"
+            )
+        return value
+
+
+def _number(text: str) -> Any:
+    """A plain integer as one, and all else as written: to GLSL, 010 is not 10, nor 1.0 the same as 1."""
+    return int(text) if re.fullmatch(r"-?(0|[1-9]\d{0,19})", text.strip()) else text.strip()
+
+
+def with_settings(controls: Sequence[Control], draft: Draft) -> list[Control]:
+    return [
+        replace(control, value=draft.settings[control.key], moved=True)
+        if control.key in draft.settings
+        else control
+        for control in controls
+    ]
+
+
+def constant_controls(
+    subject: Subject, interfaces: Mapping[str, Interface], space: Mapping[str, Sequence[Any]]
+) -> Iterator[Control]:
+    for step, interface in interfaces.items():
+        given = subject.steps[step].constants
+        # Where one id is declared twice, the declaration with a name speaks for it.
+        by_id = {found.id: found for found in sorted(interface.constants, key=lambda c: (c.id, bool(c.name)))}
+        for constant in by_id.values():
+            values = [value for key, value in given.items() if key in (constant.id, constant.name)]
+            unset = None if constant.id in interface.local_size_ids else constant.default
+            value = values[-1] if values else unset
+            name = _qualified(step, constant.name or str(constant.id))
+            yield _constant_control(name, constant, None if callable(value) else value, space.get(name))
+
+
+def _constant_control(name: str, constant: Constant, value: Any, stops: Sequence[Any] | None) -> Control:
+    key = f"constant:{name}"
+    if constant.type.name == "bool":
+        return Control(key, "switch", value)
+    if constant.type.name[0] not in "iu":
+        return Control(key, "number", value)
+    return Control(key, "integer", value, sorted({*(stops or _POWERS), *([] if value is None else [value])}))
+
+
+def define_controls(subject: Subject, draft: Draft, space: Mapping[str, Sequence[Any]]) -> Iterator[Control]:
+    for step, kernel in steps_of(subject.kernel(Draft(draft.texts, {}))).items():
+        main = next(iter(kernel.files.values()), "")
+        defaults = {name: _number(text) for name, text in _OVERRIDABLE.findall(main)}
+        for bare, value in {**defaults, **kernel.defines}.items():
+            name = _qualified(step, bare)
+            stops = space.get(name, ())
+            if isinstance(value, bool):
+                yield Control(f"define:{name}", "switch", value)
+            elif stops and all(type(stop) is int for stop in (*stops, value)):
+                yield Control(f"define:{name}", "integer", value, sorted({*stops, value}))
+            elif not callable(value):
+                yield Control(f"define:{name}", "text", value)
+
+
+def case_controls(subject: Subject) -> Iterator[Control]:
+    if subject.family is None:
+        if len(subject.listed) > 1:
+            yield Control("case", "choice", EVERY_CASE, [EVERY_CASE, *subject.labelled()])
+        return
+    for name, domain in subject.family.sizes.items():
+        value = subject.sizes[name]
+        if isinstance(domain, list):
+            yield Control(
+                f"size:{name}", "choice", str(value), list(dict.fromkeys(map(str, [*domain, value])))
+            )
+        else:
+            low, high = min(domain[0], value), max(domain[1], value)
+            # Faults show on either side of a round size.
+            near = ((1 << power) + side for power in range(high.bit_length() + 1) for side in (-1, 0, 1))
+            stops = sorted({low, value, high, *(size for size in near if low <= size <= high)})
+            yield Control(f"size:{name}", "integer", value, stops, (low, high))
+    yield Control("seed", "integer", subject.seed, limits=(0, 2**32 - 1))
+    if subject.tensors:
+        yield Control("tensor", "choice", RANDOM, [RANDOM, *subject.tensors])
+
+
+def device_label(device: vkkit.Device) -> str:
+    return f"{device.backend}: {device.name}"
+
+
+def _qualified(step: str, name: str) -> str:
+    return f"{step}.{name}" if step else name

@@ -1,0 +1,104 @@
+"""One text in the editor, and how it stands to its file."""
+
+from __future__ import annotations
+
+import codecs
+import collections
+import difflib
+import os
+from pathlib import Path
+
+import vkkit
+from vkkit.errors import FileError
+from vkkit.files import read_bytes, write_atomically
+from vkkit.glsl.source import MAX_SOURCE_BYTES
+
+
+def label(name: str) -> str:
+    return Path(name).name if os.path.isabs(name) else name[1:-1]
+
+
+class Document:
+    def __init__(self, name: str, text: str) -> None:
+        self.name, self.label = name, label(name)
+        self.path = Path(name) if os.path.isabs(name) else None
+        self.text = text
+        self._stamp = self._stat()
+        # What the file holds, or None if it cannot be read. Without a file, what the notebook gave.
+        self.saved = self._read() if self.path else text
+        self.conflict = False  # the file changed under unsaved edits
+        self.reloads = 0  # times that the text has followed the file
+
+    @property
+    def unsaved(self) -> bool:
+        return self.text != self.saved
+
+    def change(self, text: str, reloads: int | None = None) -> None:
+        """`reloads` is the count that the typist knew of. If it is behind, they never saw the new file."""
+        self.text = text
+        crossed = reloads is not None and reloads < self.reloads
+        self.conflict = (self.conflict or crossed) and self.unsaved and self.saved is not None
+
+    def look(self) -> bool:
+        """Follow the file, unless that would lose an edit. Returns whether the file had changed."""
+        stamp = self._stat()
+        if stamp == self._stamp:
+            return False
+        self._stamp = stamp
+        return self._follow()
+
+    def _follow(self) -> bool:
+        found = self._read()
+        if found == self.saved:
+            return False
+        if found is None:
+            # Some editors remove a file just before they write it again. `saved` still tells edits apart.
+            return False
+        if not self.unsaved:
+            self.text = found
+            self.reloads += 1
+        self.saved = found
+        self.conflict = self.unsaved
+        return True
+
+    def save(self) -> None:
+        assert self.path is not None
+        self._follow()
+        if self.conflict:
+            raise FileError(f"{self.label} has changed on disk. Choose which version to keep, then save.")
+        if self.unsaved or not self.path.exists():
+            before = read_bytes(self.path, MAX_SOURCE_BYTES) if self.path.exists() else b""
+            if before and self._read() is None:
+                raise FileError(
+                    f"{self.label} has changed on disk and is no longer UTF-8; it is left as it is"
+                )
+            write_atomically(self.path, encoded_like(before, self.text))
+            self.saved = self.text
+
+    def _stat(self) -> tuple[int, ...] | None:
+        try:
+            status = self.path.stat() if self.path else None
+        except OSError:
+            return None
+        return status and (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    def _read(self) -> str | None:
+        try:
+            return vkkit.Kernel(self.name).source
+        except FileError:
+            return None
+
+
+def encoded_like(before: bytes, text: str) -> bytes:
+    """Keep the byte-order mark, and each unchanged line's ending. New lines take the commonest ending."""
+    mark = codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b""
+    old = before.removeprefix(mark).splitlines(keepends=True)
+    bare = [line.rstrip(b"\r\n") for line in old]
+    had = [line[len(stem) :] for line, stem in zip(old, bare, strict=True)]
+    usual = collections.Counter(filter(None, had)).most_common(1)[0][0] if any(had) else b"\n"
+    *lines, last = text.encode().split(b"\n")
+    endings = [usual] * len(lines)
+    if len(set(had) - {b""}) > 1:
+        for source, target, count in difflib.SequenceMatcher(None, bare, lines).get_matching_blocks():
+            endings[target : target + count] = [ending or usual for ending in had[source : source + count]]
+    return mark + b"".join(line + ending for line, ending in zip(lines, endings, strict=True)) + last

@@ -1,0 +1,183 @@
+// Draws the charts of charts.py as SVG, which follows the theme by itself.
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { colourOf, linear, logarithmic, tickText } from "./scales.js";
+
+const MARGIN = { left: 46, right: 10, top: 20, bottom: 20 };
+const DRAG = 5; // pixels; less is a click
+
+export function Chart({ chart, focus, onPick, onZoom }) {
+  const box = useRef();
+  const [[width, height], setSize] = useState([0, 0]);
+  const [drag, setDrag] = useState(null);
+  useLayoutEffect(() => {
+    const observer = new ResizeObserver(([{ contentRect }]) =>
+      setSize([contentRect.width, contentRect.height]),
+    );
+    observer.observe(box.current);
+    return () => observer.disconnect();
+  }, []);
+
+  const cells = chart.kind === "cells";
+  const [left, right, top, bottom] = [MARGIN.left, width - MARGIN.right, MARGIN.top, height - MARGIN.bottom];
+  const ends = (edges) => [edges[0] - 0.5, edges.at(-1) - 0.5];
+  const x = linear(cells ? ends(chart.columns) : chart.x_range, [left, right], true);
+  const y = cells
+    ? linear(ends(chart.rows), [top, bottom], true)
+    : (chart.logarithmic ? logarithmic : linear)(chart.y_range, [bottom, top]);
+
+  function pointer(event) {
+    const frame = box.current.getBoundingClientRect();
+    const within = (value, low, high) => Math.max(low + 0.01, Math.min(value, high - 0.01));
+    return [within(event.clientX - frame.left, left, right), within(event.clientY - frame.top, top, bottom)];
+  }
+
+  function release(event) {
+    if (!drag) return;
+    const [from, to] = [drag[0], pointer(event)];
+    const span = (scale, axis) => {
+      const [low, high] = [from[axis], to[axis]]
+        .map((pixel) => Math.round(scale.invert(pixel)))
+        .sort((a, b) => a - b);
+      return [low, high + 1];
+    };
+    setDrag(null);
+    if (onZoom && Math.hypot(to[0] - from[0], to[1] - from[1]) > DRAG) {
+      onZoom({ rows: span(y, 1), columns: span(x, 0) });
+    } else if (cells) {
+      onPick?.({
+        rows: cellAt(chart.rows, y.invert(to[1])),
+        columns: cellAt(chart.columns, x.invert(to[0])),
+      });
+    } else {
+      const distances = chart.x.map((at, i) => Math.hypot(x(at) - to[0], (y(chart.y[i]) - to[1]) / 2));
+      onPick?.({ x: chart.x[distances.indexOf(Math.min(...distances))] });
+    }
+  }
+
+  function press(event) {
+    if (event.button || !onPick) return;
+    box.current.setPointerCapture(event.pointerId);
+    setDrag([pointer(event), pointer(event)]);
+  }
+
+  return (
+    <div
+      class="vk-chart"
+      ref={box}
+      data-pickable={Boolean(onPick)}
+      onPointerDown={press}
+      onPointerMove={(event) => drag && setDrag([drag[0], pointer(event)])}
+      onPointerUp={release}
+    >
+      {width > 0 && (
+        <svg width={width} height={height} role="img" aria-label={chart.title}>
+          <text class="vk-title" x={left} y={12}>
+            {chart.title}
+          </text>
+          {y.ticks(Math.max(3, (bottom - top) / 35)).map((tick) => (
+            <g transform={`translate(0 ${y(tick)})`}>
+              <line class="vk-grid" x1={left - 3} x2={right} />
+              <text x={left - 6} dy="0.32em" text-anchor="end">
+                {tickText(tick)}
+              </text>
+            </g>
+          ))}
+          {x.ticks((right - left) / 65).map((tick) => (
+            <g transform={`translate(${x(tick)} ${bottom})`}>
+              <line class="vk-axis" y2={3} />
+              <text y={14} text-anchor="middle">
+                {tickText(tick)}
+              </text>
+            </g>
+          ))}
+          <line class="vk-axis" x1={left} x2={right} y1={bottom} y2={bottom} />
+          {cells ? (
+            <Cells {...{ chart, x, y, focus, right }} />
+          ) : (
+            <Points {...{ chart, x, y, focus, top, bottom }} />
+          )}
+          {drag && onZoom && <Selection drag={drag} rows={cells ? null : [top, bottom]} />}
+        </svg>
+      )}
+    </div>
+  );
+}
+
+function cellAt(edges, position) {
+  const cell = edges.findLastIndex((edge) => edge - 0.5 <= position);
+  return edges.slice(cell, cell + 2);
+}
+
+function Selection({ drag: [from, to], rows }) {
+  const [upper, lower] = rows ?? [from[1], to[1]];
+  return <path class="vk-selection" d={`M${from[0]} ${upper}H${to[0]}V${lower}H${from[0]}z`} />;
+}
+
+function Points({ chart, x, y, focus, top, bottom }) {
+  const at = (i) => `${x(chart.x[i]).toFixed(1)} ${y(chart.y[i]).toFixed(1)}`;
+  const path = (draw) => chart.x.map((_, i) => draw(i) || "").join("");
+  const bar = (i) =>
+    `M${x(chart.x[i])} ${y(chart.y[i] - chart.spread[i])}V${y(chart.y[i] + chart.spread[i])}`;
+  return (
+    <>
+      {focus && <path class="vk-cursor" d={`M${x(focus[1])} ${top}V${bottom}`} />}
+      {chart.level && <path class="vk-level" d={`M${x(-Infinity)} ${y(chart.level)}H${x(Infinity)}`} />}
+      {chart.spread && <path class="vk-axis" d={path((i) => `${i ? "L" : "M"}${at(i)}`) + path(bar)} />}
+      <path
+        class="vk-dots"
+        stroke-width={chart.x.length > 64 ? 3 : 6}
+        d={path((i) => !chart.bad[i] && `M${at(i)}h0`)}
+      />
+      <path class="vk-crosses" d={path((i) => chart.bad[i] && `M${at(i)}m-3 -3l6 6m0 -6l-6 6`)} />
+    </>
+  );
+}
+
+const KEY = 48; // the colour key's width
+
+function Cells({ chart, x, y, focus, right }) {
+  const { rows, columns, values, range } = chart;
+  const share = (chart.errors ? logarithmic : linear)(range, [0, 1]);
+  const wrong = (value) => value === null || (chart.errors && value > 1);
+  const pictures = useMemo(() => {
+    const steps = Array.from({ length: 32 }, (_, i) => colourOf(i / 31, chart.errors));
+    const colours = values.map((row) => row.map((value) => colourOf(share(value), chart.errors)));
+    return { key: picture([steps]), cells: picture(colours) };
+  }, [chart]);
+  const box = (row, column) => {
+    const [left, top] = [x(columns[column] - 0.5), y(rows[row] - 0.5)];
+    // The last cell may be a sliver, and a wrong one must still show.
+    const [width, height] = [x(columns[column + 1] - 0.5) - left, y(rows[row + 1] - 0.5) - top];
+    return `M${left} ${top}h${Math.max(width, 3)}v${Math.max(height, 3)}H${left}z`;
+  };
+  const marks = values.flatMap((row, i) => row.map((value, j) => (wrong(value) ? box(i, j) : ""))).join("");
+  const [left, top] = [x(-Infinity), y(-Infinity)];
+  const frame = { x: left, y: top, width: x(Infinity) - left, height: y(Infinity) - top };
+  const [low, high] = range.map((end) => tickText(Number(end.toPrecision(2))));
+  const keyEnd = right - 6 * high.length - 4;
+  return (
+    <>
+      <image href={pictures.cells} preserveAspectRatio="none" {...frame} />
+      <path class="vk-wrong" d={marks} />
+      {focus && <circle class="vk-ring" cx={x(focus[1])} cy={y(focus[0])} r={6} />}
+      <text x={keyEnd - KEY - 4} y={12} text-anchor="end">
+        {low}
+      </text>
+      <image href={pictures.key} preserveAspectRatio="none" x={keyEnd - KEY} y={5} width={KEY} height={7} />
+      <text x={right} y={12} text-anchor="end">
+        {high}
+      </text>
+    </>
+  );
+}
+
+/** A data URL with one pixel for each colour. */
+function picture(colours) {
+  const canvas = Object.assign(document.createElement("canvas"), {
+    width: colours[0].length,
+    height: colours.length,
+  });
+  const pixels = new ImageData(Uint8ClampedArray.from(colours.flat(2)), canvas.width);
+  canvas.getContext("2d").putImageData(pixels, 0, 0);
+  return canvas.toDataURL();
+}

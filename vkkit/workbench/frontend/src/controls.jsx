@@ -1,0 +1,97 @@
+import { useEffect, useRef, useState } from "preact/hooks";
+
+const GROUPS = {
+  constant: "Constants",
+  define: "Defines",
+  size: "Case",
+  case: "Case",
+  seed: "Case",
+  tensor: "Case",
+};
+const SLIDING_MS = 60;
+
+export function Controls({ bench }) {
+  const controls = bench.state.controls ?? [];
+  const title = (control) => control && (GROUPS[control.key.split(":")[0]] ?? "Runs on");
+  return (
+    <div class="vk-controls">
+      {controls.map((control, i) => [
+        title(control) !== title(controls[i - 1]) && <h6 key={title(control)}>{title(control)}</h6>,
+        <Control key={control.key} bench={bench} {...{ control }} />,
+      ])}
+    </div>
+  );
+}
+
+function Control({ bench: { command, link }, control }) {
+  const { key, kind, choices, moved } = control;
+  const name = key.slice(key.indexOf(":") + 1);
+  // What the hand is doing outranks Python's value, which lags behind it.
+  const [held, setHeld] = useState(null);
+  const timer = useRef();
+  const listed = useRef(false);
+  const value = held ?? control.value;
+
+  function set(next, delay = 0) {
+    setHeld(next);
+    clearTimeout(timer.current);
+    const mine = setTimeout(async () => {
+      await command("set", { values: { [key]: next === "" ? null : next } });
+      if (timer.current === mine) setHeld(null);
+    }, delay);
+    timer.current = mine;
+  }
+  useEffect(() => () => clearTimeout(timer.current), []);
+
+  function listDevices() {
+    if (key === "device" && !listed.current) link.ask("devices").catch(() => (listed.current = false));
+    listed.current = true;
+  }
+
+  return (
+    <div class="vk-control" data-moved={moved} onPointerEnter={listDevices} onFocusIn={listDevices}>
+      <span title={name}>{name}</span>
+      {kind === "switch" ? (
+        <input
+          type="checkbox"
+          aria-label={name}
+          checked={Boolean(value)}
+          onChange={(e) => set(e.target.checked)}
+        />
+      ) : kind === "choice" ? (
+        <select aria-label={name} title={value} value={value} onChange={(e) => set(e.target.value)}>
+          {[...new Set([...choices, value])].map((choice) => (
+            <option value={choice}>{choice}</option>
+          ))}
+        </select>
+      ) : (
+        <>
+          {choices.length > 1 && (
+            <input
+              type="range"
+              aria-label={`${name} slider`}
+              max={choices.length - 1}
+              value={Math.max(
+                0,
+                choices.findLastIndex((stop) => stop <= value),
+              )}
+              onInput={(e) => set(choices[e.target.valueAsNumber], SLIDING_MS)}
+            />
+          )}
+          <input
+            type="text"
+            aria-label={name}
+            placeholder="auto"
+            spellcheck={false}
+            value={value ?? ""}
+            onInput={(e) => setHeld(e.target.value)}
+            onChange={(e) => set(e.target.value.trim())}
+          />
+        </>
+      )}
+      <button class="vk-reset" title={`Put ${name} back`} disabled={!moved} onClick={() => set(null)}>
+        ↺
+      </button>
+    </div>
+  );
+}

@@ -1,0 +1,201 @@
+// CodeMirror, with one state for each file, kept in step with Python's copy of the texts.
+import {
+  acceptCompletion,
+  autocompletion,
+  closeBrackets,
+  closeBracketsKeymap,
+} from "@codemirror/autocomplete";
+import { defaultKeymap, history, historyKeymap, indentWithTab, isolateHistory } from "@codemirror/commands";
+import { bracketMatching, indentOnInput, indentUnit } from "@codemirror/language";
+import { lintGutter, setDiagnostics } from "@codemirror/lint";
+import { highlightSelectionMatches, search, searchKeymap } from "@codemirror/search";
+import { Annotation, EditorState } from "@codemirror/state";
+import { EditorView, drawSelection, highlightActiveLine, keymap, lineNumbers } from "@codemirror/view";
+import { glsl } from "./glsl.js";
+
+const DEBOUNCE_MS = 80;
+const fromPython = Annotation.define();
+
+export class Editor {
+  #link;
+  #notify;
+  #files = new Map(); // name: { state, reloads, scroll }
+  #unsent = new Set();
+  #unanswered = 0;
+  #timer;
+  file = null;
+
+  /** `notify` is called when the file in sight, the cursor's line or `ahead` changes, and with any error. */
+  constructor(link, notify) {
+    this.#link = link;
+    this.#notify = notify;
+    this.view = new EditorView();
+    this.follow();
+  }
+
+  /** Whether it holds edits that Python has not yet confirmed. */
+  get ahead() {
+    return this.#unsent.size + this.#unanswered > 0;
+  }
+
+  get line() {
+    const { doc, selection } = this.view.state;
+    return doc.lineAt(selection.main.head).number;
+  }
+
+  /** Take over Python's texts. While edits are on their way, it is Python that must catch up. */
+  follow() {
+    const { files = [] } = this.#link.state;
+    for (const { name, reloads } of files) {
+      const text = this.#link.state[`text:${name}`];
+      if (!this.#files.has(name)) this.#files.set(name, { state: this.#stateFor(text), reloads });
+      if (this.ahead) continue;
+      this.#files.get(name).reloads = reloads;
+      const present = this.#state(name).doc.toString();
+      if (present !== text) {
+        const annotations = [fromPython.of(true), isolateHistory.of("full")];
+        this.#apply(name, { changes: smallestChange(present, text), annotations });
+      }
+    }
+    if (files.length && !files.some(({ name }) => name === this.file)) this.open(files[0].name);
+  }
+
+  open(name) {
+    if (name === this.file) return;
+    if (this.file)
+      Object.assign(this.#files.get(this.file), {
+        state: this.view.state,
+        scroll: this.view.scrollSnapshot(),
+      });
+    const { state, scroll } = this.#files.get(name);
+    this.file = name;
+    this.view.setState(state);
+    if (scroll) this.view.dispatch({ effects: scroll });
+    this.#notify();
+  }
+
+  goTo(name, number, focus = true) {
+    if (!this.#files.has(name)) return;
+    this.open(name);
+    const { from, text } = lineOf(this.view.state, number);
+    const anchor = from + text.search(/\S|$/);
+    this.view.dispatch({ selection: { anchor } });
+    const { top, height } = this.view.lineBlockAt(anchor);
+    // Not scrollIntoView, which would move the notebook too.
+    this.view.scrollDOM.scrollTop = top + height - this.view.scrollDOM.clientHeight / 2;
+    if (focus) this.view.focus();
+  }
+
+  setMarks(marks) {
+    for (const name of this.#files.keys()) {
+      const state = this.#state(name);
+      const found = marks
+        .filter((mark) => mark.file === name && mark.line)
+        .map((mark) => diagnostic(state, mark));
+      this.#apply(name, setDiagnostics(state, found));
+    }
+  }
+
+  /** Send what has been typed. With `run`, it runs even if nothing has changed or Live is off. */
+  async send(run = false) {
+    clearTimeout(this.#timer);
+    if (!run && !this.#unsent.size) return;
+    const edits = [...this.#unsent].map((name) => ({
+      name,
+      text: this.#state(name).doc.toString(),
+      reloads: this.#files.get(name).reloads,
+    }));
+    this.#unsent.clear();
+    this.#unanswered++;
+    try {
+      await this.#link.ask("edit", { edits, run });
+    } catch (error) {
+      for (const { name } of edits) this.#unsent.add(name); // so that Python's older text does not replace them
+      this.#notify(error);
+    }
+    this.#unanswered--;
+    this.follow();
+    this.#notify();
+  }
+
+  destroy() {
+    this.send();
+    this.view.destroy();
+  }
+
+  #state(name) {
+    return name === this.file ? this.view.state : this.#files.get(name).state;
+  }
+
+  #apply(name, spec) {
+    if (name === this.file) this.view.dispatch(spec);
+    else this.#files.get(name).state = this.#state(name).update(spec).state;
+  }
+
+  #updated(update) {
+    if (update.transactions.some((change) => change.docChanged && !change.annotation(fromPython))) {
+      this.#unsent.add(this.file);
+      clearTimeout(this.#timer);
+      this.#timer = setTimeout(() => this.send(), DEBOUNCE_MS);
+    }
+    if (update.docChanged || update.selectionSet) this.#notify();
+  }
+
+  #stateFor(doc) {
+    const others = () =>
+      [...this.#files].filter(([name]) => name !== this.file).map(([, f]) => f.state.doc.toString());
+    const run = () => Boolean(this.send(true));
+    const extensions = [
+      lintGutter(),
+      lineNumbers(),
+      history(),
+      drawSelection(),
+      highlightActiveLine(),
+      highlightSelectionMatches(),
+      search({ top: true }),
+      bracketMatching(),
+      closeBrackets(),
+      indentOnInput(),
+      indentUnit.of(/^\t/m.test(doc) ? "\t" : "    "),
+      autocompletion({ icons: false }),
+      glsl(others),
+      keymap.of([
+        { key: "Mod-Enter", run },
+        { key: "Ctrl-Enter", run },
+        { key: "Shift-Enter", run },
+        { key: "Tab", run: acceptCompletion },
+        indentWithTab,
+        ...closeBracketsKeymap,
+        ...defaultKeymap,
+        ...searchKeymap,
+        ...historyKeymap,
+      ]),
+      EditorState.allowMultipleSelections.of(true),
+      EditorView.contentAttributes.of({ "aria-label": "Shader source" }),
+      EditorView.updateListener.of((update) => this.#updated(update)),
+    ];
+    return EditorState.create({ doc, extensions });
+  }
+}
+
+const lineOf = (state, number) => state.doc.line(Math.max(1, Math.min(number, state.doc.lines)));
+
+/** The compiler gives no column, but often quotes the word that it stumbled over. */
+function diagnostic(state, { line, kind, message }) {
+  const { from, to, text } = lineOf(state, line);
+  const word = message.match(/^'(\w+)'/)?.[1];
+  const at = word ? text.search(new RegExp(`\\b${word}\\b`)) : -1;
+  const span =
+    at < 0 ? { from: from + text.search(/\S|$/), to } : { from: from + at, to: from + at + word.length };
+  return { ...span, message, severity: kind === "warning" ? "warning" : "error" };
+}
+
+/** So that the cursor and the scroll position stay where they are. */
+function smallestChange(before, after) {
+  const shorter = Math.min(before.length, after.length);
+  let head = 0;
+  let tail = 0;
+  while (head < shorter && before[head] === after[head]) head++;
+  while (tail < shorter - head && before.at(-1 - tail) === after.at(-1 - tail)) tail++;
+  return { from: head, to: before.length - tail, insert: after.slice(head, after.length - tail) };
+}

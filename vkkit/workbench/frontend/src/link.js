@@ -1,0 +1,65 @@
+// The line to Python: a state that it patches, and requests that it answers in order with those patches.
+import { useEffect, useState } from "preact/hooks";
+
+export class Link {
+  #model;
+  #listeners = new Set();
+  #unanswered = new Map();
+  #prefix = Math.random().toString(36).slice(2); // every open page hears every answer
+  #count = 0;
+
+  constructor(model) {
+    this.#model = model;
+    this.state = model.get("_state") ?? {};
+    model.on("msg:custom", (message) => this.#receive(message));
+    this.ask("hello").catch(() => {}); // a saved widget has nobody to greet
+  }
+
+  ask(method, args = {}) {
+    const request = `${this.#prefix}-${this.#count++}`;
+    return new Promise((resolve, reject) => {
+      this.#unanswered.set(request, { resolve, reject });
+      this.#model.send({ request, method, arguments: args });
+    });
+  }
+
+  listen(listener) {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  #receive({ patch, request, value, error }) {
+    if (patch) {
+      this.state = { ...this.state, ...patch };
+      for (const listener of this.#listeners) listener(this.state);
+      return;
+    }
+    const asker = this.#unanswered.get(request);
+    this.#unanswered.delete(request);
+    if (error === null) asker?.resolve(value);
+    else asker?.reject(new Error(error));
+  }
+}
+
+export function useLinkState(link) {
+  const [state, setState] = useState(link.state);
+  useEffect(() => {
+    setState(link.state);
+    return link.listen(setState);
+  }, [link]);
+  return state;
+}
+
+/** The answer to a question, asked again whenever it or `version` changes. The last answer stays meanwhile. */
+export function useAnswer(link, method, args, version) {
+  const [answer, setAnswer] = useState(null);
+  useEffect(() => {
+    let wanted = true;
+    link.ask(method, args).then(
+      (value) => wanted && setAnswer(value),
+      (error) => wanted && setAnswer({ note: error.message }),
+    );
+    return () => (wanted = false);
+  }, [method, JSON.stringify([args, version])]);
+  return answer;
+}

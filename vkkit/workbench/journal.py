@@ -1,0 +1,116 @@
+"""A workbench's draft and revisions, on disk: they outlive the notebook's kernel and take no memory."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import sqlite3
+import threading
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from vkkit.errors import FileError, NotFoundError
+from vkkit.workbench.subject import Draft
+
+VERSION = 1
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS texts (digest TEXT PRIMARY KEY, text TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS revisions (number INTEGER PRIMARY KEY, draft TEXT NOT NULL, result TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+PRAGMA user_version = {VERSION};
+"""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What is kept of a revision's result."""
+
+    verdict: str  # "pass", "fail", or "kept" for a text that was set aside and not run
+    time: float  # seconds since 1970
+    findings: list[str] = field(default_factory=list)
+    settings: str = ""  # defines and constants
+    case: str = ""
+    device: str = ""
+    max_abs: float | None = None
+    excess: float | None = None  # the worst error over its tolerance
+    median_us: float | None = None
+    spread_us: float | None = None
+    gb_per_s: float | None = None
+    statistics: dict[str, float] = field(default_factory=dict)  # the driver's
+
+
+class Journal:
+    def __init__(self, path: Path | None) -> None:
+        """With no path, it lasts as long as this process."""
+        self._lock = threading.RLock()
+        try:
+            if path:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            self._db = sqlite3.connect(path or "", check_same_thread=False, isolation_level=None)
+            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+            if version > VERSION:
+                raise FileError(f"{path} has format {version}, and this vkkit reads up to {VERSION}")
+            # No wait for the disk at each keystroke. A commit still survives the end of this process.
+            self._db.executescript(f"PRAGMA synchronous = OFF; PRAGMA cache_size = -256; {_SCHEMA}")
+        except (OSError, sqlite3.Error) as error:
+            raise FileError(f"cannot open {path}: {error}") from None
+
+    def _rows(self, statement: str, *values: Any) -> list[Any]:
+        with self._lock:
+            try:
+                return self._db.execute(statement, values).fetchall()
+            except sqlite3.Error as error:
+                raise FileError(f"cannot use the workbench's history: {error}") from None
+
+    def note(self, name: str, value: Any) -> None:
+        self._rows("REPLACE INTO notes VALUES (?, ?)", name, json.dumps(value))
+
+    def recall(self, name: str) -> Any:
+        rows = self._rows("SELECT value FROM notes WHERE name = ?", name)
+        return json.loads(rows[0][0]) if rows else None
+
+    def add(self, draft: Draft, summary: Summary) -> int:
+        """Returns the revision's number. The same draft again renews the newest revision."""
+        stored = json.dumps({"texts": self._digests(draft.texts), "settings": dict(draft.settings)})
+        with self._lock:
+            newest = self._rows("SELECT number, draft FROM revisions ORDER BY number DESC LIMIT 1")
+            if newest and newest[0][1] == stored:
+                if summary.verdict != "kept":
+                    self.update(newest[0][0], summary)
+                return int(newest[0][0])
+            self._rows("INSERT INTO revisions VALUES (NULL, ?, ?)", stored, json.dumps(asdict(summary)))
+            return int(self._rows("SELECT last_insert_rowid()")[0][0])
+
+    def _digests(self, texts: Mapping[str, str]) -> dict[str, str]:
+        """Each text is stored once, however many revisions include it."""
+        digests = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
+        for name, digest in digests.items():
+            self._rows("INSERT OR IGNORE INTO texts VALUES (?, ?)", digest, texts[name])
+        return digests
+
+    def update(self, number: int, summary: Summary) -> None:
+        self._rows("UPDATE revisions SET result = ? WHERE number = ?", json.dumps(asdict(summary)), number)
+
+    def _revision(self, number: int) -> tuple[Any, Any]:
+        rows = self._rows("SELECT draft, result FROM revisions WHERE number = ?", number)
+        if not rows:
+            raise NotFoundError(f"there is no revision {number!r}")
+        return json.loads(rows[0][0]), json.loads(rows[0][1])
+
+    def draft(self, number: int) -> Draft:
+        stored, _ = self._revision(number)
+        texts = {
+            name: self._rows("SELECT text FROM texts WHERE digest = ?", digest)[0][0]
+            for name, digest in stored["texts"].items()
+        }
+        return Draft(texts, stored["settings"])
+
+    def summary(self, number: int) -> Summary:
+        return Summary(**self._revision(number)[1])
+
+    def summaries(self, newest: int = -1) -> dict[int, Summary]:
+        """The newest so many, or all; oldest first."""
+        rows = self._rows("SELECT number, result FROM revisions ORDER BY number DESC LIMIT ?", newest)
+        return {number: Summary(**json.loads(result)) for number, result in reversed(rows)}

@@ -1,0 +1,88 @@
+"""HTML that needs no widget, script or other file: a notebook's static result, and the history's page."""
+
+from __future__ import annotations
+
+import base64
+from html import escape
+from typing import TYPE_CHECKING
+
+from vkkit.workbench import charts
+from vkkit.workbench.document import label
+from vkkit.workbench.journal import Journal
+from vkkit.workbench.subject import Draft
+from vkkit.workbench.tabs import history
+from vkkit.workbench.trial import Trial
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_STATIC_CHARACTERS = 20_000
+_STYLE = """
+body { font: 14px/1.5 system-ui, sans-serif; max-width: 1040px; margin: 2em auto; padding: 0 1em; }
+img { max-width: 100%; }
+pre { font: 12px/1.45 ui-monospace, monospace; background: #f6f8fa; padding: 0.6em; overflow-x: auto; }
+pre span { display: block; }
+section { border-top: 1px solid #d8dee4; padding: 0.4em 0; }
+h3, p { margin: 0.3em 0; }
+small, .gap, .kept { color: #656d76; font-weight: normal; }
+.pass { color: #00795a; } .fail { color: #c4470a; } .file { font-weight: bold; }
+.added { background: #dafbe1; } .removed { background: #ffebe9; }
+"""
+
+
+def _image(figure: Figure, description: str) -> str:
+    from vkkit.plot.style import rendered
+
+    data = base64.b64encode(rendered(figure, "png", dpi=100)).decode()
+    return f'<img alt="{description}" src="data:image/png;base64,{data}">'
+
+
+def _result(trial: Trial) -> str:
+    line = trial.line()
+    figures = " · ".join(
+        filter(None, [line["time"], line["rate"], line["change"] and line["change"]["text"]])
+    )
+    plot = _image(trial.final.plot(), "Output against reference, and a map of the error")
+    return f"{trial.final._repr_html_()}<p>{escape(figures)}</p>{plot}"
+
+
+def static_html(trial: Trial | None, problem: str, marker: str) -> str:
+    """It holds the source that made the result, so the two cannot part. The live widget hides `marker`."""
+    parts = [f"<pre>{escape(problem)}</pre>"] * bool(problem)
+    if trial is not None:
+        source = next(iter(trial.draft.texts.values()))
+        cut = source[:_STATIC_CHARACTERS] + "\n..." * (len(source) > _STATIC_CHARACTERS)
+        parts += ["<p>The last revision that ran:</p>"] * bool(problem)
+        parts += [f"<pre>{escape(cut)}</pre>", _result(trial)]
+    return f'<div class="{marker} tex2jax_ignore mathjax_ignore">{"".join(parts) or "Not yet run."}</div>'
+
+
+def history_html(name: str, journal: Journal, trial: Trial | None) -> str:
+    summaries = journal.summaries()
+    parts = [f"<h1>{escape(name)}</h1>"]
+    if trial is not None:
+        parts += [f"<h2>Revision {trial.revision}</h2>", _result(trial)]
+        parts += [
+            f"<details><summary>{escape(label(file))}</summary><pre>{escape(text)}</pre></details>"
+            for file, text in trial.draft.texts.items()
+        ]
+    parts.append("<h2>History</h2>")
+    if chart := history.time_chart(summaries):
+        device = summaries[int(chart.x[-1])].device
+        parts.append(_image(charts.figure(name, device, [chart]), "The time of each revision"))
+    before = Draft({}, {})
+    for number, summary in summaries.items():
+        draft, row = journal.draft(number), history.row(number, summary)
+        facts = [row["error"] and f"max error {row['error']}", row["time"], row["settings"], row["device"]]
+        changes = history.difference(before, draft, limit=None)
+        lines = "".join(f'<span class="{kind}">{escape(text)}</span>' for kind, text in changes)
+        verdict = escape(summary.verdict)
+        parts += [
+            f'<section><h3>{number}. <span class="{verdict}">{verdict}</span> ',
+            f"<small>{row['when']}</small></h3><p>{escape(' · '.join(filter(None, facts)))}</p>",
+            *(f"<p><small>{escape(finding)}</small></p>" for finding in summary.findings),
+            f"<pre>{lines}</pre></section>",
+        ]
+        before = draft
+    head = f'<meta charset="utf-8"><title>{escape(name)}</title><style>{_STYLE}</style>'
+    return f'<!doctype html>\n<html lang="en"><head>{head}</head><body>{"".join(parts)}</body></html>\n'

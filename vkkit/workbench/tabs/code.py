@@ -1,0 +1,59 @@
+"""The tabs Interface, SPIR-V and Printed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from vkkit.checking.report import Grid
+from vkkit.glsl.compile import Compiled
+from vkkit.spirv.interface import Interface
+from vkkit.workbench.subject import document_name
+
+_INSTRUCTIONS = 50_000
+_PRINTED_LINES, _PRINTED_COLUMNS = 500, 500
+
+
+def interface_rows(interface: Interface, grid: Grid | None) -> Iterator[tuple[str, str]]:
+    for binding in interface.bindings:
+        place, _, declaration = str(binding).partition(": ")
+        yield place, declaration
+    for member in interface.push_constants:
+        yield f"push constant, byte {member.offset}", str(member)
+    for constant in interface.constants:
+        yield (
+            f"constant {constant.id}",
+            f"{constant.type} {constant.name or '(unnamed)'}, default {constant.default}",
+        )
+    yield "local size", " x ".join(map(str, interface.local_size))
+    if grid:
+        yield "workgroups", " x ".join(f"{count:,}" for count in grid.groups)
+    yield "shared memory", f"{interface.shared_bytes:,} bytes"
+    yield "capabilities", ", ".join(interface.capabilities)
+    if interface.extensions:
+        yield "extensions", ", ".join(interface.extensions)
+
+
+def listing(steps: Mapping[str, Compiled]) -> list[tuple[str, str | None, int | None]]:
+    """Each instruction with its document and line."""
+    lines: list[tuple[str, str | None, int | None]] = []
+    for step, compiled in steps.items():
+        lines += [(f"; step {step}", None, None)] * bool(step)
+        lines += [
+            (text, file and document_name(step, file), line) for text, file, line in compiled.disassembly()
+        ]
+    hidden = len(lines) - _INSTRUCTIONS
+    return lines[:_INSTRUCTIONS] + [(f"; and {hidden:,} more instructions", None, None)] * (hidden > 0)
+
+
+def printed(lines: tuple[str, ...]) -> dict[str, Any]:
+    if not lines:
+        return {
+            "note": "Nothing was printed. Enable GL_EXT_debug_printf, and call "
+            'debugPrintfEXT("sum = %f", sum) in the invocations that interest you.'
+        }
+    hidden = len(lines) - _PRINTED_LINES
+    return {
+        "text": "\n".join(line[:_PRINTED_COLUMNS] for line in lines[:_PRINTED_LINES]),
+        "note": f"... and {hidden:,} more lines, in workbench.report.worst.printed" if hidden > 0 else "",
+    }

@@ -1,0 +1,74 @@
+"""The tabs Time and History."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from vkkit.workbench.charts import Points
+from vkkit.workbench.document import label
+from vkkit.workbench.journal import Summary
+from vkkit.workbench.subject import Draft
+from vkkit.workbench.trial import clock, time_text
+
+
+def time_chart(summaries: Mapping[int, Summary]) -> Points | None:
+    """Only revisions on the newest one's case and device, since other times say nothing about the edits."""
+    timed = {number: found for number, found in summaries.items() if found.median_us}
+    if not timed:
+        return None
+    newest = timed[max(timed)]
+    timed = {
+        n: found for n, found in timed.items() if (found.case, found.device) == (newest.case, newest.device)
+    }
+    medians = np.array([found.median_us for found in timed.values()])
+    spreads = np.array([found.spread_us for found in timed.values()]) / 2
+    scale, unit = (1e3, "ms") if medians.min() >= 1e3 else (1, "µs")
+    wide = bool(medians.max() > 20 * medians.min())
+    return Points(
+        f"median time in {unit}, with quartiles" + f", at {newest.case}" * bool(newest.case),
+        "revision",
+        np.array(list(timed)),
+        medians / scale,
+        np.array([found.verdict != "pass" for found in timed.values()]),
+        (min(timed) - 0.5, max(timed) + 0.5),
+        (medians.min() / 2 / scale if wide else 0, (medians + spreads).max() * 1.1 / scale),
+        logarithmic=wide,
+        spread=spreads / scale,
+    )
+
+
+def row(number: int, summary: Summary) -> dict[str, Any]:
+    return {
+        "revision": number,
+        "verdict": summary.verdict,
+        "when": clock(summary.time),
+        "error": "" if summary.max_abs is None else f"{summary.max_abs:.2g}",
+        "time": time_text(summary),
+        "settings": ", ".join(filter(None, [summary.settings, summary.case])),
+        "device": summary.device,
+        "findings": summary.findings,
+    }
+
+
+def difference(old: Draft, new: Draft, limit: int | None = 4000) -> list[tuple[str, str]]:
+    """Lines of a unified diff, each with its kind: "file", "gap", "added", "removed" or "same"."""
+    lines = []
+    for name in {**new.texts, **old.texts}:
+        lines += _hunks(label(name), old.texts.get(name, ""), new.texts.get(name, ""))
+    old_controls, new_controls = (
+        "\n".join(f"{key.replace(':', ' ')} = {value}" for key, value in sorted(draft.settings.items()))
+        for draft in (old, new)
+    )
+    lines += _hunks("controls", old_controls, new_controls)
+    hidden = len(lines) - (limit or len(lines))
+    return lines[:limit] + [("gap", f"... and {hidden:,} more lines")] * (hidden > 0)
+
+
+def _hunks(title: str, old: str, new: str) -> list[tuple[str, str]]:
+    kinds = {"@": "gap", "+": "added", "-": "removed", " ": "same"}
+    found = list(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="", n=2))[2:]
+    return [("file", title), *((kinds[line[0]], line) for line in found)] if found else []

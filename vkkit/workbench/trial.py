@@ -1,0 +1,151 @@
+"""One draft on the device: what it gave, and how that is said."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import vkkit
+from vkkit.errors import Diagnostic
+from vkkit.model.chain import Runnable
+from vkkit.model.kernel import UNNAMED
+from vkkit.results.tables import duration, settings_text
+from vkkit.workbench.journal import Summary
+from vkkit.workbench.subject import Draft, steps_of
+
+_MARKS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """It grows: the report comes first, then the time, the other sizes and the baseline."""
+
+    serial: int
+    draft: Draft
+    kernel: Runnable
+    case: vkkit.Case  # the one in sight: the worst, where there are several
+    report: vkkit.Report
+    warnings: tuple[Diagnostic, ...]
+    time: float
+    revision: int = 0
+    timing: vkkit.Timing | None = None
+    others_passed: int = 0  # sizes of the family
+    elsewhere: vkkit.Report | None = None  # of another size, which fails
+    change: dict[str, Any] | None = None  # from the baseline: its "text" and its "verdict"
+
+    @property
+    def final(self) -> vkkit.Report:
+        return self.report if self.elsewhere is None else self.elsewhere
+
+    def summary(self) -> Summary:
+        outputs = self.report.outputs.values()
+        timing = self.timing
+        return Summary(
+            verdict="pass" if self.final.ok else "fail",
+            time=self.time,
+            findings=[str(finding) for finding in self.final.findings[:8]],
+            settings=settings_text({**self.draft.group("define"), **self.draft.group("constant")}),
+            case=_case_text(self.case, self.draft),
+            device=str(self.report.device),
+            max_abs=max((output.max_abs for output in outputs), default=None),
+            excess=max((output.excess for output in outputs), default=None),
+            median_us=timing.median_us if timing else None,
+            spread_us=timing.spread_us if timing else None,
+            gb_per_s=timing.gb_per_s if timing else None,
+            statistics=timing.statistics if timing else {},
+        )
+
+    def line(self) -> dict[str, Any]:
+        """The one line, and the marks that go with it."""
+        summary, device = self.summary(), self.report.device
+        return {
+            "serial": self.serial,
+            "revision": self.revision,
+            "verdict": summary.verdict,
+            "error": self._error_text(summary),
+            "time": time_text(summary),
+            "rate": "" if summary.gb_per_s is None else f"{summary.gb_per_s:,.1f} GB/s",
+            "change": self.change,
+            "coverage": self._coverage(),
+            "elsewhere": self._settings_elsewhere(),
+            "device": f"{device.name.partition(' (')[0]} · {device.backend}"
+            + " · CPU" * (device.kind == "cpu"),
+            "driver": f"{device} ({device.driver})",
+            "printed": len(self.report.worst.printed),
+            "marks": [
+                *finding_marks(self.final.findings, self.draft, self.kernel),
+                *diagnostic_marks(self.warnings, self.draft),
+            ],
+        }
+
+    def _settings_elsewhere(self) -> dict[str, Any] | None:
+        return None if self.elsewhere is None else size_settings(self.elsewhere.worst.sizes)
+
+    def _error_text(self, summary: Summary) -> str:
+        if self.elsewhere is not None:
+            return f"right here, but not at {settings_text(self.elsewhere.worst.sizes)}"
+        outputs = self.report.outputs.values()
+        if wrong := sum(output.wrong + output.unwritten for output in outputs):
+            counted = f"{wrong:,} of {sum(output.size for output in outputs):,} wrong"
+            return counted + f", max error {summary.max_abs:.2g}" * bool(summary.max_abs)
+        kinds = ", ".join(dict.fromkeys(finding.kind for finding in self.report.findings))
+        return kinds or f"max error {summary.max_abs:.2g}"
+
+    def _coverage(self) -> str:
+        if (count := len(self.report.cases)) > 1:
+            return f"{sum(case.ok for case in self.report.cases)} of {count} cases pass"
+        return f"{self.others_passed + 1} sizes pass" if self.others_passed and self.final.ok else ""
+
+
+def size_settings(sizes: Mapping[str, Any]) -> dict[str, Any]:
+    """What moves the controls to these sizes."""
+    return {f"size:{name}": str(value) for name, value in sizes.items()}
+
+
+def _case_text(case: vkkit.Case, draft: Draft) -> str:
+    picked = {key: draft.settings[key] for key in ("case", "tensor", "seed") if key in draft.settings}
+    return settings_text({**case.sizes, **picked})
+
+
+def time_text(summary: Summary) -> str:
+    """The spread is half the interquartile range."""
+    if not summary.median_us or summary.spread_us is None:
+        return ""
+    return f"{duration(summary.median_us)} ± {summary.spread_us / 2 / summary.median_us:.1%}"
+
+
+def clock(seconds: float) -> str:
+    return time.strftime("%d %b %H:%M:%S", time.localtime(seconds))
+
+
+def _document(file: str, draft: Draft, line: int | None, quoted: str = "") -> str | None:
+    """Several steps of a chain may have no file. The line that the compiler quoted tells which it means."""
+    if file != UNNAMED or file in draft.texts:
+        return file if file in draft.texts else None
+    unnamed = [name for name in draft.texts if name.startswith("<")]
+    lines = {name: draft.texts[name].split("\n")[(line or 1) - 1 :][:1] for name in unnamed}
+    matching = [name for name in unnamed if [quoted] == [text.rstrip() for text in lines[name]]]
+    return matching[0] if matching else unnamed[0] if len(unnamed) == 1 else None
+
+
+def mark(kind: str, message: str, file: str | None = None, line: int | None = None) -> dict[str, Any]:
+    return {"kind": kind, "message": message[:2000], "file": file, "line": line if file else None}
+
+
+def diagnostic_marks(diagnostics: Iterable[Diagnostic], draft: Draft) -> list[dict[str, Any]]:
+    return [
+        mark(
+            found.severity,
+            found.message,
+            _document(found.file, draft, found.line, found.source_line),
+            found.line,
+        )
+        for found in list(diagnostics)[:_MARKS]
+    ]
+
+
+def finding_marks(findings: Iterable[vkkit.Finding], draft: Draft, kernel: Runnable) -> list[dict[str, Any]]:
+    main = next(iter(draft.texts)) if len(steps_of(kernel)) == 1 else None
+    return [mark(found.kind, found.message, main, found.line) for found in list(findings)[:_MARKS]]
