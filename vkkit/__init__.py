@@ -12,6 +12,7 @@ if _typing.TYPE_CHECKING:
     from vkkit.checking.check import run as run
     from vkkit.checking.finding import Finding as Finding
     from vkkit.checking.report import Report as Report
+    from vkkit.diagnosis import doctor as doctor
     from vkkit.errors import CompileError as CompileError
     from vkkit.errors import Error as Error
     from vkkit.errors import ShaderError as ShaderError
@@ -32,7 +33,15 @@ if _typing.TYPE_CHECKING:
     from vkkit.tensor.tensor import quantize as quantize
     from vkkit.tensor.tensor import view as view
     from vkkit.timing.bench import bench as bench
+    from vkkit.timing.compare import compare as compare
+    from vkkit.timing.comparison import Comparison as Comparison
+    from vkkit.timing.roofline import Roofline as Roofline
+    from vkkit.timing.roofline import roofline as roofline
     from vkkit.timing.timing import Timing as Timing
+    from vkkit.timing.timing import plot_timings as plot_timings
+    from vkkit.tracing import trace as trace
+    from vkkit.tuning.tune import tune as tune
+    from vkkit.tuning.tuning import Tuning as Tuning
     from vkkit.workbench.magic import load_ipython_extension as load_ipython_extension
     from vkkit.workbench.workbench import Workbench as Workbench
     from vkkit.workbench.workbench import edit as edit
@@ -44,6 +53,7 @@ _HOMES = {
     "checking.check": "check run",
     "checking.finding": "Finding",
     "checking.report": "Report",
+    "diagnosis": "doctor",
     "errors": "CompileError Error ShaderError StoppedError UnsupportedError",
     "hunting.hunt": "hunt",
     "model.case": "Case",
@@ -55,7 +65,13 @@ _HOMES = {
     "tensor.load": "load",
     "tensor.tensor": "Tensor empty quantize view",
     "timing.bench": "bench",
-    "timing.timing": "Timing",
+    "timing.compare": "compare",
+    "timing.comparison": "Comparison",
+    "timing.roofline": "Roofline roofline",
+    "timing.timing": "Timing plot_timings",
+    "tracing": "trace",
+    "tuning.tune": "tune",
+    "tuning.tuning": "Tuning",
     "workbench.magic": "load_ipython_extension",
     "workbench.workbench": "Workbench edit",
 }

@@ -8,9 +8,12 @@ from vkkit.checking.report import Report
 from vkkit.files import PathLike
 from vkkit.results.result import Result
 from vkkit.results.stored import parse
+from vkkit.timing.comparison import Comparison
+from vkkit.timing.roofline import Roofline
 from vkkit.timing.timing import Timing
+from vkkit.tuning.tuning import Tuning
 
-_KINDS: tuple[type[Result], ...] = (Report, Timing)
+_KINDS: tuple[type[Result], ...] = (Report, Timing, Comparison, Tuning, Roofline)
 
 
 def read(path: PathLike) -> Any:

@@ -11,6 +11,9 @@ import click
 
 backend = click.option("--backend", default="auto", show_default=True, help="auto, wgpu, vulkan or sim.")
 device = click.option("--device", "device_name", metavar="NAME", help="Part of the device's name.")
+mode = click.option(
+    "--mode", type=click.Choice(["warm", "cold"]), default="warm", help="The state of the cache."
+)
 seed = click.option("--seed", default=0, show_default=True, help="For the family's values.")
 timeout = click.option("--timeout", default=30.0, show_default=True, help="Seconds for one dispatch.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")

@@ -6,8 +6,8 @@ import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cache as once
 
+from vkkit import cache
 from vkkit.errors import CompileError, Diagnostic, SetupError
-from vkkit.glsl import cache
 from vkkit.glsl.diagnostics import parse_log
 from vkkit.glsl.glslc import Glslc
 from vkkit.glsl.options import Compiler, Options, Output
@@ -17,6 +17,7 @@ from vkkit.native import find_library, find_program
 from vkkit.spirv.disassembly import Line, disassemble
 from vkkit.spirv.interface import Interface
 from vkkit.spirv.reflect import reflect
+from vkkit.tracing import span
 
 COMPILERS = ("auto", "shaderc", "glslc", "naga")
 HOW_TO_INSTALL = (
@@ -54,27 +55,27 @@ def find_compiler(name: str) -> Compiler:
     raise SetupError(f"found no {wanted}. {HOW_TO_INSTALL}")
 
 
-def _run(compiler: Compiler, source: Source, options: Options) -> Output:
+def run_cached(compiler: Compiler, source: Source, options: Options) -> Output:
     key = hashlib.sha256(repr((compiler.name, compiler.fingerprint, options, source)).encode()).hexdigest()
-    output = cache.load(key)
-    if output is None:
+    if (entry := cache.load("spirv", key)) is not None:
+        log, _, data = entry.partition(b"\0")
+        return Output(data, log.decode())
+    with span("compile", file=source.name, compiler=compiler.name):
         output = compiler.run(source, options)
-        if not output.data:
-            silent = Diagnostic(source.name, None, f"{compiler.name} failed without a message")
-            raise CompileError(parse_log(output.log, source) or (silent,))
-        cache.store(key, output)
+    if not output.data:
+        silent = Diagnostic(source.name, None, f"{compiler.name} failed without a message")
+        raise CompileError(parse_log(output.log, source) or (silent,))
+    cache.store("spirv", key, output.log.encode() + b"\0" + output.data)
     return output
 
 
 def compile_glsl(source: Source, options: Options, compiler_name: str) -> Compiled:
     compiler = find_compiler("auto" if compiler_name == "naga" else compiler_name)
     plain = replace(options, optimize=False)
-    named = _run(compiler, source, plain)
-    final = _run(compiler, source, options) if options.optimize else named
+    named = run_cached(compiler, source, plain)
+    final = run_cached(compiler, source, options) if options.optimize else named
     text = None
     if compiler_name == "naga":
-        text = _run(compiler, source, replace(plain, preprocess=True)).data.decode()
+        text = run_cached(compiler, source, replace(plain, preprocess=True)).data.decode()
     warnings = tuple(replace(found, severity="warning") for found in parse_log(named.log, source))
-    return Compiled(
-        final.data, reflect(named.data), warnings, named.data, text
-    )
+    return Compiled(final.data, reflect(named.data), warnings, named.data, text)

@@ -78,6 +78,9 @@ class Settings(Protocol):
     def setting(self, name: str) -> Any:
         """A define, a constant or `local_size`; MISSING if there is none of that name."""
 
+    def host_value(self, name: str) -> Any:
+        """One that `tune` chose; MISSING if there is none of that name."""
+
     def setting_names(self) -> list[str]: ...
 
 
@@ -106,6 +109,9 @@ class Resolver:
 
     def lookup(self, name: str) -> Any:
         scope = self.scope
+        if (tuned := self._settings.host_value(name)) is not MISSING:
+            scope.used.add(name)
+            return tuned
         if name in scope.values:
             scope.used.add(name)
             value = self.evaluate(scope.values[name], name)

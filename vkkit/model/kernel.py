@@ -59,6 +59,7 @@ class Kernel:
     float_controls: tuple[str, ...]
     robust: bool
     _binds: Mapping[BindKey, Any] = field(default_factory=dict)
+    _host: Mapping[str, Any] = field(default_factory=dict)  # tuned values, which win over a case's
     _texts: Mapping[str, str] = field(default_factory=dict)  # stand in for files, the main one included
     _spirv: bytes | None = None  # a snapshot of a .spv file
 
@@ -93,9 +94,9 @@ class Kernel:
         )
 
     def _become(self, old: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
-        state = {"_binds": {}, "_texts": {}, "_spirv": None, **old}
+        state = {"_binds": {}, "_host": {}, "_texts": {}, "_spirv": None, **old}
         for name, value in changes.items():
-            if name in ("defines", "constants", "_binds"):
+            if name in ("defines", "constants", "_binds", "_host"):
                 state[name] = merged(state[name], value)
             elif name == "include_dirs":
                 state[name] = tuple(

@@ -90,12 +90,17 @@ class Arrangement:
         guard = OUTPUT_GUARD if outputs else INPUT_GUARD
         self.buffers.append(Buffer(size, tuple(segments), guard, poison, written or outputs))
 
+    def extent(self, name: str) -> int:
+        """Bytes from the start of a tensor's binding to its end."""
+        operand = self.placed[name].operand
+        return operand.shift + buffer_range(operand.layout, self._limits.offset_alignment).size
+
     def bound(self, name: str, exact: bool) -> Range:
         """Unless exact, the range takes in the guard, or drivers would drop stray writes unseen."""
         placed = self.placed[name]
         found = buffer_range(placed.operand.layout, self._limits.offset_alignment)
         offset = placed.start - found.misalignment - placed.operand.shift
-        size = placed.operand.shift + found.size
+        size = self.extent(name)
         fenced = min(size + GUARD_BYTES, self._limits.storage_range) // 4 * 4
         # No API binds 0 bytes. One byte holds no element of the usual types, so .length() is 0.
         return Range(placed.buffer, offset, max(size, 1) if exact else max(size, fenced))

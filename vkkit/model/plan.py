@@ -101,19 +101,27 @@ class Plan:
     def _dispatch(self, stage: Stage, wiring: Wiring) -> Dispatch:
         wires = {wire.binding: wire for wire in wiring.wires}
         ranges: list[Range] = []
+        extents = []
         for binding in stage.interface.bindings:
             if binding.kind == "uniform":
                 ranges.append(self._memory.add_uniform(wiring.uniform(binding)))
+                extents.append(ranges[-1].size)
                 continue
             name = wires[binding].names[-1]
             unused = name not in self._scope.used and not self.placed[name].operand.layout.size
             exact = (binding.asks_length or stage.kernel.robust) and not (unused and not binding.asks_length)
             ranges.append(self._memory.bound(name, exact))
+            extents.append(self._memory.extent(name))
         pairs = list(zip(stage.interface.bindings, ranges, strict=True))
         changing = {bound.buffer for binding, bound in pairs if binding.written}
         slots = tuple(Slot(b.set, b.binding, b.kind, bound.buffer in changing) for b, bound in pairs)
         return Dispatch(
-            stage.label, stage.program(slots), tuple(ranges), wiring.push(), self._groups(stage, wiring)
+            stage.label,
+            stage.program(slots),
+            tuple(ranges),
+            wiring.push(),
+            self._groups(stage, wiring),
+            tuple(extents),
         )
 
     def _groups(self, stage: Stage, wiring: Wiring) -> tuple[int, int, int]:

@@ -34,6 +34,9 @@ class Stage:
     def setting_names(self) -> list[str]:
         return [*self.kernel.defines, *(key for key in self.kernel.constants if isinstance(key, str))]
 
+    def host_value(self, name: str) -> Any:
+        return self.kernel._host.get(name, MISSING)
+
     def setting(self, name: str) -> Any:
         if name in self.kernel.defines:
             return self.resolver.evaluate(self.kernel.defines[name], f"the define {name}")
@@ -63,7 +66,7 @@ class Stage:
             spirv = kernel._binary()
             compiled = Compiled(spirv, reflect(spirv), _named=spirv)
         else:
-            texts = ((name, _define_text(name, self.setting(name))) for name in kernel.defines)
+            texts = ((name, define_text(name, self.setting(name))) for name in kernel.defines)
             defines = tuple((name, text) for name, text in texts if text is not None)
             options = Options(defines, kernel.target, kernel.optimize, kernel.debug)
             compiled = compile_glsl(kernel._gathered(), options, kernel.compiler)
@@ -135,7 +138,7 @@ class Stage:
         )
 
 
-def _define_text(name: str, value: Any) -> str | None:
+def define_text(name: str, value: Any) -> str | None:
     """None leaves the macro undefined; True and False are 1 and 0."""
     if isinstance(value, bool | np.bool_):
         return str(int(value))
@@ -149,6 +152,9 @@ class _ChainSettings:
 
     def __init__(self, stages: list[Stage]) -> None:
         self._stages = stages
+
+    def host_value(self, name: str) -> Any:
+        return next((s.host_value(name) for s in self._stages if name in s.kernel._host), MISSING)
 
     def setting(self, name: str) -> Any:
         return next(

@@ -46,7 +46,7 @@ class Wiring:
         self._resolver, self._scope = stage.resolver, stage.resolver.scope
         self._interface = interface = stage.interface
         self._binds = stage.kernel._binds
-        self._offered = {*case.arguments, *case.expected, *scratch}
+        self._offered = {*case.arguments, *case.expected, *scratch, *stage.kernel._host}
         self._consumed: set[BindKey] = set()
         uses = Counter(name for binding in interface.bindings for name in binding.names)
         self._ambiguous = {name for name, count in uses.items() if count > 1}
@@ -72,7 +72,7 @@ class Wiring:
                 return key, self._lookup(target, key)
             return key, normalised_value(str(key), self._resolver.evaluate(target, str(key)))
         offered = [key for key in keys if isinstance(key, str) and key in self._offered]
-        tensors = [key for key in offered if isinstance(self._scope.values[key], np.ndarray | Layout)]
+        tensors = [key for key in offered if isinstance(self._scope.values.get(key), np.ndarray | Layout)]
         if len(tensors) > 1:
             raise self.error(f"{' and '.join(tensors)} are names of one buffer; give just one of them.")
         return next(((key, self._resolver.lookup(key)) for key in tensors or offered), ("", MISSING))

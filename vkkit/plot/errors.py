@@ -66,8 +66,8 @@ def _against_reference(axes: Any, found: Accuracy) -> None:
             transform=edge,
             label="NaN, infinite or unwritten",
         )
-    anchor = float(points[drawn][0, 1]) if drawn.any() else 0.0
-    axes.axline((anchor, anchor), slope=1, color=GREY, linewidth=0.7, zorder=0)
+    anchor = next((float(x) for x in points[:, 1] if abs(x) < _DRAWABLE), 0.0)
+    axes.axline((anchor, anchor), slope=1, color=GREY, linewidth=0.7, zorder=0).set_in_layout(False)
     tidy(axes, "reference", "output")
     axes.set_title(
         "a sample and the worst elements" if len(found.sample) < found.size else "all elements", fontsize=9

@@ -57,7 +57,9 @@ def tidy(axes: Any, x: str, y: str, grid: bool = True) -> None:
 
 
 def legend(axes: Any, **options: Any) -> None:
-    literal(*axes.legend(fontsize=8, framealpha=0.9, **options).get_texts())
+    box = axes.legend(fontsize=8, framealpha=0.9, **options)
+    box.set_in_layout(False)
+    literal(*box.get_texts())
 
 
 def rendered(figure: Figure, suffix: str, dpi: int = 200) -> bytes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,24 +19,16 @@ if TYPE_CHECKING:
 Series = dict[str, Sequence["Measurement"]]
 
 
-def timing_labels(timings: Sequence[Timing]) -> list[str]:
-    """Name each timing by what sets it apart from the others."""
-    facts = [(t.kernel.name, t.device.name, t.device.backend, t.mode) for t in timings]
-    varying = [i for i in range(4) if len({fact[i] for fact in facts}) > 1] or [0]
-    labels = [", ".join(fact[i] for i in varying) for fact in facts]
-    return [f"{label} ({i + 1})" if labels.count(label) > 1 else label for i, label in enumerate(labels)]
-
-
-def timing_figure(timings: Sequence[Timing], labels: Sequence[str] | None = None) -> Figure:
+def timing_figure(named: Mapping[str, Timing]) -> Figure:
+    timings = list(named.values())
     names = ", ".join(dict.fromkeys(timing.kernel.name for timing in timings))
     title = timings[0]._headline()[0] if len(timings) == 1 else names
     figure = new_figure(title, " ".join(dict.fromkeys(timing._footer() for timing in timings)))
-    series: Series = {
-        label: t.measurements for label, t in zip(labels or timing_labels(timings), timings, strict=True)
-    }
+    series: Series = {label: timing.measurements for label, timing in named.items()}
     if any(len(measurements) > 1 for measurements in series.values()):
         times, rates = figure.subplots(1, 2)
-        curves(times, rates, series)
+        time_curves(times, series)
+        _rate_curves(rates, series)
     else:
         in_order, spread = figure.subplots(1, 2)
         _in_order(in_order, series)
@@ -53,11 +45,19 @@ def _in_order(axes: Any, series: Series) -> None:
 
 def distributions(axes: Any, series: Series) -> None:
     """Cumulative, so that no choice of bins can hide a second mode. The slowest 1% are cut off."""
-    largest = {label: max(measurements, key=lambda m: m.bytes) for label, measurements in series.items()}
+    largest = {
+        label: max(measurements, key=lambda m: m.bytes)
+        for label, measurements in series.items()
+        if measurements
+    }
+    colours = dict(zip(series, itertools.cycle(SERIES)))
     styles = itertools.cycle(["-", "--", "-.", ":"])
-    for (label, found), colour, style in zip(largest.items(), itertools.cycle(SERIES), styles):
+    for (label, found), style in zip(largest.items(), styles, strict=False):
         axes.ecdf(
-            found.samples_us, color=colour, linestyle=style, label=f"{label}: {duration(found.median_us)}"
+            found.samples_us,
+            color=colours[label],
+            linestyle=style,
+            label=f"{label}: {duration(found.median_us)}",
         )
     low = min(min(found.samples_us) for found in largest.values())
     high = max(float(np.percentile(found.samples_us, 99)) for found in largest.values())
@@ -68,7 +68,7 @@ def distributions(axes: Any, series: Series) -> None:
         axes.set_xlim(low - margin, high + margin)
     axes.axhline(0.5, color=GREY, linewidth=0.6)
     tidy(axes, "time (µs)", "share of samples at or below")
-    legend(axes, loc="lower right")
+    legend(axes, loc="best")
 
 
 def _abscissa(series: Series) -> str | None:
@@ -82,29 +82,40 @@ def _abscissa(series: Series) -> str | None:
     return varying[0] if numeric else None
 
 
-def curves(time_axes: Any, rate_axes: Any, series: Series) -> None:
+def _curves(
+    axes: Any, series: Series, quantity: str
+) -> Iterator[tuple[list[float], list[Measurement], dict[str, Any]]]:
+    """For each series: its abscissae, its measurements in their order, and its style."""
     size = _abscissa(series)
-    for (label, measurements), colour, marker in zip(
+    axes.set_xscale("log")
+    tidy(axes, size or "bytes moved", quantity)
+    for (label, found), colour, marker in zip(
         series.items(), itertools.cycle(SERIES), itertools.cycle(MARKERS)
     ):
-        points = sorted(
-            ((found.sizes[size] if size else found.bytes, found) for found in measurements),
-            key=lambda p: p[0],
-        )
-        points = [(x, found) for x, found in points if x > 0]
-        x = [at for at, _ in points]
-        quartiles = np.reshape(
-            [np.percentile(found.samples_us, [25, 50, 75]) for _, found in points], (-1, 3)
-        )
-        style = {"color": colour, "marker": marker, "markersize": 4, "linewidth": 1.2, "label": label}
-        time_axes.errorbar(
-            x, quartiles[:, 1], np.abs(quartiles[:, ::2] - quartiles[:, 1:2]).T, capsize=2, **style
-        )
-        rate_axes.plot(x, [found.gb_per_s for _, found in points], **style)
-    for axes, quantity in ((time_axes, "median time (µs), with quartiles"), (rate_axes, "bandwidth (GB/s)")):
-        axes.set_xscale("log")
-        tidy(axes, size or "bytes moved", quantity)
-    time_axes.set_yscale("log")
-    rate_axes.set_ylim(bottom=0)
-    if len(series) > 1:
-        legend(time_axes)
+        placed = ((one.sizes[size] if size else one.bytes, one) for one in found)
+        points = sorted((point for point in placed if point[0] > 0), key=lambda point: point[0])
+        # Cases that differ in several sizes do not lie on one curve.
+        style = {
+            "color": colour,
+            "marker": marker,
+            "markersize": 4,
+            "linestyle": "-" if size else "",
+            "label": label,
+        }
+        if points:
+            yield [x for x, _ in points], [one for _, one in points], style
+
+
+def time_curves(axes: Any, series: Series) -> None:
+    for x, found, style in _curves(axes, series, "median time (µs), with quartiles"):
+        low, median, high = np.transpose([np.percentile(one.samples_us, [25, 50, 75]) for one in found])
+        axes.errorbar(x, median, [median - low, high - median], capsize=2, linewidth=1.2, **style)
+    if axes.has_data():
+        axes.set_yscale("log")
+        legend(axes, loc="upper left")
+
+
+def _rate_curves(axes: Any, series: Series) -> None:
+    for x, found, style in _curves(axes, series, "bandwidth (GB/s)"):
+        axes.plot(x, [one.gb_per_s for one in found], linewidth=1.2, **style)
+    axes.set_ylim(bottom=0)

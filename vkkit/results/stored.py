@@ -8,7 +8,8 @@ import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from types import GenericAlias
+from typing import Any, NoReturn, TypeVar, get_type_hints
 
 import cattrs
 import cattrs.gen
@@ -63,6 +64,7 @@ def _store_kernel(kernel: Runnable) -> dict[str, Any]:
         "defines": kernel.defines,
         "constants": kernel.constants,
         "binds": kernel._binds,
+        "host": kernel._host,
     }
     return {
         "path": kernel.path and str(kernel.path),
@@ -81,9 +83,9 @@ def _restore_kernel(stored: dict[str, Any], _: Any = None) -> Runnable:
     if "steps" in stored:
         steps: dict[str, Any] = {name: _restore_kernel(step) for name, step in stored["steps"].items()}
         return Chain(steps, dict.fromkeys(stored["scratch"], _not_stored))
-    defines, constants, binds = (
+    defines, constants, binds, host = (
         {_restored(key): _restored(value) for key, value in stored[name]}
-        for name in ("defines", "constants", "binds")
+        for name in ("defines", "constants", "binds", "host")
     )
     names = ("threads", "groups", "float_controls", "include_dirs", *_PLAIN_SETTINGS)
     return (Kernel(stored["path"]) if stored["path"] else Kernel(source="")).replace(
@@ -91,9 +93,14 @@ def _restore_kernel(stored: dict[str, Any], _: Any = None) -> Runnable:
         defines=defines,
         constants=constants,
         _binds=binds,
+        _host=host,
         _spirv=stored["spirv"] and base64.b64decode(stored["spirv"]),
         **{name: _restored(stored[name]) for name in names},
     )
+
+
+def _is_named_tuple(kind: Any) -> bool:
+    return hasattr(kind, "_fields")
 
 
 def _converter() -> cattrs.Converter:
@@ -111,9 +118,14 @@ def _converter() -> cattrs.Converter:
         dataclasses.is_dataclass,
         lambda kind: cattrs.gen.make_dict_structure_fn(kind, converter, **omissions(kind)),
     )
-    converter.register_unstructure_hook_func(
-        lambda kind: hasattr(kind, "_fields"), lambda named: list(map(_plain, named))
-    )
+
+    def named_tuple(kind: Any) -> Any:
+        """cattrs does not resolve the annotations of these by itself."""
+        items: Any = GenericAlias(tuple, tuple(get_type_hints(kind).values()))
+        return lambda stored, _: kind(*converter.structure(stored, items))
+
+    converter.register_unstructure_hook_func(_is_named_tuple, _plain)
+    converter.register_structure_hook_factory(_is_named_tuple, named_tuple)
     # JSON has no infinity or NaN. float() reads their names back.
     converter.register_unstructure_hook(float, lambda number: _plain(float(number)))
     converter.register_unstructure_hook_func(lambda kind: kind is Any, _plain)

@@ -24,13 +24,17 @@ def rounded_up(value: float) -> str:
     return f"{math.ceil(value * (1 + 1e-9) / unit) * unit:.2g}"
 
 
-def settings_text(settings: Mapping[str, Any]) -> str:
+def settings_text(settings: Mapping[Any, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items())
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e7 else f"{value:.3g}"
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.3g}"
+        return number(value)
     return "" if value is None else f"{value:,}" if type(value) is int else str(value)
 
 

@@ -70,6 +70,7 @@ class Dispatch:
     ranges: tuple[Range, ...]  # one for each of the program's slots; `buffer` indexes the job's buffers
     push: bytes
     groups: tuple[int, int, int]
+    extents: tuple[int, ...] = ()  # for each range, its bytes without the guard zone
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,10 +21,12 @@ from vkkit.runtime.seam import (
     Fill,
     Launch,
     OutOfMemory,
+    Pass,
     Program,
     Range,
     Settings,
 )
+from vkkit.tracing import span
 
 log = logging.getLogger("vkkit")
 
@@ -91,7 +93,8 @@ class Session:
         found = self._pipelines.pop(program, None)
         if found is None:
             handle = next(self._handles)
-            found = handle, self.worker.call("prepare", handle, program)
+            with span("pipeline"):
+                found = handle, self.worker.call("prepare", handle, program)
         self._pipelines[program] = found
         return found
 
@@ -122,15 +125,20 @@ class Session:
         )
 
     def submit(self, commands: Sequence[Command], timeout: float) -> list[float]:
-        microseconds: list[float] = self.worker.call("submit", commands, timeout=timeout)
+        launches = sum(len(command.launches) for command in commands if isinstance(command, Pass))
+        with span("dispatch", launches=launches) as details:
+            microseconds: list[float] = self.worker.call("submit", commands, timeout=timeout)
+            if microseconds:
+                details["device_us"] = sum(microseconds)
         return microseconds
 
     def download(self, handle: int, size: int) -> Bytes:
         data = np.empty(size, np.uint8)
-        for start in range(0, size, WINDOW_BYTES):
-            part = data[start : start + WINDOW_BYTES]
-            self.worker.call("read", handle, start, part.size)
-            part[:] = self.worker.window[: part.size]
+        with span("download", bytes=size):
+            for start in range(0, size, WINDOW_BYTES):
+                part = data[start : start + WINDOW_BYTES]
+                self.worker.call("read", handle, start, part.size)
+                part[:] = self.worker.window[: part.size]
         return data
 
     def forget_inputs(self) -> None:
@@ -141,7 +149,9 @@ class Session:
     def _place(self, buffer: Buffer, index: int, replica: int) -> tuple[_Allocation, tuple[Command, ...]]:
         if not buffer.written and not replica:
             return self._original(buffer), ()
-        work = self._allocation(("work", index, replica, buffer.size), buffer.size)
+        # What a run writes is reset before it, so any job's will do. An input's copy is made only once.
+        key = (index, buffer.size) if buffer.written else buffer.key
+        work = self._allocation(("work", replica, key), buffer.size)
         if any(segment.data is not None for segment in buffer.segments):
             return work, (Copy(self._original(buffer).handle, work.handle, buffer.size),)
         return work, tuple(_fills(buffer, work.handle))
@@ -151,10 +161,11 @@ class Session:
         present = buffer.key in self._buffers
         allocation = self._allocation(buffer.key, buffer.size)
         if not present:
-            for start in range(0, buffer.size, WINDOW_BYTES):
-                size = min(WINDOW_BYTES, buffer.size - start)
-                buffer.initial(start, start + size, self.worker.window[:size])
-                self.worker.call("write", allocation.handle, start, size)
+            with span("upload", bytes=buffer.size):
+                for start in range(0, buffer.size, WINDOW_BYTES):
+                    size = min(WINDOW_BYTES, buffer.size - start)
+                    buffer.initial(start, start + size, self.worker.window[:size])
+                    self.worker.call("write", allocation.handle, start, size)
             self.uploaded_bytes += buffer.size
             log.debug("upload %d bytes to buffer %d", buffer.size, allocation.handle)
         return allocation

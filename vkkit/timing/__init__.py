@@ -1,1 +1,1 @@
-"""How fast a kernel is: timing, comparing and tuning."""
+"""How fast a kernel is: timing, comparing, and the roofline."""

@@ -12,11 +12,10 @@ from vkkit.model.launch import DEFAULT_TIMEOUT, Ready, positive, ready
 from vkkit.model.plan import Plan
 from vkkit.runtime.device import DeviceLike, as_device
 from vkkit.tensor.tensor import Tensor
-from vkkit.timing.sampler import ROUND_SECONDS, Sampler, require_mode
+from vkkit.timing.sampler import ROUND_SECONDS, WARM_UP_SECONDS, Sampler, require_mode
 from vkkit.timing.statistics import uncertainty
 from vkkit.timing.timing import Measurement, Timing
 
-WARM_UP_SECONDS = 0.03
 # Samples from one submission are too much alike to vouch for the median by themselves.
 _MIN_ROUNDS, _MIN_SAMPLES = 4, 10
 _FEWEST_SAMPLES = 3  # whatever the budget
@@ -97,14 +96,22 @@ def measurement(
         for name, value in found.items()
     }
     case = plan.case
-    moved = _bytes_moved(plan) if case._bytes is None else case._bytes
     return Measurement(
-        dict(case.sizes), tuple(samples), sampler.batch, stopped_by, moved, case._flops, steps, statistics
+        dict(case.sizes),
+        tuple(samples),
+        sampler.batch,
+        stopped_by,
+        stated_bytes(plan),
+        case._flops,
+        steps,
+        statistics,
     )
 
 
-def _bytes_moved(plan: Plan) -> int:
-    """Each input read once and each output written once; a tensor that is updated in place is both."""
+def stated_bytes(plan: Plan) -> float:
+    """By default, each input read once and each output written once; one updated in place is both."""
+    if plan.case._bytes is not None:
+        return plan.case._bytes
     total = 0
     for operand in (placed.operand for placed in plan.placed.values()):
         if operand.role != "scratch":

@@ -15,13 +15,13 @@ from vkkit.runtime.session import Session
 
 MODES = ("warm", "cold")
 # A pair of timestamps costs 2 to 5 us on a GPU, so a sample should last about a hundred times that.
-_SAMPLE_MICROSECONDS = 250.0
-_MAX_BATCH = 256
+SAMPLE_MICROSECONDS = 250.0
+MAX_BATCH = 256
 _MAX_REPLICAS = 32
 # Copies must all fit the cache to be warm; cold ones must merely fit the device.
 _REPLICA_BYTES = {"warm": 8 << 20, "cold": 512 << 20}
-_FLUSH_BYTES = {"discrete": 256 << 20}  # twice the largest GPU cache
-_SMALL_FLUSH_BYTES = 96 << 20
+FLUSH_BYTES = {"discrete": 256 << 20, "other": 96 << 20}  # twice the largest caches
+WARM_UP_SECONDS = 0.03
 ROUND_SECONDS = 0.008
 MAX_PASSES = 512  # in one submission
 
@@ -33,7 +33,7 @@ def require_mode(mode: str) -> None:
 
 def flush_commands(session: Session) -> list[Command]:
     """Writing a large buffer pushes everything else out of the device's caches."""
-    size = _FLUSH_BYTES.get(session.info.kind, _SMALL_FLUSH_BYTES)
+    size = FLUSH_BYTES.get(session.info.kind, FLUSH_BYTES["other"])
     return session.load(Job((Buffer(size, (), 0x01010101, 0, True),), ())).reset
 
 
@@ -77,11 +77,11 @@ class Sampler:
 
     @property
     def wanted_batch(self) -> int:
-        most = _MAX_BATCH
+        most = MAX_BATCH
         if apart := self._apart():
             size = sum(self.ready.plan.job.buffers[i].size for i in apart)
             most = max(1, min(_MAX_REPLICAS, _REPLICA_BYTES[self._mode] // size))
-        return min(most, math.ceil(_SAMPLE_MICROSECONDS / max(self.estimate, 0.1)))
+        return min(most, math.ceil(SAMPLE_MICROSECONDS / max(self.estimate, 0.1)))
 
     def _apart(self) -> list[int]:
         """The buffers of which each run in a batch needs a copy of its own."""
@@ -100,7 +100,8 @@ class Sampler:
         self.commands = self._commands()
         self.estimate = self._calibrate()
 
-    def _preparation(self) -> list[Command]:
+    def preparation(self) -> list[Command]:
+        """What goes before a sample, untimed."""
         return [
             *(command for copy in self._copies for i in self._restored for command in copy.resets[i]),
             *self._flush,
@@ -109,14 +110,14 @@ class Sampler:
     def _commands(self) -> list[Command]:
         runs = (self._copies[i % len(self._copies)] for i in range(self.batch))
         return [
-            *self._preparation(),
+            *self.preparation(),
             Pass(tuple(launch for run in runs for launch in run.launches), timed=True),
         ]
 
     def steps(self, count: int) -> dict[str, float]:
         """The median of each step of a chain, between timestamps of its own."""
         launches = self.ready.loaded.launches
-        commands = [*self._preparation(), *(Pass((launch,), timed=True) for launch in launches)]
+        commands = [*self.preparation(), *(Pass((launch,), timed=True) for launch in launches)]
         count = max(1, min(count, MAX_PASSES // len(launches)))
         samples = np.reshape(self.ready.session.submit(commands * count, self._timeout * count), (count, -1))
         labels = [dispatch.label for dispatch in self.ready.plan.job.dispatches]

@@ -5,8 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
+
+CONFIDENCE = 0.99
+LEAST_CHANGE = 0.005  # a smaller one is not worth a verdict, however sure
+SAME_WITHIN = 0.01
 
 
 @lru_cache(maxsize=1024)
@@ -38,3 +43,46 @@ def uncertainty(samples: Sequence[float]) -> float:
     """Half the width of the median's 95% interval, as a share of the median."""
     low, high = median_interval(samples, 0.95)
     return (high - low) / 2 / float(np.median(samples)) if low > 0 else math.inf
+
+
+class Speedup(NamedTuple):
+    """The baseline's time over another's, with its interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def verdict(self) -> str:
+        if self.low > 1 and self.value > 1 + LEAST_CHANGE:
+            return "faster"
+        if self.high < 1 and self.value < 1 - LEAST_CHANGE:
+            return "slower"
+        return "same" if self.low >= 1 - SAME_WITHIN and self.high <= 1 + SAME_WITHIN else "unclear"
+
+
+def paired_speedup(
+    baseline: Sequence[float], other: Sequence[float], confidence: float = CONFIDENCE
+) -> Speedup:
+    """From samples that were taken side by side, in random order, so that drift falls on both alike."""
+    ratios = np.log(np.maximum(baseline, 1e-6) / np.maximum(other, 1e-6)).tolist()
+    low, high = median_interval(ratios, confidence)
+    return Speedup(math.exp(np.median(ratios)), math.exp(low), math.exp(high))
+
+
+def unpaired_speedup(baseline: Sequence[float], other: Sequence[float], drift: float) -> Speedup:
+    """From separate runs, whose medians may differ by the share `drift` for no cause in the kernel."""
+    (first_low, first_high), (second_low, second_high) = (
+        np.maximum(median_interval(samples, (1 + CONFIDENCE) / 2), 1e-6).tolist()
+        for samples in (baseline, other)
+    )
+    value = float(np.median(baseline)) / max(float(np.median(other)), 1e-6)
+    return Speedup(value, first_low / second_high / (1 + drift), first_high / second_low * (1 + drift))
+
+
+def settled(baseline: Sequence[float], other: Sequence[float]) -> bool:
+    """Whether more samples would add little. It is asked again and again, so it asks for more confidence."""
+    found = paired_speedup(baseline, other, 0.9995)
+    if found.verdict == "unclear" or not found.low:
+        return False
+    return math.log(found.high / found.low) <= max(LEAST_CHANGE, abs(math.log(found.value)) / 5)

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from vkkit.errors import UsageError
 from vkkit.model.chain import Runnable
 from vkkit.results.result import Result
-from vkkit.results.tables import duration, settings_text
+from vkkit.results.tables import duration, number, settings_text
 from vkkit.runtime.seam import DeviceInfo
 from vkkit.timing.statistics import uncertainty
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from vkkit.timing.comparison import Comparison
 
 CPU_CAVEAT = "Timed on a CPU driver, which says little about any GPU."
 
@@ -105,14 +110,22 @@ class Timing(Result):
     def stopped_by(self) -> str:
         return self.largest.stopped_by
 
+    def against(self, saved: Timing, *, drift: float | None = None) -> Comparison:
+        """Hold this against an earlier timing of the same cases on the same device.
+
+        Separate runs differ for no cause in the kernel. `drift` is the share that is put down to that:
+        by default 0.02 on a GPU and 0.25 on a CPU driver.
+        """
+        from vkkit.timing.comparison import against
+
+        return against(self, saved, drift)
+
     def plot(self) -> Figure:
         """The samples of one case, or time and bandwidth against size."""
-        from vkkit.plot.times import timing_figure
-
-        return timing_figure([self])
+        return plot_timings([self])
 
     def _headline(self) -> list[str]:
-        lines = [f"{self.kernel.name}: {duration(self.median_us)}, {self.gb_per_s:,.1f} GB/s"]
+        lines = [f"{self.kernel.name}: {duration(self.median_us)}, {number(self.gb_per_s)} GB/s"]
         if len(self.measurements) > 1:
             lines[0] += f" on the largest of {len(self.measurements)} cases"
         if self.steps_us:
@@ -136,7 +149,9 @@ class Timing(Result):
             {
                 "case": settings_text(found.sizes),
                 "median": duration(found.median_us),
-                "known to": f"±{found.uncertainty:.1%}" if found.uncertainty < 1 else "too few samples",
+                "known to": f"±{found.uncertainty:.1%}"
+                if math.isfinite(found.uncertainty)
+                else "too few samples",
                 "IQR": duration(found.spread_us),
                 "GB/s": found.gb_per_s,
                 "GFLOP/s": found.gflop_per_s,
@@ -148,3 +163,30 @@ class Timing(Result):
 
     def _footer(self) -> str:
         return timing_footer(self.device, self.mode)
+
+
+def labelled(given: Timing | Iterable[Timing] | Mapping[str, Timing]) -> dict[str, Timing]:
+    """Those that come with no name are named by what sets them apart from the others."""
+    listed = (
+        given.values() if isinstance(given, Mapping) else given if isinstance(given, Iterable) else [given]
+    )
+    timings = list(listed)
+    if not all(isinstance(timing, Timing) for timing in timings):
+        raise UsageError("expected what vkkit.bench gives: a Timing, or a list or dict of them")
+    if isinstance(given, Mapping):
+        return dict(zip(map(str, given), timings, strict=True))
+    facts = [(t.kernel.name, t.device.name, t.device.backend, t.mode) for t in timings]
+    varying = [i for i in range(4) if len({fact[i] for fact in facts}) > 1] or [0]
+    labels = [", ".join(fact[i] for i in varying) for fact in facts]
+    distinct = (f"{label} ({i + 1})" if labels.count(label) > 1 else label for i, label in enumerate(labels))
+    return dict(zip(distinct, timings, strict=True))
+
+
+def plot_timings(timings: Iterable[Timing] | Mapping[str, Timing]) -> Figure:
+    """Several timings in one figure. They may come from different machines, through `vkkit.read`."""
+    from vkkit.plot.times import timing_figure
+
+    named = labelled(timings)
+    if not named:
+        raise UsageError("plot_timings needs at least one timing")
+    return timing_figure(named)

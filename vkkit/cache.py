@@ -1,4 +1,4 @@
-"""Compiler outputs on disk, named by a hash of all that went into them.
+"""Compiler outputs and tuning trials on disk, named by a hash of all that went into them.
 
 Entries are replaced in one step and carry a checksum, so processes need no lock and damage is a miss.
 """
@@ -15,9 +15,8 @@ import platformdirs
 
 from vkkit.errors import FileError
 from vkkit.files import write_atomically
-from vkkit.glsl.options import Output
 
-MAX_BYTES = 256 << 20
+MAX_BYTES = 256 << 20  # on each shelf
 _WRITES_BETWEEN_EVICTIONS = 500
 
 
@@ -29,21 +28,17 @@ def _checksum(key: str, body: bytes) -> bytes:
     return hashlib.sha256(key.encode() + body).digest()
 
 
-def load(key: str) -> Output | None:
+def load(shelf: str, key: str) -> bytes | None:
     try:
-        entry = (cache_folder() / "spirv" / key).read_bytes()
+        entry = (cache_folder() / shelf / key).read_bytes()
     except OSError:
         return None
-    if entry[:32] != _checksum(key, entry[32:]):
-        return None
-    log, _, data = entry[32:].partition(b"\0")
-    return Output(data, log.decode())
+    return entry[32:] if entry[:32] == _checksum(key, entry[32:]) else None
 
 
-def store(key: str, output: Output) -> None:
+def store(shelf: str, key: str, body: bytes) -> None:
     """A cache that cannot be written only costs time."""
-    folder = cache_folder() / "spirv"
-    body = output.log.encode() + b"\0" + output.data
+    folder = cache_folder() / shelf
     with contextlib.suppress(OSError, FileError):
         folder.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / key, _checksum(key, body) + body)

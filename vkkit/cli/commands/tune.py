@@ -1,0 +1,58 @@
+"""`vkkit tune`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import click
+
+import vkkit
+from vkkit.cli import options, targets
+
+
+@click.command("tune")
+@click.argument("target")
+@click.argument("space", nargs=-1, required=True, metavar="NAME=VALUE,VALUE...")
+@targets.size
+@options.mode
+@click.option("--budget", default=60.0, show_default=True, help="Seconds for the search.")
+@click.option("--fresh", is_flag=True, help="Measure again what an earlier search has stored.")
+@options.backend
+@options.device
+@options.seed
+@options.timeout
+@options.save
+@options.as_json
+def command(
+    target: str,
+    space: tuple[str, ...],
+    sizes: tuple[str, ...],
+    mode: str,
+    budget: float,
+    fresh: bool,
+    backend: str,
+    device_name: str | None,
+    seed: int,
+    timeout: float,
+    save: tuple[Path, ...],
+    as_json: bool,
+) -> None:
+    """Search for the fastest settings of TARGET: a library op's name, or file.py:name."""
+    found = targets.load_target(target)
+    values = {
+        key: list(map(targets.literal, text.split(","))) for key, text in targets.assignments(space).items()
+    }
+    tuning = vkkit.tune(
+        found,
+        targets.chosen_cases(found, sizes, seed),
+        values,
+        budget=budget,
+        mode=mode,
+        resume=not fresh,
+        progress=sys.stderr.isatty(),
+        device=vkkit.device(backend, device_name),
+        timeout=timeout,
+        seed=seed,
+    )
+    options.finish(tuning, tuning.ok, as_json, save)

@@ -1,0 +1,116 @@
+"""Python functions as contenders: NumPy, or PyTorch on the CPU or CUDA."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from vkkit.checking.check import accuracy_of, mismatch_text
+from vkkit.errors import UsageError
+from vkkit.model.case import Case
+from vkkit.tensor.tensor import Empty, Tensor
+from vkkit.tensor.types import as_array, tensor_type
+from vkkit.timing.sampler import FLUSH_BYTES, MAX_BATCH, SAMPLE_MICROSECONDS
+
+_CYCLES_PER_SECOND = 3e9  # no GPU's clock is faster
+
+
+def _own_copy(value: Any) -> Any:
+    if isinstance(value, Empty):
+        return np.empty(value.shape, value.dtype.storage)
+    return np.array(value) if isinstance(value, Tensor | np.ndarray) else value
+
+
+class Peer:
+    """A function of some of the case's names. If it returns a function, that one is what is timed."""
+
+    def __init__(self, name: str, function: Callable[..., Any], case: Case, mode: str) -> None:
+        self._name, self._case, self._mode = name, case, mode
+        values = {**case.sizes, **case._given, **case.arguments}
+        parameters = inspect.signature(function).parameters.values()
+        for parameter in parameters:
+            optional = parameter.default is not parameter.empty or parameter.kind == parameter.VAR_KEYWORD
+            if parameter.name not in values and not optional:
+                raise UsageError(
+                    f"the peer {name} takes {parameter.name}, but the case has {', '.join(values)}"
+                )
+        takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters)
+        self.used = set(values) if takes_all else {parameter.name for parameter in parameters} & values.keys()
+        arguments = {key: _own_copy(values[key]) for key in self.used}
+        first = function(**arguments)
+        self._call: Callable[[], Any] = first if callable(first) else lambda: function(**arguments)
+        outputs = self._outputs(first() if callable(first) else first)
+        on_cuda = any(getattr(output, "is_cuda", False) for output in outputs.values())
+        self._torch: Any = sys.modules["torch"] if on_cuda else None
+        self.clock = "CUDA events" if on_cuda else "host"
+        self.problems = [text for key, output in outputs.items() if (text := self._mismatch(key, output))]
+        self._flush: Any = None
+        self.batch = 1
+        self.seconds = 0.0  # on the host's clock, for one sample
+
+    def _outputs(self, returned: Any) -> dict[str, Any]:
+        names = list(self._case.expected)
+        if isinstance(returned, tuple) and len(returned) == len(names):
+            return dict(zip(names, returned, strict=True))
+        if isinstance(returned, Mapping) and returned.keys() >= set(names):
+            return {name: returned[name] for name in names}
+        if len(names) > 1 or returned is None or isinstance(returned, tuple | Mapping):
+            raise UsageError(
+                f"the peer {self._name} must return {', '.join(names)}, so that it can be checked"
+            )
+        return {names[0]: returned}
+
+    def _mismatch(self, name: str, output: Any) -> str:
+        values = as_array(output.cpu() if hasattr(output, "cpu") else output, f"what {self._name} returns")
+        values = values.astype(np.float32) if values.dtype == np.float64 else values  # as a kernel's would be
+        found = accuracy_of(self._case, name, tensor_type(values.dtype), values)
+        return "" if found.ok else mismatch_text(found)
+
+    def calibrate(self) -> None:
+        if self._mode == "cold":
+            self._flush = np.empty(FLUSH_BYTES["other"], np.uint8)
+            if self._torch:
+                self._flush = self._torch.empty(
+                    FLUSH_BYTES["discrete"], dtype=self._torch.uint8, device="cuda"
+                )
+        else:
+            self.batch = min(MAX_BATCH, math.ceil(SAMPLE_MICROSECONDS / max(min(self.take(2)), 0.1)))
+        self.take(1)
+
+    def take(self, count: int) -> list[float]:
+        started = time.perf_counter()
+        samples = [self._sample() / self.batch for _ in range(count)]
+        self.seconds = (time.perf_counter() - started) / count
+        return samples
+
+    def _sample(self) -> float:
+        started = time.perf_counter()
+        self._call()
+        launching = time.perf_counter() - started
+        if self._flush is not None:
+            self._flush[:] = 0
+        return self._on_cuda(launching) if self._torch else self._on_host()
+
+    def _on_host(self) -> float:
+        started = time.perf_counter()
+        for _ in range(self.batch):
+            self._call()
+        return (time.perf_counter() - started) * 1e6
+
+    def _on_cuda(self, launching: float) -> float:
+        cuda = self._torch.cuda
+        start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
+        # The GPU waits until Python has queued the batch, or the events would time Python.
+        cuda._sleep(int(min(launching * self.batch + 5e-5, 0.01) * _CYCLES_PER_SECOND))
+        start.record()
+        for _ in range(self.batch):
+            self._call()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) * 1e3

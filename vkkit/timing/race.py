@@ -1,0 +1,78 @@
+"""Sampling several contenders side by side."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Sequence
+
+from vkkit.runtime.seam import Command, Pass
+from vkkit.timing.peers import Peer
+from vkkit.timing.sampler import MAX_PASSES, ROUND_SECONDS, WARM_UP_SECONDS, Sampler
+from vkkit.timing.statistics import settled
+
+Contender = Sampler | Peer
+_FEWEST_SAMPLES = 12  # whatever the budget: with fewer than 8, no 99% interval exists
+_MIN_ROUNDS = 4
+
+
+class Race:
+    """Sample i of each contender is taken at about the same time, in an order drawn afresh."""
+
+    def __init__(self, contenders: Sequence[Contender], mode: str, timeout: float) -> None:
+        self._contenders, self._timeout = contenders, timeout
+        self._samplers = [found for found in contenders if isinstance(found, Sampler)]
+        self._peers = [found for found in contenders if isinstance(found, Peer)]
+        self._random = random.Random()
+        # Rivals get one batch size, so that the timer's own cost weighs the same on each.
+        common = min((sampler.wanted_batch for sampler in self._samplers), default=1)
+        for sampler in self._samplers:
+            sampler.set_batch(common if sampler.wanted_batch <= 2 * common else sampler.wanted_batch)
+        for peer in self._peers:
+            peer.calibrate()
+        # A warm sample must not find another contender's buffers in the cache.
+        memories = {frozenset(sampler.ready.loaded.handles) for sampler in self._samplers}
+        self._lead_in = mode == "warm" and (len(memories) > 1 or bool(self._peers))
+
+    def run(self, budget: float) -> tuple[list[list[float]], str]:
+        """Each contender's samples, and what ended the sampling. The first contender is the baseline."""
+        started = time.perf_counter()
+        while time.perf_counter() + self._seconds < started + min(WARM_UP_SECONDS, budget / 5):
+            self._round()
+        samples: list[list[float]] = [[] for _ in self._contenders]
+        rounds, next_look = 0, _FEWEST_SAMPLES
+        while len(samples[0]) < _FEWEST_SAMPLES or time.perf_counter() < started + budget:
+            for kept, taken in zip(samples, self._round(), strict=True):
+                kept += taken
+            rounds += 1
+            if rounds >= _MIN_ROUNDS and len(samples[0]) >= next_look:
+                next_look = len(samples[0]) * 3 // 2  # each look is another chance of a false verdict
+                if all(settled(samples[0], other) for other in samples[1:]):
+                    return samples, "precision"
+        return samples, "budget"
+
+    @property
+    def _seconds(self) -> float:
+        return sum(contender.seconds for contender in self._contenders)
+
+    def _round(self) -> list[list[float]]:
+        count = max(1, min(MAX_PASSES // len(self._contenders), int(ROUND_SECONDS / self._seconds)))
+        taken: dict[Contender, list[float]] = {}
+        turns: list[Peer | None] = [None, *self._peers]
+        for peer in self._random.sample(turns, len(turns)):
+            taken |= {peer: peer.take(count)} if peer else self._submit(count)
+        return [taken[contender] for contender in self._contenders]
+
+    def _submit(self, count: int) -> dict[Contender, list[float]]:
+        samplers = self._samplers
+        order = [sampler for _ in range(count) for sampler in self._random.sample(samplers, len(samplers))]
+        commands: list[Command] = []
+        for sampler in order:
+            if self._lead_in:
+                commands += [*sampler.preparation(), Pass(sampler.ready.loaded.launches)]
+            commands += sampler.commands
+        taken: dict[Contender, list[float]] = {sampler: [] for sampler in samplers}
+        times = samplers[0].ready.session.submit(commands, self._timeout * len(order)) if order else []
+        for sampler, microseconds in zip(order, times, strict=True):
+            taken[sampler].append(microseconds / sampler.batch)
+        return taken

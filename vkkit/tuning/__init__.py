@@ -1,0 +1,1 @@
+"""Searching a kernel's settings for the fastest that is right."""

@@ -1,0 +1,94 @@
+"""What the keys of a search space mean, and setting them on a kernel."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from vkkit.errors import CompileError, UsageError
+from vkkit.model.case import Case
+from vkkit.model.chain import Chain, Runnable
+from vkkit.model.kernel import Kernel
+from vkkit.runtime.device import Device
+
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_CONSTANT = re.compile(r"constant_id\s*=[^;]*?\bconst\s+\w+\s+(\w+)")
+Settings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Knob:
+    key: str  # as in the space; a constant's id is its digits
+    step: str | None  # of a chain
+    name: str
+    role: str  # "constant", "define" or "host"
+
+
+def _steps(runnable: Runnable) -> dict[str | None, Kernel]:
+    return {None: runnable} if isinstance(runnable, Kernel) else dict(runnable.steps.items())
+
+
+def find_knobs(runnable: Runnable, keys: list[str], case: Case, device: Device) -> tuple[Knob, ...]:
+    """A chain's key with no step in front goes to every step."""
+    steps = _steps(runnable)
+    roles = {step: _roles(kernel, case, device) for step, kernel in steps.items()}
+    knobs = []
+    for key in keys:
+        prefix, _, name = key.rpartition(".")
+        if prefix and prefix not in steps:
+            raise UsageError(f"the space has {key!r}, but the kernel has no step {prefix!r}")
+        for step in [prefix] if prefix else steps:
+            knobs.append(
+                Knob(key, step, name, "constant" if name.isdigit() else roles[step].get(name, "host"))
+            )
+    return tuple(knobs)
+
+
+def _roles(kernel: Kernel, case: Case, device: Device) -> dict[str, str]:
+    text = _COMMENT.sub(" ", "\n".join(kernel.files.values()))
+    values = " ".join(value for value in kernel.defines.values() if isinstance(value, str))
+    words = set(re.findall(r"\w+", f"{text} {values}")) - {*case.arguments, *kernel._binds}
+    try:
+        interface = kernel.compile(case, device).interface
+    except (CompileError, UsageError):  # it needs what the space will give, so the text must tell
+        constants = [*_CONSTANT.findall(text), *map(str, kernel.constants)]
+    else:
+        constants = [constant.name for constant in interface.constants]
+        uniforms = (block for binding in interface.bindings for block in binding.blocks)
+        members = [
+            *interface.push_constants,
+            *(member for block in uniforms for member in block.type.members),
+        ]
+        words -= {member.name for member in members}
+    return dict.fromkeys([*words, *kernel.defines], "define") | dict.fromkeys(constants, "constant")
+
+
+def configured(runnable: Runnable, knobs: tuple[Knob, ...], settings: Mapping[str, Any]) -> Runnable:
+    steps = _steps(runnable)
+    for knob in knobs:
+        kernel, value = steps[knob.step], settings[knob.key]
+        if knob.role == "constant":
+            kernel = kernel.replace(constants={int(knob.name) if knob.name.isdigit() else knob.name: value})
+        elif knob.role == "define":
+            kernel = kernel.replace(defines={knob.name: value})
+        else:
+            kernel = kernel.replace(_host={knob.name: value})
+            kernel = kernel.bind({knob.name: value}) if knob.name in kernel._binds else kernel
+        steps[knob.step] = kernel
+    if isinstance(runnable, Kernel):
+        return steps[None]
+    return Chain({str(step): kernel for step, kernel in steps.items()}, runnable.scratch)
+
+
+def require_used(knobs: tuple[Knob, ...], asked: set[str], runnable: Runnable) -> None:
+    """`asked` has the names that the kernel's functions and blocks took from the context."""
+    bound = {name for kernel in _steps(runnable).values() for name in kernel._binds}
+    used = {knob.key for knob in knobs if knob.role != "host" or knob.name in asked | bound}
+    for knob in knobs:
+        if knob.key not in used:
+            raise UsageError(
+                f"nothing uses {knob.key!r}: it is no specialization constant, "
+                "the source does not mention it, and no function of the kernel asks for it"
+            )
