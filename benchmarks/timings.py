@@ -68,9 +68,9 @@ def verdicts():
             tally("itself", {"a": spin(64), "b": spin(64, "y")}, case, device, 50)
             tally("25% more steps", {"a": spin(64), "b": spin(80)}, case, device, 50)
             continue
-        for size, steps in ((1 << 14, 64), (1 << 20, 6400)):
+        for size, steps in ((1 << 14, 64), (1 << 20, 1600)):
             tally("itself", {"a": spin(steps), "b": spin(steps, "y")}, spin_case(size), device, 100)
-        tally("2% more steps", {"a": spin(6400), "b": spin(6528)}, spin_case(1 << 20), device, 100)
+        tally("2% more steps", {"a": spin(1600), "b": spin(1632)}, spin_case(1 << 20), device, 100)
 
 
 def peers():

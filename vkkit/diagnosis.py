@@ -45,7 +45,9 @@ def doctor() -> dict[str, Any]:
         try:
             compilers[name] = find_compiler(name).location
         except SetupError as error:
-            advice.append(str(error))
+            missing = str(error)
+    if not compilers:
+        advice.append(missing)
     try:
         found = [one for one in devices() if one.backend != "sim"]
     except SetupError as error:

@@ -122,8 +122,16 @@ def test_optimised_integer_operations_are_right_wherever_auto_sends_them():
         np.testing.assert_array_equal(evaluated([text], "uint", "auto", True)[0], expected % 2**32, text)
 
 
-def test_the_remainder_on_wgpu_has_the_sign_of_the_divisor():
-    np.testing.assert_array_equal(evaluated(["p % q"], "uint", "wgpu")[0], P % Q % 2**32)
+def test_a_struct_is_copied_out_of_a_block(device):
+    kernel = shader(
+        buffers(dst="float")
+        + """struct Pair { float a; vec2 b; }; struct Nest { uint first; Pair pairs[2]; };
+        layout(push_constant) uniform P { Nest nest; };
+        float total(Nest copy) { return copy.first + copy.pairs[0].a * copy.pairs[1].b.y; }""",
+        "dst[i] = total(nest);",
+    )
+    case = Case(nest=(1, [(2, (3, 4)), (5, (6, 7))])).expect(dst=np.full(64, 15))
+    passes(vkkit.check(kernel, case, device=device))
 
 
 @pytest.mark.parametrize(

@@ -10,22 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from vkkit.checking.accuracy import Accuracy, Element, ErrorMap
+from vkkit.checking.elementwise import TILE, Errors, element_errors
 from vkkit.checking.tolerance import bound_for
 from vkkit.model.case import Tolerance
 from vkkit.tensor.types import Array, TensorType
 
-_TILE = 1 << 16
 _MAP_ROWS, _MAP_COLUMNS, _MAP_LINE = 64, 128, 512
 _WORST, _SAMPLE = 8, 256
-_TINY = float(np.finfo(np.float64).smallest_subnormal)
 Tile = tuple[slice, slice]
-
-
-class _Errors(NamedTuple):
-    absolute: Array
-    magnitude: Array  # of the reference
-    ulps: Array
-    excess: Array
 
 
 class _Summary(NamedTuple):
@@ -37,24 +29,6 @@ class _Summary(NamedTuple):
     error_squares: float
     reference_squares: float
     cells: list[tuple[int, int, Array]]  # row, first column, and values of the error map
-
-
-def _ordinal(values: Array) -> Array:
-    """Integers that count representable values from zero, so that a difference is in ULP."""
-    if values.dtype.kind in "iu":
-        return values
-    bits = values.view(f"i{values.itemsize}")
-    sign = bits >> (8 * values.itemsize - 1)
-    ordinal: Array = bits & np.iinfo(bits.dtype).max
-    ordinal ^= sign
-    ordinal -= sign
-    return ordinal
-
-
-def _distance(a: Array, b: Array) -> Array:
-    distance: Array = np.maximum(a, b)
-    distance -= np.minimum(a, b)
-    return distance.view(f"u{a.itemsize}")
 
 
 class _Comparison:
@@ -77,52 +51,16 @@ class _Comparison:
             max(1, -(-rows // _MAP_ROWS)),
             max(1, -(-columns // (_MAP_COLUMNS if rows > 1 else _MAP_LINE))),
         )
-        down = max(1, _TILE // max(columns, 1))
+        down = max(1, TILE // max(columns, 1))
         self.tiles: list[Tile] = [
-            (slice(top, min(top + down, rows)), slice(left, min(left + _TILE, columns)))
+            (slice(top, min(top + down, rows)), slice(left, min(left + TILE, columns)))
             for top in range(0, rows, down)
-            for left in range(0, columns, _TILE)
+            for left in range(0, columns, TILE)
         ]
 
-    def errors(self, where: Tile | tuple[Array, Array]) -> _Errors:
-        actual, expected, bound = self.actual[where], self.expected[where], self.bound
-        rounded = (
-            np.rint(expected) if actual.dtype.kind in "iu" and expected.dtype.kind == "f" else expected
-        ).astype(actual.dtype, copy=False)
-        ulps = _distance(_ordinal(actual), _ordinal(rounded))
-        magnitude = expected.astype(np.float64)
-        absolute = actual.astype(np.float64)
-        absolute -= magnitude
-        np.abs(absolute, out=absolute)
-        np.abs(magnitude, out=magnitude)
-        if actual.dtype.kind in "iu":
-            # float64 cannot tell neighbouring 64-bit integers apart; a reference may not fit the type.
-            absolute = np.where(rounded == expected, ulps, absolute)
-            ulps = absolute
-        if self.unwritten is not None or not np.isfinite(absolute.max()):
-            ulps = ulps.astype(np.float64)
-            odd = ~np.isfinite(absolute)
-            # An infinity is right where the reference is one, or is too large for the output's type.
-            agree = (actual[odd] == rounded[odd]) | (np.isnan(actual[odd]) & np.isnan(expected[odd]))
-            absolute[odd] = ulps[odd] = np.where(agree, 0, np.inf)
-            magnitude[odd & ~(np.isfinite(magnitude) & (absolute > 0))] = 0
-        if math.isinf(bound.atol):
-            excess = np.where(np.isinf(absolute), np.inf, 0)
-        else:
-            excess = magnitude * bound.rtol
-            excess += max(bound.atol, _TINY)
-            np.divide(absolute, excess, out=excess)
-        if bound.stated.ulp is not None:
-            np.maximum(excess, ulps / max(bound.stated.ulp, 0.5), out=excess)
-        if bound.flushes_below and excess.max() > 1:
-            excess[
-                (actual == 0) & (magnitude < bound.flushes_below) & (excess > 1) & np.isfinite(absolute)
-            ] = 1
-        if self.unwritten is not None:
-            missing = self.unwritten[where]
-            absolute[missing] = ulps[missing] = magnitude[missing] = 0
-            excess[missing] = np.inf
-        return _Errors(absolute, magnitude, ulps, excess)
+    def errors(self, where: Tile | tuple[Array, Array]) -> Errors:
+        unwritten = None if self.unwritten is None else self.unwritten[where]
+        return element_errors(self.actual[where], self.expected[where], unwritten, self.bound)
 
     def summary(self, tile: Tile) -> _Summary:
         with np.errstate(all="ignore"):
@@ -171,9 +109,12 @@ class _Comparison:
         with np.errstate(all="ignore"):
             excess = self.errors(tile).excess
         flat = excess.reshape(-1)
-        floor = np.partition(flat, -min(_WORST, flat.size))[-min(_WORST, flat.size)]
-        # Among equals the first are named, so that a wrong tail is reported from its start.
-        chosen = np.concatenate([np.flatnonzero(flat > floor), np.flatnonzero(flat == floor)[:_WORST]])
+        chosen = []
+        for _ in range(
+            min(_WORST, flat.size)
+        ):  # the first among equals, so a wrong tail is named from its start
+            chosen.append(flat.argmax())
+            flat[chosen[-1]] = -1
         rows, columns = np.divmod(chosen, excess.shape[1])
         return np.asarray((rows + tile[0].start) * self.extent[1] + columns + tile[1].start)
 
@@ -208,7 +149,7 @@ def measure(
     comparison = _Comparison(actual, expected, unwritten, kind, stated)
     tiles = comparison.tiles
     if len(tiles) > 8:
-        with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             summaries = list(pool.map(comparison.summary, tiles))
     else:
         summaries = list(map(comparison.summary, tiles))

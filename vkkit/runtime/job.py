@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,6 +14,13 @@ import xxhash
 from vkkit.runtime.seam import Program, Range
 
 Bytes = npt.NDArray[np.uint8]
+_HASHED_BYTES = 16 << 20  # by one thread at a time
+
+
+def _digest(piece: memoryview) -> bytes:
+    hasher = xxhash.xxh3_128()
+    hasher.update(piece)  # lets other threads run
+    return hasher.digest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +31,13 @@ class Segment:
 
     @cached_property
     def digest(self) -> bytes | None:
-        return None if self.data is None else xxhash.xxh3_128_digest(self.data.data)
+        if self.data is None:
+            return None
+        pieces = [self.data[at : at + _HASHED_BYTES].data for at in range(0, self.data.size, _HASHED_BYTES)]
+        if len(pieces) < 2:
+            return b"".join(map(_digest, pieces))
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            return b"".join(pool.map(_digest, pieces))
 
 
 def repeated(word: int, start: int, stop: int) -> Bytes:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple, cast
 
 from vkkit.errors import UnsupportedError
 from vkkit.spirv.constants import Bits, ConstantValues
@@ -11,7 +11,7 @@ from vkkit.spirv.module import BUILT_IN, DECORATION, EXECUTION_MODE, Instruction
 from vkkit.spirv.naga_support import DEBUG, decoration_of, obstacles
 from vkkit.spirv.reflect import entry_point
 
-_SIGN, _MIN, _BIT_SCANS = 7, 39, (73, 74, 75)  # in GLSL.std.450
+_BIT_SCANS = (73, 74, 75)  # in GLSL.std.450
 Place = tuple[int, int]  # a set and a binding
 
 
@@ -87,19 +87,27 @@ class _Rewriter:
         elif op == "BitCount" or (op == "ExtInst" and words[3] in _BIT_SCANS):
             # naga gives the result its operand's type, so findMSB(0u) would be 2^32 - 1.
             last = "Bitcast", emit(op, *words[2:], type_id=self.module.value_types[words[-1]])
-        elif op == "SMod":  # naga goes through float32, which is wrong from 2^24 on
-            if not self.module.all("ExtInstImport"):
-                raise UnsupportedError("wgpu cannot run OpSMod faithfully")
-            library, divisor = self.module.all("ExtInstImport")[0].words[0], words[3]
-            rest = emit("SRem", *words[2:])
-            signs = emit(
-                "IMul", emit("ExtInst", library, _SIGN, rest), emit("ExtInst", library, _SIGN, divisor)
-            )
-            opposed = emit("ExtInst", library, _MIN, signs, emit("ISub", rest, rest))  # all ones, or zero
-            last = "IAdd", rest, emit("BitwiseAnd", divisor, opposed)
+        elif op == "SMod":  # naga goes through float32; Vulkan defines it only where the two agree
+            last = "SRem", *words[2:]
+        elif op == "CopyLogical":  # between twin types, as when a struct is taken out of a block
+            parts = self._converted_parts(words[2], self.module.value_types[words[2]], words[0], emit)
+            last = "CompositeConstruct", *parts
         else:
             return [instruction]
         return [*made, Instruction(last[0], (*words[:2], *last[1:]))]
+
+    def _part_types(self, type_id: int) -> Sequence[int]:
+        op, words = self.module.globals[type_id]
+        return words[1:] if op == "TypeStruct" else [words[1]] * cast(int, self.values[words[2]])
+
+    def _converted_parts(self, value: int, source: int, target: int, emit: Callable[..., int]) -> list[int]:
+        parts = []
+        for i, (old, new) in enumerate(zip(self._part_types(source), self._part_types(target), strict=True)):
+            part = emit("CompositeExtract", value, i, type_id=old)
+            if old != new:
+                part = emit("CompositeConstruct", *self._converted_parts(part, old, new, emit), type_id=new)
+            parts.append(part)
+        return parts
 
     def frozen(self, instruction: Instruction) -> list[Instruction]:
         """A specialization constant as a plain one."""

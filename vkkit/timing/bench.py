@@ -10,9 +10,9 @@ from vkkit.model.chain import Chain, as_runnable
 from vkkit.model.family import Cases, cases_for, each_case
 from vkkit.model.launch import DEFAULT_TIMEOUT, Ready, positive, ready
 from vkkit.model.plan import Plan
-from vkkit.runtime.device import DeviceLike, as_device
+from vkkit.runtime.device import DeviceLike
 from vkkit.tensor.tensor import Tensor
-from vkkit.timing.sampler import ROUND_SECONDS, WARM_UP_SECONDS, Sampler, require_mode
+from vkkit.timing.sampler import ROUND_SECONDS, WARM_UP_SECONDS, Sampler, require_mode, timing_device
 from vkkit.timing.statistics import uncertainty
 from vkkit.timing.timing import Measurement, Timing
 
@@ -37,32 +37,14 @@ def bench(
     Each case is sampled until its median is known to `precision` (a share of it), or for `budget` seconds.
     """
     require_mode(mode)
-    cases = cases_for(kernel, cases)
-    runnable, chosen = as_runnable(kernel), as_device(device)
+    runnable = as_runnable(kernel)
+    chosen = timing_device(device, [runnable])
     limits = positive("precision", precision), positive("budget", budget), positive("timeout", timeout)
     measurements = []
-    where = None
-    for case in each_case(cases, seed):
+    for case in each_case(cases_for(kernel, cases), seed):
         with ready([runnable], case, chosen) as (found,):
-            if where not in (None, found.session.info):
-                break
-            where = found.session.info
             measurements.append(measure_time(found, mode, *limits, steps=isinstance(runnable, Chain)))
-    else:
-        assert where is not None
-        return Timing(runnable, where, mode, tuple(measurements))
-    # One curve must come from one back end, and some case needs the more capable one.
-    pinned = chosen._pinned("vulkan")
-    return bench(
-        runnable,
-        cases,
-        mode=mode,
-        precision=precision,
-        budget=budget,
-        device=pinned,
-        timeout=timeout,
-        seed=seed,
-    )
+    return Timing(runnable, chosen.info, mode, tuple(measurements))
 
 
 def measure_time(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from vkkit.checking.check import check_case, require_references
@@ -12,13 +13,13 @@ from vkkit.model.chain import Chain, Runnable, as_runnable
 from vkkit.model.family import Cases, cases_for, each_case
 from vkkit.model.kernel import Kernel
 from vkkit.model.launch import DEFAULT_TIMEOUT, positive, ready
-from vkkit.runtime.device import Device, DeviceLike, as_device
+from vkkit.runtime.device import Device, DeviceLike
 from vkkit.runtime.seam import DeviceInfo
 from vkkit.timing.bench import measurement, stated_bytes
 from vkkit.timing.comparison import CaseComparison, Comparison, Entry
 from vkkit.timing.peers import Peer
 from vkkit.timing.race import Contender, Race
-from vkkit.timing.sampler import Sampler, require_mode
+from vkkit.timing.sampler import Sampler, require_mode, timing_device
 from vkkit.timing.statistics import paired_speedup
 from vkkit.timing.timing import Measurement
 
@@ -52,65 +53,51 @@ def compare(
         str(name): found if callable(found) and not hasattr(found, "kernel") else as_runnable(found)
         for name, found in kernels.items()
     }
-    contest = _Contest(entrants, mode, budget and positive("budget", budget), positive("timeout", timeout))
-    chosen = as_device(device)
-    compared = contest.on(chosen, cases, seed)
-    if compared is None:
-        compared = contest.on(chosen._pinned("vulkan"), cases, seed)
-    assert compared is not None
-    return compared
+    shaders = {name: found for name, found in entrants.items() if isinstance(found, Kernel | Chain)}
+    chosen = timing_device(device, shaders.values())
+    seconds = default_budget(chosen.info) if budget is None else positive("budget", budget)
+    contest = _Contest(entrants, shaders, chosen, mode, seconds, positive("timeout", timeout))
+    return Comparison(shaders, chosen.info, mode, tuple(map(contest.on, each_case(cases, seed))))
 
 
+@dataclass(frozen=True)
 class _Contest:
-    def __init__(self, entrants: Entrants, mode: str, budget: float | None, timeout: float) -> None:
-        self._entrants, self._mode, self._budget, self._timeout = entrants, mode, budget, timeout
-        self._kernels = {name: found for name, found in entrants.items() if isinstance(found, Kernel | Chain)}
+    entrants: Entrants
+    kernels: Mapping[str, Runnable]
+    device: Device
+    mode: str
+    budget: float
+    timeout: float
 
-    def on(self, device: Device, cases: Cases, seed: int) -> Comparison | None:
-        """None if the kernels or cases turn out to need different back ends."""
-        compared = []
-        places: set[DeviceInfo] = set()
-        for case in each_case(cases, seed):
-            require_references(case)
-            reports = {
-                name: check_case(kernel, case, device, self._timeout, case.arguments)
-                for name, kernel in self._kernels.items()
-            }
-            places |= {report.device for report in reports.values()}
-            if len(places) > 1:
-                return None
-            problems = {name: list(map(str, report.findings)) for name, report in reports.items()}
-            del reports  # they hold the outputs
-            compared.append(self._timed(case, device, problems))
-        return Comparison(self._kernels, places.pop() if places else device.info, self._mode, tuple(compared))
-
-    def _timed(self, case: Case, device: Device, problems: dict[str, list[str]]) -> CaseComparison:
+    def on(self, case: Case) -> CaseComparison:
+        require_references(case)
+        problems = {
+            name: list(map(str, check_case(kernel, case, self.device, self.timeout, case.arguments).findings))
+            for name, kernel in self.kernels.items()
+        }
         peers = {
-            name: Peer(name, found, case, self._mode)
-            for name, found in self._entrants.items()
+            name: Peer(name, found, case, self.mode)
+            for name, found in self.entrants.items()
             if callable(found)
         }
-        right = {name: kernel for name, kernel in self._kernels.items() if not problems[name]}
+        right = {name: kernel for name, kernel in self.kernels.items() if not problems[name]}
         used = {name for peer in peers.values() for name in peer.used}
-        if len(right) < len(self._kernels) or not right:
+        if len(right) < len(self.kernels) or not right:
             used = set(case.arguments)  # a wrong kernel may have been their only user
         problems |= {name: peer.problems for name, peer in peers.items()}
-        with ready(list(right.values()), case, device, used_elsewhere=used) as loaded:
+        with ready(list(right.values()), case, self.device, used_elsewhere=used) as loaded:
             everyone: dict[str, Contender] = {
                 **{
-                    name: Sampler(found, self._mode, self._timeout)
+                    name: Sampler(found, self.mode, self.timeout)
                     for name, found in zip(right, loaded, strict=True)
                 },
                 **peers,
             }
-            contenders = {name: everyone[name] for name in self._entrants if not problems[name]}
-            budget = self._budget or default_budget(loaded[0].session.info if loaded else device.info)
-            measured = self._race(
-                contenders, case, budget, stated_bytes(loaded[0].plan) if loaded else case._bytes
-            )
-        baseline, *_ = self._entrants
+            contenders = {name: everyone[name] for name in self.entrants if not problems[name]}
+            measured = self._race(contenders, case, stated_bytes(loaded[0].plan) if loaded else case._bytes)
+        baseline, *_ = self.entrants
         entries = []
-        for name in self._entrants:
+        for name in self.entrants:
             speedup = None
             if name != baseline and {name, baseline} <= measured.keys():
                 speedup = paired_speedup(measured[baseline].samples_us, measured[name].samples_us)
@@ -119,11 +106,11 @@ class _Contest:
         return CaseComparison(dict(case.sizes), tuple(entries))
 
     def _race(
-        self, contenders: Mapping[str, Contender], case: Case, budget: float, moved: float | None
+        self, contenders: Mapping[str, Contender], case: Case, moved: float | None
     ) -> dict[str, Measurement]:
         if not contenders:
             return {}
-        samples, stopped_by = Race(list(contenders.values()), self._mode, self._timeout).run(budget)
+        samples, stopped_by = Race(list(contenders.values()), self.mode, self.timeout).run(self.budget)
         return {
             name: measurement(found, taken, stopped_by, {})
             if isinstance(found, Sampler)

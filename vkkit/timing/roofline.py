@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from vkkit.errors import UsageError
 from vkkit.results.result import Result
 from vkkit.results.tables import duration, settings_text
-from vkkit.runtime.device import Device, DeviceLike, as_device
+from vkkit.runtime.device import Device, DeviceLike
 from vkkit.runtime.device import device as named_device
 from vkkit.runtime.seam import DeviceInfo
 from vkkit.timing.bench import bench
 from vkkit.timing.ceilings import probes
+from vkkit.timing.sampler import timing_device
 from vkkit.timing.timing import CPU_CAVEAT, Timing, labelled
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ class Roofline(Result):
         ]
 
     def _footer(self) -> str:
-        return f"{super()._footer()}. " + CPU_CAVEAT * (self.device.kind == "cpu")
+        return f"{super()._footer()}." + f" {CPU_CAVEAT}" * (self.device.kind == "cpu")
 
 
 def roofline(
@@ -115,7 +116,9 @@ def roofline(
     """Measure the device's ceilings, once in a process, and place timings of that device under them."""
     named = labelled(timings)
     first = next(iter(named.values()), None)
-    chosen = named_device("auto", first.device.name) if first and device is None else as_device(device)
+    chosen = timing_device(
+        named_device("auto", first.device.name) if first and device is None else device, []
+    )
     info = chosen.info
     for label, timing in named.items():
         if timing.device.name != info.name:
@@ -123,7 +126,7 @@ def roofline(
                 f"{label} was timed on {timing.device.name}, so it has no place under {info.name}"
             )
     if info not in _measured:
-        _measured[info] = _ceilings(chosen._pinned(info.backend), info)
+        _measured[info] = _ceilings(chosen, info)
     rates = dict(_measured[info])
     points = (
         Point(label, found.sizes, timing.mode, found.median_us, found.gb_per_s, found.gflop_per_s)

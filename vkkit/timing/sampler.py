@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterable
 
 import numpy as np
 
 from vkkit.errors import UsageError
+from vkkit.model.chain import Chain, Runnable
 from vkkit.model.launch import Ready, load
+from vkkit.runtime.device import Device, DeviceLike, as_device
 from vkkit.runtime.job import Buffer, Job
 from vkkit.runtime.seam import Command, Pass
 from vkkit.runtime.session import Session
@@ -29,6 +32,17 @@ MAX_PASSES = 512  # in one submission
 def require_mode(mode: str) -> None:
     if mode not in MODES:
         raise UsageError(f"mode is {' or '.join(map(repr, MODES))}, not {mode!r}")
+
+
+def timing_device(given: DeviceLike, runnables: Iterable[Runnable]) -> Device:
+    """Left to choose, take the direct back end: wgpu adds checks that can triple a loop's time."""
+    device = as_device(given)
+    if device.backend == "sim":
+        raise UsageError("the simulator checks shaders and cannot time them; use a real device")
+    if device.backend != "auto":
+        return device
+    kernels = [k for r in runnables for k in (r.steps.values() if isinstance(r, Chain) else [r])]
+    return device._pinned("wgpu" if any(k.compiler == "naga" for k in kernels) else device.info.backend)
 
 
 def flush_commands(session: Session) -> list[Command]:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from vkkit.timing.comparison import Comparison
 
 CPU_CAVEAT = "Timed on a CPU driver, which says little about any GPU."
+_WGPU_CAVEAT = "The time includes the bounds and loop checks that wgpu adds."
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class Measurement:
 
 
 def timing_footer(device: DeviceInfo, mode: str) -> str:
-    return f"{device} ({device.driver}), {mode} cache." + f" {CPU_CAVEAT}" * (device.kind == "cpu")
+    caveats = f" {CPU_CAVEAT}" * (device.kind == "cpu") + f" {_WGPU_CAVEAT}" * (device.backend == "wgpu")
+    return f"{device} ({device.driver}), {mode} cache.{caveats}"
 
 
 @dataclass(frozen=True, repr=False)

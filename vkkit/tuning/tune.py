@@ -18,13 +18,13 @@ import numpy as np
 from vkkit.checking.check import check, require_references
 from vkkit.errors import UsageError
 from vkkit.model.case import Case
-from vkkit.model.chain import Chain, Runnable, as_runnable
+from vkkit.model.chain import as_runnable
 from vkkit.model.family import Family, cases_for
 from vkkit.model.launch import DEFAULT_TIMEOUT, positive, ready
-from vkkit.runtime.device import Device, DeviceLike, as_device
+from vkkit.runtime.device import Device, DeviceLike
 from vkkit.timing.compare import default_budget
 from vkkit.timing.race import Race
-from vkkit.timing.sampler import Sampler, require_mode
+from vkkit.timing.sampler import Sampler, require_mode, timing_device
 from vkkit.timing.statistics import paired_speedup
 from vkkit.tuning.knobs import Settings, find_knobs
 from vkkit.tuning.search import Search, Space, as_space, plan_search, settings_at
@@ -63,7 +63,7 @@ def tune(
     if not isinstance(one, Case):
         raise UsageError(f"tune takes one Case or a Family, but got {type(one).__name__}")
     require_references(one)
-    chosen = _one_back_end(as_device(device), runnable)
+    chosen = timing_device(device, [runnable])
     knobs = find_knobs(runnable, list(values), one, chosen)
     trials = Trials(runnable, knobs, one, chosen, mode, timeout)
     rules = [constraints] if callable(constraints) else constraints
@@ -105,14 +105,6 @@ def tune(
 
 def _rank(trial: Trial) -> float:
     return math.inf if trial.median_us is None else trial.median_us
-
-
-def _one_back_end(device: Device, runnable: Runnable) -> Device:
-    """Some candidate may need what wgpu lacks, so "auto" takes the most capable back end for all."""
-    steps = runnable.steps.values() if isinstance(runnable, Chain) else [runnable]
-    if device.backend != "auto":
-        return device
-    return device._pinned("wgpu" if any(step.compiler == "naga" for step in steps) else device.info.backend)
 
 
 def _allows(rules: Sequence[Constraint], settings: Settings) -> bool:

@@ -1,0 +1,127 @@
+"""What the timing verbs give. How fast anything is belongs in benchmarks/."""
+
+import json
+import logging
+
+import numpy as np
+import pytest
+from samples import SCALES, buffers, passes, scale, shader
+
+import vkkit
+from vkkit.runtime.session import Session
+from vkkit.timing.ceilings import probes
+
+CASE = SCALES.at(n=1000)
+QUICK = {"budget": 0.02}
+
+
+@pytest.mark.parametrize("mode", ["warm", "cold"])
+def test_bench_keeps_its_samples_and_says_where_they_are_from(device, mode):
+    timing = vkkit.bench(scale(), CASE.work(flops=1000), mode=mode, device=device, **QUICK)
+    assert timing.median_us == np.median(timing.samples_us) > 0
+    assert timing.gb_per_s == pytest.approx(8 / timing.median_us)
+    assert timing.gflop_per_s == pytest.approx(1 / timing.median_us)
+    assert f"{mode} cache" in repr(timing) and ("CPU driver" in repr(timing)) == (device.info.kind == "cpu")
+
+
+def test_bench_says_what_stopped_it():
+    assert vkkit.bench(scale(), CASE, precision=100, budget=100).stopped_by == "precision"
+    assert vkkit.bench(scale(), CASE, budget=1e-6).stopped_by == "budget"
+
+
+def test_auto_times_on_the_direct_back_end():
+    assert vkkit.bench(scale(), CASE, **QUICK).device.backend == "vulkan"
+
+
+def test_an_input_updated_in_place_is_restored_for_every_run(device, monkeypatch):
+    # Nothing restores `seen`, so it keeps the mark of any run that found x changed.
+    kernel = shader(buffers(x="uint", seen="uint"), "x[i] += 1; if (x[i] > 1) seen[0] = 77;")
+    case = vkkit.Case(x=np.zeros(64, np.uint32), seen=vkkit.empty(1, "u32")).expect(x=np.ones(64))
+    loaded, load = [], Session.load
+    monkeypatch.setattr(
+        Session, "load", lambda *given: loaded.append((given[0], load(*given))) or loaded[-1][1]
+    )
+    vkkit.bench(kernel, case, device=device, **QUICK)
+    for session, job in loaded:
+        assert 77 not in session.download(job.handles[1], 8192).view(np.uint32)
+        assert session.download(job.handles[0], 8192).view(np.uint32)[1024] == 1
+
+
+def test_compare_gives_a_row_for_each_case_and_later_kernel(device):
+    kernels = {"old": scale(), "new": scale("src[i] * k", "k * src[i]"), "broken": scale("* k", "+ k")}
+    comparison = vkkit.compare(kernels, [CASE, SCALES.at(n=5)], device=device, **QUICK)
+    assert [row["kernel"] for row in comparison.rows] == ["new", "broken"] * 2 and not comparison.ok
+    for row in comparison.rows:
+        if row["kernel"] == "broken":
+            assert (row["verdict"], row["speedup"]) == ("wrong", None)
+        else:
+            assert row["low"] <= row["speedup"] <= row["high"]
+
+
+def test_nothing_is_a_speedup_over_a_wrong_baseline():
+    comparison = vkkit.compare({"old": scale("* k", ""), "new": scale()}, CASE, **QUICK)
+    assert comparison.rows[0]["speedup"] is None and "old is wrong" in repr(comparison)
+
+
+def test_an_argument_needs_only_one_user():
+    fixed = scale("float k; };", "};\nconst float k = 2;")
+    assert vkkit.compare({"fixed": fixed, "free": scale()}, CASE, **QUICK).ok
+    with pytest.raises(vkkit.Error, match="no kernel uses the argument k"):
+        vkkit.compare({"a": fixed, "b": fixed}, CASE, **QUICK)
+
+
+def test_python_peers_are_checked_and_cannot_change_the_case():
+    def in_place(src, k):
+        result = src * k
+        src[:] = 0
+        return result
+
+    before = CASE.arguments["src"].copy()
+    peers = {"spoils": in_place, "prepared": lambda src: lambda: 2 * src, "off": lambda src: src}
+    rows = vkkit.compare({"kernel": scale(), **peers}, CASE, **QUICK).rows
+    assert [row["verdict"] == "wrong" for row in rows] == [False, False, True]
+    assert (CASE.arguments["src"] == before).all()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: vkkit.bench(scale(), CASE, mode="hot"),
+        lambda: vkkit.bench(scale(), CASE, device="sim"),
+        lambda: vkkit.compare({"only": scale()}, CASE),
+        lambda: vkkit.compare({"a": scale(), "b": lambda src: None}, CASE),
+        lambda: vkkit.compare({"a": scale(), "b": lambda other: other}, CASE),
+        lambda: vkkit.compare({"a": scale(), "b": scale("}", "")}, CASE),
+        lambda: vkkit.plot_timings([]),
+        lambda: vkkit.roofline([CASE]),
+    ],
+)
+def test_a_wrong_call_raises(call):
+    with pytest.raises(vkkit.Error):
+        call()
+
+
+def test_each_ceiling_does_the_work_that_it_is_credited_with(vulkan):
+    found = {probe.ceiling: probe for probe in probes(vulkan.info)}
+    assert list(found) == ["bandwidth", "f32", "f16", "matrix f16"]
+    for probe in found.values():
+        passes(vkkit.check(probe.kernel, probe.case.within(atol=0), device=vulkan))
+
+
+def test_a_roofline_places_timings_under_measured_ceilings():
+    timing = vkkit.bench(scale(), CASE.work(flops=1000), **QUICK)
+    roofline = vkkit.roofline(timing)
+    (row,) = roofline.rows
+    assert row["flop_per_byte"] == pytest.approx(1 / 8)
+    assert row["share_of_bandwidth"] == timing.gb_per_s / roofline.gb_per_s
+
+
+def test_a_trace_and_the_log_show_each_stage(tmp_path, caplog):
+    with caplog.at_level(logging.DEBUG, "vkkit"), vkkit.trace(tmp_path / "trace.json"):
+        vkkit.check(scale("* k", "* k /* traced */"), SCALES.at(n=4321))
+    events = json.loads((tmp_path / "trace.json").read_bytes())["traceEvents"]
+    assert {"compile", "upload", "dispatch", "download"} <= {event["name"] for event in events}
+    assert all(event["ph"] == "X" and event["dur"] >= 0 for event in events)
+    assert "allocate" in caplog.text and "dispatch" in caplog.text
+    memory = vkkit.device().memory
+    assert memory.peak >= memory.in_use > 4321 * 8

@@ -1,0 +1,89 @@
+"""The error of each element in one tile of an output."""
+
+from __future__ import annotations
+
+import math
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vkkit.checking.tolerance import Bound
+from vkkit.tensor.types import Array
+
+TILE = 1 << 16  # elements
+_TINY = float(np.finfo(np.float64).smallest_subnormal)
+
+
+class Errors(NamedTuple):
+    """The arrays are overwritten by this thread's next call."""
+
+    absolute: Array
+    magnitude: Array  # of the reference
+    ulps: Array
+    excess: Array  # the error over what is allowed
+
+
+class _Scratch(threading.local):
+    """Fresh memory for each temporary would cost more in page faults than the arithmetic does."""
+
+    def __init__(self) -> None:
+        self._rows = np.empty((5, TILE * 8), np.uint8)
+
+    def like(self, model: Array, row: int, dtype: Any) -> Array:
+        return self._rows[row].view(dtype)[: model.size].reshape(model.shape)
+
+
+_scratch = _Scratch()
+
+
+def _steps_between(actual: Array, rounded: Array) -> Array:
+    """How many representable values lie from one to the other."""
+    signed, unsigned = f"i{actual.itemsize}", f"u{actual.itemsize}"
+    steps = _scratch.like(actual, 4, signed)
+    if actual.dtype.kind in "iu":
+        return np.asarray(np.maximum(actual, rounded) - np.minimum(actual, rounded)).view(unsigned)
+    a, b = actual.view(signed), rounded.view(signed)
+    across_zero = np.bitwise_xor(a, b, out=steps) < 0
+    np.abs(np.subtract(a, b, out=steps), out=steps)
+    if across_zero.any():
+        unsigning = np.iinfo(signed).max
+        steps[across_zero] = (a[across_zero] & unsigning) + (b[across_zero] & unsigning)
+    return steps.view(unsigned)
+
+
+def element_errors(actual: Array, expected: Array, unwritten: Array | None, bound: Bound) -> Errors:
+    """For at most TILE elements, with NumPy's floating-point warnings off."""
+    whole = actual.dtype.kind in "iu"
+    rounded = _scratch.like(actual, 3, actual.dtype)
+    rounded[...] = np.rint(expected) if whole and expected.dtype.kind == "f" else expected
+    ulps = _steps_between(actual, rounded)
+    absolute, magnitude, excess = (_scratch.like(actual, row, np.float64) for row in range(3))
+    absolute[...], magnitude[...] = actual, expected
+    absolute -= magnitude
+    np.abs(absolute, out=absolute)
+    np.abs(magnitude, out=magnitude)
+    if whole:
+        # float64 cannot tell neighbouring 64-bit integers apart; a reference may not fit the type.
+        ulps = absolute = np.where(rounded == expected, ulps, absolute)
+    if unwritten is not None or not np.isfinite(absolute.max()):
+        ulps = ulps.astype(np.float64)
+        odd = ~np.isfinite(absolute)
+        # An infinity is right where the reference is one, or is too large for the output's type.
+        agree = (actual[odd] == rounded[odd]) | (np.isnan(actual[odd]) & np.isnan(expected[odd]))
+        absolute[odd] = ulps[odd] = np.where(agree, 0, np.inf)
+        magnitude[odd & ~(np.isfinite(magnitude) & (absolute > 0))] = 0
+    if math.isinf(bound.atol):
+        excess = np.where(np.isinf(absolute), np.inf, 0)
+    else:
+        np.multiply(magnitude, bound.rtol, out=excess)
+        excess += max(bound.atol, _TINY)
+        np.divide(absolute, excess, out=excess)
+    if bound.stated.ulp is not None:
+        np.maximum(excess, ulps / max(bound.stated.ulp, 0.5), out=excess)
+    if bound.flushes_below and excess.max() > 1:
+        excess[(actual == 0) & (magnitude < bound.flushes_below) & (excess > 1) & np.isfinite(absolute)] = 1
+    if unwritten is not None:
+        absolute[unwritten] = ulps[unwritten] = magnitude[unwritten] = 0
+        excess[unwritten] = np.inf
+    return Errors(absolute, magnitude, ulps, excess)
