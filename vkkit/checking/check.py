@@ -69,13 +69,13 @@ def check(
     for case in each_case(cases_for(kernel, cases), seed):
         reports.append(check_case(runnable, case, chosen, positive("timeout", timeout)))
         worst = max(reports, key=lambda report: report._severity)
-        reports = [report if report is worst else _without_arrays(report) for report in reports]
+        reports = [report if report is worst else without_arrays(report) for report in reports]
         if any(finding.kind == "timeout" for finding in reports[-1].findings):
             break  # each further case would cost the whole timeout too
     return Report(runnable, worst.device, tuple(reports))
 
 
-def _without_arrays(report: CaseReport) -> CaseReport:
+def without_arrays(report: CaseReport) -> CaseReport:
     return replace(
         report, outputs={name: replace(found, _arrays=None) for name, found in report.outputs.items()}
     )
@@ -108,9 +108,16 @@ def check_case(
     try:
         trial = Trial(kernel, case, device, timeout, used_elsewhere)
     except ShaderError as error:
-        return CaseReport(
-            dict(case.sizes), case.seed, error.device, _placed([Finding(error.kind, str(error))], case)
-        )
+        return aborted_report(error, case)
+    return trial_report(trial, case)
+
+
+def aborted_report(error: ShaderError, case: Case) -> CaseReport:
+    findings = _placed([Finding(error.kind, str(error))], case)
+    return CaseReport(dict(case.sizes), case.seed, error.device, findings)
+
+
+def trial_report(trial: Trial, case: Case) -> CaseReport:
     outcome = trial.outcome
     outputs = {
         name: accuracy_of(

@@ -42,12 +42,16 @@ class CaseReport:
         return not self.findings
 
     @property
-    def _severity(self) -> tuple[bool, bool, float]:
-        """Orders cases by how much there is to see in them."""
+    def _severity(self) -> tuple[float, ...]:
+        """Orders cases by how much there is to see in them. An excess is often infinite, so errors break ties."""
+        outputs = self.outputs.values()
         return (
             bool(self.outputs),
             not self.ok,
-            max((output.excess for output in self.outputs.values()), default=0),
+            max((output.excess for output in outputs), default=0),
+            max((output.max_abs for output in outputs), default=0),
+            sum(output.wrong + output.unwritten for output in outputs),
+            sum(output.size for output in outputs),
         )
 
 

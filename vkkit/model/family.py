@@ -31,14 +31,17 @@ class Family:
             inspect.signature(make).bind(None, **sizes)
         except TypeError as error:
             raise UsageError(f"Family cannot call make({', '.join(['draw', *sizes])}): {error}") from None
-        if "seed" in sizes:
-            raise UsageError("a size cannot be called seed")
+        for name in sizes.keys() & {"seed", "edge"}:
+            raise UsageError(f"a size cannot be called {name}, which is an argument of family.at")
         self.__dict__.update(
             make=make, sizes=merged({}, {name: _domain(name, v) for name, v in sizes.items()})
         )
 
-    def at(self, /, *, seed: int = 0, **sizes: Any) -> Case:
-        """One case. A size that is left out takes a middling value, or the first of its choices."""
+    def at(self, /, *, seed: int = 0, edge: str | None = None, **sizes: Any) -> Case:
+        """One case. A size that is left out takes a middling value, or the first of its choices.
+
+        `edge` names the awkward values, such as "ties", that `hunt` draws in place of uniform ones.
+        """
         if unknown := sorted(sizes.keys() - self.sizes.keys()):
             raise UsageError(f"the family has no size {unknown[0]}. It has: {', '.join(self.sizes)}")
         if not isinstance(seed, int | np.integer) or seed < 0:
@@ -47,7 +50,7 @@ class Family:
         chosen = {
             name: value.item() if isinstance(value, np.generic) else value for name, value in chosen.items()
         }
-        case = self.make(Draw(seed), **chosen)
+        case = self.make(Draw(seed, edge), **chosen)
         if not isinstance(case, Case):
             raise UsageError(f"a family's make must return a Case, not {type(case).__name__}")
         return case._with(sizes=merged({}, chosen), seed=int(seed))

@@ -1,0 +1,55 @@
+"""`vkkit hunt`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+import vkkit
+from vkkit.cli import options, targets
+
+
+@click.command("hunt")
+@click.argument("target")
+@click.option("--budget", default=10.0, show_default=True, help="Seconds to search for.")
+@click.option("--timeout", type=float, help="Seconds for one dispatch.  [default: half the budget]")
+@click.option(
+    "--limits",
+    multiple=True,
+    metavar="PROFILE",
+    help="A limit profile that must hold, or all. May be repeated.",
+)
+@click.option(
+    "--save-case",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the failing case, if there is one.",
+)
+@options.backend
+@options.device
+@options.seed
+@options.as_json
+@options.save
+def command(
+    target: str,
+    budget: float,
+    timeout: float | None,
+    limits: Sequence[str],
+    save_case: Path | None,
+    backend: str,
+    device_name: str | None,
+    seed: int,
+    as_json: bool,
+    save: Sequence[Path],
+) -> None:
+    """Search for a case on which a shader fails, and shrink it.
+
+    TARGET is a library op's name, or file.py:name.
+    """
+    device = vkkit.device(backend, device_name)
+    op = targets.load_target(target)
+    found = vkkit.hunt(op, seed=seed, budget=budget, device=device, timeout=timeout, limits=limits)
+    if save_case and not found.ok:
+        found.save_case(save_case)
+    options.finish(found, found.ok, as_json, save)

@@ -1,0 +1,1 @@
+"""Searching a family for a failing case, and looking into one on the simulator."""

@@ -1,0 +1,141 @@
+"""The limits of devices that you may not have, and where a kernel would not fit them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from vkkit.errors import UsageError
+from vkkit.runtime.job import Job
+from vkkit.runtime.limits import _needs as needs
+from vkkit.runtime.seam import Limits
+
+_AMPLE = 1 << 62  # far more than a kernel needs, or not stated in the source
+_KIB, _MIB, _ALL_32_BITS = 1 << 10, 1 << 20, (1 << 32) - 1
+
+
+@dataclass(frozen=True)
+class Profile:
+    title: str
+    source: str
+    limits: Limits
+    subgroup_sizes: tuple[int, ...] = ()  # that a kernel can require; empty if not stated
+
+
+def _limits(count: tuple[int, ...], size: tuple[int, ...], invocations: int, **stated: Any) -> Limits:
+    others = ("storage_buffers", "uniform_buffers", "descriptor_sets", "uniform_range", "buffer_bytes")
+    return Limits(count, size, invocations, **{**dict.fromkeys(others, _AMPLE), **stated})
+
+
+_REPORTS = "KhronosGroup/Vulkan-Profiles, profiles/LunarG/VP_LUNARG_desktop_baseline_2026"
+_CUBE = (1024, 1024, 1024)
+# fmt: off
+PROFILES = {
+    "vulkan": Profile(
+        "Vulkan 1.2's minimum",
+        "KhronosGroup/Vulkan-Profiles, profiles/LunarG/VP_LUNARG_minimum_requirements.json",
+        _limits(
+            (65_535, 65_535, 65_535), (128, 128, 64), 128, shared_bytes=16 * _KIB, push_bytes=128,
+            storage_range=128 * _MIB, uniform_range=16 * _KIB, storage_buffers=4, uniform_buffers=12,
+            descriptor_sets=4, offset_alignment=256, buffer_bytes=1 << 30,
+        ),
+    ),
+    "amd": Profile(
+        "AMD Radeon RX 9070 XT",
+        f"{_REPORTS}: the gpuinfo.org report for RADV 26.1.99",
+        _limits(
+            (_ALL_32_BITS, 65_535, 65_535), _CUBE, 1024, shared_bytes=64 * _KIB, push_bytes=256,
+            storage_range=_ALL_32_BITS, descriptor_sets=32, offset_alignment=4, buffer_bytes=(1 << 32) - 4,
+        ),
+        (32, 64),
+    ),
+    "intel": Profile(
+        "Intel Iris Xe",
+        f"{_REPORTS}: the gpuinfo.org report for Mesa 26.1.3",
+        _limits(
+            ((1 << 31) - 1, 65_535, 65_535), _CUBE, 1024, shared_bytes=48 * _KIB, push_bytes=256,
+            storage_range=_ALL_32_BITS, uniform_range=1 << 30, descriptor_sets=32, offset_alignment=4,
+        ),
+        (8, 16, 32),
+    ),
+    "nvidia": Profile(
+        "NVIDIA GeForce RTX 5080",
+        f"{_REPORTS}: the gpuinfo.org report for driver 610.62",
+        _limits(
+            ((1 << 31) - 1, 65_535, 65_535), (1024, 1024, 64), 1024, shared_bytes=48 * _KIB, push_bytes=256,
+            storage_range=_ALL_32_BITS, uniform_range=64 * _KIB, descriptor_sets=32, offset_alignment=16,
+        ),
+        (32,),
+    ),
+    "apple": Profile(
+        "Apple M1",
+        f"{_REPORTS}: the gpuinfo.org report for MoltenVK on macOS 26.5.1",
+        _limits(
+            (1 << 30, 1 << 30, 1 << 30), _CUBE, 1024, shared_bytes=32 * _KIB, push_bytes=4096,
+            storage_range=_ALL_32_BITS, storage_buffers=31, uniform_buffers=31, descriptor_sets=8,
+            offset_alignment=16, buffer_bytes=1 << 32,
+        ),
+        (4, 8, 16, 32),
+    ),
+    "adreno": Profile(
+        "Adreno 740",
+        "Mesa's Turnip driver: src/freedreno/vulkan/tu_device.cc and common/freedreno_devices.py",
+        _limits(
+            (65_535, 65_535, 65_535), _CUBE, _AMPLE, shared_bytes=32 * _KIB, push_bytes=256,
+            storage_range=128 * _MIB, uniform_range=64 * _KIB, offset_alignment=4,
+        ),
+    ),
+    "mali": Profile(
+        "Arm Mali",
+        "Mesa's PanVK driver: src/panfrost/vulkan/panvk_vX_physical_device.c",
+        _limits(
+            (65_535, 65_535, 65_535), (_AMPLE, _AMPLE, _AMPLE), _AMPLE, shared_bytes=32 * _KIB,
+            push_bytes=256, storage_range=_ALL_32_BITS, uniform_range=_MIB, offset_alignment=16,
+            buffer_bytes=_ALL_32_BITS,
+        ),
+    ),
+}
+# fmt: on
+
+
+@dataclass(frozen=True)
+class Misfit:
+    profile: str
+    step: str
+    unit: str
+    need: int
+    allowed: str
+
+    @property
+    def problem(self) -> str:
+        return f"{self.step} needs {self.need:,} {self.unit}"
+
+    @property
+    def limit(self) -> str:
+        return f"{PROFILES[self.profile].title} allows {self.allowed}"
+
+
+def chosen_profiles(given: str | Iterable[str]) -> frozenset[str]:
+    if not isinstance(given, Iterable):
+        raise UsageError(f'limits takes the names of profiles, or "all", not {given!r}')
+    names = [given] if isinstance(given, str) else list(given)
+    for name in names:
+        if name not in ("all", *PROFILES):
+            raise UsageError(f"there is no limit profile {name!r}. There is: all, {', '.join(PROFILES)}")
+    return frozenset(PROFILES if "all" in names else names)
+
+
+def misfits(job: Job) -> Iterator[Misfit]:
+    for name, profile in PROFILES.items():
+        for dispatch in job.dispatches:
+            pairs = zip(dispatch.ranges, dispatch.extents, strict=True)
+            unguarded = replace(dispatch, ranges=tuple(bound._replace(size=size) for bound, size in pairs))
+            for need, limit, unit, _ in needs(unguarded, job, profile.limits):
+                if need > limit:
+                    yield Misfit(name, dispatch.label, unit, need, f"{limit:,}")
+            size, offered = dispatch.program.subgroup_size, profile.subgroup_sizes
+            if size and offered and size not in offered:
+                yield Misfit(
+                    name, dispatch.label, "as its subgroup size", size, " or ".join(map(str, offered))
+                )

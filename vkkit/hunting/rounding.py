@@ -1,0 +1,124 @@
+"""Telling a wrong result from the rounding error of a right one.
+
+A tolerance is set with ordinary values in mind. Among hundreds of cases, some sum of a sound shader cancels
+to almost nothing, and its rounding error is then large beside the result. That is no finding.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vkkit.checking.accuracy import Accuracy
+from vkkit.checking.tolerance import NMSE_DEVIATIONS, typical_magnitude
+from vkkit.hunting.probe import Probe, Subject
+from vkkit.model.case import Case
+from vkkit.model.draw import Draw
+from vkkit.tensor.types import Array, is_float
+
+_HALF_ULP = 2.0**-24
+_ENOUGH_ELEMENTS = 64  # to know the scale of an output
+_DEFAULT_SHARE = 5e-5  # of that scale, which the default tolerance allows
+_EDGE_SLACK = 4  # equal terms round the same way each time, so their errors add up instead of cancelling
+_GROSS = 0.25  # of the scale: beyond doubt, so not worth making the case again
+_NUDGES = 3
+
+
+class _Nudged(Draw):
+    """The same values, each moved up or down by `share` of itself."""
+
+    def __init__(self, probe: Probe, share: float, direction: int) -> None:
+        super().__init__(probe.seed, probe.edge)
+        self._share, self._signs = share, np.random.default_rng(direction)
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        values = super().__call__(*arguments, **named)
+        if not isinstance(values, np.ndarray) or not is_float(values) or values.itemsize == 8:
+            return values
+        factors = 1 + self._share * self._signs.choice([-1, 1], values.shape)
+        return np.asarray(values.astype(np.float64) * factors, np.float32)
+
+
+def _reference(case: Case, name: str) -> Array:
+    return np.asarray(case.expected[name]).astype(np.float64)
+
+
+def _ordinary_reference(subject: Subject, probe: Probe, name: str) -> Array:
+    """Finite elements from uniform values at these sizes; from several seeds if there are few."""
+    parts: list[Array] = []
+    while len(parts) < 16 and sum(part.size for part in parts) < _ENOUGH_ELEMENTS:
+        values = _reference(subject.case(replace(probe, seed=probe.seed + len(parts), edge=None)), name)
+        parts.append(values[np.isfinite(values)])
+    return np.concatenate(parts)
+
+
+def _sensitivity(subject: Subject, probe: Probe, case: Case, name: str) -> Array:
+    """How far the reference moves when its inputs move by what a sum of them may lose to rounding.
+
+    The move for an eighth of that is taken off. Little of a slope goes with it, but all of a jump, so a tie
+    that is broken the wrong way is never put down to rounding.
+    """
+    assert subject.family
+    terms = max((max(getattr(value, "shape", ()), default=0) for value in case.arguments.values()), default=0)
+    share = _HALF_ULP * min(max(terms if probe.edge else 0, 64), 4096)
+    exact = _reference(case, name)
+    moves = np.zeros(exact.shape)
+    for direction in range(_NUDGES):
+        try:
+            far, near = (
+                _reference(subject.family.make(_Nudged(probe, step, direction), **probe.sizes), name)
+                for step in (share, share / 8)
+            )
+            moves = np.fmax(moves, np.abs(far - exact) - np.abs(near - exact))
+        except Exception:  # the family insists on values just as it drew them
+            break
+    return moves
+
+
+def is_rounding(subject: Subject, probe: Probe, case: Case, found: Accuracy) -> bool:
+    """Whether every element that is outside the tolerance is so for no fault of the shader's."""
+    stated = case._tolerances.get(found.name) or case._tolerances.get(None)
+    by_element = stated is not None and (stated.rtol, stated.atol, stated.ulp) != (None, None, None)
+    if subject.family is None or (by_element and not probe.edge):
+        return False
+    actual, expected, excess = found.arrays()
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", RuntimeWarning)
+        expected = expected.astype(np.float64)
+        # Awkward values may leave the op's domain, and Vulkan need not preserve what lies out there.
+        undefined = ~np.isfinite(expected) & bool(probe.edge) & _all_finite(case)
+        wrong = (excess > 1) & ~undefined
+        exact = stated is not None and by_element and not (stated.rtol or stated.atol)
+        if exact or actual.dtype.kind in "iu" or not np.isfinite(excess[wrong]).all():
+            return not wrong.any() and (found.nmse_holds or bool(undefined.any()))
+        errors = np.where(np.isfinite(expected), np.abs(actual.astype(np.float64) - expected), 0)
+        ordinary = _ordinary_reference(subject, probe, found.name)
+        scale = _root_mean_square(ordinary)
+        slack = _EDGE_SLACK if probe.edge else 1
+        floor = _DEFAULT_SHARE * typical_magnitude(ordinary) if stated is None else 0.0
+        if stated is not None and stated.nmse is not None:
+            limit = slack * math.sqrt(stated.nmse) * max(scale, _root_mean_square(expected))
+            if _root_mean_square(errors) > limit:
+                return False
+            floor = 0.0 if by_element else NMSE_DEVIATIONS * limit / slack
+        beyond = errors[wrong] - slack * (errors[wrong] / excess[wrong] + floor)
+        if not (beyond > 0).any():
+            return True
+        if beyond.max() > _GROSS * max(scale, _root_mean_square(expected)):
+            return False
+        return bool((beyond <= _sensitivity(subject, probe, case, found.name)[wrong]).all())
+
+
+def _root_mean_square(values: Array) -> float:
+    finite = values[np.isfinite(values)]
+    return math.sqrt(np.square(finite).mean()) if finite.size else 0.0
+
+
+def _all_finite(case: Case) -> bool:
+    """Whether no input holds the infinities and NaNs that a family asks for when they matter to it."""
+    arrays = (np.asarray(value) for value in case.arguments.values() if hasattr(value, "__array__"))
+    return all(np.isfinite(array).all() for array in arrays if is_float(array))
