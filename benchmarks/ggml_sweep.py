@@ -1,0 +1,79 @@
+"""Count the variants of a ggml checkout that compile and reflect, make a pipeline, and pass their check.
+
+    python benchmarks/ggml_sweep.py CHECKOUT [--jobs N] [--only REGEX] [--stage op|plain] [--log FILE]
+
+An op's pipelines are those of its family. Any other variant gets one with its constants' defaults.
+"""
+
+import argparse
+import json
+import multiprocessing
+import re
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+
+import vkkit
+
+checkout_at = cache(vkkit.ggml.Checkout)
+
+
+def make_pipeline(kernel, device):
+    """A dispatch of no workgroups, with nothing bound."""
+    interface = kernel.compile().interface
+    # A local size's own default is 1. The constant that shares its id has the one that is meant.
+    local = {c.id: c.default for c in interface.constants[::-1] if c.id in interface.local_size_ids}
+    unbound = dict.fromkeys(
+        [*(b.binding for b in interface.bindings), *(m.name for m in interface.push_constants)]
+    )
+    vkkit.run(kernel.replace(groups=0, constants=local).bind(unbound), vkkit.Case(), device=device)
+
+
+def examine(path, name):
+    checkout, started = checkout_at(path), time.perf_counter()
+    outcome, detail = "failed to compile", ""
+    try:
+        checkout.kernel(name).compile()
+        outcome = "failed"
+        op = checkout.op(name)
+        if isinstance(op, vkkit.Kernel):
+            make_pipeline(op, checkout.device)
+            outcome = "pipeline"
+        else:
+            report = vkkit.check(op, device=checkout.device, timeout=120)
+            outcome = "checked" if report.ok else "wrong"
+            detail = "; ".join(f"{finding.kind}: {finding.message}" for finding in report.findings[:2])
+    except vkkit.UnsupportedError as error:
+        outcome, detail = "unsupported" if outcome == "failed" else outcome, str(error)
+    except vkkit.Error as error:
+        detail = str(error)
+    return {"name": name, "outcome": outcome, "detail": detail, "seconds": time.perf_counter() - started}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--only", default="")
+    parser.add_argument("--stage", choices=["op", "plain"])
+    parser.add_argument("--log", type=argparse.FileType("w", 1))
+    options = parser.parse_args()
+    checkout = checkout_at(options.checkout)
+    ops = set(checkout.op_names)
+    stages = {"op": sorted(ops), "plain": [name for name in checkout.variants if name not in ops]}
+    names = [n for stage, found in stages.items() if options.stage in (None, stage) for n in found]
+    names = list(filter(re.compile(options.only).search, names))
+    counts = Counter()
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        for row in pool.map(partial(examine, options.checkout), names):
+            counts[row["outcome"]] += 1
+            if options.log:
+                print(json.dumps(row), file=options.log)
+            if row["outcome"] not in ("checked", "pipeline", "unsupported"):
+                print(row["name"], row["outcome"], row["detail"][:400], flush=True)
+    print(f"{checkout.device.info}: {len(names):,} variants: {dict(counts)}")
+
+
+if __name__ == "__main__":
+    main()

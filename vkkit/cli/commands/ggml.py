@@ -1,0 +1,296 @@
+"""`vkkit ggml`."""
+
+from __future__ import annotations
+
+import json
+import multiprocessing
+import shlex
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import click
+
+import vkkit
+from vkkit.cli import COULD_NOT_RUN, options, targets
+from vkkit.ggml import Checkout, GgmlOp
+
+_FINDINGS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class _Place:
+    """What it takes to open the checkout, in this process or in another."""
+
+    folder: str
+    build: str | None
+    device_name: str | None = None
+    backend: str = "vulkan"
+
+
+@cache
+def _opened(place: _Place) -> Checkout:
+    return Checkout(place.folder, place.build, device=vkkit.device(place.backend, place.device_name))
+
+
+def _in_checkout(function: Callable[..., None]) -> Callable[..., None]:
+    build = click.option("--build", metavar="DIR", help="CMake's build folder, if it lies elsewhere.")
+    patterns = click.argument("patterns", metavar="[VARIANT]...", nargs=-1)
+    return click.argument("folder", metavar="DIR")(patterns(build(function)))
+
+
+def _op_names(checkout: Checkout, patterns: Sequence[str]) -> list[str]:
+    """A wildcard passes over variants that have no reference, but each pattern must find one that has."""
+    known = set(checkout.op_names)
+    for pattern in patterns:
+        if known.isdisjoint(checkout.matching(pattern)):
+            raise vkkit.UnsupportedError(f"vkkit has no reference for {pattern}; see `vkkit ggml list --ops`")
+    return [name for name in checkout.matching(*patterns or "*") if name in known]
+
+
+def _op(checkout: Checkout, name: str) -> GgmlOp:
+    op = checkout.op(name)
+    assert isinstance(op, GgmlOp)
+    return op
+
+
+@dataclass
+class _Verdict:
+    variant: str
+    status: str = "PASS"  # or FAIL; SKIP if the device lacks something; ERROR if it could not be tried
+    cases: int = 0
+    reason: str = ""
+    findings: list[vkkit.Finding] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        told = self.reason or f"{self.cases} case{'s' * (self.cases != 1)}"
+        lines = [f"{self.status:<5} {self.variant}: {told}", *map(str, self.findings[:_FINDINGS_SHOWN])]
+        return "\n      ".join(lines)
+
+
+@dataclass(frozen=True)
+class _Checker:
+    place: _Place
+    seed: int
+    timeout: float
+    sizes: Sequence[str] = ()
+
+    def __call__(self, name: str) -> _Verdict:
+        checkout, verdict = _opened(self.place), _Verdict(name)
+        try:
+            op = _op(checkout, name)
+            suite = (op.family.at(seed=self.seed, **sizes) for sizes in op.suite())
+            for case in [targets.chosen_cases(op, self.sizes, self.seed)] if self.sizes else suite:
+                verdict.findings += vkkit.check(
+                    op, case, device=checkout.device, timeout=self.timeout
+                ).findings
+                verdict.cases += 1
+                if any(finding.kind == "timeout" for finding in verdict.findings):
+                    break
+        except vkkit.UnsupportedError as refusal:
+            verdict.status, verdict.reason = "SKIP", str(refusal)
+        except vkkit.Error as error:
+            verdict.status, verdict.reason = "ERROR", str(error)
+        if verdict.findings:
+            verdict.status = "FAIL"
+        return verdict
+
+    def each(self, names: Sequence[str], jobs: int = 1) -> Iterator[_Verdict]:
+        if jobs == 1:
+            yield from map(self, names)
+            return
+        pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))
+        try:
+            yield from pool.map(self, names)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@click.group("ggml")
+@click.pass_context
+def command(context: click.Context) -> None:
+    """Work on DIR, a checkout of ggml or llama.cpp.
+
+    A VARIANT is a name such as mul_mat_vec_q4_k_f32_f32, and may have wildcards.
+    """
+    context.call_on_close(_opened.cache_clear)
+    context.with_resource(warnings.catch_warnings())
+    warnings.showwarning = lambda message, *_, **__: click.echo(f"vkkit: {message}", err=True)
+
+
+@command.command("list")
+@_in_checkout
+@click.option("--ops", "only_ops", is_flag=True, help="Only those that have a reference.")
+@options.as_json
+def list_variants(
+    folder: str, patterns: Sequence[str], build: str | None, only_ops: bool, as_json: bool
+) -> None:
+    """List variants, with source, flags and defines."""
+    checkout = Checkout(folder, build)
+    known = set(checkout.op_names)
+    names = [name for name in checkout.matching(*patterns or "*") if name in known or not only_ops]
+    variants = [checkout.variants[name] for name in names]
+    if as_json:
+        rows = [
+            {
+                "name": v.name,
+                "source": str(v.source),
+                "defines": v.defines,
+                "flags": v.flags,
+                "op": v.name in known,
+            }
+            for v in variants
+        ]
+        click.echo(json.dumps({"ok": True, "variants": rows}))
+        return
+    for variant in variants:
+        defines = (f"-D{name}={value}" for name, value in variant.defines.items())
+        arguments = shlex.join([variant.source.name, *variant.flags, *defines])
+        click.echo(f"{'op' if variant.name in known else '--'} {variant.name:<32} {arguments}")
+    click.echo(f"{len(names):,} variants, {len(known.intersection(names)):,} with a reference (op)", err=True)
+
+
+@command.command("check")
+@_in_checkout
+@targets.size
+@click.option("-j", "--jobs", default=1, type=click.IntRange(1), help="Variants at a time.")
+@click.option("--backend", default="vulkan", show_default=True, help="vulkan, or sim to see races.")
+@options.device
+@options.seed
+@options.timeout
+@options.as_json
+def check(
+    folder: str,
+    patterns: Sequence[str],
+    build: str | None,
+    sizes: Sequence[str],
+    jobs: int,
+    backend: str,
+    device_name: str | None,
+    seed: int,
+    timeout: float,
+    as_json: bool,
+) -> None:
+    """Compare variants with their references: all that have one, unless some are named."""
+    place = _Place(folder, build, device_name, backend)
+    names, device = _op_names(_opened(place), patterns), _opened(place).device.name
+    verdicts = []
+    for verdict in _Checker(place, seed, timeout, sizes).each(names, jobs):
+        click.echo(verdict, err=as_json)
+        verdicts.append(verdict)
+    counts = Counter(verdict.status for verdict in verdicts)
+    status = 1 if counts["FAIL"] else COULD_NOT_RUN if counts["ERROR"] or not counts["PASS"] else 0
+    summary = {"ok": not status, "device": device, "variants": list(map(asdict, verdicts))}
+    told = ", ".join(f"{count:,} {word}" for word, count in counts.items()) or "nothing to check"
+    click.echo(json.dumps(summary, default=str) if as_json else f"{told} on {device}")
+    raise click.exceptions.Exit(status)
+
+
+@command.command("bench")
+@click.argument("folder", metavar="DIR")
+@click.argument("variant")
+@click.option("--build", metavar="DIR", help="CMake's build folder, if it lies elsewhere.")
+@targets.size
+@options.mode
+@click.option("--budget", default=0.5, show_default=True, help="Seconds, at most.")
+@options.device
+@options.seed
+@options.timeout
+@options.save
+@options.as_json
+def bench(
+    folder: str,
+    variant: str,
+    build: str | None,
+    sizes: Sequence[str],
+    mode: str,
+    budget: float,
+    device_name: str | None,
+    seed: int,
+    timeout: float,
+    save: Sequence[Path],
+    as_json: bool,
+) -> None:
+    """Check and time a variant at a model's size. If wildcards match several, race them on one case."""
+    checkout = _opened(_Place(folder, build, device_name))
+    ops = {name: _op(checkout, name) for name in _op_names(checkout, [variant])}
+    first = next(iter(ops.values()))
+    case = first.typical(seed, **_sizes(sizes))
+    settings: dict[str, Any] = {"device": checkout.device, "timeout": timeout}
+    if len(ops) > 1:
+        comparison = vkkit.compare(ops, case, mode=mode, budget=budget, **settings)
+        options.finish(comparison, comparison.ok, as_json, save)
+    if not (report := vkkit.check(first, case, **settings)):
+        options.finish(report, False, as_json)
+    options.finish(vkkit.bench(first, case, mode=mode, budget=budget, **settings), True, as_json, save)
+
+
+def _sizes(given: Sequence[str]) -> dict[str, Any]:
+    return {name: targets.literal(text) for name, text in targets.assignments(given).items()}
+
+
+@command.command("diff")
+@_in_checkout
+@click.option("--against", default="HEAD", show_default=True, metavar="REVISION", help="A git revision.")
+@click.option("--against-checkout", metavar="DIR", help="A second checkout with its own build, instead.")
+@targets.size
+@options.mode
+@click.option("--budget", type=float, help="Seconds for each variant, at most.")
+@options.device
+@options.seed
+@options.timeout
+@options.save
+@options.as_json
+def diff(
+    folder: str,
+    patterns: Sequence[str],
+    build: str | None,
+    against: str,
+    against_checkout: str | None,
+    sizes: Sequence[str],
+    mode: str,
+    budget: float | None,
+    device_name: str | None,
+    seed: int,
+    timeout: float,
+    save: Sequence[Path],
+    as_json: bool,
+) -> None:
+    """Check and time the variants that differ from a revision, and print the table for a pull request."""
+    place = _Place(folder, build, device_name)
+    checkout = _opened(place)
+    other = _opened(_Place(against_checkout, None, device_name)) if against_checkout else checkout.at(against)
+    changed = checkout.changed(other, checkout.matching(*patterns or "*"))
+    if not changed:
+        nothing = f"no variant differs from {against_checkout or against}"
+        click.echo(json.dumps({"ok": True, "changed": []}) if as_json else nothing)
+        return
+    known = set(checkout.op_names)
+    if plain := [name for name in changed if name not in known]:
+        click.echo(f"changed, but with no reference to check: {', '.join(plain)}", err=True)
+    # One timed case would miss a fault at an odd size, so each goes through its whole suite first.
+    verdicts = []
+    for verdict in _Checker(place, seed, timeout).each([name for name in changed if name in known]):
+        click.echo(verdict, err=True)
+        verdicts.append(verdict)
+    statuses = {verdict.status for verdict in verdicts}
+    if statuses & {"FAIL", "ERROR"} or "PASS" not in statuses:
+        summary = {"ok": False, "changed": changed, "variants": list(map(asdict, verdicts))}
+        click.echo(json.dumps(summary, default=str) if as_json else "nothing was timed", err=not as_json)
+        raise click.exceptions.Exit(1 if "FAIL" in statuses else COULD_NOT_RUN)
+    right = [verdict.variant for verdict in verdicts if verdict.status == "PASS"]
+    comparison = checkout.compare(
+        right, other, sizes=_sizes(sizes), mode=mode, budget=budget, seed=seed, timeout=timeout
+    )
+    # A fault that only the old revision has is what the change may be for.
+    ok = all(row["verdict"] != "wrong" for row in comparison.rows)
+    summary = {"ok": ok, "changed": changed, **json.loads(comparison.json())}
+    click.echo(json.dumps(summary) if as_json else comparison.markdown())
+    for path in save:
+        comparison.save(path)
+    raise click.exceptions.Exit(0 if ok else 1)

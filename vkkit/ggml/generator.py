@@ -1,0 +1,108 @@
+"""Learning a checkout's variants from its own vulkan-shaders-gen.
+
+The generator calls the program given as `--glslc` once for each variant. It gets a stand-in that writes
+its arguments where the SPIR-V should go.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from vkkit.build.variant import Variant, split_defines
+from vkkit.cache import cache_folder
+from vkkit.errors import FileError, SetupError
+from vkkit.files import read_bytes, write_atomically
+
+PROGRAM = "vulkan-shaders-gen"
+_MAX_PROGRAM_BYTES = 256 << 20
+_PATIENCE_SECONDS = 120
+_FORMAT = 1
+
+_STAND_IN = """#!/bin/sh
+for argument; do
+    [ "$previous" = -o ] && output=$argument
+    previous=$argument
+done
+printf '%s\\0' "$@" > "$output"
+"""
+# Relative, because older generators join them into a shell command without quotes.
+_ARGUMENTS = {"--glslc": "./glslc", "--input-dir": ".", "--output-dir": "calls", "--target-hpp": "out.hpp"}
+
+# Where CMake leaves the program in a build folder: today, and before it became an external project.
+_PLACES = (".", "Release", "RelWithDebInfo", "MinSizeRel", "Debug", "bin", "bin/*")
+
+
+def find_generator(checkout: Path, build: Path | None) -> Path | None:
+    """The newest one in the build folder that is named, or else in any folder of the checkout."""
+    if build is not None and build.is_file():
+        return build.absolute()
+    root, builds = (checkout, ("*", "out/build/*")) if build is None else (build.absolute(), (".",))
+    patterns = (f"{folder}/{place}/{PROGRAM}" for folder in builds for place in _PLACES)
+    found = [path for pattern in patterns for path in root.glob(pattern) if path.is_file()]
+    if build is not None and not found:
+        raise FileError(f"there is no built {PROGRAM} in {build}")
+    return max(found, key=lambda path: path.stat().st_mtime, default=None)
+
+
+def list_variants(generator: Path, shaders: Path) -> dict[str, Variant]:
+    sources = sorted(path.name for path in shaders.glob("*.comp"))
+    identity = repr((_FORMAT, sources)).encode() + read_bytes(generator, _MAX_PROGRAM_BYTES)
+    saved = cache_folder() / "ggml" / f"{hashlib.sha256(identity).hexdigest()}.json"
+    try:
+        calls = json.loads(saved.read_bytes())
+    except (OSError, ValueError):
+        calls = _record(generator, sources)
+        with contextlib.suppress(OSError, FileError):  # a cache that cannot be written only costs time
+            saved.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(saved, json.dumps(calls).encode())
+    return {name: _variant(name, arguments, shaders) for name, arguments in sorted(calls.items())}
+
+
+def _record(generator: Path, sources: list[str]) -> dict[str, list[str]]:
+    if os.name != "posix":
+        raise SetupError("listing ggml's variants needs a POSIX shell. Open a shader with Checkout.shader().")
+    with tempfile.TemporaryDirectory(prefix="vkkit-") as name:
+        folder = Path(name)
+        (folder / "calls").mkdir()
+        (folder / "glslc").write_text(_STAND_IN)
+        (folder / "glslc").chmod(0o700)
+        # An older generator compiles all at once. Today's writes only the header, unless given a source.
+        _run(generator, folder, "--target-cpp", "out.cpp", "--no-clean")
+        if not any((folder / "calls").iterdir()):
+
+            def record(source: str) -> None:
+                _run(generator, folder, "--source", source, "--target-cpp", f"{source}.cpp")
+
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                list(pool.map(record, sources))
+        calls = {path.stem: path.read_text().split("\0")[:-1] for path in (folder / "calls").glob("*.spv")}
+    if not calls:
+        raise SetupError(f"{generator} compiled no shader. Is it the generator of this checkout?")
+    return calls
+
+
+def _run(generator: Path, folder: Path, *more: str) -> None:
+    command = [str(generator), *(word for pair in _ARGUMENTS.items() for word in pair), *more]
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=_PATIENCE_SECONDS)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SetupError(f"cannot run {generator}: {error}") from None
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()[-2000:]
+        raise SetupError(f"{generator} ended with status {done.returncode}: {said}")
+
+
+def _variant(name: str, arguments: list[str], shaders: Path) -> Variant:
+    defines, rest = split_defines(arguments)
+    words = [word for before, word in zip(("", *rest), rest, strict=False) if before not in ("-o", "-MF")]
+    source = next(word for word in words if word.endswith(".comp"))
+    plumbing = (source, "", "-o", "-MD", "-MF", "-fshader-stage=compute")
+    flags = tuple(word for word in words if word not in plumbing)
+    return Variant(name, shaders / Path(source).name, defines, flags)

@@ -1,0 +1,122 @@
+"""Host: one variant on one device, and the steps that all of ggml's dispatches share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from vkkit.errors import Error, UsageError
+from vkkit.model.kernel import Kernel
+from vkkit.ops.layouts import WITH_IN_PLACE
+from vkkit.runtime.seam import DeviceInfo
+from vkkit.spirv.interface import Interface
+from vkkit.tensor.tensor import dense_strides
+
+ROW, PLANE = 512, 512 * 512  # ggml's shaders unfold an index as z * PLANE + y * ROW + x
+
+
+class InterfaceError(Error):
+    """The shader declares something that no revision known to vkkit has, so ggml's dispatch is unknown."""
+
+
+class Needs(NamedTuple):
+    """What a shader takes for granted about a tensor. It would be silently wrong on any other."""
+
+    dtype: str
+    contiguous: str = "all"  # or "rows", or "none"
+    aligned: bool = True
+
+    @property
+    def layouts(self) -> list[str]:
+        """Those of the library's that it allows."""
+        if self.aligned:
+            return ["dense"]
+        return WITH_IN_PLACE if self.contiguous == "none" else ["dense", "misaligned"]
+
+    def require(self, name: str, tensor: Any, shader: str) -> None:
+        steps = zip(tensor.shape, tensor.strides, dense_strides(tensor.shape), strict=True)
+        gaps = [count > 1 and stride != plain for count, stride, plain in steps]
+        if tensor.dtype != self.dtype:
+            raise UsageError(f"{shader} takes {name} as {self.dtype}, not as {tensor.dtype}")
+        if any({"all": gaps, "rows": gaps[-1:], "none": []}[self.contiguous]):
+            what = name if self.contiguous == "all" else f"the rows of {name}"
+            raise UsageError(f"{shader} needs {what} contiguous, but the strides are {tensor.strides}")
+        if self.aligned and tensor.misalignment:
+            raise UsageError(f"{shader} needs {name} to start at an aligned offset; pass a copy")
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    kernel: Kernel  # with the variant's defines and flags, and the host's float controls
+    device: DeviceInfo
+    sibling: Callable[[str], Host]  # another variant of the checkout
+
+    @cached_property
+    def interface(self) -> Interface:
+        return self.kernel.compile().interface
+
+    def declares(self, name: str) -> bool:
+        """Whether this revision of the shader has such a push or specialization constant."""
+        pushed = (member.name for member in self.interface.push_constants)
+        return name in (*pushed, *(constant.name for constant in self.interface.constants))
+
+    def placement(self, dtype: str, contiguous: str) -> Needs:
+        """Several shaders took only plain tensors at first, and learnt strides and offsets together."""
+        return Needs(dtype, contiguous, aligned=False) if self.declares("misalign_offsets") else Needs(dtype)
+
+    def made_by(self, *vendors: str) -> bool:
+        return any(vendor.lower() in f"{self.device.name} {self.device.driver}".lower() for vendor in vendors)
+
+    @property
+    def rounds_to_nearest(self) -> bool:
+        """In conversions to f16. Older checkouts ask for it in variants of their own."""
+        return "rte16" in self.kernel.float_controls or self.kernel.defines.get("RTE16") == "1"
+
+    def dispatch(
+        self,
+        *,
+        buffers: Mapping[str, Any],
+        push: Mapping[str, Any],
+        tensors: Mapping[str, Needs],
+        groups: Callable[[Any], Sequence[int]],
+        robust: bool = True,
+        **settings: Any,
+    ) -> Kernel:
+        """`buffers` and `push` cover all known revisions. The shader picks from them by name."""
+        binds = {}
+        for binding in self.interface.bindings:
+            name = next((name for name in binding.names if name in buffers), None)
+            if name is None:
+                raise self._changed(f"the buffer {binding}", buffers)
+            binds[name] = buffers[name]
+        for member in self.interface.push_constants:
+            if member.name not in push:
+                raise self._changed(f"the push constant `{member}`", push)
+            binds[member.name] = push[member.name]
+
+        def grid(a: Any) -> Sequence[int]:
+            for name, needs in tensors.items():
+                if hasattr(a, name):
+                    needs.require(name, getattr(a, name), self.name)
+            return groups(a)
+
+        return self.kernel.replace(groups=grid, robust=robust, **settings).bind(**binds)
+
+    def _changed(self, what: str, known: Mapping[str, Any]) -> InterfaceError:
+        return InterfaceError(
+            f"{self.name} declares {what}, and vkkit does not know what ggml's host puts there. "
+            f"It knows: {', '.join(known)}. Open it with Checkout.kernel({self.name!r}), and bind it by hand."
+        )
+
+
+def folded(count: int, per_group: int) -> tuple[int, int, int]:
+    """The grid for `count` items, of which a workgroup takes `per_group` along x."""
+    if count > PLANE:
+        return ROW // per_group, ROW, math.ceil(count / PLANE)
+    if count > ROW:
+        return ROW // per_group, math.ceil(count / ROW), 1
+    return math.ceil(count / per_group), 1, 1

@@ -1,0 +1,170 @@
+"""Unary and binary element-wise ops, add1, scale, cpy, arange and fill."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vkkit import ops
+from vkkit.errors import UsageError
+from vkkit.ggml import push
+from vkkit.ggml.formulas import FORMULAS
+from vkkit.ggml.host import PLANE, ROW, Host, Needs, folded
+from vkkit.ggml.op import Allowance, GgmlOp, Pose, Recipe, adapted, ggml_op
+from vkkit.model.case import Case
+from vkkit.model.draw import Draw
+from vkkit.model.family import Family
+from vkkit.ops.layouts import IN_PLACE, WITH_IN_PLACE, arranged, arranged_case, spread
+from vkkit.ops.precision import ULP, Reference
+from vkkit.ops.problem import Problem
+from vkkit.ops.shader import shape_of
+from vkkit.tensor.types import tensor_type
+
+_COUNTS = (1, 100_000)
+_TYPICAL = {"n": 1 << 24}
+_EDGES = [{"n": n} for n in (ROW, ROW + 1, PLANE, PLANE + 1)]
+# The shape of y from that of x.
+_BROADCASTS: dict[str, Callable[[tuple[int, ...]], tuple[int, ...]]] = {
+    "none": lambda shape: shape,
+    "row": lambda shape: shape[-1:],
+    "column": lambda shape: (*shape[:-1], 1),
+}
+
+
+def _per_element(a: Any) -> tuple[int, int, int]:
+    return folded(a.dst.size, ROW)
+
+
+def _rounding(host: Host, result: str) -> Allowance | None:
+    """Unless the host asks for the nearest, Vulkan lets a conversion to f16 round either way."""
+
+    def either_way(reference: Reference, _: Problem) -> Reference:
+        return replace(reference, rtol=max(reference.rtol, ULP))
+
+    return either_way if result == "f16" and not host.rounds_to_nearest else None
+
+
+def _mapping(
+    host: Host,
+    pose: Pose,
+    source: str,
+    result: str,
+    *,
+    domain: tuple[float, float] = (-10, 10),
+    parameters: Mapping[str, float] = {},
+    strided: bool = True,
+) -> GgmlOp:
+    """`parameters` go to param1 and onwards, in order. Their values are those that the family tries."""
+    needs = host.placement(source, "none" if strided else "all")
+    named = {f"param{number}": name for number, name in enumerate(parameters, 1)}
+    kernel = host.dispatch(
+        buffers={"data_a": "x", "data_d": "dst"},
+        push={**push.plain(lambda a: a.dst.size), **push.unary(), **named},
+        tensors={"x": needs, "dst": needs._replace(dtype=result)},
+        groups=_per_element,
+    )
+
+    def make(draw: Draw, n: int, layout: str) -> Case:
+        x = draw(spread(n, 4), source, *domain)
+        return arranged_case(pose(arranged(x, layout), **parameters), layout)
+
+    return ggml_op(host, kernel, pose, Family(make, n=_COUNTS, layout=needs.layouts), _TYPICAL, _EDGES)
+
+
+def _unary(host: Host, op: str, dtype: str) -> GgmlOp:
+    formula = FORMULAS[op]
+    pose = adapted(formula.pose, dtype, _rounding(host, dtype))
+    return _mapping(host, pose, dtype, dtype, domain=formula.domain, parameters=formula.parameters)
+
+
+def _scale(host: Host) -> GgmlOp:
+    parameters = {"factor": -1.3, "bias": 0.25}
+    return _mapping(host, ops.scale._pose, "f32", "f32", parameters=parameters, strided=False)
+
+
+def _copy(host: Host, contiguous: str | None, source: str, result: str) -> GgmlOp:
+    copying = adapted(ops.cpy._pose, result, _rounding(host, result))
+    return _mapping(host, copying, source, result, domain=(-1000, 1000), strided=not contiguous)
+
+
+def _binary(host: Host, op: str, first: str, second: str | None, result: str | None) -> GgmlOp:
+    second, result = second or first, result or first
+    pose = adapted(getattr(ops, op)._pose, result)
+
+    def groups(a: Any) -> tuple[int, int, int]:
+        if shape_of(a.x) != shape_of(a.dst):
+            raise UsageError(f"in ggml only y repeats, so x {a.x.shape} must have the shape {a.dst.shape}")
+        return _per_element(a)
+
+    types = {"x": first, "y": second, "dst": result}
+    kernel = host.dispatch(
+        buffers={"data_a": "x", "data_b": "y", "data_d": "dst", "partial_sums": None},
+        push=push.binary("x", "y"),
+        tensors={name: Needs(dtype, "none", False) for name, dtype in types.items()},
+        constants={"norepeat": lambda a: shape_of(a.x) == shape_of(a.y)},
+        groups=groups,
+    )
+
+    def make(draw: Draw, n: int, layout: str, broadcast: str) -> Case:
+        x = draw(spread(n, 4), first, -10, 10)
+        y = draw(_BROADCASTS[broadcast](x.shape), second, 1 / 64 if op == "div" else -10, 10)
+        return arranged_case(pose(arranged(x, layout), arranged(y, layout)), layout)
+
+    family = Family(make, n=_COUNTS, layout=WITH_IN_PLACE, broadcast=list(_BROADCASTS))
+    return ggml_op(host, kernel, pose, family, _TYPICAL, _EDGES)
+
+
+def _add1(host: Host, dtype: str, scalar_type: str) -> GgmlOp:
+    """ggml keeps the scalar in a tensor of one element."""
+    storage = tensor_type(scalar_type).storage
+
+    def pose(x: Any, scalar: float) -> Problem:
+        """`x` plus one number, which is first rounded to the variant's type for it."""
+        return ops.add1._pose(x, np.asarray(scalar, storage))
+
+    one_element = {f"{stem}1{axis}": 1 for stem in ("ne", "nb") for axis in range(4)}
+    kernel = host.dispatch(
+        buffers={"data_a": "x", "data_b": lambda a: np.full(1, a.scalar, storage), "data_d": "dst"},
+        push={**push.binary("x", "x"), **one_element, "misalign_offsets": push.unary()["misalign_offsets"]},
+        tensors=dict.fromkeys(("x", "dst"), Needs(dtype, "none", False)),
+        groups=_per_element,
+    )
+
+    def make(draw: Draw, n: int, layout: str) -> Case:
+        return arranged_case(pose(arranged(draw(spread(n, 4), dtype, -10, 10), layout), 1.7), layout)
+
+    edges = [*_EDGES, {"n": 1000, "layout": IN_PLACE}]
+    return ggml_op(host, kernel, pose, Family(make, n=_COUNTS, layout=WITH_IN_PLACE), _TYPICAL, edges)
+
+
+def _generator(host: Host, op: str, dtype: str) -> GgmlOp:
+    """These two read only the x of their grid, so the host does not fold it."""
+    library = getattr(ops, op)
+    parameters = {"param1": "start", "param2": "step"} if op == "arange" else {"param1": "value"}
+    kernel = host.dispatch(
+        buffers={"data_d": "dst"},
+        push={**push.plain(lambda a: a.dst.size), "KY": 1, **parameters},
+        tensors={"dst": Needs(dtype)},
+        groups=lambda a: [math.ceil(a.dst.size / ROW)],
+    )
+
+    def make(draw: Draw, n: int) -> Case:
+        case: Case = library.family.make(draw, n=n, dtype=dtype, layout="dense")
+        return case
+
+    return ggml_op(host, kernel, adapted(library._pose, dtype), Family(make, n=_COUNTS), _TYPICAL, _EDGES)
+
+
+_FLOAT = "f32|f16"
+RECIPES: dict[str, Recipe] = {
+    rf"(?P<op>{'|'.join(FORMULAS)})_(?P<dtype>{_FLOAT})(_rte)?": _unary,
+    rf"(?P<op>add|sub|mul|div)_(?P<first>{_FLOAT})(_(?P<second>{_FLOAT})_(?P<result>{_FLOAT}))?(_rte)?": _binary,
+    rf"add1_(?P<dtype>{_FLOAT})_(?P<scalar_type>{_FLOAT})": _add1,
+    r"scale_f32": _scale,
+    rf"(?P<contiguous>contig_)?cpy_(?P<source>{_FLOAT}|bf16)_(?P<result>{_FLOAT}|bf16)": _copy,
+    rf"(?P<op>arange|fill)_(?P<dtype>{_FLOAT})": _generator,
+}

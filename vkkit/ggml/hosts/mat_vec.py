@@ -1,0 +1,207 @@
+"""mul_mat_vec and mul_mat_vec_id, with activations as floats or quantized to q8_1 on the way."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from vkkit import ops
+from vkkit.errors import UnsupportedError, UsageError
+from vkkit.ggml.host import Host, Needs
+from vkkit.ggml.hosts.weights import WEIGHTS
+from vkkit.ggml.op import GgmlOp, Pose, Recipe, adapted, ggml_op
+from vkkit.ggml.products import (
+    BATCH_MEMBERS,
+    F16_ROUNDING,
+    Q8_ROUNDING,
+    ROW_STRIDES,
+    batches,
+    draw_operands,
+    matrix_size,
+    rounded,
+)
+from vkkit.model.case import Case
+from vkkit.model.chain import Chain, Runnable
+from vkkit.model.draw import Draw
+from vkkit.model.family import Family
+from vkkit.model.kernel import Kernel
+from vkkit.ops.layouts import whole_blocks
+from vkkit.ops.shader import shape_of
+from vkkit.tensor.tensor import empty
+from vkkit.tensor.types import tensor_type
+
+_LEGACY = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0")
+_Q8_1_X4 = 128, 144  # the elements and bytes of four blocks, which ggml stores together
+_FOLD = 64  # workgroups in z, when the rows are too many for x
+
+
+def _rows_per_group(host: Host, dtype: str, integer: bool, columns: int) -> int:
+    """ggml's table, by type and by vendor. GCN is the AMD architecture whose subgroups are always 64 wide."""
+    gcn = host.made_by("AMD") and host.device.subgroup_sizes == (64,)
+    intel = host.made_by("Intel")
+    if dtype in ("f32", "f16", "bf16"):
+        return 1 if dtype == "f32" else 2
+    if not integer:
+        if dtype in _LEGACY:
+            return (1 if dtype == "q8_0" else 2) * (2 if gcn or intel else 1)
+        return (2 if dtype.endswith("_k") or dtype == "tq2_0" else 4) * (2 if gcn else 1)
+    if dtype.startswith("iq1"):
+        return 8 if columns == 1 else 4
+    if dtype.endswith("_k"):
+        return 2 if dtype == "q2_k" else 1
+    return (2 if dtype == "mxfp4" else 1) * (4 if gcn else 2 if intel else 1)
+
+
+def _subgroup_width(host: Host, dtype: str, integer: bool) -> int:
+    """Shaders for the newer block types share a block among 16 invocations."""
+    sizes, width = host.device.subgroup_sizes, host.device.subgroup_size
+    if host.made_by("Intel") and sizes:
+        width = min(sizes) if integer else 16 if 16 in sizes else width
+    return width if integer or dtype in _LEGACY or not tensor_type(dtype).quantized else max(width, 16)
+
+
+def _prefers_four_subgroups(host: Host, dtype: str, integer: bool, a: Any) -> bool:
+    """With few rows, larger workgroups keep more of the GPU busy."""
+    rows, k = a.w.shape[-2:]
+    vendor = host.made_by("NVIDIA") or (host.made_by("Intel") and not integer)
+    return bool(vendor and k >= 1024 and (rows < 4096 if dtype == "q6_k" else rows <= 8192))
+
+
+def _dispatch(
+    host: Host,
+    dtype: str,
+    x_type: str,
+    reduction: str | None,
+    members: Mapping[str, Any],
+    *,
+    height: Any,
+    columns: Any,
+) -> Runnable:
+    """`height` gives the workgroups in y, and `columns` the vectors that each multiplies."""
+    integer = x_type == "q8_1"
+    width = _subgroup_width(host, dtype, integer)
+    can_require = width in host.device.subgroup_sizes
+    if reduction == "_subgroup_no_shmem" and not can_require and width != host.device.subgroup_size:
+        raise UnsupportedError(f"{host.name} needs subgroups of {width}, which {host.device.name} lacks")
+
+    def block_size(a: Any) -> int:
+        large = reduction == "_subgroup" if reduction else _prefers_four_subgroups(host, dtype, integer, a)
+        return width * (4 if large else 1)
+
+    def groups(a: Any) -> list[int]:
+        rows = a.w.shape[-2]
+        depth = _FOLD if rows > a.device.limits.workgroup_count[0] else 1
+        return [math.ceil(math.ceil(rows / depth) / a.NUM_ROWS), height(a), depth]
+
+    constants = {
+        "BLOCK_SIZE": block_size,
+        "NUM_ROWS": lambda a: _rows_per_group(host, dtype, integer, columns(a)),
+        "NUM_COLS": columns,
+    }
+    subgroups = {"subgroup_size": width, "full_subgroups": True} if reduction and can_require else {}
+    kernel = host.dispatch(
+        buffers={
+            "data_a": "w", "data_b": "x_q8_1" if integer else "x", "data_d": "dst", "data_ids": "ids",
+            **dict.fromkeys(("data_fuse0", "data_fuse1")),
+        },
+        push={"ncols": lambda a: a.w.shape[-1], "fusion_flags": 0, **ROW_STRIDES, **members},
+        tensors={
+            "w": Needs(dtype),
+            "x": Needs("f32" if integer else x_type),
+            "ids": Needs("i32"),
+            "dst": Needs("f32"),
+        },
+        groups=groups,
+        constants=constants,
+        robust=not tensor_type(dtype).quantized,
+        **subgroups,
+    )
+    return _after_quantizing(host, kernel) if integer else kernel
+
+
+def _after_quantizing(host: Host, product: Kernel) -> Chain:
+    width = host.device.subgroup_size
+    clustered = "computeFullSubgroups" in host.device.features
+    per_group = 4 * width
+
+    def blocks(a: Any) -> int:
+        return math.ceil(int(a.x.size) / per_group)
+
+    quantize = host.sibling("quantize_q8_1_x4" + "_subgroup" * clustered).dispatch(
+        buffers={"data_a": "x", "data_b": "x_q8_1"},
+        push={"ne": lambda a: a.x.size, "num_blocks": blocks},
+        tensors={},
+        groups=lambda a: [min(blocks(a), a.device.limits.workgroup_count[0])],
+        constants={"GROUP_SIZE": width},
+        robust=not clustered,
+        full_subgroups=clustered,
+    )
+    elements, size = _Q8_1_X4
+    scratch = {"x_q8_1": lambda a: empty(math.ceil(a.x.size / elements) * size, "u8")}
+    return Chain({"quantize": quantize, "product": product}, scratch)
+
+
+def _pose(library: Pose, x_type: str) -> Pose:
+    return adapted(library, "f32", rounded(Q8_ROUNDING + F16_ROUNDING) if x_type == "q8_1" else None)
+
+
+def _mul_mat_vec(host: Host, dtype: str, x_type: str, reduction: str | None) -> GgmlOp:
+    """Several vectors for one matrix go to one workgroup, which finds them by the batch strides."""
+
+    def columns(a: Any) -> int:
+        if shape_of(a.x)[1] > 1 and batches(a) > 1:
+            raise UsageError(f"ggml's mat-vec takes several vectors or batches, but x {a.x.shape} has both")
+        return shape_of(a.x)[1]
+
+    members = {
+        "batch_stride_a": lambda a: matrix_size(a.w) if columns(a) == 1 else 0,
+        "batch_stride_b": ROW_STRIDES["stride_b"],
+        "batch_stride_d": ROW_STRIDES["stride_d"],
+        "base_work_group_y": 0,
+        **BATCH_MEMBERS,
+    }
+    kernel = _dispatch(host, dtype, x_type, reduction, members, height=batches, columns=columns)
+    pose, types = _pose(ops.mul_mat_vec._pose, x_type), (dtype, "f16" if x_type == "f16" else "f32")
+
+    def make(draw: Draw, k: int, m: int, n: int, batch: str) -> Case:
+        """Batches apply only to n = 1."""
+        return pose(*draw_operands(draw, types, m, n, k, batch if n == 1 else "none")).case()
+
+    family = Family(make, k=(1, 4096), m=(1, 64), n=[1, 2, 3, 8], batch=["none", "broadcast"])
+    edges = [{"m": 1056, "k": k} for k in (67, 193)]
+    return ggml_op(host, kernel, pose, family, {"m": 4096, "k": 14_336}, edges)
+
+
+def _mul_mat_vec_id(host: Host, dtype: str, x_type: str | None, reduction: str | None) -> GgmlOp:
+    x_type = x_type or "f32"
+
+    def slots(a: Any) -> int:
+        if a.ids.shape[0] != 1:
+            raise UsageError(f"ggml dispatches once for each token, so ids {a.ids.shape} must have just one")
+        return int(a.ids.size)
+
+    members = {
+        "batch_stride_a": lambda a: matrix_size(a.w),
+        "batch_stride_b": lambda a: a.x.size,
+        "batch_stride_d": lambda a: a.dst.size,
+        "ne11": lambda a: a.x.shape[1],
+        "nei0": slots, "nbi1": slots, "expert_i1": 0,
+    }
+    kernel = _dispatch(host, dtype, x_type, reduction, members, height=slots, columns=lambda a: 1)
+    pose = _pose(ops.mul_mat_vec_id._pose, x_type)
+
+    def make(draw: Draw, k: int, m: int, experts: int, slots: int, shared: bool) -> Case:
+        k = whole_blocks(k, dtype)
+        w, x = draw((experts, m, k), dtype), draw((1, 1 if shared else slots, k))
+        return pose(w, x, draw((1, slots), "i32", 0, experts - 1)).case()
+
+    family = Family(make, k=(1, 2048), m=(1, 32), experts=(1, 16), slots=(1, 8), shared=[True, False])
+    return ggml_op(host, kernel, pose, family, {"k": 2048, "m": 768, "experts": 128, "slots": 8})
+
+
+_SUFFIX = "_f32(_ocp)?(?P<reduction>_subgroup|_subgroup_no_shmem)?"
+RECIPES: dict[str, Recipe] = {
+    rf"mul_mat_vec_(?P<dtype>{WEIGHTS})_(?P<x_type>f32|f16|q8_1){_SUFFIX}": _mul_mat_vec,
+    rf"mul_mat_vec_id_(?P<dtype>{WEIGHTS})(_(?P<x_type>f32|q8_1))?{_SUFFIX}": _mul_mat_vec_id,
+}

@@ -1,0 +1,96 @@
+"""The push-constant blocks that many of ggml's shaders share, as functions of the context by member name."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from vkkit.ops.shader import shape_of
+
+_AXES = 4
+# What the shaders divide an index by: the product of this many of the fastest axes.
+_DIVISORS = {"012": 3, "01": 2, "0": 1}
+# In a function's place, a string would name a value of the case.
+PARAMETERS: Mapping[str, Any] = dict.fromkeys(("param1", "param2", "param3", "param4"), 0)
+
+
+def strides_of(tensor: Any) -> list[int]:
+    """ggml's `nb` divided by the type's size: in blocks, and the fastest axis first."""
+    strides = [math.ceil(stride / tensor.dtype.block_size) for stride in tensor.strides[::-1]] or [1]
+    blocks = shape_of(tensor)
+    blocks[0] //= tensor.dtype.block_size
+    while len(strides) < _AXES:
+        strides.append(strides[-1] * blocks[len(strides) - 1])
+    return strides
+
+
+def _extent(name: str, axis: int, a: Any) -> int:
+    return shape_of(getattr(a, name))[axis]
+
+
+def _stride(name: str, axis: int, a: Any) -> int:
+    return strides_of(getattr(a, name))[axis]
+
+
+def axes(number: int, name: str) -> dict[str, Any]:
+    """ne00 to nb03 for the number 0, and so on."""
+    return {
+        f"{stem}{number}{axis}": partial(describe, name, axis)
+        for stem, describe in (("ne", _extent), ("nb", _stride))
+        for axis in range(_AXES)
+    }
+
+
+def _shift(name: str, fastest: int, a: Any) -> int:
+    return max(0, math.prod(shape_of(getattr(a, name))[:fastest]) - 1).bit_length()
+
+
+def _multiplier(name: str, fastest: int, a: Any) -> int:
+    """n / d is (mulhi(n, multiplier) + n) >> shift: Granlund and Montgomery's division by a constant."""
+    divisor = max(1, math.prod(shape_of(getattr(a, name))[:fastest]))
+    return (1 << 32) * ((1 << _shift(name, fastest, a)) - divisor) // divisor + 1
+
+
+def _packed_shifts(name: str, a: Any) -> int:
+    return int.from_bytes(bytes(_shift(name, fastest, a) for fastest in _DIVISORS.values()), "little")
+
+
+def _divisions(number: int, name: str) -> dict[str, Any]:
+    members: dict[str, Any] = {f"ne{number}_Ls": partial(_packed_shifts, name)}
+    for digits, fastest in _DIVISORS.items():
+        members[f"ne{number}_{digits}mp"] = partial(_multiplier, name, fastest)
+        members[f"ne{number}_{digits}L"] = partial(_shift, name, fastest)
+    return members
+
+
+def plain(count: Any) -> dict[str, Any]:
+    return {"KX": count, "KY": 0, **PARAMETERS}
+
+
+def unary(source: str = "x") -> dict[str, Any]:
+    return {
+        "ne": lambda a: a.dst.size,
+        "misalign_offsets": lambda a: getattr(a, source).misalignment << 16 | a.dst.misalignment,
+        **axes(0, source),
+        **axes(1, "dst"),
+        **_divisions(0, source),
+        **_divisions(1, "dst"),
+        **PARAMETERS,
+    }
+
+
+def binary(first: str, second: str) -> dict[str, Any]:
+    def misalignments(a: Any) -> int:
+        one, other, result = (int(getattr(a, name).misalignment) for name in (first, second, "dst"))
+        return one << 16 | other << 8 | result
+
+    return {
+        "ne": lambda a: getattr(a, first).size,
+        "misalign_offsets": misalignments,
+        **axes(0, first),
+        **axes(1, second),
+        **axes(2, "dst"),
+        **PARAMETERS,
+    }
