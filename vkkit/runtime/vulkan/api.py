@@ -13,6 +13,7 @@ import cffi
 
 from vkkit.errors import SetupError
 from vkkit.native import find_library
+from vkkit.runtime.declarations import shorten_lookups
 from vkkit.runtime.seam import HOW_TO_INSTALL, DeviceLost, OutOfMemory
 
 _GENERATED = Path(__file__).parent / "generated"
@@ -22,6 +23,7 @@ VK = SimpleNamespace(**{name[3:]: n for enum in REGISTRY["enums"].values() for n
 
 ffi: Any = cffi.FFI()
 ffi.cdef((_GENERATED / "vulkan.h").read_text() + "void* vkGetInstanceProcAddr(VkInstance, const char*);")
+shorten_lookups(ffi)
 NULL = ffi.NULL
 
 _pointees: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
