@@ -81,7 +81,7 @@ def test_keys_go_to_the_editor_and_not_to_the_notebook(lab, shader):
 
     lab.page.keyboard.press("Enter")
     lab.page.keyboard.type("gl_SubgroupInv")
-    expect(bench.root.get_by_role("option", selected=True).first).to_contain_text("gl_SubgroupInvocationID")
+    expect(bench.root.locator(".cm-completionLabel")).to_have_text(["gl_SubgroupInvocationID"])
     lab.page.keyboard.press("Escape")
     lab.page.keyboard.press("Control+z")
     expect(bench.text).not_to_contain_text("gl_SubgroupInv")
@@ -97,10 +97,10 @@ def test_controls_and_history(lab, shader):
     bench.control("STRIDE slider").press("ArrowRight")
     bench.says("fail")
     expect(bench.control("STRIDE")).to_have_value("2")
-    expect(bench.verdict).to_contain_text("146 of 293 wrong")
+    expect(bench.verdict).to_contain_text("146 of 293 unwritten")
     bench.control("n").fill("10")
     bench.control("n").press("Enter")
-    expect(bench.verdict).to_contain_text("5 of 10 wrong")
+    expect(bench.verdict).to_contain_text("5 of 10 unwritten")
     assert lab.evaluate("[dict(w.kernel.constants), dict(w.case.sizes)]") == [{"STRIDE": 2}, {"n": 10}]
 
     bench.control("n").fill("a lot")

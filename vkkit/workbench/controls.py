@@ -10,8 +10,9 @@ from typing import Any
 
 import vkkit
 from vkkit.errors import UsageError
+from vkkit.model.edges import EDGES
 from vkkit.spirv.interface import Constant, Interface
-from vkkit.workbench.subject import EVERY_CASE, RANDOM, Draft, Subject, steps_of
+from vkkit.workbench.subject import EVERY_CASE, ORDINARY, RANDOM, Draft, Subject, steps_of
 
 # A macro with a default that the host may override.
 _OVERRIDABLE = re.compile(r"^[ \t]*#[ \t]*ifndef[ \t]+(\w+)\s+#[ \t]*define[ \t]+\1[ \t]+([-+.\w]+)", re.M)
@@ -34,13 +35,17 @@ class Control:
     def parsed(self, given: Any) -> Any:
         """The setting for what was typed, picked or passed."""
         if self.kind == "switch":
-            return bool(given)
+            if str(given).lower() not in ("true", "false", "1", "0"):
+                raise UsageError(f"{self.name} is true or false, not {given!r}")
+            return str(given).lower() in ("true", "1")
         if self.kind == "text":
             return _number(given) if isinstance(given, str) else given
         if self.kind == "choice":
-            if str(given) not in self.choices:
+            # A device may go by its back end alone, and a case of a list by "#2".
+            begun = [choice for choice in self.choices if re.match(re.escape(str(given)) + "[: ]", choice)]
+            if str(given) not in self.choices and not begun:
                 raise UsageError(f"{self.name} is one of {', '.join(self.choices[:20])}, not {given!r}")
-            return str(given)
+            return str(given) if str(given) in self.choices else begun[0]
         try:
             value = int(str(given)) if self.kind == "integer" else float(given)
         except (TypeError, ValueError):
@@ -126,12 +131,25 @@ def case_controls(subject: Subject) -> Iterator[Control]:
             stops = sorted({low, value, high, *(size for size in near if low <= size <= high)})
             yield Control(f"size:{name}", "integer", value, stops, (low, high))
     yield Control("seed", "integer", subject.seed, limits=(0, 2**32 - 1))
+    yield Control("values", "choice", ORDINARY, [ORDINARY, *EDGES])
     if subject.tensors:
         yield Control("tensor", "choice", RANDOM, [RANDOM, *subject.tensors])
 
 
-def device_label(device: vkkit.Device) -> str:
-    return f"{device.backend}: {device.name}"
+def device_labels() -> list[str]:
+    real = (f"{device.backend}: {device.name}" for device in vkkit.devices() if device.backend != "sim")
+    return [*real, *map(simulator_label, (32, 4, 8, 16, 64, 128))]
+
+
+def simulator_label(subgroup_size: int) -> str:
+    return f"sim: subgroups of {subgroup_size}"
+
+
+def labelled_device(label: str) -> vkkit.Device:
+    backend, _, name = label.partition(": ")
+    if backend == "sim":
+        return vkkit.device("sim", subgroup_size=int(name.split()[-1]))
+    return vkkit.device(backend, name)
 
 
 def _qualified(step: str, name: str) -> str:

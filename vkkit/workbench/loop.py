@@ -13,6 +13,7 @@ from typing import Any
 import vkkit
 from vkkit.errors import UsageError
 from vkkit.model.chain import Runnable
+from vkkit.model.family import Cases
 from vkkit.runtime.device import DeviceLike
 from vkkit.workbench.channel import Channel
 from vkkit.workbench.controls import (
@@ -20,14 +21,15 @@ from vkkit.workbench.controls import (
     case_controls,
     constant_controls,
     define_controls,
-    device_label,
+    device_labels,
+    labelled_device,
     with_settings,
 )
 from vkkit.workbench.desk import Desk
 from vkkit.workbench.journal import Journal
 from vkkit.workbench.runner import Runner, Turn
 from vkkit.workbench.subject import Draft, Subject
-from vkkit.workbench.trial import Trial, diagnostic_marks, mark
+from vkkit.workbench.trial import Trial, change_of, diagnostic_marks, mark
 
 # A typist's next key comes within this pause, and must not have to wait for a measurement.
 _TYPING_SECONDS = 0.2
@@ -51,7 +53,9 @@ class Loop:
         live: bool,
     ) -> None:
         self.subject, self.desk, self.journal, self.channel = subject, desk, journal, channel
-        self.space, self.timeout, self.live = space, timeout, live
+        self.timeout, self.live = timeout, live
+        self.space = {str(name): list(values) for name, values in space.items()}
+        channel.publish(space={name: ", ".join(map(str, values)) for name, values in self.space.items()})
         self.runner = Runner(on_idle=lambda: channel.publish(activity=None))
         self.lock = threading.Condition()
         self.trial: Trial | None = None  # the last that ran
@@ -88,6 +92,13 @@ class Loop:
         self._begun = self.serial
         self.runner.abandon()
         self.runner.add(partial(self._evaluate, self.serial, draft))
+
+    def after_run(self, work: Callable[[int, Turn], None]) -> None:
+        """Queue work behind the present draft's run. It is given that draft's serial."""
+        with self.lock:
+            if self._begun < self.serial:
+                self._begin(self.desk.draft)
+            self.runner.add(partial(work, self.serial))
 
     def stop(self) -> None:
         with self.lock:
@@ -161,7 +172,7 @@ class Loop:
 
     def list_devices(self) -> None:
         """Only when asked, since it starts every back end."""
-        labels = [device_label(device) for device in vkkit.devices()]
+        labels = device_labels()
         with self.lock:
             self._devices = [_AS_GIVEN, *labels]
             self._show_desk()
@@ -176,15 +187,7 @@ class Loop:
     def using(self, turn: Turn, draft: Draft, activity: str) -> AbstractContextManager[vkkit.Device]:
         self.channel.publish(activity=activity)
         label = draft.settings.get("device", _AS_GIVEN)
-        return self.runner.using(
-            turn, self._device if label == _AS_GIVEN else vkkit.device(*label.split(": ", 1))
-        )
-
-    def baseline(self, revision: int, case: vkkit.Case, device: vkkit.Device) -> Runnable:
-        """A revision as a kernel, with the constants that it had."""
-        draft = self.journal.draft(revision)
-        constants, _ = self._compile(draft, case, device)
-        return self.subject.kernel(draft, [control.name for control in constants])
+        return self.runner.using(turn, self._device if label == _AS_GIVEN else labelled_device(label))
 
     def _show_desk(self) -> None:
         documents = self.desk.documents
@@ -205,8 +208,7 @@ class Loop:
             turn.pause(_TYPING_SECONDS)
             for step in steps if trial.report.outputs else []:  # with no outputs, it crashed or hung
                 trial = step(trial, turn)
-                self.journal.update(trial.revision, trial.summary())
-                self._show(trial)
+                self.amend(trial)
         except vkkit.StoppedError:
             pass
         except Exception as error:  # a family's `make` is the user's code, and may raise anything
@@ -241,6 +243,8 @@ class Loop:
         return trial
 
     def _time(self, trial: Trial, turn: Turn) -> Trial:
+        if trial.report.device.backend == "sim":
+            return trial
         with self.using(turn, trial.draft, "timing") as device:
             timing = vkkit.bench(
                 trial.kernel, trial.case, budget=_TIMING_SECONDS, device=device, timeout=self.timeout
@@ -267,7 +271,33 @@ class Loop:
         return trial
 
     def _compare(self, trial: Trial, turn: Turn) -> Trial:
-        return trial
+        """The baseline runs again beside the draft. Its stored time is from other minutes, or other sizes."""
+        pinned = self.pinned
+        if pinned is None or trial.timing is None or not trial.final.ok:
+            return trial
+        if self.journal.draft(pinned) == trial.draft:
+            return replace(trial, change={"verdict": "baseline", "text": "the baseline"})
+        try:
+            comparison = self.comparison(trial, turn, trial.case, budget=_COMPARING_SECONDS)
+        except (UsageError, vkkit.UnsupportedError, vkkit.CompileError):
+            return replace(trial, change={"verdict": "unclear", "text": f"#{pinned} cannot run here"})
+        return replace(trial, comparison=comparison, change=change_of(comparison, pinned))
+
+    def comparison(self, trial: Trial, turn: Turn, cases: Cases, **options: Any) -> vkkit.Comparison:
+        pinned = self.pinned
+        if pinned is None:
+            raise UsageError("pin a revision first, to have a baseline")
+        with self.using(turn, trial.draft, "comparing") as device:
+            draft = self.journal.draft(pinned)
+            constants, _ = self._compile(draft, trial.case, device)
+            baseline = self.subject.kernel(draft, [control.name for control in constants])
+            kernels = {f"baseline ({pinned})": baseline, f"revision {trial.revision}": trial.kernel}
+            seed = self.subject.seed_of(trial.draft)
+            return vkkit.compare(kernels, cases, device=device, timeout=self.timeout, seed=seed, **options)
+
+    def amend(self, trial: Trial) -> None:
+        self.journal.update(trial.revision, trial.summary())
+        self._show(trial)
 
     def _show(self, trial: Trial) -> None:
         with self.lock:

@@ -30,11 +30,15 @@ small, .gap, .kept { color: #656d76; font-weight: normal; }
 """
 
 
-def _image(figure: Figure, description: str) -> str:
+def encoded(figure: Figure, suffix: str, dpi: int = 200) -> str:
+    """In base 64."""
     from vkkit.plot.style import rendered
 
-    data = base64.b64encode(rendered(figure, "png", dpi=100)).decode()
-    return f'<img alt="{description}" src="data:image/png;base64,{data}">'
+    return base64.b64encode(rendered(figure, suffix, dpi)).decode()
+
+
+def _image(figure: Figure, description: str) -> str:
+    return f'<img alt="{description}" src="data:image/png;base64,{encoded(figure, "png", 100)}">'
 
 
 def _result(trial: Trial) -> str:

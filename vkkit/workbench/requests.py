@@ -8,6 +8,7 @@ from typing import Any
 
 from vkkit.workbench.loop import Loop, error_text
 from vkkit.workbench.page import history_html
+from vkkit.workbench.studies import Studies
 from vkkit.workbench.views import Views
 
 
@@ -16,10 +17,11 @@ class Requests:
         self._loop = loop
         # Questions may take a while, so they wait in line apart from the keystrokes.
         self.background = ThreadPoolExecutor(1, thread_name_prefix="vkkit-views")
-        views = Views(loop)
+        studies = Studies(loop)
+        views = Views(loop, studies)
         self._questions: dict[str, Callable[..., Any]] = {
             "show": views.show,
-            "picture": views.picture,
+            "export": views.export,
             "difference": views.difference,
             "conflict": views.conflict,
             "page": lambda: history_html(loop.subject.given.name, loop.journal, loop.trial),
@@ -30,6 +32,7 @@ class Requests:
             "edit": self._edit,
             "set": loop.set,
             "live": self._live,
+            "study": studies.start,
             "stop": loop.stop,
             "pin": loop.pin,
             "dismiss": lambda: loop.channel.publish(notice=None),

@@ -39,7 +39,7 @@ class Runner:
         self._queue: collections.deque[Turn] = collections.deque()
         self._current: Turn | None = None
         self._thread: threading.Thread | None = None
-        self._chosen: vkkit.Device | None = None
+        self._chosen = ""
         self._own: vkkit.Device | None = None
         self._started = False  # its workers have answered once
         self._dispatching = False
@@ -90,9 +90,9 @@ class Runner:
         chosen = as_device(wanted)
         with self._changed:
             turn.pause()
-            if self._own is None or chosen is not self._chosen:
+            if self._own is None or repr(chosen) != self._chosen:
                 self.release()
-                self._chosen, self._own = chosen, chosen.isolated()
+                self._chosen, self._own = repr(chosen), chosen.isolated()
             self._dispatching = True
         try:
             yield self._own

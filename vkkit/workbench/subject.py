@@ -15,7 +15,7 @@ from vkkit.model.kernel import UNNAMED
 from vkkit.results.tables import settings_text
 from vkkit.workbench.real import fed_from
 
-RANDOM, EVERY_CASE = "random", "all"
+RANDOM, ORDINARY, EVERY_CASE = "random", "uniform", "all"
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,10 @@ class Subject:
         return steps_of(self.given)
 
     @property
+    def every_case(self) -> Cases:
+        return self.family or self.listed
+
+    @property
     def origin(self) -> str:
         """The call's own settings, as text that is the same in the next session."""
         settings = [{**kernel.defines, **kernel.constants} for kernel in self.steps.values()]
@@ -89,7 +93,8 @@ class Subject:
     def cases(self, draft: Draft) -> Sequence[vkkit.Case]:
         """Those that the controls select."""
         if self.family:
-            return [self._made(tuple(draft.group("size").items()), self.seed_of(draft), _tensor(draft))]
+            tensor, edge = draft.settings.get("tensor", RANDOM), draft.settings.get("values", ORDINARY)
+            return [self._made(tuple(draft.group("size").items()), self.seed_of(draft), tensor, edge)]
         chosen = draft.settings.get("case", EVERY_CASE)
         return [
             case for label, case in self.labelled().items() if chosen in (label, EVERY_CASE)
@@ -103,7 +108,7 @@ class Subject:
     def seed_of(self, draft: Draft) -> int:
         return int(draft.settings.get("seed", self.seed))
 
-    def _make(self, moved: tuple[tuple[str, Any], ...], seed: int, tensor: str) -> vkkit.Case:
+    def _make(self, moved: tuple[tuple[str, Any], ...], seed: int, tensor: str, edge: str) -> vkkit.Case:
         assert self.family is not None
         sizes = dict(self.sizes)
         for name, value in moved:
@@ -113,7 +118,7 @@ class Subject:
             elif domain:
                 sizes[name] = value
         family = fed_from(self.family, self.tensors[tensor]) if tensor in self.tensors else self.family
-        return family.at(seed=seed, **sizes)
+        return family.at(seed=seed, **sizes) if edge == ORDINARY else family.at(seed=seed, edge=edge, **sizes)
 
     def _rewritten(self, texts: Mapping[str, str]) -> dict[str, vkkit.Kernel]:
         def rewritten(step: str, kernel: vkkit.Kernel) -> vkkit.Kernel:
@@ -132,7 +137,3 @@ def steps_of(runnable: Runnable) -> dict[str, vkkit.Kernel]:
 def document_name(step: str, file: str) -> str:
     """Every step that has no file calls its text by one name, so the step's name tells them apart."""
     return f"<{step}>" if step and file == UNNAMED else file
-
-
-def _tensor(draft: Draft) -> str:
-    return str(draft.settings.get("tensor", RANDOM))

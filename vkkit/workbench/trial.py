@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,9 @@ from vkkit.errors import Diagnostic
 from vkkit.model.chain import Runnable
 from vkkit.model.kernel import UNNAMED
 from vkkit.results.tables import duration, settings_text
+from vkkit.workbench.controls import simulator_label
 from vkkit.workbench.journal import Summary
-from vkkit.workbench.subject import Draft, steps_of
+from vkkit.workbench.subject import Draft
 
 _MARKS = 100
 
@@ -32,8 +33,9 @@ class Trial:
     revision: int = 0
     timing: vkkit.Timing | None = None
     others_passed: int = 0  # sizes of the family
-    elsewhere: vkkit.Report | None = None  # of another size, which fails
-    change: dict[str, Any] | None = None  # from the baseline: its "text" and its "verdict"
+    elsewhere: vkkit.Report | None = None  # a failure on another case: of the family's sample, or of a hunt
+    comparison: vkkit.Comparison | None = None  # with the baseline
+    change: dict[str, str] | None = None  # that in a few words: its "text" and its "verdict"
 
     @property
     def final(self) -> vkkit.Report:
@@ -66,7 +68,7 @@ class Trial:
             "verdict": summary.verdict,
             "error": self._error_text(summary),
             "time": time_text(summary),
-            "rate": "" if summary.gb_per_s is None else f"{summary.gb_per_s:,.1f} GB/s",
+            "rate": "" if summary.gb_per_s is None else rate_text(summary.gb_per_s),
             "change": self.change,
             "coverage": self._coverage(),
             "elsewhere": self._settings_elsewhere(),
@@ -75,22 +77,35 @@ class Trial:
             "driver": f"{device} ({device.driver})",
             "printed": len(self.report.worst.printed),
             "marks": [
-                *finding_marks(self.final.findings, self.draft, self.kernel),
+                *finding_marks(self.final.findings, self.draft),
                 *diagnostic_marks(self.warnings, self.draft),
             ],
         }
 
     def _settings_elsewhere(self) -> dict[str, Any] | None:
-        return None if self.elsewhere is None else size_settings(self.elsewhere.worst.sizes)
+        """What moves the controls to the case that fails."""
+        if self.elsewhere is None:
+            return None
+        worst = self.elsewhere.worst
+        settings: dict[str, Any] = {f"size:{name}": str(value) for name, value in worst.sizes.items()}
+        if settings:
+            settings |= {"seed": worst.seed, "values": getattr(self.elsewhere, "edge", None)}
+            settings |= {"tensor": None} if "tensor" in self.draft.settings else {}
+        if worst.device.backend == "sim":
+            settings["device"] = simulator_label(worst.device.subgroup_size)
+        return settings
 
     def _error_text(self, summary: Summary) -> str:
+        kinds = ", ".join(dict.fromkeys(finding.kind for finding in self.final.findings))
         if self.elsewhere is not None:
-            return f"right here, but not at {settings_text(self.elsewhere.worst.sizes)}"
+            sizes = settings_text(self.elsewhere.worst.sizes)
+            return f"{kinds} at {sizes}" if sizes else kinds
         outputs = self.report.outputs.values()
-        if wrong := sum(output.wrong + output.unwritten for output in outputs):
-            counted = f"{wrong:,} of {sum(output.size for output in outputs):,} wrong"
-            return counted + f", max error {summary.max_abs:.2g}" * bool(summary.max_abs)
-        kinds = ", ".join(dict.fromkeys(finding.kind for finding in self.report.findings))
+        size = sum(output.size for output in outputs)
+        if wrong := sum(output.wrong for output in outputs):
+            return f"{wrong:,} of {size:,} wrong, max error {summary.max_abs:.2g}"
+        if unwritten := sum(output.unwritten for output in outputs):
+            return f"{unwritten:,} of {size:,} unwritten"
         return kinds or f"max error {summary.max_abs:.2g}"
 
     def _coverage(self) -> str:
@@ -99,13 +114,22 @@ class Trial:
         return f"{self.others_passed + 1} sizes pass" if self.others_passed and self.final.ok else ""
 
 
-def size_settings(sizes: Mapping[str, Any]) -> dict[str, Any]:
-    """What moves the controls to these sizes."""
-    return {f"size:{name}": str(value) for name, value in sizes.items()}
+def change_of(comparison: vkkit.Comparison, baseline: int) -> dict[str, str]:
+    (row,) = comparison.rows
+    verdict, speedup = row["verdict"], row["speedup"]
+    if not comparison.ok:
+        text = "wrong on a second run" if verdict == "wrong" else f"#{baseline} is wrong here"
+    elif verdict in ("faster", "slower"):
+        text = f"{max(speedup, 1 / speedup):.2f}x {verdict} than #{baseline}"
+    else:
+        text = f"same as #{baseline}" if verdict == "same" else f"no clear change from #{baseline}"
+    return {"verdict": verdict, "text": text}
 
 
 def _case_text(case: vkkit.Case, draft: Draft) -> str:
-    picked = {key: draft.settings[key] for key in ("case", "tensor", "seed") if key in draft.settings}
+    picked = {
+        key: draft.settings[key] for key in ("case", "tensor", "values", "seed") if key in draft.settings
+    }
     return settings_text({**case.sizes, **picked})
 
 
@@ -113,14 +137,19 @@ def time_text(summary: Summary) -> str:
     """The spread is half the interquartile range."""
     if not summary.median_us or summary.spread_us is None:
         return ""
-    return f"{duration(summary.median_us)} ± {summary.spread_us / 2 / summary.median_us:.1%}"
+    share = summary.spread_us / 2 / summary.median_us
+    return f"{duration(summary.median_us)} ± {share:.{int(share < 0.1)}%}"
+
+
+def rate_text(gb_per_s: float) -> str:
+    return f"{gb_per_s:,.0f} GB/s" if gb_per_s >= 100 else f"{gb_per_s:.3g} GB/s"
 
 
 def clock(seconds: float) -> str:
     return time.strftime("%d %b %H:%M:%S", time.localtime(seconds))
 
 
-def _document(file: str, draft: Draft, line: int | None, quoted: str = "") -> str | None:
+def document_of(file: str, draft: Draft, line: int | None, quoted: str = "") -> str | None:
     """Several steps of a chain may have no file. The line that the compiler quoted tells which it means."""
     if file != UNNAMED or file in draft.texts:
         return file if file in draft.texts else None
@@ -139,13 +168,21 @@ def diagnostic_marks(diagnostics: Iterable[Diagnostic], draft: Draft) -> list[di
         mark(
             found.severity,
             found.message,
-            _document(found.file, draft, found.line, found.source_line),
+            document_of(found.file, draft, found.line, found.source_line),
             found.line,
         )
         for found in list(diagnostics)[:_MARKS]
     ]
 
 
-def finding_marks(findings: Iterable[vkkit.Finding], draft: Draft, kernel: Runnable) -> list[dict[str, Any]]:
-    main = next(iter(draft.texts)) if len(steps_of(kernel)) == 1 else None
-    return [mark(found.kind, found.message, main, found.line) for found in list(findings)[:_MARKS]]
+def finding_marks(findings: Iterable[vkkit.Finding], draft: Draft) -> list[dict[str, Any]]:
+    """A finding with two places, such as a race, marks the `other` too."""
+
+    def place(file: str | None, line: int | None) -> tuple[str | None, int | None]:
+        return document_of(file, draft, line) if file else None, line
+
+    return [
+        mark(found.kind, found.message, *place(found.file, found.line))
+        | {"other": mark(found.kind, found.message, *place(found.other_file, found.other_line))}
+        for found in list(findings)[:_MARKS]
+    ]

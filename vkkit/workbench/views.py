@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import base64
+import tempfile
+from pathlib import Path
 from typing import Any
 
 from vkkit.errors import UsageError
 from vkkit.glsl.compile import Compiled
+from vkkit.results.result import Result
 from vkkit.results.tables import settings_text
 from vkkit.workbench import charts
 from vkkit.workbench.loop import Loop
+from vkkit.workbench.page import encoded
+from vkkit.workbench.studies import Studies
 from vkkit.workbench.subject import Draft, steps_of
-from vkkit.workbench.tabs import code, history
+from vkkit.workbench.tabs import code, driver, history
 from vkkit.workbench.tabs.output import Output
 from vkkit.workbench.trial import Trial
 
@@ -19,29 +24,49 @@ _TIMED_REVISIONS = 500
 
 
 class Views:
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
+    def __init__(self, loop: Loop, studies: Studies) -> None:
+        self._loop, self._studies = loop, studies
         self._output: Output | None = None  # kept for zooming
 
     def show(self, tab: str, **options: Any) -> dict[str, Any]:
         if tab == "history":
             return self._history(**options)
+        if tab in ("compare", "tune", "roofline", "hunt"):
+            return self._study(tab)
         trial = self._loop.trial
         if trial is None:
             return {"note": "Nothing has run yet."}
         shown: dict[str, Any] = getattr(self, f"_{tab}_tab")(trial, **options)
         return {"serial": trial.serial, **shown}
 
-    def picture(self, tab: str, suffix: str, **options: Any) -> str:
-        """The tab's plot as a file, in base 64."""
-        from vkkit.plot.style import rendered
-
-        trial, drawn = self._loop.trial, self.show(tab, **options).get("charts")
+    def export(self, tab: str, suffix: str, **options: Any) -> str:
+        """The tab's plot, or a result's table, as a file in base 64."""
+        trial, found = self._loop.trial, self._result(tab)
+        if found is not None:
+            with tempfile.TemporaryDirectory() as folder:
+                found[1].save(path := Path(folder, f"result.{Path(suffix).name}"))
+                return base64.b64encode(path.read_bytes()).decode()
+        drawn = self.show(tab, **options).get("charts")
         if trial is None or not drawn:
-            raise UsageError("this tab has no plot to export")
+            raise UsageError("this tab has nothing to export yet")
         device = trial.report.device
-        figure = charts.figure(trial.kernel.name, f"{device} ({device.driver})", drawn)
-        return base64.b64encode(rendered(figure, suffix)).decode()
+        return encoded(charts.figure(trial.kernel.name, f"{device} ({device.driver})", drawn), suffix)
+
+    def _result(self, study: str) -> tuple[int, Result] | None:
+        """The comparison that follows each run stands until a longer one is asked for."""
+        found, trial = self._studies.results.get(study), self._loop.trial
+        if study == "compare" and trial and trial.comparison and (found is None or found[0] < trial.serial):
+            return trial.serial, trial.comparison
+        return found
+
+    def _study(self, study: str) -> dict[str, Any]:
+        found = self._result(study)
+        if found is None:
+            return {}
+        serial, result = found
+        plotted = study != "hunt"  # its case is better seen in the tab Output
+        image = encoded(result.plot(), "png", dpi=150) if plotted else None
+        return {"serial": serial, "html": result._repr_html_(), "image": image}
 
     def difference(self, revision: int, against: str) -> list[tuple[str, str]]:
         """What a revision changed from the one before it, or what has changed since."""
@@ -123,3 +148,23 @@ class Views:
 
     def _printed_tab(self, trial: Trial) -> dict[str, Any]:
         return code.printed(trial.report.worst.printed)
+
+    def _driver_tab(self, trial: Trial) -> dict[str, Any]:
+        loop, now = self._loop, trial.summary()
+        device = loop.runner.device
+        tables = [driver.memory_table(device.memory)] if device else []
+        if not now.statistics:
+            silent = f"{trial.report.device} gives no statistics, such as registers and spills. "
+            hint = "They need the back end vulkan, and VK_KHR_pipeline_executable_properties."
+            return {"tables": tables, "note": silent + hint if trial.timing else ""}
+        if loop.pinned is None or loop.pinned == trial.revision:
+            earlier = {
+                f"revision {number}": found
+                for number, found in loop.journal.summaries(_TIMED_REVISIONS).items()
+                if number < trial.revision
+            }
+        else:
+            earlier = {f"baseline ({loop.pinned})": loop.journal.summary(loop.pinned)}
+        alike = [(label, found.statistics) for label, found in earlier.items() if found.device == now.device]
+        label, before = next((pair for pair in reversed(alike) if pair[1]), ("", {}))
+        return {"tables": [driver.statistics_table(now.statistics, trial.revision, before, label), *tables]}

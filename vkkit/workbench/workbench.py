@@ -19,7 +19,7 @@ from vkkit.files import PathLike, write_atomically
 from vkkit.model.chain import Runnable
 from vkkit.model.family import Cases
 from vkkit.model.launch import DEFAULT_TIMEOUT, positive
-from vkkit.runtime.device import DeviceLike
+from vkkit.runtime.device import DeviceLike, as_device
 from vkkit.workbench import notebook
 from vkkit.workbench.channel import Channel
 from vkkit.workbench.desk import Desk
@@ -59,9 +59,10 @@ def edit(
     for name, values in (space or {}).items():
         if not isinstance(values, list | tuple | range) or not values:
             raise UsageError(f"space= takes a list of values for {name}, not {values!r}")
+    chosen = as_device(device)
     subject = Subject(kernel, cases, sizes or {}, seed, tensors or {})
     return Workbench(
-        subject, space=space or {}, device=device, timeout=positive("timeout", timeout), live=live
+        subject, space=space or {}, device=chosen, timeout=positive("timeout", timeout), live=live
     )
 
 

@@ -29,7 +29,7 @@ def time_chart(summaries: Mapping[int, Summary]) -> Points | None:
     scale, unit = (1e3, "ms") if medians.min() >= 1e3 else (1, "µs")
     wide = bool(medians.max() > 20 * medians.min())
     return Points(
-        f"median time in {unit}, with quartiles" + f", at {newest.case}" * bool(newest.case),
+        f"median time in {unit} ± half the interquartile range" + f", at {newest.case}" * bool(newest.case),
         "revision",
         np.array(list(timed)),
         medians / scale,

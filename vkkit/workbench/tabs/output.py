@@ -50,6 +50,7 @@ class Output:
             "window": [(rows.start, rows.stop), (columns.start, columns.stop)],
             "focus": (row, column),
             "at": self._index((*lead, row, column)),
+            "wrong": bool(self._excess[(*lead, row, column)] > 1),
             "charts": self._charts(lead, rows, columns),
             "neighbours": self._neighbours(lead, row, column),
         }
@@ -105,7 +106,7 @@ class Output:
                     "reference": _value_text(expected),
                     "error": "0"
                     if actual == expected or not self._excess[place]
-                    else f"{actual - expected:+.2g}",
+                    else f"{actual - expected:.2g}",
                     "bad": bool(self._excess[place] > 1),
                 }
             )

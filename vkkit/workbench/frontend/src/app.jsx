@@ -7,12 +7,30 @@ import { Tabs } from "./tabs.jsx";
 import { Toolbar } from "./toolbar.jsx";
 import { Problems, Verdict } from "./verdict.jsx";
 
+/** The simulator's notes stay in the editor while they are of its text, or until they are cleared. */
+function useAnnotations(editor, state, isCurrent) {
+  const [cleared, setCleared] = useState(0);
+  const [trace, lines] = [state["study:trace"], state["study:lines"]].map((study) =>
+    isCurrent(study) && study.ticket > cleared && !study.error ? study : null,
+  );
+  useEffect(
+    () => editor.setAnnotations(trace?.beside ?? [], lines?.lines ?? []),
+    [trace?.ticket, lines?.ticket],
+  );
+  useEffect(() => void (trace?.store?.[0] && editor.goTo(...trace.store, false)), [trace?.ticket]);
+  return {
+    annotated: Boolean(trace || lines),
+    clearAnnotations: () => setCleared(Math.max(trace?.ticket ?? 0, lines?.ticket ?? 0)),
+  };
+}
+
 export function App({ link }) {
   const state = useLinkState(link);
   const [, redraw] = useState();
   const [error, setError] = useState(null);
   const [commands, setCommands] = useState(0); // on their way
-  const root = useRef();
+  const [place, setPlace] = useState({ tab: "output" });
+  const [forms, setForms] = useState({});
   const host = useRef();
   const editor = useMemo(
     () => new Editor(link, (failure) => (failure ? setError(failure.message) : redraw({}))),
@@ -43,7 +61,10 @@ export function App({ link }) {
   }
 
   const isCurrent = (part) => !editor.ahead && part?.serial === link.state.serial;
-  const bench = { link, state, editor, command, isCurrent, root, waiting: editor.ahead || commands > 0 };
+  const open = (tab, start) => setPlace({ tab, start });
+  const waiting = editor.ahead || commands > 0;
+  const notes = useAnnotations(editor, state, isCurrent);
+  const bench = { link, state, editor, command, isCurrent, waiting, place, open, forms, setForms, ...notes };
   const latest = state.problem ?? state.result;
   const marks = latest?.marks ?? [];
   const marksApply = isCurrent(latest);
@@ -62,7 +83,6 @@ export function App({ link }) {
   return (
     <div
       class="vk tex2jax_ignore mathjax_ignore"
-      ref={root}
       tabIndex={-1}
       data-lm-suppress-shortcuts
       data-jp-suppress-context-menu

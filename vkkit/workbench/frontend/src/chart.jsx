@@ -133,6 +133,9 @@ function Points({ chart, x, y, focus, top, bottom }) {
   );
 }
 
+/** How many whole cells fit between the first edge and the last. */
+const filled = (edges) => (edges.at(-1) - edges[0]) / (edges[1] - edges[0]);
+
 const KEY = 48; // the colour key's width
 
 function Cells({ chart, x, y, focus, right }) {
@@ -157,7 +160,9 @@ function Cells({ chart, x, y, focus, right }) {
   const keyEnd = right - 6 * high.length - 4;
   return (
     <>
-      <image href={pictures.cells} preserveAspectRatio="none" {...frame} />
+      <svg {...frame} viewBox={`0 0 ${filled(columns)} ${filled(rows)}`} preserveAspectRatio="none">
+        <image href={pictures.cells} width={columns.length - 1} height={rows.length - 1} />
+      </svg>
       <path class="vk-wrong" d={marks} />
       {focus && <circle class="vk-ring" cx={x(focus[1])} cy={y(focus[0])} r={6} />}
       <text x={keyEnd - KEY - 4} y={12} text-anchor="end">

@@ -6,6 +6,7 @@ const GROUPS = {
   size: "Case",
   case: "Case",
   seed: "Case",
+  values: "Case",
   tensor: "Case",
 };
 const SLIDING_MS = 60;

@@ -1,16 +1,12 @@
 // CodeMirror, with one state for each file, kept in step with Python's copy of the texts.
-import {
-  acceptCompletion,
-  autocompletion,
-  closeBrackets,
-  closeBracketsKeymap,
-} from "@codemirror/autocomplete";
+import { acceptCompletion, closeBrackets, closeBracketsKeymap } from "@codemirror/autocomplete";
 import { defaultKeymap, history, historyKeymap, indentWithTab, isolateHistory } from "@codemirror/commands";
 import { bracketMatching, indentOnInput, indentUnit } from "@codemirror/language";
 import { lintGutter, setDiagnostics } from "@codemirror/lint";
 import { highlightSelectionMatches, search, searchKeymap } from "@codemirror/search";
 import { Annotation, EditorState } from "@codemirror/state";
 import { EditorView, drawSelection, highlightActiveLine, keymap, lineNumbers } from "@codemirror/view";
+import { annotate, annotations } from "./annotations.js";
 import { glsl } from "./glsl.js";
 
 const DEBOUNCE_MS = 80;
@@ -87,12 +83,22 @@ export class Editor {
   }
 
   setMarks(marks) {
+    const places = marks.flatMap((mark) => [mark, mark.other ?? []].flat());
     for (const name of this.#files.keys()) {
       const state = this.#state(name);
-      const found = marks
-        .filter((mark) => mark.file === name && mark.line)
-        .map((mark) => diagnostic(state, mark));
-      this.#apply(name, setDiagnostics(state, found));
+      this.#apply(
+        name,
+        setDiagnostics(
+          state,
+          inFile(places, name).map((mark) => diagnostic(state, mark)),
+        ),
+      );
+    }
+  }
+
+  setAnnotations(values, counts) {
+    for (const name of this.#files.keys()) {
+      this.#apply(name, annotate(this.#state(name), inFile(values, name), inFile(counts, name)));
     }
   }
 
@@ -148,6 +154,7 @@ export class Editor {
     const extensions = [
       lintGutter(),
       lineNumbers(),
+      annotations,
       history(),
       drawSelection(),
       highlightActiveLine(),
@@ -157,7 +164,6 @@ export class Editor {
       closeBrackets(),
       indentOnInput(),
       indentUnit.of(/^\t/m.test(doc) ? "\t" : "    "),
-      autocompletion({ icons: false }),
       glsl(others),
       keymap.of([
         { key: "Mod-Enter", run },
@@ -170,6 +176,7 @@ export class Editor {
         ...searchKeymap,
         ...historyKeymap,
       ]),
+      EditorView.scrollMargins.of(() => ({ bottom: 54 })), // room for the list of problems to open
       EditorState.allowMultipleSelections.of(true),
       EditorView.contentAttributes.of({ "aria-label": "Shader source" }),
       EditorView.updateListener.of((update) => this.#updated(update)),
@@ -178,6 +185,7 @@ export class Editor {
   }
 }
 
+const inFile = (list, name) => list.filter(({ file, line }) => file === name && line);
 const lineOf = (state, number) => state.doc.line(Math.max(1, Math.min(number, state.doc.lines)));
 
 /** The compiler gives no column, but often quotes the word that it stumbled over. */

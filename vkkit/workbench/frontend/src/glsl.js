@@ -1,5 +1,11 @@
 // GLSL as Vulkan compute shaders use it: the words to colour and to complete.
-import { completeAnyWord, completeFromList, ifNotIn, snippetCompletion } from "@codemirror/autocomplete";
+import {
+  autocompletion,
+  completeAnyWord,
+  completeFromList,
+  ifNotIn,
+  snippetCompletion,
+} from "@codemirror/autocomplete";
 import { HighlightStyle, StreamLanguage, syntaxHighlighting } from "@codemirror/language";
 import { clike } from "@codemirror/legacy-modes/mode/clike";
 import { tags } from "@lezer/highlight";
@@ -142,6 +148,6 @@ const colours = HighlightStyle.define([
 
 export const glsl = (otherTexts) => [
   language,
-  language.data.of({ autocomplete: ifNotIn(["comment", "string"], completion(otherTexts)) }),
+  autocompletion({ icons: false, override: [ifNotIn(["comment", "string"], completion(otherTexts))] }),
   syntaxHighlighting(colours),
 ];

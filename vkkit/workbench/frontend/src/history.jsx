@@ -3,10 +3,10 @@ import { useAnswer } from "./link.js";
 
 const PAGE = 100;
 
-export function History({ bench, start }) {
+export function History({ bench }) {
   const { link, state, command } = bench;
   const [newest, setNewest] = useState(PAGE);
-  const [picked, setPicked] = useState(start);
+  const [picked, setPicked] = useState(bench.place.start);
   const [against, setAgainst] = useState("previous");
   const version = [state.serial, state.result, state.files];
   const { rows, note } = useAnswer(link, "show", { tab: "history", newest }, version) ?? {};

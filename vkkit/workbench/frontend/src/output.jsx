@@ -1,6 +1,6 @@
-import { useState } from "preact/hooks";
 import { Chart } from "./chart.jsx";
 import { useAnswer } from "./link.js";
+import { writtenBy } from "./studies.jsx";
 
 const CLOSE_UP = [12, 24]; // rows and columns
 const around = (centre, width, length) => {
@@ -8,16 +8,27 @@ const around = (centre, width, length) => {
   return [start, start + width];
 };
 
-export function Output({ bench, options }) {
+export function Output({ bench }) {
   const { link, state } = bench;
-  const [chosen, setChosen] = useState({});
-  options.current = chosen;
+  const chosen = bench.forms.output ?? {};
+  const setChosen = (output) => bench.setForms((all) => ({ ...all, output }));
   const shown = useAnswer(link, "show", { tab: "output", ...chosen }, state.result?.serial);
   if (!shown?.charts) return <p class="vk-note">{shown?.note}</p>;
   const { name, plane, extent, window, focus, neighbours } = shown;
   const choose = (more) => setChosen({ name, plane, window: chosen.window, ...more });
   const isLine = shown.charts[0].kind === "points";
   const only = (index) => [index, index + 1];
+
+  const follow = ({ name, at }) => bench.command("study", { study: "trace", output: name, at });
+  const trace = state["study:trace"];
+  const traced = bench.isCurrent(trace) && (trace.error ?? (trace.element && writtenBy(trace)));
+
+  /** A wrong element is followed back to the invocation that wrote it. */
+  async function pick(focus) {
+    choose({ focus });
+    const picked = await bench.command("show", { tab: "output", name, plane, window, focus });
+    if (picked?.wrong && bench.isCurrent(picked)) follow(picked);
+  }
 
   async function zoomToWorst() {
     const worst = await bench.command("show", { tab: "output", name });
@@ -52,9 +63,18 @@ export function Output({ bench, options }) {
             }
           />
         ))}
-        <span class="vk-fill vk-quiet" title={`Tolerance: ${shown.tolerance}`}>
-          {shown.figures.join(" · ")}
-        </span>
+        {traced ? (
+          <span class="vk-fill vk-traced" title={traced}>
+            {traced}
+          </span>
+        ) : (
+          <span class="vk-fill vk-quiet" title={`Tolerance: ${shown.tolerance}`}>
+            {shown.figures.join(" · ")}
+          </span>
+        )}
+        <button title="Follow the invocation that wrote the marked element" onClick={() => follow(shown)}>
+          Trace
+        </button>
         <button onClick={zoomToWorst}>Zoom to worst</button>
         <button disabled={!chosen.window} onClick={() => setChosen({ name })}>
           Show all
@@ -65,9 +85,7 @@ export function Output({ bench, options }) {
           <Chart
             chart={chart}
             focus={focus}
-            onPick={({ x, rows, columns }) =>
-              choose({ focus: isLine ? [window[0], only(x)] : [rows, columns] })
-            }
+            onPick={({ x, rows, columns }) => pick(isLine ? [window[0], only(x)] : [rows, columns])}
             onZoom={({ rows, columns }) => choose({ window: [isLine ? window[0] : rows, columns] })}
           />
         ))}
@@ -80,7 +98,7 @@ export function Output({ bench, options }) {
               <td
                 aria-selected={element.column === focus[1]}
                 class={element.bad && field !== "reference" ? "vk-bad" : ""}
-                onClick={() => choose({ focus: [only(focus[0]), only(element.column)] })}
+                onClick={() => pick([only(focus[0]), only(element.column)])}
               >
                 {element[field]}
               </td>

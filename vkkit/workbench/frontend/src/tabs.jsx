@@ -1,37 +1,41 @@
-import { useRef, useState } from "preact/hooks";
 import { Chart } from "./chart.jsx";
 import { download, fromBase64, stem } from "./download.js";
 import { History } from "./history.jsx";
 import { useAnswer } from "./link.js";
 import { Listing } from "./listing.jsx";
 import { Output } from "./output.jsx";
+import { Compare, Debug, Hunt, Roofline, Tune } from "./studies.jsx";
+
+const PLOT = { png: "This plot as PNG", svg: "This plot as SVG", pdf: "This plot as PDF" };
+const TABLE = { md: "This table as Markdown", csv: "This table as CSV", json: "This result as JSON" };
+const RESULT = { ...PLOT, ...TABLE };
 
 const TABS = {
-  output: { title: "Output", Panel: Output, plot: true },
-  workgroups: { title: "Workgroups", Panel: Plain, plot: true },
-  time: { title: "Time", Panel: Plain, plot: true },
+  output: { title: "Output", Panel: Output, formats: PLOT },
+  workgroups: { title: "Workgroups", Panel: Plain, formats: PLOT },
+  time: { title: "Time", Panel: Plain, formats: PLOT },
   history: { title: "History", Panel: History },
   interface: { title: "Interface", Panel: Plain },
   spirv: { title: "SPIR-V", Panel: Listing },
   printed: { title: "Printed", Panel: Plain },
+  compare: { title: "Compare", Panel: Compare, formats: RESULT },
+  tune: { title: "Tune", Panel: Tune, formats: RESULT },
+  roofline: { title: "Roofline", Panel: Roofline, formats: RESULT },
+  driver: { title: "Driver", Panel: Plain },
+  hunt: { title: "Hunt", Panel: Hunt, formats: RESULT },
+  debug: { title: "Debug", Panel: Debug },
 };
 
 export function Tabs({ bench }) {
-  const [{ tab, start }, setPlace] = useState({ tab: "output" });
-  const options = useRef({}); // of the plot in sight
-  const { Panel, plot } = TABS[tab];
-  const { state, command } = bench;
-
-  function open(next, start) {
-    options.current = {};
-    setPlace({ tab: next, start });
-  }
+  const { state, command, open, place } = bench;
+  const { tab } = place;
+  const { Panel, formats = {} } = TABS[tab];
 
   async function save({ target }) {
     const suffix = target.value;
     target.value = "";
     const page = suffix === "html";
-    const made = await (page ? command("page") : command("picture", { tab, suffix, ...options.current }));
+    const made = await (page ? command("page") : command("export", { tab, suffix, ...bench.forms[tab] }));
     if (made)
       download(`${stem(state.name)}-${page ? "history" : tab}.${suffix}`, page ? made : fromBase64(made));
   }
@@ -51,28 +55,26 @@ export function Tabs({ bench }) {
           <option value="" hidden>
             Export
           </option>
-          {["png", "svg", "pdf"].map((suffix) => (
-            <option value={suffix} disabled={!plot}>
-              This plot as {suffix.toUpperCase()}
-            </option>
+          {Object.entries(formats).map(([suffix, label]) => (
+            <option value={suffix}>{label}</option>
           ))}
           <option value="html">The history as HTML</option>
         </select>
       </div>
       <div class="vk-panel" role="tabpanel">
-        <Panel key={tab} {...{ bench, tab, start, open, options }} />
+        <Panel key={tab} {...{ bench, tab }} />
       </div>
     </>
   );
 }
 
 /** Whatever Python sends: charts, tables, text and a note. */
-function Plain({ bench, tab, open }) {
+function Plain({ bench, tab }) {
   const { result } = bench.state;
-  const version = [result?.serial, tab === "time" && [result?.time, result?.verdict]];
+  const version = [result?.serial, ["time", "driver"].includes(tab) && [result?.time, result?.verdict]];
   const shown = useAnswer(bench.link, "show", { tab }, version);
   if (!shown) return null;
-  const onPick = tab === "time" ? ({ x }) => open("history", x) : undefined;
+  const onPick = tab === "time" ? ({ x }) => bench.open("history", x) : undefined;
   return (
     <div class="vk-column" data-old={"serial" in shown && !bench.isCurrent(shown)}>
       {shown.charts && (
@@ -82,9 +84,16 @@ function Plain({ bench, tab, open }) {
           ))}
         </div>
       )}
-      {shown.tables?.map(({ title, rows }) => (
+      {shown.tables?.map(({ title, header, rows }) => (
         <table class="vk-facts">
           {title && <caption>{title}</caption>}
+          {header && (
+            <tr>
+              {header.map((cell) => (
+                <th>{cell}</th>
+              ))}
+            </tr>
+          )}
           {rows.map(([label, ...cells]) => (
             <tr>
               <th>{label}</th>

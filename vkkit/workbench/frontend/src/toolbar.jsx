@@ -1,10 +1,18 @@
 import { download } from "./download.js";
+import { huntOptions } from "./studies.jsx";
 
-export function Toolbar({ bench: { state, editor, command } }) {
+export function Toolbar({ bench }) {
+  const { state, editor, command } = bench;
   const { files = [] } = state;
   const marks = (state.problem ?? state.result)?.marks ?? [];
   const savable = files.some((file) => file.onDisk && file.unsaved);
   const changed = files.some((file) => file.unsaved) || state.controls?.some((control) => control.moved);
+
+  function hunt() {
+    bench.open("hunt");
+    command("study", { study: "hunt", ...huntOptions(bench) });
+  }
+
   return (
     <div class="vk-toolbar">
       <div class="vk-strip" role="tablist" aria-label="Files">
@@ -30,6 +38,9 @@ export function Toolbar({ bench: { state, editor, command } }) {
       </label>
       <button title="Ctrl+Enter" onClick={() => editor.send(true)}>
         Run
+      </button>
+      <button title="Search for a case that fails" onClick={hunt}>
+        Hunt
       </button>
       <button class="vk-stop" disabled={!state.activity} onClick={() => command("stop")}>
         Stop

@@ -1,0 +1,29 @@
+"""The tab Driver: its statistics from one revision to another, and device memory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from vkkit.runtime.device import Memory
+
+
+def statistics_table(
+    now: Mapping[str, float], revision: int, before: Mapping[str, float], earlier: str
+) -> dict[str, Any]:
+    def text(value: float | None, sign: str = "") -> str:
+        return "" if value is None else f"{value:{sign},.10g}"
+
+    if not before:
+        return {"header": ["", f"revision {revision}"], "rows": [(name, text(now[name])) for name in now]}
+    rows = []
+    for name in {**now, **before}:
+        change = now[name] - before[name] if name in now and name in before else None
+        rows.append((name, text(before.get(name)), text(now.get(name)), text(change or None, "+")))
+    return {"header": ["", earlier, f"revision {revision}", "change"], "rows": rows}
+
+
+def memory_table(memory: Memory) -> dict[str, Any]:
+    amounts = {"in use": memory.in_use, "at its peak": memory.peak, "uploaded so far": memory.uploaded}
+    rows = [(label, f"{count / 2**20:,.2f} MiB") for label, count in amounts.items()]
+    return {"title": "This workbench's device memory", "rows": rows}
