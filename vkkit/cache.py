@@ -7,17 +7,17 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import itertools
 import os
 from pathlib import Path
 
 import platformdirs
 
 from vkkit.errors import FileError
-from vkkit.files import write_atomically
+from vkkit.files import read_bytes, write_atomically
 
 MAX_BYTES = 256 << 20  # on each shelf
-_WRITES_BETWEEN_EVICTIONS = 500
+_SLACK = 1 / 32  # of that: what is written between two evictions, on average
+_BLOCK_BYTES = 4096  # the least that a file takes on disk
 
 
 def cache_folder() -> Path:
@@ -29,10 +29,13 @@ def _checksum(key: str, body: bytes) -> bytes:
 
 
 def load(shelf: str, key: str) -> bytes | None:
+    path = cache_folder() / shelf / key
     try:
-        entry = (cache_folder() / shelf / key).read_bytes()
-    except OSError:
+        entry = read_bytes(path, MAX_BYTES)
+    except FileError:
         return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # what is in use is evicted last
     return entry[32:] if entry[:32] == _checksum(key, entry[32:]) else None
 
 
@@ -42,15 +45,25 @@ def store(shelf: str, key: str, body: bytes) -> None:
     with contextlib.suppress(OSError, FileError):
         folder.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / key, _checksum(key, body) + body)
-        # Keys are uniform, so short-lived processes take their share of the evictions too.
-        if int(key[:8], 16) % _WRITES_BETWEEN_EVICTIONS == 0:
-            evict(folder, MAX_BYTES)
+        # Keys are uniform, so they serve as dice, and short-lived processes take their share of evictions.
+        if int(key[:8], 16) / 16**8 < _on_disk(len(body)) / (_SLACK * MAX_BYTES):
+            _evict(folder)
 
 
-def evict(folder: Path, limit: int) -> None:
-    """Delete the oldest entries beyond `limit` bytes."""
-    entries = sorted(((path.stat(), path) for path in folder.iterdir()), key=lambda entry: -entry[0].st_mtime)
-    totals = itertools.accumulate(status.st_size for status, _ in entries)
-    for total, (_, path) in zip(totals, entries, strict=True):
-        if total > limit:
-            path.unlink(missing_ok=True)
+def _on_disk(size: int) -> int:
+    return (size // _BLOCK_BYTES + 1) * _BLOCK_BYTES
+
+
+def _evict(folder: Path) -> None:
+    """Delete the entries that were used longest ago. Other processes may be doing the same."""
+    entries = []
+    for entry in os.scandir(folder):
+        with contextlib.suppress(OSError):
+            status = entry.stat()
+            entries.append((status.st_mtime_ns, status.st_size, entry.path))
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        total += _on_disk(size)
+        if total > MAX_BYTES:
+            with contextlib.suppress(OSError):
+                os.unlink(path)

@@ -1,4 +1,4 @@
-"""Finding native libraries and programs: the Python environment's own first, then the system's."""
+"""Finding native libraries and programs, and saying how to install those that are missing."""
 
 from __future__ import annotations
 
@@ -14,21 +14,47 @@ PREFIXES = tuple(
     Path(prefix, "Library" if sys.platform == "win32" else "")
     for prefix in dict.fromkeys((sys.prefix, sys.base_prefix))
 )
+_LIBRARY = {"win32": "bin/{}.dll", "darwin": "lib/lib{}.1.dylib"}.get(sys.platform, "lib/lib{}.so.1")
+# Neither macOS's linker nor the PATH of a program started from the Dock has Homebrew in it.
+_UNSEARCHED = (Path("/opt/homebrew"), Path("/usr/local")) if sys.platform == "darwin" else ()
+
+_PACKAGES = {  # on conda-forge, Debian and Homebrew
+    "compiler": ("shaderc", "libshaderc1 glslc", "shaderc"),
+    "driver": ("mesa-lavapipe libvulkan-loader", "mesa-vulkan-drivers libvulkan1", "molten-vk vulkan-loader"),
+    "layer": ("vulkan-validation-layers", "vulkan-validationlayers", "vulkan-validationlayers"),
+    "spirv-tools": ("spirv-tools", "spirv-tools", "spirv-tools"),
+}
+
+
+def how_to_install(part: str) -> str:
+    conda, debian, homebrew = _PACKAGES[part]
+    system = {"win32": "the Vulkan SDK from vulkan.lunarg.com", "darwin": f"`brew install {homebrew}`"}
+    return f"`conda install -c conda-forge {conda}`, or {system.get(sys.platform, f'`apt install {debian}`')}"
+
+
+def _roots() -> list[Path]:
+    """The Python environment's own files come first, then the Vulkan SDK's."""
+    sdk = os.environ.get("VULKAN_SDK")
+    return [*PREFIXES, *([Path(sdk)] if sdk else []), *_UNSEARCHED]
 
 
 def find_library(*stems: str) -> str | None:
     """A path or name that loads, for the first of `stems` ("vulkan", "vulkan-1") that is installed."""
-    forms = ("lib/lib{}.so.1", "lib/lib{}.1.dylib", "bin/{}.dll")
-    own = [prefix / form.format(stem) for prefix in PREFIXES for stem in stems for form in forms]
-    for name in [*(str(path) for path in own if path.exists()), *(f"lib{stem}.so.1" for stem in stems)]:
-        try:
-            ctypes.CDLL(name)
-        except OSError:
-            continue
-        return name
-    return next(filter(None, map(ctypes.util.find_library, stems)), None)
+    files = [_LIBRARY.format(stem) for stem in stems]
+    own = (root / file for root in _roots() for file in files)
+    names = [*(str(path) for path in own if path.exists()), *(Path(file).name for file in files)]
+    searched = filter(None, map(ctypes.util.find_library, stems))  # slow, so only if it comes to that
+    return next(filter(_loads, names), None) or next(filter(_loads, searched), None)
+
+
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
 
 
 def find_program(name: str) -> str | None:
-    folders = [*(str(prefix / "bin") for prefix in PREFIXES), os.environ.get("PATH", os.defpath)]
+    folders = [*(str(root / "bin") for root in _roots()), os.environ.get("PATH", os.defpath)]
     return shutil.which(name, path=os.pathsep.join(folders))

@@ -13,16 +13,13 @@ from vkkit.glsl.glslc import Glslc
 from vkkit.glsl.options import Compiler, Options, Output
 from vkkit.glsl.shaderc import Shaderc
 from vkkit.glsl.source import Source
-from vkkit.native import find_library, find_program
+from vkkit.native import find_library, find_program, how_to_install
 from vkkit.spirv.disassembly import Line, disassemble
 from vkkit.spirv.interface import Interface
 from vkkit.spirv.reflect import reflect
 from vkkit.tracing import span
 
 COMPILERS = ("auto", "shaderc", "glslc", "naga")
-HOW_TO_INSTALL = (
-    "Install shaderc: `conda install -c conda-forge shaderc`, `apt install libshaderc1`, or the Vulkan SDK."
-)
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ def find_compiler(name: str) -> Compiler:
     if name != "shaderc" and (program := find_program("glslc")):
         return Glslc(program)
     wanted = {"shaderc": "libshaderc", "glslc": "glslc"}.get(name, "GLSL compiler (libshaderc or glslc)")
-    raise SetupError(f"found no {wanted}. {HOW_TO_INSTALL}")
+    raise SetupError(f"found no {wanted}. Install it: {how_to_install('compiler')}.")
 
 
 def run_cached(compiler: Compiler, source: Source, options: Options) -> Output:

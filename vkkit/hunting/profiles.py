@@ -8,7 +8,7 @@ from typing import Any
 
 from vkkit.errors import UsageError
 from vkkit.runtime.job import Job
-from vkkit.runtime.limits import _needs as needs
+from vkkit.runtime.limits import needs
 from vkkit.runtime.seam import Limits
 
 _AMPLE = 1 << 62  # far more than a kernel needs, or not stated in the source

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from vkkit.errors import SetupError, UnsupportedError, UsageError
+from vkkit.native import how_to_install
 from vkkit.runtime.seam import HOW_TO_INSTALL, DeviceInfo, Program, Settings
 from vkkit.runtime.session import Session
 from vkkit.runtime.sim.watch import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES
@@ -103,7 +104,7 @@ class Device:
     def _session(self, settings: Settings) -> Session:
         with self._lock:
             session = self._sessions.get(settings)
-            if session is None or not session.worker.alive:
+            if session is None or session.spent:
                 session = Session(settings)
                 # From here on, every back end must open this same device.
                 self._settings = replace(self._settings, name=session.info.name)
@@ -147,10 +148,7 @@ class Device:
 
 def _require_layer(info: DeviceInfo, what: str) -> None:
     if _LAYER not in info.features:
-        raise UnsupportedError(
-            f"{what} needs the Khronos validation layer: "
-            "`conda install -c conda-forge vulkan-validation-layers`, or apt's vulkan-validationlayers"
-        )
+        raise UnsupportedError(f"{what} needs the Khronos validation layer: {how_to_install('layer')}")
 
 
 _SIMULATOR = Device(Settings("sim", "simulator"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from vkkit import host
 from vkkit.errors import ShaderError, UnsupportedError
 from vkkit.runtime.job import Dispatch, Job
 from vkkit.runtime.seam import DeviceInfo, Limits
@@ -12,7 +13,7 @@ from vkkit.runtime.seam import DeviceInfo, Limits
 _FOLD = " Fold the grid: see docs/kernels.md"
 
 
-def _needs(dispatch: Dispatch, job: Job, limits: Limits) -> Iterator[tuple[int, int, str, str]]:
+def needs(dispatch: Dispatch, job: Job, limits: Limits) -> Iterator[tuple[int, int, str, str]]:
     """Need, limit, unit and advice."""
     program = dispatch.program
     for i, axis in enumerate("xyz"):
@@ -34,7 +35,7 @@ def _needs(dispatch: Dispatch, job: Job, limits: Limits) -> Iterator[tuple[int, 
 
 def enforce_limits(job: Job, device: DeviceInfo) -> None:
     for dispatch in job.dispatches:
-        for need, limit, unit, advice in _needs(dispatch, job, device.limits):
+        for need, limit, unit, advice in needs(dispatch, job, device.limits):
             if need > limit:
                 message = f"{dispatch.label} needs {need:,} {unit}; {device} allows {limit:,}.{advice}"
                 raise ShaderError(message, "limit", device)
@@ -44,3 +45,19 @@ def enforce_limits(job: Job, device: DeviceInfo) -> None:
                     f"{dispatch.label} needs exactly {bound.size:,} bytes at binding {slot.binding}; "
                     f"{device} binds only multiples of {device.limits.range_multiple}"
                 )
+    _require_memory(job, device)
+
+
+def _require_memory(job: Job, device: DeviceInfo) -> None:
+    """The host takes a copy of whatever is written, and all the rest if the device has no memory of its own."""
+    total = sum(buffer.size for buffer in job.buffers)
+    written = sum(buffer.size for buffer in job.buffers if buffer.written)
+    own = device.kind not in ("cpu", "integrated")
+    places: tuple[tuple[object, int, int], ...] = (
+        (device, total, device.memory_bytes if own else 0),
+        ("this machine", written + (0 if own else total), host.memory_bytes()),
+    )
+    for place, need, limit in places:
+        if need > limit > 0:
+            message = f"{place} has no room for this call: it needs {need:,} bytes of memory, of {limit:,}"
+            raise ShaderError(message, "limit", device)

@@ -1,53 +1,23 @@
-"""Starting, calling and ending a worker."""
+"""Calling and ending a worker."""
 
 from __future__ import annotations
 
 import contextlib
-import mmap
-import multiprocessing
 import os
 import signal
 import subprocess
-import sys
-import tempfile
+import time
 import weakref
-from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from vkkit.errors import Error, SetupError, ShaderError, StoppedError
-from vkkit.native import PREFIXES
-from vkkit.runtime.seam import WINDOW_BYTES, DeviceInfo, DeviceLost, Settings
+from vkkit.runtime.seam import DeviceInfo, DeviceLost, Settings
+from vkkit.runtime.spawn import spawn
 
 PATIENCE_SECONDS = 120.0  # for everything but a dispatch
-
-
-def _environment(settings: Settings) -> dict[str, str]:
-    """The loader does not look in a conda environment for its drivers and layers."""
-    shared = [prefix / "share/vulkan" for prefix in PREFIXES]
-    additions = {
-        "VK_ADD_DRIVER_FILES": [file for folder in shared for file in sorted(folder.glob("icd.d/*.json"))],
-        "VK_ADD_LAYER_PATH": [found for folder in shared for found in folder.glob("explicit_layer.d")],
-        "PYTHONPATH": [Path(__file__).parents[2]],
-    }
-    environment = dict(os.environ)
-    for name, paths in additions.items():
-        if paths:
-            present = filter(None, environment.get(name, "").split(os.pathsep))
-            environment[name] = os.pathsep.join(dict.fromkeys([*present, *map(str, paths)]))
-    if settings.layer == "printf":
-        environment |= {
-            "VK_LAYER_PRINTF_ONLY_PRESET": "1",
-            "VK_LAYER_PRINTF_BUFFER_SIZE": str(64 << 10),
-            "VK_LAYER_ENABLE_MESSAGE_LIMIT": "0",
-        }
-    return environment
-
-
-def _anonymous_file() -> IO[bytes]:
-    """With no name, nothing is left behind however its users end, and /dev/shm's size does not matter."""
-    return open(os.memfd_create("vkkit"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+_POLL_SECONDS = 0.25  # Windows delivers an interrupt only between waits
 
 
 def _end(owner: int, process: subprocess.Popen[bytes], *resources: Any) -> None:
@@ -68,22 +38,10 @@ class Worker:
     def __init__(self, settings: Settings) -> None:
         self.messages: list[tuple[str, str]] = []
         self._stopped = False
-        self._log = _anonymous_file()
-        self._connection, theirs = multiprocessing.Pipe()
-        with _anonymous_file() as memory, theirs:
-            memory.truncate(WINDOW_BYTES)
-            self.window = np.frombuffer(mmap.mmap(memory.fileno(), WINDOW_BYTES), np.uint8)
-            descriptors = theirs.fileno(), memory.fileno()
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "vkkit.runtime.worker", *map(str, descriptors)],
-                stdin=subprocess.PIPE,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=descriptors,
-                env=_environment(settings),
-                start_new_session=True,  # an interrupt in an idle notebook goes to its whole process group
-            )
-        resources = self._process.stdin, self._connection, self._log
+        self._killed = False  # from outside, which says nothing of the driver
+        self._process, link, self._log = spawn(settings)
+        self._connection, self.window = link.connection, np.frombuffer(link.window, np.uint8)
+        resources = link.connection, link.lifeline, self._log
         self.end = weakref.finalize(self, _end, os.getpid(), self._process, *resources)
         _workers.add(self)
         try:
@@ -91,12 +49,17 @@ class Worker:
         except Error as error:
             self.end()
             if isinstance(error, ShaderError):
-                raise SetupError(f"the {settings.backend} back end did not start: {error}") from None
+                kind = Error if self._killed else SetupError  # "auto" gives a back end up after a SetupError
+                raise kind(f"the {settings.backend} back end did not start: {error}") from None
             raise
 
     @property
     def alive(self) -> bool:
         return self.end.alive and not self._stopped and self._process.poll() is None
+
+    @property
+    def stopped(self) -> bool:
+        return self._stopped
 
     def stop(self) -> None:
         """Safe from any thread: a call in progress raises StoppedError."""
@@ -106,7 +69,7 @@ class Worker:
     def call(self, method: str, *arguments: object, timeout: float = PATIENCE_SECONDS) -> Any:
         try:
             self._connection.send((method, arguments))
-            reply = self._connection.recv() if self._connection.poll(min(timeout, 1e6)) else None
+            reply = self._connection.recv() if self._answers_within(timeout) else None
         except (EOFError, OSError):
             self._fail(self._obituary(), "crash")
         except BaseException:  # an interrupt: the answer would arrive in the middle of the next call
@@ -122,6 +85,13 @@ class Worker:
             raise answer
         return answer
 
+    def _answers_within(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not self._connection.poll(max(0, min(deadline - time.monotonic(), _POLL_SECONDS))):
+            if time.monotonic() >= deadline:
+                return False
+        return True
+
     def _fail(self, message: str, kind: str) -> NoReturn:
         self.end()
         if self._stopped:
@@ -132,7 +102,10 @@ class Worker:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         status = self._process.returncode or 0
+        self._killed = status in (-9, -signal.SIGTERM)
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        if self._killed:
+            cause = f"{cause}: by another program, or by the system for want of memory"
         last_words = ""
         if not self._log.closed:
             self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - 1500))

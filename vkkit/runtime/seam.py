@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from vkkit.errors import Error, SetupError
+from vkkit.native import how_to_install
 
 WINDOW_BYTES = 16 << 20  # the most that one read or write carries
 KINDS = ("discrete", "integrated", "virtual", "other", "cpu")  # in order of preference
 HOW_TO_INSTALL = (
-    "Install your GPU's Vulkan driver and the loader (`apt install libvulkan1`), or Mesa's lavapipe to run "
-    "on the CPU (`conda install -c conda-forge mesa-lavapipe libvulkan-loader`, "
-    "`apt install mesa-vulkan-drivers`)."
+    "vkkit needs Vulkan 1.2. Install your GPU's own driver, or else a free one with the loader: "
+    f"{how_to_install('driver')}."
 )
 
 

@@ -7,7 +7,7 @@ import logging
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -62,11 +62,13 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self.worker = Worker(settings)
         self.info = self.worker.info
+        self._settings = replace(settings, name=self.info.name)
         self.uploaded_bytes = 0
         self.peak_bytes = 0
         self.lock = threading.RLock()
         self._handles = itertools.count(1)
         self._hold = 0
+        self._depth = 0  # of holds, by the thread that has the lock
         # Both in order of last use.
         self._buffers: dict[object, _Allocation] = {}
         self._pipelines: dict[Program, tuple[int, dict[str, float]]] = {}
@@ -75,11 +77,23 @@ class Session:
     def allocated_bytes(self) -> int:
         return sum(allocation.size for allocation in list(self._buffers.values()))
 
+    @property
+    def spent(self) -> bool:
+        """Its worker is gone, and no thread is in line to start another."""
+        if self.worker.alive or self.worker.stopped:
+            return self.worker.stopped
+        if unused := self.lock.acquire(blocking=False):
+            self.lock.release()
+        return unused
+
     @contextmanager
     def held(self) -> Iterator[None]:
         """Sole use of the worker. What is loaded inside stays valid to the end."""
         with self.lock:
             try:
+                self._depth += 1
+                if self._depth == 1 and not self.worker.alive and not self.worker.stopped:
+                    self._restart()  # or this call would get the blame for the one that it waited for
                 self.worker.messages.clear()
                 self._trim()
                 self._hold += 1
@@ -88,6 +102,13 @@ class Session:
                 if not isinstance(error, Error):  # such as an interrupt between a call and its bookkeeping
                     self.worker.end()
                 raise
+            finally:
+                self._depth -= 1
+
+    def _restart(self) -> None:
+        self.worker.end()
+        self._buffers, self._pipelines = {}, {}
+        self.worker = Worker(self._settings)
 
     def pipeline(self, program: Program) -> tuple[int, dict[str, float]]:
         found = self._pipelines.pop(program, None)
@@ -161,14 +182,21 @@ class Session:
         present = buffer.key in self._buffers
         allocation = self._allocation(buffer.key, buffer.size)
         if not present:
-            with span("upload", bytes=buffer.size):
-                for start in range(0, buffer.size, WINDOW_BYTES):
-                    size = min(WINDOW_BYTES, buffer.size - start)
-                    buffer.initial(start, start + size, self.worker.window[:size])
-                    self.worker.call("write", allocation.handle, start, size)
-            self.uploaded_bytes += buffer.size
-            log.debug("upload %d bytes to buffer %d", buffer.size, allocation.handle)
+            try:
+                self._upload(buffer, allocation.handle)
+            except Error:
+                self.worker.end()  # half a buffer must not pass for the whole in the next call
+                raise
         return allocation
+
+    def _upload(self, buffer: Buffer, handle: int) -> None:
+        with span("upload", bytes=buffer.size):
+            for start in range(0, buffer.size, WINDOW_BYTES):
+                size = min(WINDOW_BYTES, buffer.size - start)
+                buffer.initial(start, start + size, self.worker.window[:size])
+                self.worker.call("write", handle, start, size)
+        self.uploaded_bytes += buffer.size
+        log.debug("upload %d bytes to buffer %d", buffer.size, handle)
 
     def _allocation(self, key: object, size: int) -> _Allocation:
         allocation = self._buffers.pop(key, None) or self._allocate(size)

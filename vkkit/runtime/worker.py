@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
-import mmap
+import contextlib
 import os
 import sys
 import threading
 import traceback
-from multiprocessing.connection import Connection
 from typing import Any
 
 from vkkit.errors import Error
 from vkkit.native import find_library
-from vkkit.runtime.seam import WINDOW_BYTES, Backend, DeviceLost, Settings
+from vkkit.runtime.seam import Backend, DeviceLost, Settings
+from vkkit.runtime.spawn import attach
 
 
 def _open(settings: Settings) -> Backend:
@@ -21,10 +20,7 @@ def _open(settings: Settings) -> Backend:
         from vkkit.runtime.sim.backend import SimBackend
 
         return SimBackend()
-    if settings.layer == "validate":
-        os.environ["VK_LAYER_GPUAV_ENABLE"] = "1"  # the layer then checks each access that a shader makes
-    if loader := find_library("vulkan", "vulkan-1"):
-        ctypes.CDLL(loader)  # wgpu asks for it by name, and must get the same one
+    find_library("vulkan", "vulkan-1")  # loads it; wgpu asks for it by name, and must get the same one
     if settings.backend == "wgpu":
         from vkkit.runtime.webgpu.backend import WgpuBackend
 
@@ -34,13 +30,14 @@ def _open(settings: Settings) -> Backend:
     return VulkanBackend(settings)
 
 
-def _end_with_parent() -> None:
-    """Standard input closes when the parent dies, however it does, and even while a dispatch hangs."""
-    os.read(0, 1)
+def _end_with_parent(lifeline: Any) -> None:
+    """A thread of its own, since a dispatch may hang."""
+    with contextlib.suppress(OSError):
+        lifeline.poll(None)
     os._exit(0)
 
 
-def serve(connection: Connection, window: memoryview) -> None:
+def serve(connection: Any, window: memoryview) -> None:
     backend: Any = None
     while True:
         method, arguments = connection.recv()
@@ -64,16 +61,14 @@ def serve(connection: Connection, window: memoryview) -> None:
 
 
 def main() -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    link = attach()
+    threading.Thread(target=_end_with_parent, args=(link.lifeline,), daemon=True).start()
     if sys.platform != "win32":
         import resource
 
-        resource.setrlimit(
-            resource.RLIMIT_CORE, (0, 0)
-        )  # a driver's crash leaves no core beside the notebook
-    connection, memory = map(int, sys.argv[1:])
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash leaves no core beside the notebook
     try:
-        serve(Connection(connection), memoryview(mmap.mmap(memory, WINDOW_BYTES)))
+        serve(link.connection, memoryview(link.window))
     except (EOFError, ConnectionError):
         os._exit(0)
 

@@ -7,7 +7,7 @@ import subprocess
 from typing import NamedTuple
 
 from vkkit.errors import FileError, SetupError
-from vkkit.native import find_program
+from vkkit.native import find_program, how_to_install
 from vkkit.spirv.module import Module
 
 _HIDDEN = {"Source", "SourceContinued", "ModuleProcessed", "Line", "NoLine"}
@@ -25,10 +25,7 @@ class Line(NamedTuple):
 def disassemble(spirv: bytes) -> list[Line]:
     program = find_program("spirv-dis")
     if program is None:
-        raise SetupError(
-            "found no spirv-dis. Install it: `conda install -c conda-forge spirv-tools`, "
-            "`apt install spirv-tools`, or the Vulkan SDK."
-        )
+        raise SetupError(f"found no spirv-dis. Install it: {how_to_install('spirv-tools')}.")
     module = Module.parse(spirv)
     files = {found.words[0]: found.text(1) for found in module.all("String")}
     shown, places = [], []

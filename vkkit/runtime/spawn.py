@@ -1,0 +1,125 @@
+"""Starting a worker's process, and handing it a pipe and shared memory. All that differs by system is here."""
+
+from __future__ import annotations
+
+import mmap
+import multiprocessing
+import multiprocessing.connection
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from vkkit.errors import SetupError
+from vkkit.native import PREFIXES
+from vkkit.runtime.seam import WINDOW_BYTES, Settings
+
+
+class Link(NamedTuple):
+    """One process's end of what a worker and its parent share."""
+
+    connection: Any
+    lifeline: Any  # carries nothing; it closes when the parent dies, however it does
+    window: mmap.mmap
+
+
+def spawn(settings: Settings) -> tuple[subprocess.Popen[bytes], Link, IO[bytes]]:
+    """The process, the parent's end, and the file that takes what the driver prints."""
+    try:
+        with ExitStack() as ours, ExitStack() as theirs:
+            log = ours.enter_context(_anonymous_file())
+            connection, lifeline = multiprocessing.Pipe(), multiprocessing.Pipe()
+            for near, far in (connection, lifeline):
+                ours.enter_context(near)
+                theirs.enter_context(far)
+            memory = theirs.enter_context(_anonymous_file())
+            memory.truncate(WINDOW_BYTES)
+            link = Link(connection[0], lifeline[0], mmap.mmap(memory.fileno(), WINDOW_BYTES))
+            handles = [connection[1].fileno(), lifeline[1].fileno(), _handle(memory)]
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "vkkit.runtime.worker", *map(str, handles)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=_environment(settings),
+                **_inheriting(handles),
+            )
+            ours.pop_all()
+    except OSError as error:
+        raise SetupError(f"cannot start a process for the {settings.backend} back end: {error}") from None
+    return process, link, log
+
+
+def attach() -> Link:
+    """The worker's end, from its command line."""
+    connection, lifeline, memory = map(int, sys.argv[1:])
+    return Link(_Connection(connection), _Connection(lifeline), mmap.mmap(_descriptor(memory), WINDOW_BYTES))
+
+
+def _anonymous_file() -> IO[bytes]:
+    """With no name, nothing is left behind however its users end, and /dev/shm's size does not matter."""
+    return open(os.memfd_create("vkkit"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+
+
+def _environment(settings: Settings) -> dict[str, str]:
+    """The loader does not look in a conda environment for its drivers and layers."""
+
+    def installed(*patterns: str) -> list[Path]:
+        return [path for prefix in PREFIXES for pattern in patterns for path in sorted(prefix.glob(pattern))]
+
+    layers = installed("share/vulkan/explicit_layer.d/*.json", "bin/VkLayer_*.json")
+    additions = {
+        "VK_ADD_DRIVER_FILES": installed("share/vulkan/icd.d/*.json", "bin/*_icd*.json"),
+        "VK_ADD_LAYER_PATH": [manifest.parent for manifest in layers],
+        "PYTHONPATH": [Path(__file__).parents[2]],
+    }
+    environment = dict(os.environ)
+    for name, paths in additions.items():
+        if paths:
+            present = filter(None, environment.get(name, "").split(os.pathsep))
+            environment[name] = os.pathsep.join(dict.fromkeys([*present, *map(str, paths)]))
+    if settings.layer == "printf":
+        environment |= {
+            "VK_LAYER_PRINTF_ONLY_PRESET": "1",
+            "VK_LAYER_PRINTF_BUFFER_SIZE": str(64 << 10),
+            "VK_LAYER_ENABLE_MESSAGE_LIMIT": "0",
+        }
+    if settings.layer == "validate":
+        environment["VK_LAYER_GPUAV_ENABLE"] = "1"  # the layer then checks each access that a shader makes
+    return environment
+
+
+# On both systems the worker leaves the notebook's process group, which gets every interrupt, even when idle.
+if sys.platform == "win32":
+    import msvcrt
+
+    _Connection = multiprocessing.connection.PipeConnection
+
+    def _handle(file: IO[bytes]) -> int:
+        return msvcrt.get_osfhandle(file.fileno())
+
+    def _descriptor(handle: int) -> int:
+        return msvcrt.open_osfhandle(handle, os.O_RDWR)
+
+    def _inheriting(handles: list[int]) -> dict[str, Any]:
+        for handle in handles:
+            os.set_handle_inheritable(handle, True)
+        return {
+            "startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
+            "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW,
+        }
+
+else:
+    _Connection = multiprocessing.connection.Connection
+
+    def _handle(file: IO[bytes]) -> int:
+        return file.fileno()
+
+    def _descriptor(handle: int) -> int:
+        return handle
+
+    def _inheriting(handles: list[int]) -> dict[str, Any]:
+        return {"pass_fds": handles, "start_new_session": True}
