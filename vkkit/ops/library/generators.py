@@ -17,6 +17,8 @@ from vkkit.ops.precision import ULP, Reference
 from vkkit.ops.problem import Problem
 from vkkit.tensor.tensor import empty
 
+_LARGEST_COUNT = 2**32 - 1
+
 
 def _fill(shape: Any, value: float, dtype: Any = "f32") -> Problem:
     """A tensor with `value` in every element."""
@@ -36,6 +38,8 @@ def _arange(start: float, stop: float, step: float = 1.0, dtype: Any = "f32") ->
     if not stride or not all(map(math.isfinite, (first, last, stride))):
         raise UsageError("start, stop and step must be finite, and step must not be 0")
     count = max(0, math.ceil((float(stop) - float(start)) / float(step)))
+    if count > _LARGEST_COUNT:
+        raise UsageError(f"that makes {count:.3g} values; the limit is {_LARGEST_COUNT:,}")
 
     def reference() -> Reference:
         # i rounds as a float, and so does the product, which is at most |start| + |result|.
