@@ -18,7 +18,10 @@ if _typing.TYPE_CHECKING:
     from vkkit.errors import ShaderError as ShaderError
     from vkkit.errors import StoppedError as StoppedError
     from vkkit.errors import UnsupportedError as UnsupportedError
+    from vkkit.hunting.debugger import Debugger as Debugger
+    from vkkit.hunting.debugger import debug as debug
     from vkkit.hunting.hunt import hunt as hunt
+    from vkkit.hunting.result import Hunt as Hunt
     from vkkit.model.case import Case as Case
     from vkkit.model.chain import Chain as Chain
     from vkkit.model.family import Family as Family
@@ -55,7 +58,9 @@ _HOMES = {
     "checking.report": "Report",
     "diagnosis": "doctor",
     "errors": "CompileError Error ShaderError StoppedError UnsupportedError",
+    "hunting.debugger": "Debugger debug",
     "hunting.hunt": "hunt",
+    "hunting.result": "Hunt",
     "model.case": "Case",
     "model.chain": "Chain",
     "model.family": "Family",

@@ -68,5 +68,10 @@ def test_separate_runs_must_differ_by_more_than_their_drift():
     assert unpaired_speedup([100] * 50, [103] * 50, 0.02).verdict == "slower"
 
 
+def test_a_slow_kernels_few_samples_still_show_a_regression():
+    assert unpaired_speedup([100, 103, 101], [200, 207, 204], 0.25).verdict == "slower"
+    assert unpaired_speedup([100, 190, 101], [200, 207, 204], 0.25).verdict == "unclear"
+
+
 def test_timestamps_wrap_at_their_valid_bits():
     assert durations([2**36 - 10, 30], 36, 0.5) == [20]

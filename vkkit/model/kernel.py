@@ -58,6 +58,7 @@ class Kernel:
     full_subgroups: bool | Callable[[Any], bool]
     float_controls: tuple[str, ...]
     robust: bool
+    _name: str | None = None
     _binds: Mapping[BindKey, Any] = field(default_factory=dict)
     _host: Mapping[str, Any] = field(default_factory=dict)  # tuned values, which win over a case's
     _texts: Mapping[str, str] = field(default_factory=dict)  # stand in for files, the main one included
@@ -68,6 +69,7 @@ class Kernel:
         path: PathLike | None = None,
         *,
         source: str | None = None,
+        name: str | None = None,
         defines: Mapping[str, Any] | None = None,
         constants: Mapping[Any, Any] | None = None,
         include_dirs: Iterable[PathLike] | PathLike = (),
@@ -87,7 +89,7 @@ class Kernel:
         if path is not None and (not isinstance(path, str | os.PathLike) or "\n" in str(path)):
             raise UsageError("the first argument of Kernel is a path; pass text as Kernel(source=...)")
         given = locals()
-        state = {name: given[name] for name in _SETTINGS}
+        state = {setting: given[setting] for setting in (*_SETTINGS, "name")}
         self._become(
             {"path": None if path is None else _absolute(path), "defines": {}, "constants": {}},
             state | {"defines": defines or {}, "constants": constants or {}, "source": source},
@@ -109,11 +111,13 @@ class Kernel:
                 if not all(isinstance(text, str) for text in texts.values()):
                     raise UsageError("a shader's source must be a str")
                 state["_texts"] = merged(state["_texts"], {str(k): normalised(v) for k, v in texts.items()})
+            elif name == "name":
+                state["_name"] = None if value is None else str(value)
             elif name in _SETTINGS or name == "_spirv":
                 state[name] = value
             else:
                 raise UsageError(
-                    f"Kernel has no setting {name!r}. It has source, files, {', '.join(_SETTINGS)}"
+                    f"Kernel has no setting {name!r}. It has name, source, files, {', '.join(_SETTINGS)}"
                 )
         self.__dict__.update(state)
         self._validate()
@@ -163,7 +167,8 @@ class Kernel:
 
     @property
     def name(self) -> str:
-        return self.path.name if self.path else UNNAMED
+        """For tables, plots and messages. By default, the file's."""
+        return self._name or (self.path.name if self.path else UNNAMED)
 
     @property
     def source(self) -> str:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _FLOOR = 1e-4
 _EXCESS = "error / tolerance"
+# An unclipped line with no points claims the figure's corner, and the layout would make room for that.
+_UNCLIPPED = {"clip_on": False, "in_layout": False}
 _DRAWABLE = 1e100  # beyond it, matplotlib's tick arithmetic overflows
 
 
@@ -87,8 +89,8 @@ def _line(axes: Any, found: Accuracy) -> None:
     top = min(max(100.0, 10 * excess[np.isfinite(excess)].max(initial=0)), 1e12)
     shown = np.clip(excess, _FLOOR, top)
     where = np.minimum(np.arange(excess.size) * across + (across - 1) / 2, found.size - 1)
-    axes.plot(where[excess <= 1], shown[excess <= 1], ".", color=BLUE, markersize=3, clip_on=False)
-    axes.plot(where[excess > 1], shown[excess > 1], "x", color=RED, markersize=5, clip_on=False)
+    axes.plot(where[excess <= 1], shown[excess <= 1], ".", color=BLUE, markersize=3, **_UNCLIPPED)
+    axes.plot(where[excess > 1], shown[excess > 1], "x", color=RED, markersize=5, **_UNCLIPPED)
     axes.axhline(1, color=GREY, linewidth=0.8, linestyle="--")
     axes.set_yscale("log")
     axes.set_ylim(_FLOOR, top)
@@ -119,8 +121,8 @@ def _map(axes: Any, found: Accuracy) -> None:
             "s",
             color=RED,
             markersize=3.5,
-            clip_on=False,
             zorder=3,
+            **_UNCLIPPED,
         )
     axes.set_xlim(-0.5, columns - 0.5)
     axes.set_ylim(rows - 0.5, -0.5)

@@ -15,7 +15,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from vkkit.errors import UsageError
-from vkkit.plot.style import BLUE, RED, literal, new_figure, tidy
+from vkkit.plot.style import BLUE, RED, literal, new_figure, tidy, time_unit
 from vkkit.results.tables import number
 
 if TYPE_CHECKING:
@@ -36,15 +36,20 @@ def tuning_figure(tuning: Tuning, x: str | None, y: str | None) -> Figure:
         textwrap.shorten(tuning._headline()[0], 110, placeholder=" ..."), tuning._footer(), height=4.2
     )
     heat, order = figure.subplots(1, 2, width_ratios=(3, 2))
-    _heat_map(heat, tuning, x, y)
+    scale, unit = time_unit(tuning.trials[0].median_us or 0)
+    _heat_map(heat, tuning, x, y, scale, unit)
     literal(heat.set_title(f"the best over {', '.join(map(_title, free))}" if free else "", fontsize=9))
-    times = sorted(trial.median_us for trial in tuning.trials if trial.median_us)
+    times = sorted(trial.median_us / scale for trial in tuning.trials if trial.median_us)
     order.plot(range(1, len(times) + 1), times, ".", color=BLUE)
     order.xaxis.set_major_locator(MaxNLocator(integer=True))
     if times and times[-1] > 10 * times[0]:
         order.set_yscale("log")
     failed = len(tuning.trials) - len(times)
-    tidy(order, "candidates, fastest first" + f" ({failed} more failed)" * bool(failed), "median time (µs)")
+    tidy(
+        order,
+        "candidates, fastest first" + f" ({failed} more failed)" * bool(failed),
+        f"median time ({unit})",
+    )
     return figure
 
 
@@ -66,14 +71,14 @@ def _influence(trials: Sequence[Trial], key: str) -> float:
     return max(times) / min(times) if times else 0
 
 
-def _heat_map(axes: Any, tuning: Tuning, x: str | None, y: str | None) -> None:
+def _heat_map(axes: Any, tuning: Tuning, x: str | None, y: str | None, scale: float, unit: str) -> None:
     best = _best_times(tuning.trials, x, y)
     columns, rows = (
         [text for text in map(str, tuning.space[key] if key else [""]) if text in tried]
         for i, key in enumerate((x, y))
         for tried in [{cell[i] for cell in best}]
     )
-    times = np.array([[best.get((column, row), math.nan) for column in columns] for row in rows])
+    times = np.array([[best.get((column, row), math.nan) for column in columns] for row in rows]) / scale
     timed = np.ma.masked_invalid(times)
     norm = LogNorm(timed.min(), timed.max() * 1.0001) if timed.count() else LogNorm(1, 2)
     image = axes.imshow(timed, cmap=colormaps["viridis_r"], norm=norm, aspect="auto", origin="lower")
@@ -107,6 +112,6 @@ def _heat_map(axes: Any, tuning: Tuning, x: str | None, y: str | None) -> None:
         ticks=np.geomspace(norm.vmin or 1, norm.vmax or 2, 5),
         format=FuncFormatter(lambda time, _: number(time)),
     )
-    bar.set_label("median time (µs); a cross failed, a blank was not tried", fontsize=8)
+    bar.set_label(f"median time ({unit}); a cross failed, a blank was not tried", fontsize=8)
     bar.ax.tick_params(labelsize=8)
     bar.minorticks_off()

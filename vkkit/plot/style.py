@@ -56,6 +56,11 @@ def tidy(axes: Any, x: str, y: str, grid: bool = True) -> None:
         axes.grid(color="#e6e6e6", linewidth=0.6)
 
 
+def time_unit(microseconds: float) -> tuple[float, str]:
+    """The microseconds in a unit that suits an axis of such times, and its name."""
+    return (1e3, "ms") if microseconds >= 5000 else (1.0, "µs")
+
+
 def legend(axes: Any, **options: Any) -> None:
     box = axes.legend(fontsize=8, framealpha=0.9, **options)
     box.set_in_layout(False)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from vkkit.plot.style import GREY, MARKERS, SERIES, legend, new_figure, tidy
+from vkkit.plot.style import GREY, MARKERS, SERIES, legend, new_figure, tidy, time_unit
 from vkkit.results.tables import duration
 
 if TYPE_CHECKING:
@@ -37,10 +37,11 @@ def timing_figure(named: Mapping[str, Timing]) -> Figure:
 
 
 def _in_order(axes: Any, series: Series) -> None:
+    scale, unit = time_unit(max(found.median_us for (found,) in series.values()))
     for (label, (found,)), colour in zip(series.items(), itertools.cycle(SERIES)):
-        axes.plot(found.samples_us, ".", color=colour, markersize=3, label=label)
-        axes.axhline(found.median_us, color=colour, linewidth=0.8)
-    tidy(axes, "sample, in order", "time (µs)")
+        axes.plot(np.divide(found.samples_us, scale), ".", color=colour, markersize=3, label=label)
+        axes.axhline(found.median_us / scale, color=colour, linewidth=0.8)
+    tidy(axes, "sample, in order", f"time ({unit})")
 
 
 def distributions(axes: Any, series: Series) -> None:
@@ -51,10 +52,11 @@ def distributions(axes: Any, series: Series) -> None:
         if measurements
     }
     colours = dict(zip(series, itertools.cycle(SERIES)))
+    scale, unit = time_unit(max(found.median_us for found in largest.values()))
     styles = itertools.cycle(["-", "--", "-.", ":"])
     for (label, found), style in zip(largest.items(), styles, strict=False):
         axes.ecdf(
-            found.samples_us,
+            np.divide(found.samples_us, scale),
             color=colours[label],
             linestyle=style,
             label=f"{label}: {duration(found.median_us)}",
@@ -65,9 +67,9 @@ def distributions(axes: Any, series: Series) -> None:
         axes.set_xscale("log")
     else:
         margin = max(high - low, high * 0.002, 1e-3) * 0.05
-        axes.set_xlim(low - margin, high + margin)
+        axes.set_xlim((low - margin) / scale, (high + margin) / scale)
     axes.axhline(0.5, color=GREY, linewidth=0.6)
-    tidy(axes, "time (µs)", "share of samples at or below")
+    tidy(axes, f"time ({unit})", "share of samples at or below")
     legend(axes, loc="best")
 
 

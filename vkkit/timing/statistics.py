@@ -73,7 +73,10 @@ def paired_speedup(
 def unpaired_speedup(baseline: Sequence[float], other: Sequence[float], drift: float) -> Speedup:
     """From separate runs, whose medians may differ by the share `drift` for no cause in the kernel."""
     (first_low, first_high), (second_low, second_high) = (
-        np.maximum(median_interval(samples, (1 + CONFIDENCE) / 2), 1e-6).tolist()
+        # A slow kernel has too few samples for an interval. Their range must do, or no regression would show.
+        np.clip(median_interval(samples, (1 + CONFIDENCE) / 2), min(samples), max(samples))
+        .clip(1e-6)
+        .tolist()
         for samples in (baseline, other)
     )
     value = float(np.median(baseline)) / max(float(np.median(other)), 1e-6)
