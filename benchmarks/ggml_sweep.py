@@ -1,8 +1,9 @@
 """Count the variants of a ggml checkout that compile and reflect, make a pipeline, and pass their check.
 
-    python benchmarks/ggml_sweep.py CHECKOUT [--jobs N] [--only REGEX] [--stage op|plain] [--log FILE]
+    python benchmarks/ggml_sweep.py CHECKOUT [--jobs N] [--cases N] [--only REGEX] [--stage op|plain] [--log FILE]
 
-An op's pipelines are those of its family. Any other variant gets one with its constants' defaults.
+An op's pipelines are those of its suite. Any other variant gets one with its constants' defaults.
+With --log, a sweep that was stopped goes on where it was.
 """
 
 import argparse
@@ -11,7 +12,7 @@ import multiprocessing
 import re
 import time
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import cache, partial
 
 import vkkit
@@ -30,7 +31,12 @@ def make_pipeline(kernel, device):
     vkkit.run(kernel.replace(groups=0, constants=local).bind(unbound), vkkit.Case(), device=device)
 
 
-def examine(path, name):
+def spread(suite, count):
+    """Evenly from the end, where the edge cases are. The first has only sizes of 1."""
+    return suite if count is None or count >= len(suite) else suite[: 0 : -(len(suite) // count)][:count]
+
+
+def examine(path, count, name):
     checkout, started = checkout_at(path), time.perf_counter()
     outcome, detail = "failed to compile", ""
     try:
@@ -41,7 +47,8 @@ def examine(path, name):
             make_pipeline(op, checkout.device)
             outcome = "pipeline"
         else:
-            report = vkkit.check(op, device=checkout.device, timeout=120)
+            cases = [op.family.at(**sizes) for sizes in spread(op.suite(), count)]
+            report = vkkit.check(op, cases, device=checkout.device, timeout=120)
             outcome = "checked" if report.ok else "wrong"
             detail = "; ".join(f"{finding.kind}: {finding.message}" for finding in report.findings[:2])
     except vkkit.UnsupportedError as error:
@@ -55,18 +62,25 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--cases", type=int, help="for each op; by default its whole suite")
     parser.add_argument("--only", default="")
     parser.add_argument("--stage", choices=["op", "plain"])
-    parser.add_argument("--log", type=argparse.FileType("w", 1))
+    parser.add_argument("--log", type=argparse.FileType("a+", 1))
     options = parser.parse_args()
     checkout = checkout_at(options.checkout)
     ops = set(checkout.op_names)
     stages = {"op": sorted(ops), "plain": [name for name in checkout.variants if name not in ops]}
     names = [n for stage, found in stages.items() if options.stage in (None, stage) for n in found]
     names = list(filter(re.compile(options.only).search, names))
-    counts = Counter()
+    done = {}
+    if options.log:
+        options.log.seek(0)
+        done = {row["name"]: row["outcome"] for row in map(json.loads, options.log)}
+    counts = Counter(done[name] for name in names if name in done)
+    work = partial(examine, options.checkout, options.cases)
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for row in pool.map(partial(examine, options.checkout), names):
+        for future in as_completed([pool.submit(work, name) for name in names if name not in done]):
+            row = future.result()
             counts[row["outcome"]] += 1
             if options.log:
                 print(json.dumps(row), file=options.log)

@@ -162,7 +162,8 @@ def _generator(host: Host, op: str, dtype: str) -> GgmlOp:
 _FLOAT = "f32|f16"
 RECIPES: dict[str, Recipe] = {
     rf"(?P<op>{'|'.join(FORMULAS)})_(?P<dtype>{_FLOAT})(_rte)?": _unary,
-    rf"(?P<op>add|sub|mul|div)_(?P<first>{_FLOAT})(_(?P<second>{_FLOAT})_(?P<result>{_FLOAT}))?(_rte)?": _binary,
+    rf"(?P<op>add|sub|mul|div)_(?P<first>{_FLOAT})"
+    rf"(_(?P<second>{_FLOAT})_(?P<result>{_FLOAT}))?(_rte)?": _binary,
     rf"add1_(?P<dtype>{_FLOAT})_(?P<scalar_type>{_FLOAT})": _add1,
     r"scale_f32": _scale,
     rf"(?P<contiguous>contig_)?cpy_(?P<source>{_FLOAT}|bf16)_(?P<result>{_FLOAT}|bf16)": _copy,

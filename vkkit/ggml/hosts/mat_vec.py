@@ -102,7 +102,10 @@ def _dispatch(
     subgroups = {"subgroup_size": width, "full_subgroups": True} if reduction and can_require else {}
     kernel = host.dispatch(
         buffers={
-            "data_a": "w", "data_b": "x_q8_1" if integer else "x", "data_d": "dst", "data_ids": "ids",
+            "data_a": "w",
+            "data_b": "x_q8_1" if integer else "x",
+            "data_d": "dst",
+            "data_ids": "ids",
             **dict.fromkeys(("data_fuse0", "data_fuse1")),
         },
         push={"ncols": lambda a: a.w.shape[-1], "fusion_flags": 0, **ROW_STRIDES, **members},
@@ -186,7 +189,9 @@ def _mul_mat_vec_id(host: Host, dtype: str, x_type: str | None, reduction: str |
         "batch_stride_b": lambda a: a.x.size,
         "batch_stride_d": lambda a: a.dst.size,
         "ne11": lambda a: a.x.shape[1],
-        "nei0": slots, "nbi1": slots, "expert_i1": 0,
+        "nei0": slots,
+        "nbi1": slots,
+        "expert_i1": 0,
     }
     kernel = _dispatch(host, dtype, x_type, reduction, members, height=slots, columns=lambda a: 1)
     pose = _pose(ops.mul_mat_vec_id._pose, x_type)
