@@ -11,6 +11,7 @@ from typing import Any
 import vkkit
 from vkkit.errors import UsageError
 from vkkit.model.edges import EDGES
+from vkkit.runtime.seam import DeviceInfo
 from vkkit.spirv.interface import Constant, Interface
 from vkkit.workbench.subject import EVERY_CASE, ORDINARY, RANDOM, Draft, Subject, steps_of
 
@@ -27,6 +28,10 @@ class Control:
     choices: Sequence[Any] = ()  # for an integer, the stops of its slider
     limits: tuple[int, int] | None = None
     moved: bool = False
+    label: str = ""  # its name, unless that is a bare id
+
+    def __post_init__(self) -> None:
+        self.__dict__["label"] = self.label or self.name
 
     @property
     def name(self) -> str:
@@ -86,7 +91,12 @@ def constant_controls(
             unset = None if constant.id in interface.local_size_ids else constant.default
             value = values[-1] if values else unset
             name = _qualified(step, constant.name or str(constant.id))
-            yield _constant_control(name, constant, None if callable(value) else value, space.get(name))
+            label = name
+            if not constant.name and constant.id in interface.local_size_ids:
+                label = _qualified(step, f"local_size_{'xyz'[interface.local_size_ids.index(constant.id)]}")
+            stops = space.get(name) or space.get(label)
+            control = _constant_control(name, constant, None if callable(value) else value, stops)
+            yield replace(control, label=label)
 
 
 def _constant_control(name: str, constant: Constant, value: Any, stops: Sequence[Any] | None) -> Control:
@@ -138,10 +148,14 @@ def case_controls(subject: Subject) -> Iterator[Control]:
 
 def device_labels() -> list[str]:
     real = (f"{device.backend}: {device.name}" for device in vkkit.devices() if device.backend != "sim")
-    return [*real, *map(simulator_label, (32, 4, 8, 16, 64, 128))]
+    return [*real, *map(_simulator_label, (32, 4, 8, 16, 64, 128))]
 
 
-def simulator_label(subgroup_size: int) -> str:
+def device_label(info: DeviceInfo) -> str:
+    return _simulator_label(info.subgroup_size) if info.backend == "sim" else f"{info.backend}: {info.name}"
+
+
+def _simulator_label(subgroup_size: int) -> str:
     return f"sim: subgroups of {subgroup_size}"
 
 

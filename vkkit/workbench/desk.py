@@ -9,7 +9,7 @@ from typing import Any
 
 from vkkit.errors import FileError, UsageError
 from vkkit.files import PathLike, write_atomically
-from vkkit.glsl.source import MAX_SOURCE_BYTES, normalised
+from vkkit.glsl.source import MAX_SOURCE_BYTES, SHADERS, normalised
 from vkkit.workbench.document import Document
 from vkkit.workbench.journal import Journal, Summary
 from vkkit.workbench.subject import Draft, Subject
@@ -23,6 +23,7 @@ class Desk:
         self._documents = {name: Document(name, text) for name, text in subject.files({}).items()}
         self._needed = list(self._documents)
         self.settings: dict[str, Any] = {}
+        self._copies: dict[Path, str] = {}  # what save_copy wrote, and so may write over
         self.resumed = self._resume()
 
     def _resume(self) -> bool:
@@ -83,6 +84,14 @@ class Desk:
         # Half of a surrogate pair, which a browser can hold, has no UTF-8.
         self._documents[name].change(normalised(text.encode(errors="replace").decode()), reloads)
 
+    def replace_source(self, text: str) -> None:
+        """For a cell. Text that was typed but never ran is in no revision yet."""
+        before, main = self.draft, self.documents[0]
+        typed = (self._journal.recall("draft") or {"edits": {}})["edits"].get(main.name, {}).get("text")
+        self.write(main.name, text)
+        if typed == before.texts[main.name] != main.text:
+            self.set_aside("replaced from a cell", **before.texts)
+
     def set_aside(self, why: str, **texts: str) -> None:
         """Put the draft in the history, with `texts` in place of its own, before something replaces it."""
         draft = Draft({**self.draft.texts, **texts}, self.settings)
@@ -113,16 +122,54 @@ class Desk:
             document.change(document.saved)
         document.conflict = False
 
-    def save(self) -> None:
+    def save(self, library: bool = False) -> None:
+        """The user's own files are written in any case. vkkit's are written only with `library`."""
         on_disk = [document for document in self.documents if document.path]
         if not any(document.unsaved for document in on_disk) and not self.documents[0].path:
             raise UsageError("this kernel has no file; give save() a path")
         for document in on_disk:
-            document.save()
+            if library or not document.in_library:
+                document.save()
+        if held := [document.label for document in on_disk if document.unsaved]:
+            raise UsageError(
+                f"not saved, as part of vkkit's own library: {', '.join(held)}. Keep a copy with "
+                'save("mine.comp"), or change the installed library with save(library=True).'
+            )
 
-    def save_as(self, path: PathLike) -> None:
-        main = self.documents[0]
-        if main.path and main.path.resolve() == Path(path).expanduser().resolve():
+    def save_copy(self, path: PathLike, overwrite: bool) -> list[Path]:
+        """The main shader at `path`, and beside it whatever else differs from its file, or has none."""
+        main, *others = self.documents
+        target = Path(path).expanduser().absolute()
+        if main.path and main.path.resolve() == target.resolve():
             main.save()
-        else:
-            write_atomically(path, main.text.encode())
+            return [target]
+        copies = {target: main.text}
+        for document in others:
+            if document.unsaved or not document.path:
+                place = _place_beside(target, main, document)
+                if place in copies:
+                    raise UsageError(f"two of the edited files would both be saved as {place}")
+                copies[place] = document.text
+        # The caller has named one file. Any other that is there already is not ours to replace.
+        for place, text in copies.items():
+            ours = Document(str(place), "").saved in (text, self._copies.get(place, text))
+            if place.exists() and not ours and not (overwrite and place == target):
+                raise FileError(f"{place} exists already; choose another name or folder")
+        for place, text in copies.items():
+            if place != target:  # which comes first, so its folder is there
+                with contextlib.suppress(OSError):  # the write says what is wrong
+                    place.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(place, text.encode())
+            self._copies[place] = text
+        return list(copies)
+
+
+def _place_beside(target: Path, main: Document, document: Document) -> Path:
+    """As the #include spells it. The library's go in a folder apart, where they shadow nothing unasked."""
+    if document.path is None:
+        return target.parent / f"{Path(document.label).name}.comp"
+    if document.path.is_relative_to(SHADERS / "include"):
+        return target.parent / f"{target.stem}_includes" / document.path.relative_to(SHADERS / "include")
+    if main.path and document.path.is_relative_to(main.path.parent):
+        return target.parent / document.path.relative_to(main.path.parent)
+    return target.parent / document.label

@@ -11,7 +11,7 @@ from pathlib import Path
 import vkkit
 from vkkit.errors import FileError
 from vkkit.files import read_bytes, write_atomically
-from vkkit.glsl.source import MAX_SOURCE_BYTES
+from vkkit.glsl.source import MAX_SOURCE_BYTES, SHADERS
 
 
 def label(name: str) -> str:
@@ -22,6 +22,7 @@ class Document:
     def __init__(self, name: str, text: str) -> None:
         self.name, self.label = name, label(name)
         self.path = Path(name) if os.path.isabs(name) else None
+        self.in_library = bool(self.path and self.path.resolve().is_relative_to(SHADERS.resolve()))
         self.text = text
         self._stamp = self._stat()
         # What the file holds, or None if it cannot be read. Without a file, what the notebook gave.

@@ -29,13 +29,13 @@ from vkkit.workbench.desk import Desk
 from vkkit.workbench.journal import Journal
 from vkkit.workbench.runner import Runner, Turn
 from vkkit.workbench.subject import Draft, Subject
+from vkkit.workbench.sweep import Suspect, Sweep
 from vkkit.workbench.trial import Trial, change_of, diagnostic_marks, mark
 
 # A typist's next key comes within this pause, and must not have to wait for a measurement.
 _TYPING_SECONDS = 0.2
 _TIMING_SECONDS = 0.12
 _COMPARING_SECONDS = 0.4
-_OTHER_SIZES_SECONDS = 0.3  # no further size is begun after this long
 _AS_GIVEN = "default"
 
 
@@ -51,6 +51,7 @@ class Loop:
         device: DeviceLike,
         timeout: float,
         live: bool,
+        baseline: Runnable | None,
     ) -> None:
         self.subject, self.desk, self.journal, self.channel = subject, desk, journal, channel
         self.timeout, self.live = timeout, live
@@ -59,7 +60,9 @@ class Loop:
         self.runner = Runner(on_idle=lambda: channel.publish(activity=None))
         self.lock = threading.Condition()
         self.trial: Trial | None = None  # the last that ran
-        self.pinned: int | None = journal.recall("pinned")
+        self.sweep = Sweep(subject)
+        self._baseline = baseline  # it stands until a revision is pinned
+        self.pinned: int | None = None if baseline else journal.recall("pinned")
         self.serial = 0
         self._begun = self._compiled = self._ended = 0  # serials
         self._failure: tuple[int, Exception] | None = None
@@ -68,8 +71,12 @@ class Loop:
         self._constants: list[Control] | None = None  # not known until it compiles
 
     @contextmanager
-    def changing(self, run: bool = False) -> Iterator[Desk]:
-        """Change the desk inside this. The browser is told, and a new draft runs."""
+    def changing(self, run: bool = False, remember: bool = True) -> Iterator[Desk]:
+        """Change the desk inside this. The browser is told, and a new draft runs.
+
+        What a cell changes is not remembered for the next session: that cell will run again, and the cells
+        above it must find what they found the first time.
+        """
         with self.lock:
             before = self.desk.draft
             try:
@@ -82,10 +89,11 @@ class Loop:
                 # A control is moved to see its effect, so it does not wait for Ctrl+Enter.
                 if run or draft.settings != before.settings or (self.live and draft != before):
                     self._begin(draft)
-                self.desk.remember()
+                if remember:
+                    self.desk.remember()
 
     def run(self) -> None:
-        with self.changing(run=True):
+        with self.changing(run=True, remember=False):
             pass
 
     def _begin(self, draft: Draft) -> None:
@@ -154,16 +162,17 @@ class Loop:
         ]
         return with_settings(found, draft)
 
-    def set(self, values: Mapping[str, Any]) -> None:
+    def set(self, values: Mapping[Any, Any], remember: bool = True) -> None:
         """By key or by name. None puts a control back."""
         if values.get("device") not in (None, *self._devices):
             self.list_devices()
-        with self.changing() as desk:
+        values = {str(name): value for name, value in values.items()}
+        with self.changing(remember=remember) as desk:
             known = self.controls()
-            by_name = {control.name: control for control in reversed(known)} | {c.key: c for c in known}
+            by_name = {name: c for c in reversed(known) for name in (c.name, c.label, c.key)}
             if unknown := sorted(values.keys() - by_name.keys()):
                 raise UsageError(
-                    f"there is no control {unknown[0]}. There is: {', '.join(c.name for c in known)}"
+                    f"there is no control {unknown[0]}. There is: {', '.join(c.label for c in known)}"
                 )
             parsed = {by_name[k].key: None if v is None else by_name[k].parsed(v) for k, v in values.items()}
             desk.settings = {
@@ -180,22 +189,31 @@ class Loop:
     def pin(self, revision: int | None) -> None:
         if revision is not None:
             self.journal.summary(revision)  # raises if there is none
-        with self.changing(run=True):
+        with self.changing(run=True, remember=False):
             self.pinned = revision
             self.journal.note("pinned", revision)
 
     def using(self, turn: Turn, draft: Draft, activity: str) -> AbstractContextManager[vkkit.Device]:
         self.channel.publish(activity=activity)
+        return self.runner.using(turn, self._wanted(draft))
+
+    def _wanted(self, draft: Draft) -> DeviceLike:
         label = draft.settings.get("device", _AS_GIVEN)
-        return self.runner.using(turn, self._device if label == _AS_GIVEN else labelled_device(label))
+        return self._device if label == _AS_GIVEN else labelled_device(label)
+
+    @property
+    def baseline(self) -> str | None:
+        """What the baseline is called, if there is one."""
+        return f"#{self.pinned}" if self.pinned else "the baseline" if self._baseline else None
 
     def _show_desk(self) -> None:
         documents = self.desk.documents
-        fields = ("name", "label", "unsaved", "conflict", "reloads")
+        fields = ("name", "label", "unsaved", "conflict", "reloads", "in_library")
         self.channel.publish(
             serial=self.serial,
             live=self.live,
             pinned=self.pinned,
+            baseline=self.baseline,
             files=[{name: getattr(d, name) for name in fields} | {"onDisk": bool(d.path)} for d in documents],
             controls=self.controls(),
             **{f"text:{document.name}": document.text for document in documents},
@@ -204,7 +222,7 @@ class Loop:
     def _evaluate(self, serial: int, draft: Draft, turn: Turn) -> None:
         try:
             trial = self._check(serial, draft, turn)
-            steps: list[Callable[[Trial, Turn], Trial]] = [self._time, self._try_other_sizes, self._compare]
+            steps: list[Callable[[Trial, Turn], Trial]] = [self._time, self._try_others, self._compare]
             turn.pause(_TYPING_SECONDS)
             for step in steps if trial.report.outputs else []:  # with no outputs, it crashed or hung
                 trial = step(trial, turn)
@@ -238,6 +256,7 @@ class Loop:
             report = vkkit.check(kernel, cases, device=device, timeout=self.timeout)
         worst = next(case for case, found in zip(cases, report.cases, strict=False) if found is report.worst)
         trial = Trial(serial, draft, kernel, worst, report, warnings, time.time())
+        trial = self.sweep.before_verdict(trial, partial(self._check_other, trial, turn))
         trial = replace(trial, revision=self.journal.add(draft, trial.summary()))
         self._show(trial)
         return trial
@@ -251,47 +270,41 @@ class Loop:
             )
         return replace(trial, timing=timing)
 
-    def _try_other_sizes(self, trial: Trial, turn: Turn) -> Trial:
-        """A pass at one friendly size is how most faults get through."""
-        family = self.subject.family
-        if family is None or not trial.report.ok:
-            return trial
-        deadline = time.monotonic() + _OTHER_SIZES_SECONDS
-        for sizes in family.sample():
-            if sizes == trial.case.sizes:
-                continue
-            with self.using(turn, trial.draft, "trying other sizes") as device:
-                case = family.at(seed=self.subject.seed_of(trial.draft), **sizes)
-                report = vkkit.check(trial.kernel, case, device=device, timeout=self.timeout)
-            if not report.ok:
-                return replace(trial, elsewhere=report)
-            trial = replace(trial, others_passed=trial.others_passed + 1)
-            if time.monotonic() > deadline:
-                break
-        return trial
+    def _try_others(self, trial: Trial, turn: Turn) -> Trial:
+        return self.sweep.after_verdict(trial, partial(self._check_other, trial, turn))
+
+    def _check_other(self, trial: Trial, turn: Turn, other: Suspect) -> vkkit.Report:
+        self.channel.publish(activity="trying other cases")
+        wanted = other.device or self._wanted(trial.draft)
+        with self.runner.using(turn, wanted, aside=other.device is not None) as device:
+            return vkkit.check(
+                trial.kernel, other.case, device=device, timeout=self.timeout, validate=other.validate
+            )
 
     def _compare(self, trial: Trial, turn: Turn) -> Trial:
         """The baseline runs again beside the draft. Its stored time is from other minutes, or other sizes."""
-        pinned = self.pinned
-        if pinned is None or trial.timing is None or not trial.final.ok:
+        pinned, baseline = self.pinned, self.baseline
+        if baseline is None or trial.timing is None or not trial.final.ok:
             return trial
-        if self.journal.draft(pinned) == trial.draft:
+        if pinned and self.journal.draft(pinned) == trial.draft:
             return replace(trial, change={"verdict": "baseline", "text": "the baseline"})
         try:
             comparison = self.comparison(trial, turn, trial.case, budget=_COMPARING_SECONDS)
         except (UsageError, vkkit.UnsupportedError, vkkit.CompileError):
-            return replace(trial, change={"verdict": "unclear", "text": f"#{pinned} cannot run here"})
-        return replace(trial, comparison=comparison, change=change_of(comparison, pinned))
+            return replace(trial, change={"verdict": "unclear", "text": f"{baseline} cannot run here"})
+        return replace(trial, comparison=comparison, change=change_of(comparison, baseline))
 
     def comparison(self, trial: Trial, turn: Turn, cases: Cases, **options: Any) -> vkkit.Comparison:
-        pinned = self.pinned
-        if pinned is None:
-            raise UsageError("pin a revision first, to have a baseline")
+        pinned, baseline = self.pinned, self._baseline
         with self.using(turn, trial.draft, "comparing") as device:
-            draft = self.journal.draft(pinned)
-            constants, _ = self._compile(draft, trial.case, device)
-            baseline = self.subject.kernel(draft, [control.name for control in constants])
-            kernels = {f"baseline ({pinned})": baseline, f"revision {trial.revision}": trial.kernel}
+            if pinned:
+                draft = self.journal.draft(pinned)
+                constants, _ = self._compile(draft, trial.case, device)
+                baseline = self.subject.kernel(draft, [control.name for control in constants])
+            if baseline is None:
+                raise UsageError("pin a revision first, to have a baseline")
+            first = f"pinned #{pinned}" if pinned else "baseline"
+            kernels = {first: baseline, f"revision {trial.revision}": trial.kernel}
             seed = self.subject.seed_of(trial.draft)
             return vkkit.compare(kernels, cases, device=device, timeout=self.timeout, seed=seed, **options)
 

@@ -36,7 +36,8 @@ class Requests:
             "stop": loop.stop,
             "pin": loop.pin,
             "dismiss": lambda: loop.channel.publish(notice=None),
-            "save": self._on_desk(loop.desk.save),
+            "save": self._on_desk(self._save),
+            "copy": self._copy,
             "revert": self._on_desk(loop.desk.revert),
             "restore": self._on_desk(loop.desk.restore),
             "resolve": self._on_desk(loop.desk.resolve),
@@ -58,6 +59,19 @@ class Requests:
         with self._loop.changing(run) as desk:
             for edit in edits:
                 desk.write(**edit)
+
+    def _save(self, library: bool = False) -> None:
+        """The page asks about the library's files by itself, so that they are left is no error here."""
+        desk = self._loop.desk
+        for document in desk.documents:
+            if document.path and (library or not document.in_library):
+                document.save()
+
+    def _copy(self, path: str) -> None:
+        with self._loop.lock:
+            first, *others = self._loop.desk.save_copy(path, overwrite=False)
+        beside = ", ".join(str(other.relative_to(first.parent)) for other in others)
+        self._loop.channel.publish(notice={"text": f"Saved {first}" + f", with {beside}" * bool(others)})
 
     def _live(self, on: bool) -> None:
         self._loop.live = on

@@ -39,8 +39,7 @@ class Runner:
         self._queue: collections.deque[Turn] = collections.deque()
         self._current: Turn | None = None
         self._thread: threading.Thread | None = None
-        self._chosen = ""
-        self._own: vkkit.Device | None = None
+        self._own: dict[bool, tuple[str, vkkit.Device]] = {}  # by `aside`, each with what was asked for
         self._started = False  # its workers have answered once
         self._dispatching = False
         self._idle_since = time.monotonic()
@@ -51,7 +50,7 @@ class Runner:
 
     @property
     def device(self) -> vkkit.Device | None:
-        return self._own
+        return self._own[False][1] if False in self._own else None
 
     def add(self, work: Callable[[Turn], None]) -> None:
         with self._changed:
@@ -81,21 +80,27 @@ class Runner:
 
     def release(self) -> None:
         self._started = False
-        if self._own:
-            self._own.close()
+        for _, device in list(self._own.values()):
+            device.close()
 
     @contextmanager
-    def using(self, turn: Turn, wanted: DeviceLike) -> Iterator[vkkit.Device]:
-        """The device, with workers that no cell and no other workbench shares."""
+    def using(self, turn: Turn, wanted: DeviceLike, aside: bool = False) -> Iterator[vkkit.Device]:
+        """The device, with workers that no cell and no other workbench shares.
+
+        It takes the place of the device before it. One that is `aside` has a place of its own.
+        """
         chosen = as_device(wanted)
         with self._changed:
             turn.pause()
-            if self._own is None or repr(chosen) != self._chosen:
-                self.release()
-                self._chosen, self._own = repr(chosen), chosen.isolated()
+            asked, own = self._own.get(aside, (None, None))
+            if own is None or asked != repr(chosen):
+                if own:
+                    own.close()
+                own, self._started = chosen.isolated(), False
+                self._own[aside] = repr(chosen), own
             self._dispatching = True
         try:
-            yield self._own
+            yield own
             self._started = True
         finally:
             self._dispatching = False

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -109,9 +108,8 @@ class Studies:
                 progress=lambda share, stage: self._progress(turn, f"hunting, {min(share, 1):.0%}"),
             )
         self.results["hunt"] = trial.serial, hunt
-        if not hunt.ok:
-            self._loop.amend(replace(trial, elsewhere=hunt))
-        return {}
+        self._loop.amend(self._loop.sweep.learn(trial, hunt))
+        return {"test": hunt.test}
 
     def _trace(self, trial: Trial, turn: Turn, output: str, at: Sequence[int]) -> Shown:
         with self._loop.using(turn, trial.draft, "simulating") as device:

@@ -12,9 +12,11 @@ from vkkit.errors import Diagnostic
 from vkkit.model.chain import Runnable
 from vkkit.model.kernel import UNNAMED
 from vkkit.results.tables import duration, settings_text
-from vkkit.workbench.controls import simulator_label
+from vkkit.workbench.controls import device_label
+from vkkit.workbench.document import label
 from vkkit.workbench.journal import Summary
 from vkkit.workbench.subject import Draft
+from vkkit.workbench.tabs import driver
 
 _MARKS = 100
 
@@ -34,6 +36,9 @@ class Trial:
     timing: vkkit.Timing | None = None
     others_passed: int = 0  # sizes of the family
     elsewhere: vkkit.Report | None = None  # a failure on another case: of the family's sample, or of a hunt
+    edge: str | None = None  # the values of that case
+    retried: bool = False  # on the last case that an earlier draft failed
+    hunted: int = 0  # runs of a hunt that found nothing
     comparison: vkkit.Comparison | None = None  # with the baseline
     change: dict[str, str] | None = None  # that in a few words: its "text" and its "verdict"
 
@@ -72,9 +77,10 @@ class Trial:
             "change": self.change,
             "coverage": self._coverage(),
             "elsewhere": self._settings_elsewhere(),
-            "device": f"{device.name.partition(' (')[0]} · {device.backend}"
-            + " · CPU" * (device.kind == "cpu"),
-            "driver": f"{device} ({device.driver})",
+            "resources": driver.headline(summary.statistics),
+            "device": device.name.partition(" (")[0] + " · CPU" * (device.kind == "cpu"),
+            "driver": f"Checked on {device} ({device.driver})"
+            + (f", timed through {self.timing.device.backend}" if self.timing else ""),
             "printed": len(self.report.worst.printed),
             "marks": [
                 *finding_marks(self.final.findings, self.draft),
@@ -89,10 +95,10 @@ class Trial:
         worst = self.elsewhere.worst
         settings: dict[str, Any] = {f"size:{name}": str(value) for name, value in worst.sizes.items()}
         if settings:
-            settings |= {"seed": worst.seed, "values": getattr(self.elsewhere, "edge", None)}
+            settings |= {"seed": worst.seed, "values": self.edge}
             settings |= {"tensor": None} if "tensor" in self.draft.settings else {}
-        if worst.device.backend == "sim":
-            settings["device"] = simulator_label(worst.device.subgroup_size)
+        if device_label(worst.device) != device_label(self.report.device):
+            settings["device"] = device_label(worst.device)
         return settings
 
     def _error_text(self, summary: Summary) -> str:
@@ -109,20 +115,22 @@ class Trial:
         return kinds or f"max error {summary.max_abs:.2g}"
 
     def _coverage(self) -> str:
+        if self.hunted and self.final.ok:
+            return f"{self.hunted:,} hunted runs pass"
         if (count := len(self.report.cases)) > 1:
             return f"{sum(case.ok for case in self.report.cases)} of {count} cases pass"
         return f"{self.others_passed + 1} sizes pass" if self.others_passed and self.final.ok else ""
 
 
-def change_of(comparison: vkkit.Comparison, baseline: int) -> dict[str, str]:
+def change_of(comparison: vkkit.Comparison, baseline: str) -> dict[str, str]:
     (row,) = comparison.rows
     verdict, speedup = row["verdict"], row["speedup"]
     if not comparison.ok:
-        text = "wrong on a second run" if verdict == "wrong" else f"#{baseline} is wrong here"
+        text = "wrong on a second run" if verdict == "wrong" else f"{baseline} is wrong here"
     elif verdict in ("faster", "slower"):
-        text = f"{max(speedup, 1 / speedup):.2f}x {verdict} than #{baseline}"
+        text = f"{max(speedup, 1 / speedup):.2f}x {verdict} than {baseline}"
     else:
-        text = f"same as #{baseline}" if verdict == "same" else f"no clear change from #{baseline}"
+        text = f"same as {baseline}" if verdict == "same" else f"no clear change from {baseline}"
     return {"verdict": verdict, "text": text}
 
 
@@ -178,11 +186,12 @@ def diagnostic_marks(diagnostics: Iterable[Diagnostic], draft: Draft) -> list[di
 def finding_marks(findings: Iterable[vkkit.Finding], draft: Draft) -> list[dict[str, Any]]:
     """A finding with two places, such as a race, marks the `other` too."""
 
-    def place(file: str | None, line: int | None) -> tuple[str | None, int | None]:
-        return document_of(file, draft, line) if file else None, line
+    def marked(found: vkkit.Finding, file: str | None, line: int | None) -> dict[str, Any]:
+        document = file and document_of(file, draft, line)
+        said = f"{label(file)}:{line}: " if file and document else ""  # the mark says it
+        return mark(found.kind, found.message.removeprefix(said), document, line)
 
     return [
-        mark(found.kind, found.message, *place(found.file, found.line))
-        | {"other": mark(found.kind, found.message, *place(found.other_file, found.other_line))}
+        marked(found, found.file, found.line) | {"other": marked(found, found.other_file, found.other_line)}
         for found in list(findings)[:_MARKS]
     ]

@@ -154,9 +154,23 @@ class Views:
         device = loop.runner.device
         tables = [driver.memory_table(device.memory)] if device else []
         if not now.statistics:
-            silent = f"{trial.report.device} gives no statistics, such as registers and spills. "
-            hint = "They need the back end vulkan, and VK_KHR_pipeline_executable_properties."
-            return {"tables": tables, "note": silent + hint if trial.timing else ""}
+            timed = trial.timing.device if trial.timing else None
+            needed = "VK_KHR_pipeline_executable_properties"
+            note = timed and f"{timed} gives no statistics, such as registers and spills. " + (
+                f"Its driver lacks {needed}."
+                if timed.backend == "vulkan"
+                else "They need the back end vulkan."
+            )
+            return {"tables": tables, "note": note}
+        if loop.pinned is None and trial.comparison:
+            measured = trial.comparison.cases[0].entries[0].measurement
+            before = measured.statistics if measured else {}
+            return {
+                "tables": [
+                    driver.statistics_table(now.statistics, trial.revision, before, "baseline"),
+                    *tables,
+                ]
+            }
         if loop.pinned is None or loop.pinned == trial.revision:
             earlier = {
                 f"revision {number}": found
@@ -164,7 +178,7 @@ class Views:
                 if number < trial.revision
             }
         else:
-            earlier = {f"baseline ({loop.pinned})": loop.journal.summary(loop.pinned)}
+            earlier = {f"pinned #{loop.pinned}": loop.journal.summary(loop.pinned)}
         alike = [(label, found.statistics) for label, found in earlier.items() if found.device == now.device]
         label, before = next((pair for pair in reversed(alike) if pair[1]), ("", {}))
         return {"tables": [driver.statistics_table(now.statistics, trial.revision, before, label), *tables]}

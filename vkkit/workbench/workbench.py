@@ -16,7 +16,7 @@ import traitlets
 import vkkit
 from vkkit.errors import FileError, UsageError
 from vkkit.files import PathLike, write_atomically
-from vkkit.model.chain import Runnable
+from vkkit.model.chain import Runnable, as_runnable
 from vkkit.model.family import Cases
 from vkkit.model.launch import DEFAULT_TIMEOUT, positive
 from vkkit.runtime.device import DeviceLike, as_device
@@ -43,7 +43,8 @@ def edit(
     sizes: Mapping[str, Any] | None = None,
     seed: int = 0,
     tensors: Mapping[str, Any] | None = None,
-    space: Mapping[str, Sequence[Any]] | None = None,
+    space: Mapping[Any, Sequence[Any]] | None = None,
+    baseline: Any = None,
     device: DeviceLike = None,
     timeout: float = DEFAULT_TIMEOUT,
     live: bool = True,
@@ -51,7 +52,8 @@ def edit(
     """An editor that checks and times a kernel, a chain or a library op at every change.
 
     A family starts at `sizes` and `seed`, and can be fed from `tensors`, such as `vkkit.load(model)`.
-    `space` gives the values that the sliders and the tuner offer. With `live=False`, only Ctrl+Enter runs.
+    `space` gives the values that the sliders and the tuner offer. Each edit is timed against `baseline`,
+    another kernel or op, until a revision is pinned. With `live=False`, only Ctrl+Enter runs.
     """
     for name, given in (("sizes", sizes), ("tensors", tensors), ("space", space)):
         if given is not None and not isinstance(given, Mapping):
@@ -62,7 +64,12 @@ def edit(
     chosen = as_device(device)
     subject = Subject(kernel, cases, sizes or {}, seed, tensors or {})
     return Workbench(
-        subject, space=space or {}, device=chosen, timeout=positive("timeout", timeout), live=live
+        subject,
+        space=space or {},
+        baseline=None if baseline is None else as_runnable(baseline),
+        device=chosen,
+        timeout=positive("timeout", timeout),
+        live=live,
     )
 
 
@@ -141,25 +148,28 @@ class Workbench(anywidget.AnyWidget):
 
     @source.setter
     def source(self, text: str) -> None:
-        with self._loop.changing() as desk:
-            desk.write(desk.documents[0].name, text)
+        with self._loop.changing(remember=False) as desk:
+            desk.replace_source(text)
 
-    def set(self, values: Mapping[str, Any] | None = None, /, **names: Any) -> None:
+    def set(self, values: Mapping[Any, Any] | None = None, /, **names: Any) -> None:
         """Move controls by their labels. None puts one back."""
         self._loop.wait_for_constants()
-        self._loop.set({**(values or {}), **names})
+        self._loop.set({**(values or {}), **names}, remember=False)
 
     def pin(self, revision: int | None = None) -> None:
         """Make a revision the baseline; by default the present one."""
         self._loop.pin(self._loop.settled().revision if revision is None else revision)
 
-    def save(self, path: PathLike | None = None) -> None:
-        """Write every edited file back, or a copy of the main shader to `path`."""
+    def save(self, path: PathLike | None = None, *, library: bool = False) -> None:
+        """Write every edited file back; those of vkkit's own library only with `library=True`.
+
+        With `path`, write a copy of the shader there instead, and copies of edited includes beside it.
+        """
         with self._loop.changing() as desk:
             if path is None:
-                desk.save()
+                desk.save(library)
             else:
-                desk.save_as(path)
+                desk.save_copy(path, overwrite=True)
 
     def export(self, path: PathLike) -> None:
         """Write the whole history as one HTML page."""

@@ -2,10 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from vkkit.runtime.device import Memory
+
+# Each driver has its own names: "Register Count", "VGPRs", "Spilled VGPRs", "Spill Count", "Stack Size".
+_REGISTERS = re.compile(r"^(register count|vgprs)$", re.I)
+_OVERFLOW = re.compile(r"spill|scratch|stack size", re.I)
+
+
+def headline(statistics: Mapping[str, float]) -> str:
+    """What stands beside the time: registers, and any sign that they ran out."""
+    registers = [f"{value:,.10g} registers" for name, value in statistics.items() if _REGISTERS.search(name)]
+    spills = [
+        f"{name} {value:,.10g}" for name, value in statistics.items() if value and _OVERFLOW.search(name)
+    ]
+    return ", ".join(registers[:1] + spills[:1])
 
 
 def statistics_table(
@@ -26,4 +40,4 @@ def statistics_table(
 def memory_table(memory: Memory) -> dict[str, Any]:
     amounts = {"in use": memory.in_use, "at its peak": memory.peak, "uploaded so far": memory.uploaded}
     rows = [(label, f"{count / 2**20:,.2f} MiB") for label, count in amounts.items()]
-    return {"title": "This workbench's device memory", "rows": rows}
+    return {"title": "Device memory", "rows": rows}

@@ -3,6 +3,7 @@ import { Banners } from "./banners.jsx";
 import { Controls } from "./controls.jsx";
 import { Editor } from "./editor.js";
 import { useLinkState } from "./link.js";
+import { useSaving } from "./saving.jsx";
 import { Tabs } from "./tabs.jsx";
 import { Toolbar } from "./toolbar.jsx";
 import { Problems, Verdict } from "./verdict.jsx";
@@ -24,6 +25,16 @@ function useAnnotations(editor, state, isCurrent) {
   };
 }
 
+/** As a popover it lies above the whole page, out of reach of the notebook's clipping, and keeps its state. */
+function useExpansion(root) {
+  const [expanded, setExpanded] = useState(false);
+  useLayoutEffect(() => {
+    root.current.popover = expanded ? "manual" : null;
+    if (expanded) root.current.showPopover();
+  }, [expanded]);
+  return { expanded, setExpanded };
+}
+
 export function App({ link }) {
   const state = useLinkState(link);
   const [, redraw] = useState();
@@ -31,6 +42,7 @@ export function App({ link }) {
   const [commands, setCommands] = useState(0); // on their way
   const [place, setPlace] = useState({ tab: "output" });
   const [forms, setForms] = useState({});
+  const root = useRef();
   const host = useRef();
   const editor = useMemo(
     () => new Editor(link, (failure) => (failure ? setError(failure.message) : redraw({}))),
@@ -64,7 +76,10 @@ export function App({ link }) {
   const open = (tab, start) => setPlace({ tab, start });
   const waiting = editor.ahead || commands > 0;
   const notes = useAnnotations(editor, state, isCurrent);
-  const bench = { link, state, editor, command, isCurrent, waiting, place, open, forms, setForms, ...notes };
+  const saving = useSaving(link, command);
+  const expansion = useExpansion(root);
+  const basics = { link, state, editor, command, isCurrent, waiting, place, open, forms, setForms };
+  const bench = { ...basics, ...notes, ...saving, ...expansion };
   const latest = state.problem ?? state.result;
   const marks = latest?.marks ?? [];
   const marksApply = isCurrent(latest);
@@ -75,7 +90,7 @@ export function App({ link }) {
   function onKeyDown(event) {
     if (event.key === "s" && (event.ctrlKey || event.metaKey)) {
       event.preventDefault();
-      command("save");
+      saving.save();
     }
     event.stopPropagation();
   }
@@ -83,23 +98,30 @@ export function App({ link }) {
   return (
     <div
       class="vk tex2jax_ignore mathjax_ignore"
+      ref={root}
       tabIndex={-1}
       data-lm-suppress-shortcuts
       data-jp-suppress-context-menu
       onKeyDown={onKeyDown}
     >
       <style>{`.${state.marker}, .jp-OutputArea-child:has(> * > .${state.marker}) { display: none }`}</style>
-      <Toolbar bench={bench} />
-      <Banners bench={bench} error={error} onDismiss={() => setError(null)} />
-      <div class="vk-top">
-        <div class="vk-source" data-old={!marksApply}>
-          <div class="vk-editor" ref={host} />
-          <Problems bench={bench} marks={marks} />
+      <div class="vk-body">
+        <div class="vk-writing">
+          <Toolbar bench={bench} />
+          <Banners bench={bench} error={error} onDismiss={() => setError(null)} />
+          <div class="vk-top">
+            <div class="vk-source" data-old={!marksApply}>
+              <div class="vk-editor" ref={host} />
+              <Problems bench={bench} marks={marks} />
+            </div>
+            <Controls bench={bench} />
+          </div>
+          <Verdict bench={bench} />
         </div>
-        <Controls bench={bench} />
+        <div class="vk-reading">
+          <Tabs bench={bench} />
+        </div>
       </div>
-      <Verdict bench={bench} />
-      <Tabs bench={bench} />
     </div>
   );
 }

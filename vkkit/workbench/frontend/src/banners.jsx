@@ -1,5 +1,6 @@
 import { useState } from "preact/hooks";
 import { Difference } from "./history.jsx";
+import { SaveAs } from "./saving.jsx";
 
 export function Banners({ bench, error, onDismiss }) {
   const { state, command } = bench;
@@ -10,6 +11,7 @@ export function Banners({ bench, error, onDismiss }) {
         .map((file) => (
           <Conflict key={file.name} bench={bench} file={file} />
         ))}
+      {bench.asking && <SaveAs bench={bench} />}
       {state.notice && (
         <div class="vk-banner vk-notice" role="status">
           <span>{state.notice.text}</span>

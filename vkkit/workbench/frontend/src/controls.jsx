@@ -25,8 +25,7 @@ export function Controls({ bench }) {
 }
 
 function Control({ bench: { command, link }, control }) {
-  const { key, kind, choices, moved } = control;
-  const name = key.slice(key.indexOf(":") + 1);
+  const { key, label: name, kind, choices, moved } = control;
   // What the hand is doing outranks Python's value, which lags behind it.
   const [held, setHeld] = useState(null);
   const timer = useRef();
@@ -57,6 +56,8 @@ function Control({ bench: { command, link }, control }) {
           type="checkbox"
           aria-label={name}
           checked={Boolean(value)}
+          indeterminate={value === null}
+          title={value === null ? "A function of the case decides" : undefined}
           onChange={(e) => set(e.target.checked)}
         />
       ) : kind === "choice" ? (

@@ -7,7 +7,7 @@ import { highlightSelectionMatches, search, searchKeymap } from "@codemirror/sea
 import { Annotation, EditorState } from "@codemirror/state";
 import { EditorView, drawSelection, highlightActiveLine, keymap, lineNumbers } from "@codemirror/view";
 import { annotate, annotations } from "./annotations.js";
-import { glsl } from "./glsl.js";
+import { declarations, glsl } from "./glsl.js";
 
 const DEBOUNCE_MS = 80;
 const fromPython = Annotation.define();
@@ -80,6 +80,26 @@ export class Editor {
     // Not scrollIntoView, which would move the notebook too.
     this.view.scrollDOM.scrollTop = top + height - this.view.scrollDOM.clientHeight / 2;
     if (focus) this.view.focus();
+  }
+
+  /** To the file that an #include names, or to the declaration of the name at `position`. */
+  #followName(position) {
+    const { state } = this.view;
+    const names = this.#link.state.files.map((file) => file.name);
+    const included = state.doc.lineAt(position).text.match(/#\s*include\s*[<"][./]*(.*?)[>"]/)?.[1];
+    const file = included && names.find((name) => name.replaceAll("\\", "/").endsWith(`/${included}`));
+    if (file) return this.goTo(file, 1);
+    const word = state.wordAt(position);
+    const name = word && state.sliceDoc(word.from, word.to);
+    if (!/^[A-Za-z_]\w*$/.test(name ?? "")) return;
+    // The nearest above is most often the one in scope.
+    const above = declarations(state.doc.toString(), name).findLast((at) => at <= word.from);
+    if (above !== undefined) return this.goTo(this.file, state.doc.lineAt(above).number);
+    for (const other of names) {
+      const { doc } = this.#state(other);
+      const [first] = declarations(doc.toString(), name);
+      if (first !== undefined) return this.goTo(other, doc.lineAt(first).number);
+    }
   }
 
   setMarks(marks) {
@@ -169,6 +189,7 @@ export class Editor {
         { key: "Mod-Enter", run },
         { key: "Ctrl-Enter", run },
         { key: "Shift-Enter", run },
+        { key: "F12", run: (view) => !this.#followName(view.state.selection.main.head) },
         { key: "Tab", run: acceptCompletion },
         indentWithTab,
         ...closeBracketsKeymap,
@@ -176,6 +197,11 @@ export class Editor {
         ...searchKeymap,
         ...historyKeymap,
       ]),
+      EditorView.clickAddsSelectionRange.of((event) => event.altKey),
+      EditorView.domEventHandlers({
+        mousedown: (event, view) =>
+          (event.ctrlKey || event.metaKey) && !this.#followName(view.posAtCoords(event, false)),
+      }),
       EditorView.scrollMargins.of(() => ({ bottom: 54 })), // room for the list of problems to open
       EditorState.allowMultipleSelections.of(true),
       EditorView.contentAttributes.of({ "aria-label": "Shader source" }),

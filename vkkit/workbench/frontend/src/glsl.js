@@ -95,7 +95,7 @@ const options = (list, type, detail) => list.map((label) => ({ label, type, deta
 
 function directive(stream, state) {
   if (!state.startOfLine) return false;
-  stream.match(/^\s*(version|extension|pragma|include)\b[^/]*|^\s*\w*/);
+  stream.match(/^\s*include\s*(<.*?>|".*?")|^\s*(version|extension|pragma)\b[^/]*|^\s*\w*/);
   return "meta";
 }
 
@@ -145,6 +145,15 @@ const colours = HighlightStyle.define([
   { tag: tags.meta, class: "vk-directive" },
   { tag: tags.comment, class: "vk-comment" },
 ]);
+
+/** Where `text` declares `name`: as a macro, a struct, or after a type. In order, as offsets. */
+export function declarations(text, name) {
+  const code = text.replace(/\/\/.*|\/\*[^]*?\*\//g, (comment) => " ".repeat(comment.length));
+  const pattern = new RegExp(`(#[ \\t]*)?\\b(\\w+)[ \\t]+${name}\\b`, "g");
+  return [...code.matchAll(pattern)]
+    .filter(([, hash, word]) => (hash ? word === "define" : !["return", "else", "case"].includes(word)))
+    .map((found) => found.index + found[0].length - name.length);
+}
 
 export const glsl = (otherTexts) => [
   language,

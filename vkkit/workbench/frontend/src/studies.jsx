@@ -28,9 +28,15 @@ function Study({ bench, tab, action, options, hint, disabled, children }) {
       </div>
       {error && <p class="vk-note vk-bad">{error}</p>}
       {shown?.html ? (
-        <div data-old={!bench.isCurrent(shown)}>
+        <div class="vk-findings" data-old={!bench.isCurrent(shown)}>
           {/* vkkit's results escape whatever users wrote. */}
           <div class="vk-result" dangerouslySetInnerHTML={{ __html: shown.html }} />
+          {study?.test && (
+            <div class="vk-result">
+              <span class="vk-quiet">A test to paste beside the kernel and its family</span>
+              <pre>{study.test}</pre>
+            </div>
+          )}
           {shown.image && <img alt={`The plot of ${tab}`} src={`data:image/png;base64,${shown.image}`} />}
         </div>
       ) : (
@@ -56,13 +62,13 @@ const Budget = (budget) => (
 export function Compare({ bench, tab }) {
   const mode = field(bench, "compare mode", "warm");
   const cases = field(bench, "compare cases", "this");
-  const { pinned } = bench.state;
+  const { baseline } = bench.state;
   const options = { mode: mode.value, everywhere: cases.value === "all" };
-  const hint = pinned
-    ? `Each edit that passes is timed in turns with revision ${pinned}.`
+  const hint = baseline
+    ? `Each edit that passes is timed in turns with ${baseline}.`
     : "Pin a revision. Each later edit that passes is then timed in turns with it.";
   return (
-    <Study action="Compare" disabled={!pinned} {...{ bench, tab, options, hint }}>
+    <Study action="Compare" disabled={!baseline} {...{ bench, tab, options, hint }}>
       <select aria-label="Cases" {...cases}>
         <option value="this">on this case</option>
         <option value="all">on all sizes</option>
@@ -75,17 +81,20 @@ export function Compare({ bench, tab }) {
 export function Tune({ bench, tab }) {
   const { state, command } = bench;
   const budget = field(bench, "tune budget", 30);
-  const names = state.controls.flatMap(({ key }) => key.match(/^(?:constant|define):(.*)/)?.[1] ?? []);
-  const fields = names.map((name) => [name, field(bench, `tune:${name}`, state.space[name] ?? "")]);
+  const knobs = state.controls.filter(({ key }) => /^(constant|define):/.test(key));
+  const fields = knobs.map(({ key, label }) => {
+    const name = key.slice(key.indexOf(":") + 1);
+    return [name, field(bench, `tune:${name}`, state.space[name] ?? state.space[label] ?? ""), label];
+  });
   const space = Object.fromEntries(fields.map(([name, { value }]) => [name, value]));
   const best = bench.isCurrent(state["study:tune"]) && state["study:tune"].best;
-  const hint = names.length
+  const hint = knobs.length
     ? "List the values to try. Every combination is checked and timed on this case."
     : "The shader has no specialization constant or define to tune.";
   const options = { space, budget: Number(budget.value) };
   return (
-    <Study action="Tune" disabled={!names.length} {...{ bench, tab, options, hint }}>
-      {fields.map(([name, values]) => (
+    <Study action="Tune" disabled={!knobs.length} {...{ bench, tab, options, hint }}>
+      {fields.map(([, values, name]) => (
         <label>
           <code>{name}</code>{" "}
           <input type="text" aria-label={`Values of ${name}`} placeholder="as it is" {...values} />

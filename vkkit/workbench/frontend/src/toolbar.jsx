@@ -1,11 +1,10 @@
-import { download } from "./download.js";
 import { huntOptions } from "./studies.jsx";
 
 export function Toolbar({ bench }) {
   const { state, editor, command } = bench;
   const { files = [] } = state;
   const marks = (state.problem ?? state.result)?.marks ?? [];
-  const savable = files.some((file) => file.onDisk && file.unsaved);
+  const savable = files.some((file) => !file.onDisk || file.unsaved);
   const changed = files.some((file) => file.unsaved) || state.controls?.some((control) => control.moved);
 
   function hunt() {
@@ -52,19 +51,22 @@ export function Toolbar({ bench }) {
       >
         Revert
       </button>
-      {files.some((file) => file.onDisk) && (
-        <button title="Ctrl+S" disabled={!savable} onClick={() => command("save")}>
-          Save
-        </button>
-      )}
-      {files.some((file) => file.name === editor.file && !file.onDisk) && (
-        <button
-          title="This text has no file"
-          onClick={() => download("shader.comp", editor.view.state.doc.toString())}
-        >
-          Download
-        </button>
-      )}
+      <button title="Ctrl+S" disabled={!savable} onClick={bench.save}>
+        Save
+      </button>
+      <button
+        class="vk-expand"
+        aria-label="Expand"
+        title={bench.expanded ? "Back to the notebook" : "Fill the window"}
+        aria-pressed={bench.expanded}
+        onClick={() => bench.setExpanded(!bench.expanded)}
+      >
+        <svg viewBox="0 0 12 12">
+          <path
+            d={bench.expanded ? "M1 7h4v4M11 5H7V1M5 7l-4 4M7 5l4-4" : "M1 7v4h4M11 5V1H7M5 7l-4 4M7 5l4-4"}
+          />
+        </svg>
+      </button>
     </div>
   );
 }

@@ -45,6 +45,7 @@ export function Verdict({ bench: { state, isCurrent, command, waiting } }) {
           )}
           {result.time && <b title="Median, and half the interquartile range">{result.time}</b>}
           {result.rate && <span>{result.rate}</span>}
+          {result.resources && <span>{result.resources}</span>}
           {result.change && <b data-change={result.change.verdict}>{result.change.text}</b>}
           {result.coverage && <span class="vk-quiet">{result.coverage}</span>}
         </span>
