@@ -62,7 +62,7 @@ def run_cached(compiler: Compiler, source: Source, options: Options) -> Output:
     if not output.data:
         silent = Diagnostic(source.name, None, f"{compiler.name} failed without a message")
         raise CompileError(parse_log(output.log, source) or (silent,))
-    cache.store("spirv", key, output.log.encode() + b"\0" + output.data)
+    cache.store("spirv", key, output.log.encode(errors="replace") + b"\0" + output.data)
     return output
 
 

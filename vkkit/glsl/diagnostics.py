@@ -9,6 +9,7 @@ from vkkit.glsl.source import Source
 
 _ENTRY = re.compile(r"(?P<file>.+?)(?::(?P<line>-?\d+))?: (?P<severity>error|warning): +(?P<message>.*)")
 _NOISE = re.compile(r"\d+ (error|warning)s? .*generated\.|.*compilation terminated\s*|\s*")
+_QUOTED_CHARACTERS = 400
 
 
 def parse_log(log: str, source: Source) -> tuple[Diagnostic, ...]:
@@ -24,7 +25,7 @@ def parse_log(log: str, source: Source) -> tuple[Diagnostic, ...]:
         line = int(entry["line"]) if entry["line"] and int(entry["line"]) > 0 else None
         file = entry["file"] if line or entry["file"] in source.texts else source.name
         lines = source.texts.get(file, "").split("\n")
-        quoted = lines[line - 1].rstrip() if line and line <= len(lines) else ""
-        message = entry["message"].strip().removeprefix("'' :").strip()
+        quoted = lines[line - 1].rstrip()[:_QUOTED_CHARACTERS] if line and line <= len(lines) else ""
+        message = entry["message"].strip().removeprefix("'' :").strip().replace(" for header name: ", ": ")
         found.append(Diagnostic(file, line, message, entry["severity"], quoted))
     return tuple(sorted(dict.fromkeys(found), key=lambda diagnostic: diagnostic.severity != "error"))

@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 import subprocess
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from vkkit.errors import SetupError
 from vkkit.glsl.options import Options, Output, fingerprint_files
-from vkkit.glsl.source import INCLUDE, Source
+from vkkit.glsl.source import INCLUDE, MAX_INCLUDE_DEPTH, NOT_FOUND, TOO_DEEP, Source
+from vkkit.spirv.module import Instruction, Module, string_words
 
 _PATIENCE_SECONDS = 120
+_BEYOND = "vkkit-beyond-"
 
 
 class Glslc:
@@ -30,31 +33,63 @@ class Glslc:
             raise SetupError(f"cannot run {self.location}: {error}") from None
 
     def run(self, source: Source, options: Options) -> Output:
-        """glslc reads only files, so it gets copies under numbered names, with includes to match."""
-        originals = {f"vkkit-{i}.glsl": name for i, name in enumerate(source.texts)}
-        copies = {name: copy for copy, name in originals.items()}
-
-        def relinked(name: str) -> str:
-            def link(directive: re.Match[str]) -> str:
-                found = source.links.get((name, directive[1]))
-                return directive[0].replace(directive[1], f'"{copies[found]}"') if found else directive[0]
-
-            return INCLUDE.sub(link, source.texts[name])
-
+        copies, originals = _copies(source)
         flags = {"-O": options.optimize, "-g": options.debug, "-E": options.preprocess}
         arguments = [
             *("-fshader-stage=compute", f"--target-env={options.target}"),
             *(flag for flag, wanted in flags.items() if wanted),
             *(f"-D{name}={value}" for name, value in options.defines),
             *options.flags,
-            *(copies[source.name], "-o", "-"),
+            *(next(iter(copies)), "-o", "-"),
         ]
         with tempfile.TemporaryDirectory(prefix="vkkit-") as folder:
-            for copy, name in originals.items():
-                Path(folder, copy).write_bytes(relinked(name).encode())
+            for copy, text in copies.items():
+                Path(folder, copy).write_bytes(text.encode(errors="replace"))
             done = self._call(arguments, folder)
-        log = done.stderr.decode(errors="replace")
+        log = re.sub(r"Cannot find or open include file\.", NOT_FOUND, done.stderr.decode(errors="replace"))
+        if beyond := re.search(rf"{_BEYOND}\d+\.glsl", log):
+            log = f"{originals[beyond[0]]}: error: {TOO_DEEP}"
         log = re.sub(r"vkkit-\d+\.glsl", lambda copy: originals.get(copy[0], copy[0]), log)
         if done.returncode < 0:
-            log += f"\nglslc was ended by signal {-done.returncode}; is there a cycle of includes?"
-        return Output(b"" if done.returncode else done.stdout, log)
+            log += f"\nglslc crashed (signal {-done.returncode})"
+        if done.returncode or options.preprocess or not options.debug:
+            return Output(b"" if done.returncode else done.stdout, log)
+        return Output(_renamed(done.stdout, originals), log)
+
+
+def _copies(source: Source) -> tuple[dict[str, str], dict[str, str]]:
+    """Texts under numbered names, the main one first, and the file that each name stands for.
+
+    glslc reads only files, and follows a cycle of includes for ever. So a file has a copy for each depth at
+    which it is included, and one that lies too deep is a syntax error.
+    """
+    names = {(source.name, 0): "vkkit-0.glsl"}
+    pending = [*names]
+
+    def relinked(name: str, depth: int) -> str:
+        def link(directive: re.Match[str]) -> str:
+            found = source.links.get((name, directive[1]))
+            if found is None:
+                return directive[0]
+            place = found, depth + 1
+            if place not in names:
+                names[place] = f"{'vkkit-' if depth < MAX_INCLUDE_DEPTH else _BEYOND}{len(names)}.glsl"
+                pending.append(place)
+            return directive[0].replace(directive[1], f'"{names[place]}"')
+
+        return "}{)(\n" if depth > MAX_INCLUDE_DEPTH else INCLUDE.sub(link, source.texts[name])
+
+    texts = {names[place]: relinked(*place) for place in pending}
+    return texts, {copy: name for (name, _), copy in names.items()}
+
+
+def _renamed(spirv: bytes, originals: Mapping[str, str]) -> bytes:
+    """Debug information with the files' own names."""
+    module = Module.parse(spirv)
+    instructions = (
+        Instruction("String", (found.words[0], *string_words(originals[found.text(1)])))
+        if found.op == "String" and found.text(1) in originals
+        else found
+        for found in module.instructions
+    )
+    return bytes(Module(module.header, instructions))

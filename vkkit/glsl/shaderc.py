@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from vkkit.glsl.options import TARGETS, Options, Output, fingerprint_files
-from vkkit.glsl.source import MAX_INCLUDE_DEPTH, Source
+from vkkit.glsl.source import MAX_INCLUDE_DEPTH, NOT_FOUND, TOO_DEEP, Source
 
 _COMPUTE_SHADER = 2
 _PERFORMANCE = 2
@@ -19,6 +20,7 @@ _PERFORMANCE = 2
 # Untouched stack costs no memory.
 _STACK_BYTES = 255 << 20
 _stack_size_lock = threading.Lock()
+_VERSION = re.compile(r"#[ \t]*version[ \t]+(?!1[1-4]0)\d")
 
 
 class _Included(ctypes.Structure):
@@ -66,22 +68,26 @@ class Shaderc:
         self.fingerprint = fingerprint_files(Path(self.location))
 
     def run(self, source: Source, options: Options) -> Output:
+        if not _VERSION.search(source.text):  # glslang would print thousands of lines to standard output
+            return Output(b"", f"{source.name}:1: error: a compute shader starts with `#version 450`")
         return _on_deep_stack(lambda: self._compile(source, options))
 
     def _compile(self, source: Source, options: Options) -> Output:
         library = self._library
         answers: list[_Included] = []
+        names = {_encoded(name): name for name in source.texts}
+        too_deep = False
 
         def resolve(_: int, requested: bytes, angled: int, includer: bytes, depth: int) -> int:
-            spelled = ("<{}>" if angled else '"{}"').format(requested.decode())
-            found = source.links.get((includer.decode(), spelled))
+            nonlocal too_deep  # from then on, or a file that includes itself twice would take 2^64 turns
+            too_deep = too_deep or depth > MAX_INCLUDE_DEPTH
+            spelled = ("<{}>" if angled else '"{}"').format(requested.decode(errors="replace"))
+            found = source.links.get((names.get(includer, ""), spelled))
             # shaderc takes an empty name as failure, and the content as the reason.
-            if found is None:
-                name, content = b"", b"cannot find this file; add its folder to include_dirs"
-            elif depth > MAX_INCLUDE_DEPTH:
-                name, content = b"", b"includes nest over %d deep; is there a cycle?" % MAX_INCLUDE_DEPTH
+            if too_deep or found is None:
+                name, content = b"", (TOO_DEEP if too_deep else NOT_FOUND).encode()
             else:
-                name, content = found.encode(), source.texts[found].encode()
+                name, content = _encoded(found), _encoded(source.texts[found])
             answers.append(_Included(name, len(name), content, len(content), None))
             return ctypes.addressof(answers[-1])
 
@@ -98,9 +104,9 @@ class Shaderc:
         if options.optimize:
             library.shaderc_compile_options_set_optimization_level(handle, _PERFORMANCE)
         stage = "preprocessed_text" if options.preprocess else "spv"
-        text = source.text.encode()
+        text = _encoded(source.text)
         result = getattr(library, "shaderc_compile_into_" + stage)(
-            self._compiler, text, len(text), _COMPUTE_SHADER, source.name.encode(), b"main", handle
+            self._compiler, text, len(text), _COMPUTE_SHADER, _encoded(source.name), b"main", handle
         )
         data = b""
         if library.shaderc_result_get_compilation_status(result) == 0:
@@ -110,6 +116,10 @@ class Shaderc:
         library.shaderc_result_release(result)
         library.shaderc_compile_options_release(handle)
         return Output(data, log)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="replace")  # a file's name need not be Unicode
 
 
 def _loaded_from(library: str) -> str:

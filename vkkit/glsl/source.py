@@ -22,7 +22,10 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has the library inside the package, a checkout beside it.
 SHADERS = _PACKAGE / "shaders" if (_PACKAGE / "shaders").is_dir() else _PACKAGE.parent / "shaders"
 
-_GAP = r"(?:[ \t]|\\\n|/\*[^\n]*?\*/)*"
+NOT_FOUND = "not found beside this file or in include_dirs"
+TOO_DEEP = f"includes nest over {MAX_INCLUDE_DEPTH} deep, as in a cycle with no include guard"
+
+_GAP = r"(?>[ \t]|\\\n|/\*[^\n]{0,200}?\*/)*+"  # never tried again in another way, which could take for ever
 INCLUDE = re.compile(rf'#{_GAP}include{_GAP}("[^"\n]+"|<[^>\n]+>)')
 
 

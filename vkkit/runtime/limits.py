@@ -49,7 +49,7 @@ def enforce_limits(job: Job, device: DeviceInfo) -> None:
 
 
 def _require_memory(job: Job, device: DeviceInfo) -> None:
-    """The host takes a copy of whatever is written, and all the rest if the device has no memory of its own."""
+    """The host takes a copy of what is written, and holds everything for a device with no memory."""
     total = sum(buffer.size for buffer in job.buffers)
     written = sum(buffer.size for buffer in job.buffers if buffer.written)
     own = device.kind not in ("cpu", "integrated")

@@ -1,4 +1,4 @@
-"""Starting a worker's process, and handing it a pipe and shared memory. All that differs by system is here."""
+"""Starting a worker's process with a pipe and shared memory. All that differs by system is here."""
 
 from __future__ import annotations
 

@@ -59,7 +59,7 @@ class Instruction(NamedTuple):
 
 
 def string_words(text: str) -> tuple[int, ...]:
-    data = text.encode()
+    data = text.encode(errors="replace")
     return struct.unpack(f"<{len(data) // 4 + 1}I", data.ljust(len(data) // 4 * 4 + 4, b"\0"))
 
 
