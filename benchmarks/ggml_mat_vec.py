@@ -19,38 +19,41 @@ import vkkit
 VARIANT = "mul_mat_vec_{}_f32_f32_subgroup"
 
 
-def edits(checkout, op, case, label, count=15):
+def shown(workbench):
+    """The result line that a browser would have."""
+    return workbench.get_state("_state")["_state"]["result"]
+
+
+def edits(checkout, op, case, count=10):
     """Each edit changes the code itself, so that no cache of the compiler's or the driver's has seen it."""
     workbench = vkkit.edit(op, case, device=checkout.device)
     assert workbench.report.ok, workbench.report
     source, entry = workbench.source, "void main() {"
-    assert entry in source
-    direct, settled = [], []
+    laps = {"the workbench's verdict": [], "the workbench's time too": [], "vkkit.check's report": []}
+    verdict, settled, direct = laps.values()
 
-    def edited():
-        return source.replace(
-            entry, f"{entry} if (gl_WorkGroupID.x == {2**30 + uuid.uuid4().int % 2**30}) return;"
-        )
+    def leaving_out(group=None):
+        group = group or 2**30 + uuid.uuid4().int % 2**30
+        return source.replace(entry, f"{entry} if (gl_WorkGroupID.x == {group}) return;")
 
     for _ in range(count):
-        started = time.perf_counter()
-        workbench.source = edited()
+        last, started = shown(workbench)["serial"], time.perf_counter()
+        workbench.source = leaving_out()
+        while shown(workbench)["serial"] == last:
+            time.sleep(0.002)
+        verdict.append(time.perf_counter() - started)
         assert workbench.report.ok
         settled.append(time.perf_counter() - started)
-    workbench.source = source.replace(entry, entry + " if (gl_WorkGroupID.x == 1) return;")
+    workbench.source = leaving_out(1)
     assert not workbench.report.ok
     workbench.close()
     for _ in range(count):
         started = time.perf_counter()
-        assert vkkit.check(op.kernel.replace(source=edited()), case, device=checkout.device).ok
+        assert vkkit.check(op.kernel.replace(source=leaving_out()), case, device=checkout.device).ok
         direct.append(time.perf_counter() - started)
-    for what, seconds in (
-        ("checked and timed in the workbench", settled),
-        ("checked by vkkit.check", direct),
-    ):
-        print(
-            f"{label}, from an edit to {what}: median {statistics.median(seconds):.3f} s, worst {max(seconds):.3f} s"
-        )
+    print(f"Weights of {case.arguments['w'].shape}. From an edit to")
+    for what, seconds in laps.items():
+        print(f"  {what}: median {statistics.median(seconds):.3f} s, worst {max(seconds):.3f} s")
 
 
 def peer_time(program, kind, case, scratch):
@@ -81,11 +84,9 @@ def main(scratch):
             theirs = peer_time(options.peer, kind, case, scratch)
             after = vkkit.bench(op, case, device=checkout.device).median_us
             ratio = (before + after) / 2 / theirs
-            print(
-                f"{op.name}: {before:.2f} and {after:.2f} us; between them the peer's {theirs:.2f} us: {ratio:.3f}"
-            )
+            print(f"{op.name}: {before:.2f} and {after:.2f} us, the peer {theirs:.2f} us: {ratio:.3f}")
         if kind == "q4_K":
-            edits(checkout, op, case, "{} x {}".format(*case.arguments["w"].shape))
+            edits(checkout, op, case)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Count the variants of a ggml checkout that compile and reflect, make a pipeline, and pass their check.
 
-    python benchmarks/ggml_sweep.py CHECKOUT [--jobs N] [--cases N] [--only REGEX] [--stage op|plain] [--log FILE]
+    python benchmarks/ggml_sweep.py CHECKOUT [--jobs N] [--cases N] [--only REGEX] [--log FILE]
 
 An op's pipelines are those of its suite. Any other variant gets one with its constants' defaults.
 With --log, a sweep that was stopped goes on where it was.

@@ -32,8 +32,10 @@ class GgmlOp(Op):
         return self._host.name
 
     def typical(self, seed: int = 0, **sizes: Any) -> Case:
-        """A case to time. Sizes that are left out are a model's on a GPU, and middling on a CPU driver."""
-        usual = {} if self._host.device.kind == "cpu" else self._typical
+        """A case to time. Sizes that are left out are a model's, cut to the family's on a CPU driver."""
+        usual = dict(self._typical)
+        if self._host.device.kind == "cpu":
+            usual = {name: min(size, max(self.family.sizes[name])) for name, size in usual.items()}
         return self.family.at(seed=seed, **{**usual, **sizes})
 
     def __repr__(self) -> str:
