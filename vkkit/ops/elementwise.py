@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from vkkit.ops.op import Op, Sizes
 from vkkit.ops.operands import FLOATS, MAX_AXES
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import library_kernel, per_element
+from vkkit.ops.tuned.flat import flat
 from vkkit.tensor.tensor import Shape
 from vkkit.tensor.types import Array
 
@@ -39,7 +41,15 @@ def elementwise_op(
     counts = [{"n": n, "dtype": dtype} for n in EDGE_COUNTS for dtype in PORTABLE_FLOATS]
     layouts = [{"n": FOUR_AXES, "dtype": d, "layout": layout} for d in FLOATS for layout in WITH_IN_PLACE[1:]]
     huge = [{"n": HUGE_COUNT, "dtype": "f16"}]
-    return Op(kernel, pose, family, FLOATS, [*counts, *layouts, *edges], lambda device: huge)
+    return Op(
+        kernel,
+        pose,
+        family,
+        FLOATS,
+        [*counts, *layouts, *edges],
+        lambda device: huge,
+        partial(flat, views.split()),
+    )
 
 
 def shape_for(count: int, layout: str) -> Shape:

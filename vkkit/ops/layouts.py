@@ -17,6 +17,9 @@ from vkkit.tensor.types import tensor_type
 LAYOUTS = ["dense", "misaligned", "strided", "permuted"]
 IN_PLACE = "in-place"  # strided, and the result overwrites x
 WITH_IN_PLACE = [*LAYOUTS, IN_PLACE]
+PADDED = "padded"  # contiguous rows, with gaps that keep them aligned
+OVERWRITTEN = "overwritten"  # dense, and the result overwrites x
+_ALL = [*WITH_IN_PLACE, PADDED, OVERWRITTEN]
 PORTABLE_FLOATS = ["f32", "f16"]  # wgpu has no 16-bit integers to hold bf16, and a family should run anywhere
 WEIGHT_CHOICES = ["q4_0", *(dtype for dtype in WEIGHTS if dtype != "q4_0")]  # the first is the default
 _GAP_BYTE = 0xC2  # repeated, an ordinary number in every float type, so any arithmetic on it shows
@@ -33,26 +36,27 @@ def spread(count: int, axes: int) -> Shape:
 
 
 def _placed(model: Layout, layout: str) -> Empty:
-    if layout not in WITH_IN_PLACE:
-        raise UsageError(f"layout is one of {', '.join(WITH_IN_PLACE)}, not {layout!r}")
+    if layout not in _ALL:
+        raise UsageError(f"layout is one of {', '.join(_ALL)}, not {layout!r}")
     block = model.dtype.block_size
-    gaps = layout in ("strided", IN_PLACE)
+    gap = {"strided": 1, IN_PLACE: 1, PADDED: 8 if block == 1 else 2}.get(layout, 0)  # in blocks
     fastest_first = list(range(model.ndim))[::-1]
     if layout == "permuted":
         fixed = int(model.dtype.quantized)  # blocks lie along rows
         fastest_first[fixed:] = fastest_first[fixed:][::-1]
     strides = [0] * model.ndim
-    step = 2 if gaps and block == 1 else 1
+    step = 2 if gap == 1 and block == 1 else 1
     for axis in fastest_first:
         strides[axis] = step
-        step = step * model.shape[axis] + gaps * block
-    return Empty(model.dtype, model.shape, tuple(strides), (3 if gaps else layout == "misaligned") * block)
+        step = step * model.shape[axis] + gap * block
+    offset = 3 * gap if gap else layout == "misaligned"
+    return Empty(model.dtype, model.shape, tuple(strides), offset * block)
 
 
 def arranged(values: Any, layout: str) -> Tensor:
     """The same values as a view of a larger buffer."""
     tensor = values if isinstance(values, Tensor) else dense(values)
-    if layout == "dense":
+    if layout in ("dense", OVERWRITTEN):
         return tensor
     place = _placed(tensor, layout)
     first, end = place._span
@@ -65,7 +69,7 @@ def arranged_case(problem: Problem, layout: str) -> Case:
     """The problem's case, with its result in that layout."""
     x = problem.arguments.get("x")
     fits = x is not None and (x.shape, x.dtype) == (problem.result.shape, problem.result.dtype)
-    if layout == IN_PLACE and problem.in_place and fits:
+    if layout in (IN_PLACE, OVERWRITTEN) and problem.in_place and fits:
         return problem.case(x)
     return problem.case(_placed(problem.result, layout))
 

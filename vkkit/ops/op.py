@@ -5,15 +5,18 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from vkkit.checking.check import run
-from vkkit.errors import UsageError
+from vkkit.errors import CompileError, UnsupportedError, UsageError
 from vkkit.model.case import Case
+from vkkit.model.chain import Runnable
 from vkkit.model.family import Family
 from vkkit.model.kernel import Kernel
 from vkkit.model.launch import DEFAULT_TIMEOUT
 from vkkit.ops.problem import Problem
+from vkkit.ops.tuned.variant import Tuned
 from vkkit.runtime.device import DeviceLike, as_device
 from vkkit.runtime.seam import DeviceInfo
 from vkkit.tensor.types import Array
@@ -31,6 +34,7 @@ class Op:
     types: tuple[str, ...]  # what the family takes as `dtype`
     _edges: Sequence[Sizes] = ()  # where shaders of this kind have gone wrong
     _large: Callable[[DeviceInfo], Sequence[Sizes]] = lambda device: ()
+    _tuned: Callable[[str, Family], Tuned] | None = None
 
     def __post_init__(self) -> None:
         self.__dict__.update(__doc__=inspect.getdoc(self._pose))
@@ -38,6 +42,21 @@ class Op:
     @property
     def name(self) -> str:
         return self.kernel.name.removesuffix(".comp")
+
+    @cached_property
+    def tuned(self) -> Tuned | None:
+        """The fast form, if the op has one."""
+        return self._tuned(self.name, self.family) if self._tuned else None
+
+    def kernel_for(self, case: Case, device: DeviceLike = None) -> Runnable:
+        """What a call runs: the tuned kernel if it suits the case and the device, or else the plain one."""
+        if self.tuned is None:
+            return self.kernel
+        try:
+            self.tuned.kernel.compile(case, device)
+        except (UnsupportedError, CompileError):  # the second from a compiler that lacks an extension
+            return self.kernel
+        return self.tuned.kernel
 
     def __call__(
         self,
@@ -49,7 +68,7 @@ class Op:
     ) -> Array:
         """The shader's result, in a new array."""
         case = self._problem(arguments, named).call(dst)
-        return run(self.kernel, case, device=device, timeout=timeout)["dst"]
+        return run(self.kernel_for(case, device), case, device=device, timeout=timeout)["dst"]
 
     def case(self, *arguments: Any, dst: Any = None, **named: Any) -> Case:
         """The same call as a Case, with its reference, tolerance, bytes and FLOPs.

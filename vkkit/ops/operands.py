@@ -6,8 +6,6 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 from vkkit.errors import UsageError
 from vkkit.model.case import brief
 from vkkit.model.elements import converted

@@ -13,6 +13,7 @@ from vkkit.ops.op import Op, Sizes
 from vkkit.ops.operands import FLOATS
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, rows_of
+from vkkit.ops.tuned.variant import Tuned
 from vkkit.runtime.seam import DeviceInfo
 
 ROW_SIZES = {"columns": (1, 8192), "rows": (1, 128), "dtype": PORTABLE_FLOATS, "layout": WITH_IN_PLACE}
@@ -30,7 +31,12 @@ def folded_rows(device: DeviceInfo) -> list[Sizes]:
     return [{"rows": GROUPS_PER_AXIS + 2, "columns": 3}]
 
 
-def row_op(name: str, pose: Callable[[Any], Problem], edges: Sequence[Sizes] = ()) -> Op:
+def row_op(
+    name: str,
+    pose: Callable[[Any], Problem],
+    edges: Sequence[Sizes] = (),
+    tuned: Callable[[str, Family], Tuned] | None = None,
+) -> Op:
     """An op of one tensor."""
 
     def make(draw: Draw, columns: int, rows: int, dtype: str, layout: str) -> Case:
@@ -38,4 +44,4 @@ def row_op(name: str, pose: Callable[[Any], Problem], edges: Sequence[Sizes] = (
         return arranged_case(pose(arranged(x, layout)), layout)
 
     kernel = library_kernel(name, views="x dst", shapes="x", workgroups=lambda a: rows_of(a.x))
-    return Op(kernel, pose, Family(make, **ROW_SIZES), FLOATS, [*ROW_EDGES, *edges], folded_rows)
+    return Op(kernel, pose, Family(make, **ROW_SIZES), FLOATS, [*ROW_EDGES, *edges], folded_rows, tuned)

@@ -66,10 +66,10 @@ def library_kernel(
     *,
     views: str,
     shapes: str,
-    workgroups: Callable[[Any], int],
+    workgroups: Callable[[Any], int] = per_element,
     types: str | None = None,
     local_size: int = LOCAL_SIZE,
-    constants: Mapping[str, Any] | None = None,
+    constants: Mapping[Any, Any] | None = None,
 ) -> Kernel:
     """shaders/NAME.comp, by the library's conventions.
 

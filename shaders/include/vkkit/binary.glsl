@@ -2,6 +2,11 @@
 //
 // Include this and then write `float apply(float x, float y)`. An input that is shorter than dst along an
 // axis repeats there.
+#ifdef TUNED
+#define INPUTS 2
+#include <vkkit/flat.glsl>
+#else
+
 layout(local_size_x_id = 0) in;
 
 #include <vkkit/types.glsl>
@@ -30,3 +35,5 @@ void main() {
     float right = LOAD(Y_TYPE, y[locate(y_view, at % y_shape)]);
     STORE(DST_TYPE, dst[locate(dst_view, at)], apply(left, right));
 }
+
+#endif

@@ -2,6 +2,11 @@
 //
 // Include this and then write `float apply(uint i)`, where i counts elements in row-major order.
 // Define PARAMETERS first to add members to the push constants.
+#ifdef TUNED
+#define INPUTS 0
+#include <vkkit/flat.glsl>
+#else
+
 layout(local_size_x_id = 0) in;
 
 #include <vkkit/types.glsl>
@@ -25,3 +30,5 @@ void main() {
     if (i >= element_count(dst_shape)) return;
     STORE(DST_TYPE, dst[locate(dst_view, position(dst_shape, i))], apply(i));
 }
+
+#endif

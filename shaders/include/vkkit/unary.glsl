@@ -2,6 +2,11 @@
 //
 // Include this and then write `float apply(float x)`. Define PARAMETERS first to add members to the push
 // constants. x and dst may be any views, or the same one.
+#ifdef TUNED
+#define INPUTS 1
+#include <vkkit/flat.glsl>
+#else
+
 layout(local_size_x_id = 0) in;
 
 #include <vkkit/types.glsl>
@@ -28,3 +33,5 @@ void main() {
     float value = LOAD(X_TYPE, x[locate(x_view, at)]);
     STORE(DST_TYPE, dst[locate(dst_view, at)], apply(value));
 }
+
+#endif

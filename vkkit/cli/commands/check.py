@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,7 @@ class _Tally:
         told = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
         reasons = dict.fromkeys(case["reason"] for case in self.skipped)
         details = [*map(str, self.findings[:_FINDINGS_SHOWN]), *(f"skipped: {reason}" for reason in reasons)]
-        return "\n     ".join([f"{verdict} {self.target:<16} {self.backend:<7} {told}", *details])
+        return "\n     ".join([f"{verdict} {self.target:<20} {self.backend:<7} {told}", *details])
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,9 @@ def _check_one(checker: _Checker, name: str, device: vkkit.Device) -> vkkit.Repo
     return replace(worst, cases=tuple(case for report in reports for case in report.cases))
 
 
-def _check_many(checker: _Checker, names: Sequence[str], devices: Sequence[vkkit.Device]) -> Iterator[_Tally]:
-    loaded = {name: targets.load_target(name) for name in names}  # a mistyped name stops it before any runs
+def _check_many(
+    checker: _Checker, loaded: Mapping[str, Any], devices: Sequence[vkkit.Device]
+) -> Iterator[_Tally]:
     for name, target in loaded.items():
         for device in devices:
             tally = _Tally(name, device.name, device.backend)
@@ -150,13 +152,18 @@ def command(
         report = _check_one(checker, names[0], device)
         options.finish(report, report.ok, as_json, save)
 
+    loaded = {name: targets.load_target(name) for name in names or vkkit.ops.names()}
+    devices = _back_ends(device) if everything else [device]
+    # A device may lack what a tuned shader needs. The op still runs there, so that is no failure.
+    tuned = {op.tuned.name: op.tuned for op in loaded.values() if everything and op.tuned}
     tallies = []
-    for tally in _check_many(
-        checker, names or vkkit.ops.names(), _back_ends(device) if everything else [device]
+    for tally in itertools.chain(
+        _check_many(checker, loaded, devices),
+        _check_many(checker, tuned, [found for found in devices if found.backend != "wgpu"]),
     ):
         click.echo(tally, err=as_json)
         tallies.append(tally)
-    _require_enough_ran(tallies, backend)
+    _require_enough_ran([tally for tally in tallies if tally.target in loaded], backend)
     passed, failed = sum(tally.passed for tally in tallies), sum(tally.failed for tally in tallies)
     if as_json:
         click.echo(json.dumps({"ok": not failed, "targets": list(map(asdict, tallies))}, default=str))

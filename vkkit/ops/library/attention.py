@@ -28,6 +28,7 @@ from vkkit.ops.precision import (
 from vkkit.ops.problem import Problem
 from vkkit.ops.rowwise import EMPTY_ROWS, ROW_EDGES, ROW_SIZES, folded_rows
 from vkkit.ops.shader import library_kernel, per_element, rows_of, shape_of
+from vkkit.ops.tuned import rows as held_rows
 from vkkit.tensor.tensor import Tensor, empty
 from vkkit.tensor.types import Array
 
@@ -99,6 +100,7 @@ soft_max = Op(
     FLOATS,
     [EMPTY_ROWS, *({**sizes, "masking": masking} for sizes in ROW_EDGES for masking in ("none", "f16"))],
     folded_rows,
+    held_rows.soft_max,
 )
 
 

@@ -36,7 +36,7 @@ def _pair(name: str, value: Any, axes: int, least: int) -> tuple[int, int]:
 def _im2col(
     x: Any, window: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1, dtype: Any = None
 ) -> Problem:
-    """A convolution's patches as rows: from (images, channels, [height,] width) to (images, [down,] across, patch).
+    """Patches as rows: from (images, channels, [height,] width) to (images, [down,] across, patch).
 
     A patch runs through channels, then the window's rows, then its columns. Each setting is one integer or
     (down, across).

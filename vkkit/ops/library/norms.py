@@ -17,6 +17,7 @@ from vkkit.ops.precision import DIVISION, FLUSH, INVERSE_ROOT, ULP, Reference, p
 from vkkit.ops.problem import Problem
 from vkkit.ops.rowwise import EMPTY_ROWS, row_op
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, shape_of
+from vkkit.ops.tuned import rows as held_rows
 from vkkit.tensor.tensor import empty
 from vkkit.tensor.types import Array
 
@@ -88,7 +89,7 @@ def _group_norm_case(
     return arranged_case(_group_norm(arranged(x, layout), groups), layout)
 
 
-rms_norm = row_op("rms_norm", _rms_norm, [EMPTY_ROWS])
+rms_norm = row_op("rms_norm", _rms_norm, [EMPTY_ROWS], held_rows.rms_norm)
 norm = row_op("norm", _norm, [EMPTY_ROWS])
 group_norm = Op(
     library_kernel("group_norm", views="x dst", shapes="x", workgroups=lambda a: a.groups * shape_of(a.x)[3]),

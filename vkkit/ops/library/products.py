@@ -20,6 +20,8 @@ from vkkit.ops.operands import MAX_AXES, WEIGHTS, choice, floats, indices, weigh
 from vkkit.ops.precision import FLUSH, ULP, Reference, peak, repeated, sum_error, wide
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, shape_of
+from vkkit.ops.tuned import matrices as tuned_matrices
+from vkkit.ops.tuned import vectors as tuned_vectors
 from vkkit.runtime.seam import MatrixShape
 from vkkit.tensor.tensor import Tensor, empty
 from vkkit.tensor.types import Array
@@ -113,6 +115,7 @@ mul_mat_vec = Op(
         *({"dtype": dtype, "m": 5, "n": 3, "batch": "broadcast", "layout": "strided"} for dtype in WEIGHTS),
     ],
     lambda device: [{"dtype": "f32", "m": GROUPS_PER_AXIS + 2, "k": 3}, {"m": 4096, "k": 14_336}],
+    tuned_vectors.mul_mat_vec,
 )
 
 
@@ -173,6 +176,7 @@ mul_mat_vec_id = Op(
         {"dtype": "f32", "m": GROUPS_PER_AXIS // 8 + 2, "k": 3, "slots": 8, "tokens": 1},
         {"dtype": "q4_k", "experts": 128, "slots": 8, "tokens": 1, "m": 768, "k": 2048},
     ],
+    tuned_vectors.mul_mat_vec_id,
 )
 
 
@@ -263,4 +267,5 @@ mul_mat = Op(
         {"dtype": "q8_0", "x_dtype": "bf16", "m": 33, "n": 65, "layout": "misaligned"},
     ],
     lambda device: [{"m": TILE * GROUPS_PER_AXIS + 1, "n": 1, "k": 1}, {"m": 1024, "n": 512, "k": 4096}],
+    tuned_matrices.mul_mat,
 )

@@ -1,0 +1,138 @@
+// mul_mat, tuned: f16 operands and f32 sums on the matrix units. mul_mat_round.comp runs first.
+//
+// One workgroup takes a tile of TILE_M rows of w by TILE_N vectors, and one of SPLITS shares of k. Each of its
+// subgroups keeps the sums of a PART_M x PART_N part of the tile in registers to the end. A step along k goes
+//     memory --fetch--> registers --stash, decoding w--> shared memory --multiply--> sums
+// and the fetch for the next step is in flight while this one multiplies.
+#version 450
+
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+
+layout(local_size_x_id = 0) in;  // a subgroup for each part
+layout(constant_id = 1) const uint TILE_M = 128;
+layout(constant_id = 2) const uint TILE_N = 128;
+layout(constant_id = 3) const uint TILE_K = 32;  // a multiple of PIECE that divides k
+layout(constant_id = 4) const uint PART_M = 64;
+layout(constant_id = 5) const uint PART_N = 64;
+layout(constant_id = 6) const uint STAGES = 2;  // with room for two steps, one barrier a step is enough
+layout(constant_id = 7) const uint SPLITS = 1;  // more gives a small product enough workgroups
+// The matrix units multiply M x K by K x N.
+layout(constant_id = 8) const uint M = 16;
+layout(constant_id = 9) const uint N = 16;
+layout(constant_id = 10) const uint K = 16;
+
+#include <vkkit/halves.glsl>
+#include <vkkit/view.glsl>
+
+layout(binding = 1) readonly buffer Rounded { uvec4 rounded[]; };
+// [batch][split][vector][row], in whole tiles. That is dst itself if it has this shape.
+layout(binding = 2) writeonly buffer Shares { float shares[]; };
+
+layout(push_constant) uniform Parameters {
+    uvec4 w_shape;
+    uvec4 x_shape;
+    View w_view;
+};
+
+const uint THREADS = gl_WorkGroupSize.x;
+const uint PIECES = TILE_K / PIECE, EIGHTS = TILE_K / 8;  // in one row of a step
+const uint W_LOADS = (TILE_M * PIECES + THREADS - 1) / THREADS, X_LOADS = (TILE_N * EIGHTS + THREADS - 1) / THREADS;
+const uint DOWN = PART_M / M, ACROSS = PART_N / N;
+const uint PITCH = STAGES * EIGHTS + 1;  // odd, so that eight rows in a column lie in different banks
+
+shared uvec4 w_tile[TILE_M * PITCH];
+shared uvec4 x_tile[TILE_N * PITCH];
+
+#define Sum coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
+const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
+
+uint w_starts[W_LOADS], x_starts[X_LOADS];
+Piece w_fetched[W_LOADS];
+uvec4 x_fetched[X_LOADS];
+Sum sums[DOWN][ACROSS];
+
+// The invocations take a step's pieces of w, and its eights of x, in turn.
+uint turn(uint i) {
+    return i * THREADS + gl_LocalInvocationID.x;
+}
+
+void fetch(uint step) {
+    [[unroll]] for (uint i = 0; i < W_LOADS; i++) w_fetched[i] = load_piece(w_starts[i], step * PIECES + turn(i) % PIECES);
+    [[unroll]] for (uint i = 0; i < X_LOADS; i++) x_fetched[i] = rounded[x_starts[i] + step * EIGHTS];
+}
+
+void stash(uint step, uint stage) {
+    [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
+        uint row = turn(i) / PIECES, p = turn(i) % PIECES;
+        if (TILE_M * PIECES % THREADS != 0 && row >= TILE_M) break;
+        [[unroll]] for (uint j = 0; j < PIECE / 8; j++) {
+            w_tile[row * PITCH + stage * EIGHTS + p * (PIECE / 8) + j] = eight_halves(w_fetched[i], step * PIECES + p, j);
+        }
+    }
+    [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
+        uint vector = turn(i) / EIGHTS;
+        if (TILE_N * EIGHTS % THREADS != 0 && vector >= TILE_N) break;
+        x_tile[vector * PITCH + stage * EIGHTS + turn(i) % EIGHTS] = x_fetched[i];
+    }
+}
+
+void multiply(uvec2 part, uint stage) {
+    [[unroll]] for (uint k = 0; k < EIGHTS; k += K / 8) {
+        coopmat<f16, gl_ScopeSubgroup, K, N, gl_MatrixUseB> right[ACROSS];
+        [[unroll]] for (uint j = 0; j < ACROSS; j++) {
+            coopMatLoad(right[j], x_tile, (part.y + j * N) * PITCH + stage * EIGHTS + k, PITCH, BY_COLUMNS);
+        }
+        [[unroll]] for (uint i = 0; i < DOWN; i++) {
+            coopmat<f16, gl_ScopeSubgroup, M, K, gl_MatrixUseA> left;
+            coopMatLoad(left, w_tile, (part.x + i * M) * PITCH + stage * EIGHTS + k, PITCH, BY_ROWS);
+            [[unroll]] for (uint j = 0; j < ACROSS; j++) sums[i][j] = coopMatMulAdd(left, right[j], sums[i][j]);
+        }
+    }
+}
+
+void main() {
+    // Workgroups that start together share their rows of w, so those come from memory once.
+    uvec2 tile = gl_WorkGroupID.yx * uvec2(TILE_M, TILE_N);
+    uvec2 part = uvec2(gl_SubgroupID % (TILE_M / PART_M) * PART_M, gl_SubgroupID / (TILE_M / PART_M) * PART_N);
+    uint split = gl_WorkGroupID.z % SPLITS, plane = gl_WorkGroupID.z / SPLITS;
+    uvec2 w_batch = uvec2(plane % x_shape.z, plane / x_shape.z) / (x_shape.zw / w_shape.zw);
+
+    // Where a tile hangs over the edge it repeats the last row, and mul_mat_sum.comp drops those sums.
+    [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
+        uint row = min(tile.x + turn(i) / PIECES, w_shape.y - 1);
+        w_starts[i] = locate(w_view, uvec4(0, row, w_batch)) * BLOCK_BYTES;
+    }
+    [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
+        uint vector = min(tile.y + turn(i) / EIGHTS, x_shape.y - 1);
+        x_starts[i] = (plane * x_shape.y + vector) * (x_shape.x / 8) + turn(i) % EIGHTS;
+    }
+    [[unroll]] for (uint i = 0; i < DOWN; i++) {
+        [[unroll]] for (uint j = 0; j < ACROSS; j++) sums[i][j] = Sum(0.0);
+    }
+
+    uint steps = x_shape.x / TILE_K;
+    uint first = steps * split / SPLITS, end = steps * (split + 1) / SPLITS;
+    fetch(first);
+    [[dont_unroll]] for (uint step = first; step < end; step++) {
+        stash(step, step % STAGES);
+#if EARLY
+        fetch(min(step + 1, end - 1));
+        barrier();
+#else
+        barrier();
+        fetch(min(step + 1, end - 1));
+#endif
+        multiply(part, step % STAGES);
+        if (STAGES == 1) barrier();
+    }
+
+    uvec2 whole = gl_NumWorkGroups.yx * uvec2(TILE_M, TILE_N);
+    [[unroll]] for (uint i = 0; i < DOWN; i++) {
+        [[unroll]] for (uint j = 0; j < ACROSS; j++) {
+            uvec2 at = tile + part + uvec2(i * M, j * N);
+            coopMatStore(sums[i][j], shares, (gl_WorkGroupID.z * whole.y + at.y) * whole.x + at.x, whole.x, BY_COLUMNS);
+        }
+    }
+}

@@ -1,0 +1,1 @@
+"""The host side of the tuned shaders: what each needs, its settings, and its grid."""

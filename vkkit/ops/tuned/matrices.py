@@ -1,0 +1,155 @@
+"""mul_mat on the matrix units, as a chain of up to three dispatches."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+from vkkit.model.chain import Chain
+from vkkit.model.family import Family
+from vkkit.model.kernel import Kernel
+from vkkit.ops.layouts import PADDED
+from vkkit.ops.shader import library_kernel, shape_of
+from vkkit.ops.tuned.pieces import PIECES, require_pieces
+from vkkit.ops.tuned.settings import settings_for
+from vkkit.ops.tuned.variant import (
+    Tuned,
+    guarded,
+    in_whole_subgroups,
+    narrowed,
+    need,
+    need_features,
+    subgroup_size,
+)
+from vkkit.runtime.seam import MatrixShape
+from vkkit.tensor.tensor import Empty, dense_strides, empty
+
+_FEWEST_STEPS = 8  # for a share of k to be worth its own workgroups
+_TILING = ("TILE_M", "TILE_N", "TILE_K", "PART_M", "PART_N", "STAGES")
+
+
+def _unit(a: Any) -> MatrixShape | None:
+    shapes = a.device.matrix_shapes
+    fitting = (s for s in shapes if (s.operands, s.accumulator) == ("f16", "f32") and {*s[:3]} <= {8, 16})
+    return max(fitting, default=None)
+
+
+def _setting(name: str, a: Any) -> int:
+    """`tune` can set each of them: all steps read them from here, and not from each other."""
+    if (tuned := getattr(a, name.lower(), None)) is not None:
+        return int(tuned)
+    part = 4 * min(16, subgroup_size(a) // 2) if a.device.kind != "cpu" else 16
+    defaults = {
+        **dict(zip(_TILING, (2 * part, 2 * part, 32, part, part, 1), strict=True)),
+        "PIECE": 8 if a.w.dtype == "f16" else 32,
+        "WORKGROUPS": 128,
+    }
+    sizes = {"m": a.w.shape[-2], "k": a.w.shape[-1], "n": shape_of(a.x)[1]}
+    found = settings_for(a.device.name, "mul_mat", a.w.dtype, sizes, defaults)
+    return (defaults if a.w.shape[-1] % found["TILE_K"] else found)[name]
+
+
+def _tiles(a: Any) -> tuple[int, int, int]:
+    """Across, down, and batches."""
+    rows, vectors, *batches = shape_of(a.dst)
+    across, down = math.ceil(vectors / _setting("TILE_N", a)), math.ceil(rows / _setting("TILE_M", a))
+    return across, down, math.prod(batches)
+
+
+def _splits(a: Any) -> int:
+    steps = int(a.w.shape[-1]) // _setting("TILE_K", a)
+    return max(1, min(_setting("WORKGROUPS", a) // math.prod(_tiles(a)), steps // _FEWEST_STEPS))
+
+
+def _whole(a: Any) -> list[int]:
+    across, down, _ = _tiles(a)
+    return [down * _setting("TILE_M", a), across * _setting("TILE_N", a)]
+
+
+def _direct(a: Any) -> bool:
+    """Whether the tiles can go straight to dst."""
+    dst = a.dst
+    plain = dst.dtype == "f32" and dst.strides == dense_strides(dst.shape) and not dst.misalignment
+    return plain and _splits(a) == 1 and _whole(a) == shape_of(dst)[:2]
+
+
+def _grid(a: Any) -> tuple[int, int, int]:
+    across, down, batches = _tiles(a)
+    return across, down, batches * _splits(a)
+
+
+def _shares(a: Any) -> Empty:
+    return empty(4 if _direct(a) else math.prod(_whole(a)) * _grid(a)[2])
+
+
+def _local_size(a: Any) -> int:
+    parts = (_setting(f"TILE_{side}", a) // _setting(f"PART_{side}", a) for side in "MN")
+    return math.prod(parts) * subgroup_size(a)
+
+
+def _require(a: Any) -> None:
+    need_features(a, "cooperativeMatrix", "shaderFloat16", "shaderRoundingModeRTEFloat16")
+    need(_unit(a), "matrix units that multiply f16 into f32")
+    need(getattr(a, "f16_operands", True), "operands that may be rounded to f16")
+    require_pieces(a)
+    tile_k, limits = _setting("TILE_K", a), a.device.limits
+    need(a.w.shape[-1] % tile_k == 0 and tile_k % _setting("PIECE", a) == 0, "TILE_K to divide k into pieces")
+    counts = zip(_grid(a), limits.workgroup_count, strict=True)
+    need(all(count <= most for count, most in counts), "a grid that the device allows without folding")
+    need(_shares(a).nbytes <= limits.storage_range, "room for dst in whole tiles")
+
+
+def _reading_pieces(kernel: Kernel) -> Kernel:
+    piece = {"PIECE": lambda a: _setting("PIECE", a) if hasattr(a, "w") else None}
+    return guarded(kernel.replace(defines=piece, float_controls="rte16"), _require)
+
+
+def _chain() -> Chain:
+    rounding = library_kernel(
+        "tuned/mul_mat_round",
+        views="x",
+        shapes="x",
+        types="w",
+        workgroups=lambda a: math.ceil(a.x.size / 8 / a.local_size[0]),
+    )
+    constants = {
+        0: _local_size,
+        **{name: partial(_setting, name) for name in _TILING},
+        "SPLITS": _splits,
+        **{side.upper(): lambda a, side=side: getattr(_unit(a), side) for side in "mnk"},
+    }
+    tiles = library_kernel("tuned/mul_mat", views="w", shapes="w x", constants=constants).replace(
+        groups=_grid
+    )
+    summing = library_kernel(
+        "tuned/mul_mat_sum",
+        views="dst",
+        shapes="dst",
+        workgroups=lambda a: 0 if _direct(a) else math.ceil(_quads(a.dst) / a.local_size[0]),
+        constants={"SPLITS": _splits},
+    )
+    steps = {
+        "round": _reading_pieces(rounding),
+        "multiply": _reading_pieces(in_whole_subgroups(tiles)).bind(
+            shares=lambda a: a.dst if _direct(a) else a.unsummed
+        ),
+        "sum": summing.bind(shares="unsummed", whole=_whole),
+    }
+    return Chain(steps, {"rounded": lambda a: empty(a.x.size, "f16"), "unsummed": _shares})
+
+
+def _quads(dst: Any) -> int:
+    rows, *others = shape_of(dst)
+    return math.ceil(rows / 4) * math.prod(others)
+
+
+def mul_mat(name: str, family: Family) -> Tuned:
+    domains = {"dtype": list(PIECES), "x_dtype": ["f32"], "precise": [False], "layout": ["dense", PADDED]}
+    return Tuned(
+        f"{name}.tuned",
+        _chain(),
+        narrowed(family, {"k": 512}, **domains),
+        [{"m": 256, "n": 128, "k": 512}],
+        [{"dtype": dtype, "m": 1024, "n": 512, "k": 4096} for dtype in PIECES],
+    )

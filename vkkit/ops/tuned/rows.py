@@ -1,0 +1,74 @@
+"""rms_norm and soft_max with a row held in registers: <vkkit/held_row.glsl>."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from vkkit.model.family import Family
+from vkkit.model.kernel import Kernel
+from vkkit.ops.layouts import OVERWRITTEN, PADDED
+from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, rows_of
+from vkkit.ops.tuned.settings import settings_for
+from vkkit.ops.tuned.variant import (
+    Tuned,
+    guarded,
+    in_whole_subgroups,
+    narrowed,
+    need,
+    need_features,
+    need_rows,
+    subgroup_size,
+)
+
+_MOST_ITEMS = 8  # 32 registers
+_DEFAULTS = {"ITEMS": 4}
+
+
+def _largest_workgroup(a: Any) -> int:
+    limits = a.device.limits
+    return int(min(limits.workgroup_invocations, limits.workgroup_size[0], 32 * subgroup_size(a)))
+
+
+def _require(a: Any) -> None:
+    need_features(a, "computeFullSubgroups", "VK_SUBGROUP_FEATURE_ARITHMETIC_BIT")
+    longest = 4 * _MOST_ITEMS * _largest_workgroup(a)
+    need(a.x.shape[-1] % 4 == 0 and a.x.shape[-1] <= longest, f"rows of whole fours, up to {longest:,} long")
+    for name in ("x", "dst", *(["mask"] if hasattr(a, "mask") else [])):
+        need_rows(a, name, 4 * getattr(a, name).dtype.block_bytes)
+
+
+def _kernel(name: str, views: str, shapes: str) -> Kernel:
+    def local_size(a: Any) -> int:
+        columns, subgroup = a.x.shape[-1], subgroup_size(a)
+        items = settings_for(a.device.name, name, a.x.dtype, {"columns": columns}, _DEFAULTS)["ITEMS"]
+        return min(math.ceil(columns / (4 * items * subgroup)) * subgroup, _largest_workgroup(a))
+
+    constants = {
+        0: local_size,
+        "ITEMS": lambda a: math.ceil(a.x.shape[-1] / (4 * a.local_size[0])),
+        "SUBGROUP": subgroup_size,
+    }
+    kernel = library_kernel(
+        f"tuned/{name}", views=views, shapes=shapes, workgroups=lambda a: rows_of(a.x), constants=constants
+    )
+    return guarded(in_whole_subgroups(kernel), _require)
+
+
+def _tuned(name: str, kernel: Kernel, family: Family) -> Tuned:
+    return Tuned(
+        f"{name}.tuned",
+        kernel,
+        narrowed(family, {"columns": 4}, columns=(1, 4096), layout=["dense", PADDED, OVERWRITTEN]),
+        [{"columns": 516, "rows": 30, "dtype": "bf16", "layout": PADDED}],
+        [{"rows": GROUPS_PER_AXIS + 2, "columns": 4}],
+    )
+
+
+def rms_norm(name: str, family: Family) -> Tuned:
+    return _tuned(name, _kernel(name, "x dst", "x"), family)
+
+
+def soft_max(name: str, family: Family) -> Tuned:
+    kernel = _kernel(name, "x mask dst", "x mask").replace(constants={"MASKED": lambda a: hasattr(a, "mask")})
+    return _tuned(name, kernel.bind(mask=lambda a: getattr(a, "mask", None)), family)

@@ -1,0 +1,45 @@
+"""Settings for the tuned shaders: those that won on this kind of device, or else defaults."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from vkkit.errors import FileError
+
+STORED = Path(__file__).with_name("stored.json")
+VERSION = 1
+
+
+@cache
+def _devices() -> dict[str, list[dict[str, Any]]]:
+    stored = json.loads(STORED.read_bytes())
+    if stored["version"] != VERSION:
+        raise FileError(f"{STORED} has the version {stored['version']}, but vkkit reads {VERSION}")
+    return dict(stored["devices"])
+
+
+def _distance(ours: Mapping[str, int], theirs: Mapping[str, int]) -> float:
+    """The number of vectors changes a product's nature, so it counts for more than the other sizes."""
+    return sum(
+        abs(math.log(max(1, ours[name]) / size)) * (4 if name == "n" else 1) for name, size in theirs.items()
+    )
+
+
+def settings_for(
+    device: str, shader: str, dtype: str, sizes: Mapping[str, int], defaults: Mapping[str, int]
+) -> dict[str, int]:
+    """Those of the nearest shape that was tuned with this shader and type, on a device of this name."""
+    found = [
+        result
+        for name, results in _devices().items()
+        if name in device
+        for result in results
+        if (result["shader"], result["dtype"]) == (shader, dtype)
+    ]
+    nearest = min(found, key=lambda result: _distance(sizes, result["sizes"]), default=None)
+    return {**defaults, **(nearest["settings"] if nearest else {})}
