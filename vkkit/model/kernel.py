@@ -86,19 +86,21 @@ class Kernel:
     ) -> None:
         if (path is None) == (source is None):
             raise UsageError("Kernel takes either a path or source=")
-        if path is not None and (not isinstance(path, str | os.PathLike) or "\n" in str(path)):
-            raise UsageError("the first argument of Kernel is a path; pass text as Kernel(source=...)")
         given = locals()
         state = {setting: given[setting] for setting in (*_SETTINGS, "name")}
         self._become(
-            {"path": None if path is None else _absolute(path), "defines": {}, "constants": {}},
-            state | {"defines": defines or {}, "constants": constants or {}, "source": source},
+            {"path": None, "defines": {}, "constants": {}},
+            state
+            | ({} if path is None else {"path": path})
+            | {"defines": defines or {}, "constants": constants or {}, "source": source},
         )
 
     def _become(self, old: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
         state = {"_binds": {}, "_host": {}, "_texts": {}, "_spirv": None, **old}
-        for name, value in changes.items():
-            if name in ("defines", "constants", "_binds", "_host"):
+        for name, value in sorted(changes.items(), key=lambda change: change[0] != "path"):
+            if name == "path":
+                state |= _moved(state, value)
+            elif name in ("defines", "constants", "_binds", "_host"):
                 state[name] = merged(state[name], value)
             elif name == "include_dirs":
                 state[name] = tuple(
@@ -117,7 +119,7 @@ class Kernel:
                 state[name] = value
             else:
                 raise UsageError(
-                    f"Kernel has no setting {name!r}. It has name, source, files, {', '.join(_SETTINGS)}"
+                    f"Kernel has no setting {name!r}. It has path, name, source, files, {', '.join(_SETTINGS)}"
                 )
         self.__dict__.update(state)
         self._validate()
@@ -138,7 +140,8 @@ class Kernel:
     def replace(self, **changes: Any) -> Kernel:
         """A copy with other settings. `defines` and `constants` are merged into the present ones.
 
-        `source` replaces the text and keeps the path, for includes. `files` replaces texts by path.
+        `path` takes another file. `source` replaces the text and keeps the path, for includes.
+        `files` replaces texts by path.
         """
         if ("threads" in changes) != ("groups" in changes):
             changes = {"threads": None, "groups": None} | changes
@@ -203,6 +206,13 @@ class Kernel:
 _SETTINGS = [
     found.name for found in dataclasses.fields(Kernel) if found.name != "path" and found.name[0] != "_"
 ]
+
+
+def _moved(state: Mapping[str, Any], path: Any) -> dict[str, Any]:
+    """What another file changes: no frozen text or name of the old one stays."""
+    if not isinstance(path, str | os.PathLike) or "\n" in str(path):
+        raise UsageError("a Kernel's path names a file; pass text as Kernel(source=...)")
+    return {"path": _absolute(path), "_texts": {}, "_spirv": None, "_name": None}
 
 
 def _absolute(path: PathLike) -> Path:
