@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import vkkit
-from vkkit.errors import UsageError
+from vkkit.errors import Diagnostic, UsageError
+from vkkit.model.chain import Runnable
 from vkkit.model.edges import EDGES
 from vkkit.runtime.seam import DeviceInfo
 from vkkit.spirv.interface import Constant, Interface
@@ -28,6 +30,7 @@ class Control:
     choices: Sequence[Any] = ()  # for an integer, the stops of its slider
     limits: tuple[int, int] | None = None
     moved: bool = False
+    computed: Any = None  # what that function gave for the case in sight
     label: str = ""  # its name, unless that is a bare id
 
     def __post_init__(self) -> None:
@@ -80,23 +83,57 @@ def with_settings(controls: Sequence[Control], draft: Draft) -> list[Control]:
 
 
 def constant_controls(
-    subject: Subject, interfaces: Mapping[str, Interface], space: Mapping[str, Sequence[Any]]
+    kernel: Runnable, case: vkkit.Case, device: vkkit.Device, space: Mapping[str, Sequence[Any]]
+) -> tuple[list[Control], tuple[Diagnostic, ...]]:
+    """It takes a compile to know them, so the compiler's warnings come along."""
+    computed: dict[Callable[[Any], Any], Any] = {}
+
+    def noting(function: Callable[[Any], Any], context: Any) -> Any:
+        computed[function] = function(context)
+        return computed[function]
+
+    steps = steps_of(kernel)
+    watched = {
+        step: one.replace(
+            constants={k: partial(noting, v) if callable(v) else v for k, v in one.constants.items()}
+        )
+        for step, one in steps.items()
+    }
+    found = (kernel.replace(steps=watched) if isinstance(kernel, vkkit.Chain) else watched[""]).compile(
+        case, device
+    )
+    compiled = found if isinstance(found, dict) else {"": found}
+    controls = [
+        control
+        for step, one in compiled.items()
+        for control in _step_controls(step, steps[step].constants, computed, one.interface, space)
+    ]
+    return controls, tuple(warning for one in compiled.values() for warning in one.warnings)
+
+
+def _step_controls(
+    step: str,
+    given: Mapping[Any, Any],
+    computed: Mapping[Any, Any],
+    interface: Interface,
+    space: Mapping[str, Sequence[Any]],
 ) -> Iterator[Control]:
-    for step, interface in interfaces.items():
-        given = subject.steps[step].constants
-        # Where one id is declared twice, the declaration with a name speaks for it.
-        by_id = {found.id: found for found in sorted(interface.constants, key=lambda c: (c.id, bool(c.name)))}
-        for constant in by_id.values():
-            values = [value for key, value in given.items() if key in (constant.id, constant.name)]
-            unset = None if constant.id in interface.local_size_ids else constant.default
-            value = values[-1] if values else unset
-            name = _qualified(step, constant.name or str(constant.id))
-            label = name
-            if not constant.name and constant.id in interface.local_size_ids:
-                label = _qualified(step, f"local_size_{'xyz'[interface.local_size_ids.index(constant.id)]}")
-            stops = space.get(name) or space.get(label)
-            control = _constant_control(name, constant, None if callable(value) else value, stops)
-            yield replace(control, label=label)
+    # Where one id is declared twice, the declaration with a name speaks for it.
+    by_id = {found.id: found for found in sorted(interface.constants, key=lambda c: (c.id, bool(c.name)))}
+    for constant in by_id.values():
+        values = [value for key, value in given.items() if key in (constant.id, constant.name)]
+        unset = None if constant.id in interface.local_size_ids else constant.default
+        value = values[-1] if values else unset
+        name = _qualified(step, constant.name or str(constant.id))
+        label = name
+        if not constant.name and constant.id in interface.local_size_ids:
+            label = _qualified(step, f"local_size_{'xyz'[interface.local_size_ids.index(constant.id)]}")
+        stops = space.get(name) or space.get(label)
+        if callable(value):
+            control = _constant_control(name, constant, computed.get(value), stops)
+            yield replace(control, label=label, value=None, computed=control.value)
+        else:
+            yield replace(_constant_control(name, constant, value, stops), label=label)
 
 
 def _constant_control(name: str, constant: Constant, value: Any, stops: Sequence[Any] | None) -> Control:

@@ -10,6 +10,7 @@ from typing import Any
 from vkkit.errors import FileError, UsageError
 from vkkit.files import PathLike, write_atomically
 from vkkit.glsl.source import MAX_SOURCE_BYTES, SHADERS, normalised
+from vkkit.model.kernel import UNNAMED
 from vkkit.workbench.document import Document
 from vkkit.workbench.journal import Journal, Summary
 from vkkit.workbench.subject import Draft, Subject
@@ -22,6 +23,8 @@ class Desk:
         self._subject, self._journal, self._origin = subject, journal, subject.origin
         self._documents = {name: Document(name, text) for name, text in subject.files({}).items()}
         self._needed = list(self._documents)
+        if UNNAMED in self._documents and subject.given.name != UNNAMED:
+            self._documents[UNNAMED].label = subject.given.name
         self.settings: dict[str, Any] = {}
         self._copies: dict[Path, str] = {}  # what save_copy wrote, and so may write over
         self.resumed = self._resume()

@@ -237,11 +237,7 @@ class Loop:
     def _compile(
         self, draft: Draft, case: vkkit.Case, device: vkkit.Device
     ) -> tuple[list[Control], tuple[Any, ...]]:
-        compiled = self.subject.kernel(draft, constants=()).compile(case, device)
-        steps = compiled if isinstance(compiled, dict) else {"": compiled}
-        interfaces = {step: found.interface for step, found in steps.items()}
-        warnings = tuple(warning for found in steps.values() for warning in found.warnings)
-        return list(constant_controls(self.subject, interfaces, self.space)), warnings
+        return constant_controls(self.subject.kernel(draft, constants=()), case, device, self.space)
 
     def _check(self, serial: int, draft: Draft, turn: Turn) -> Trial:
         self.channel.publish(activity="running")

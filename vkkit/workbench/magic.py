@@ -27,7 +27,8 @@ def load_ipython_extension(shell: Any) -> None:
                 f"after the name come arguments of Kernel, with commas; not {arguments!r}"
             ) from None
         # It is assigned even if it does not compile, so that it can be mended in a workbench.
-        kernel = shell.user_ns[name] = vkkit.Kernel(source=cell, **eval(settings, shell.user_ns))
+        given = {"name": name, **eval(settings, shell.user_ns)}
+        kernel = shell.user_ns[name] = vkkit.Kernel(source=cell, **given)
         if not any(map(callable, kernel.defines.values())):  # those need a case
             kernel.compile()
 

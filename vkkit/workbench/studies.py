@@ -11,6 +11,7 @@ from typing import Any
 import vkkit
 from vkkit.errors import UsageError
 from vkkit.results.result import Result
+from vkkit.runtime.sim.watch import SUBGROUP_SIZES
 from vkkit.workbench.controls import Control
 from vkkit.workbench.loop import Loop, error_text
 from vkkit.workbench.runner import Turn
@@ -113,13 +114,20 @@ class Studies:
 
     def _trace(self, trial: Trial, turn: Turn, output: str, at: Sequence[int]) -> Shown:
         with self._loop.using(turn, trial.draft, "simulating") as device:
-            found = vkkit.debug(trial.kernel, trial.case, device=device, timeout=self._loop.timeout)
+            found = self._debugger(trial, device)
             return {"element": f"{output}{list(at)}", **debugger.trace(found.trace(output, tuple(at)), trial)}
 
     def _lines(self, trial: Trial, turn: Turn) -> Shown:
         with self._loop.using(turn, trial.draft, "simulating") as device:
-            found = vkkit.debug(trial.kernel, trial.case, device=device, timeout=self._loop.timeout)
-            return {"lines": debugger.counts(found.lines, trial)}
+            return {"lines": debugger.counts(self._debugger(trial, device).lines, trial)}
+
+    def _debugger(self, trial: Trial, device: vkkit.Device) -> vkkit.Debugger:
+        """With the subgroups of the device that gave the result, or it might tell of another one."""
+        size = trial.report.device.subgroup_size
+        like = size if size in SUBGROUP_SIZES else None
+        return vkkit.debug(
+            trial.kernel, trial.case, subgroup_size=like, device=device, timeout=self._loop.timeout
+        )
 
 
 def _values(control: Control, text: str) -> list[Any]:

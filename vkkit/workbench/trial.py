@@ -188,7 +188,7 @@ def finding_marks(findings: Iterable[vkkit.Finding], draft: Draft) -> list[dict[
 
     def marked(found: vkkit.Finding, file: str | None, line: int | None) -> dict[str, Any]:
         document = file and document_of(file, draft, line)
-        said = f"{label(file)}:{line}: " if file and document else ""  # the mark says it
+        said = f"{'line ' if file == UNNAMED else label(file) + ':'}{line}: " if file and document else ""
         return mark(found.kind, found.message.removeprefix(said), document, line)
 
     return [

@@ -31,6 +31,7 @@ function Control({ bench: { command, link }, control }) {
   const timer = useRef();
   const listed = useRef(false);
   const value = held ?? control.value;
+  const effective = value ?? control.computed;
 
   function set(next, delay = 0) {
     setHeld(next);
@@ -50,14 +51,12 @@ function Control({ bench: { command, link }, control }) {
 
   return (
     <div class="vk-control" data-moved={moved} onPointerEnter={listDevices} onFocusIn={listDevices}>
-      <span title={name}>{name}</span>
+      <span title={control.value === null ? `${name} follows the case until you set it` : name}>{name}</span>
       {kind === "switch" ? (
         <input
           type="checkbox"
           aria-label={name}
-          checked={Boolean(value)}
-          indeterminate={value === null}
-          title={value === null ? "A function of the case decides" : undefined}
+          checked={Boolean(effective)}
           onChange={(e) => set(e.target.checked)}
         />
       ) : kind === "choice" ? (
@@ -75,7 +74,7 @@ function Control({ bench: { command, link }, control }) {
               max={choices.length - 1}
               value={Math.max(
                 0,
-                choices.findLastIndex((stop) => stop <= value),
+                choices.findLastIndex((stop) => stop <= effective),
               )}
               onInput={(e) => set(choices[e.target.valueAsNumber], SLIDING_MS)}
             />
@@ -83,7 +82,7 @@ function Control({ bench: { command, link }, control }) {
           <input
             type="text"
             aria-label={name}
-            placeholder="auto"
+            placeholder={String(control.computed ?? "")}
             spellcheck={false}
             value={value ?? ""}
             onInput={(e) => setHeld(e.target.value)}
