@@ -1,4 +1,4 @@
-"""Tensors from .npy, .npz, .safetensors and .gguf files, read one at a time when asked for."""
+"""The verb `load`: the tensors of a file, or of a model that is spread over several."""
 
 from __future__ import annotations
 
@@ -7,19 +7,17 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from vkkit.errors import Error, FileError, NotFoundError
-from vkkit.files import PathLike
-from vkkit.tensor.tensor import Tensor, dense, empty
-from vkkit.tensor.types import as_array
+from vkkit.files import PathLike, read_bytes
+from vkkit.tensor.formats import FORMATS, Readers
+from vkkit.tensor.tensor import Tensor
 
-Readers = dict[str, Callable[[], Tensor]]
-_INDEX = "model.safetensors.index.json"
+MAX_INDEX_BYTES = 256 << 20
+_WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_GGUF_PART = re.compile(r"(?P<model>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})\.gguf")
 
 
 class Tensors(Mapping[str, Tensor]):
@@ -58,137 +56,96 @@ def _reading(what: str) -> Iterator[None]:
     except FileError:
         raise
     except Exception as error:
-        reason = error if isinstance(error, Error | OSError) else f"{type(error).__name__}: {error}"
-        raise FileError(f"cannot read {what}: {reason}") from error
+        plain = isinstance(error, Error | OSError | ValueError)
+        raise FileError(f"cannot read {what}: {error if plain else repr(error)}") from error
 
 
 def load(path: PathLike, *, filename: str | None = None, revision: str | None = None) -> Tensors:
     """The tensors of a file, of a model's folder, or of a Hugging Face model given as "owner/name".
 
     `filename` picks one file of a folder or model. The tensor of a .npy file is named after the file.
+    The first part of a split GGUF model, or the index of a safetensors one, stands for all of it.
     """
-    local = Path(path).expanduser()
     with _reading(str(path)):
-        if local.is_dir():
-            name = filename or (_INDEX if (local / _INDEX).exists() else "model.safetensors")
-            return Tensors(str(path), _open(local / name))
+        local = Path(path).expanduser()
         on_hub = isinstance(path, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path)
-        if on_hub and not local.exists() and local.suffix.lower() not in _FORMATS:
-            return Tensors(str(path), _from_hub(str(path), filename, revision))
-        return Tensors(str(path), _open(local))
+        if local.is_dir():
+            readers = _file(local / filename) if filename else _model(_main_file(local))
+        elif on_hub and not local.exists() and local.suffix.lower() not in (*FORMATS, ".json"):
+            readers = _from_hub(str(path), filename, revision)
+        else:
+            readers = _model(local)
+    return Tensors(str(path), readers)
 
 
-def _open(path: Path) -> Readers:
+def _file(path: Path) -> Readers:
     path = path.absolute()
     if not path.is_file():
         raise FileError(f"there is no file {path}")
     if path.name.endswith(".index.json"):
         return _shards(path, path.parent.joinpath)
-    if path.suffix.lower() not in _FORMATS:
-        raise FileError(f"cannot load {path}: the formats are {', '.join(_FORMATS)}")
-    return _FORMATS[path.suffix.lower()](path)
+    if path.suffix.lower() not in FORMATS:
+        raise FileError(f"cannot load {path}: the formats are {', '.join(FORMATS)}")
+    with _reading(str(path)):
+        return FORMATS[path.suffix.lower()](path)
+
+
+def _model(path: Path) -> Readers:
+    readers = _file(path)
+    part = _GGUF_PART.fullmatch(path.name)
+    if part and int(part["number"]) == 1:
+        for number in range(2, int(part["count"]) + 1):
+            other = path.with_name(f"{part['model']}-{number:05}-of-{part['count']}.gguf")
+            if not other.exists():
+                raise FileError(f"{other} is missing. For one part alone: load(folder, filename=part)")
+            readers |= _file(other)
+    return readers
+
+
+def _main_file(folder: Path) -> Path:
+    def starts_a_model(path: Path) -> bool:
+        part = _GGUF_PART.fullmatch(path.name)
+        return int(part["number"]) == 1 if part else path.suffix.lower() in FORMATS
+
+    usual = [folder / name for name in (_INDEX, _WHOLE) if (folder / name).exists()]
+    found = (
+        usual[:1] or sorted(folder.glob("*.index.json")) or sorted(filter(starts_a_model, folder.iterdir()))
+    )
+    if len(found) != 1:
+        choice = f"pick one with filename=: {', '.join(path.name for path in found[:20])}"
+        raise FileError(f"{folder} has {len(found)} files of tensors" + f"; {choice}" * bool(found))
+    return found[0]
 
 
 def _from_hub(model: str, filename: str | None, revision: str | None) -> Readers:
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError, RepositoryNotFoundError
 
     def fetch(name: str) -> Path:
         return Path(hf_hub_download(model, name, revision=revision))
 
-    try:
-        return _open(fetch(filename or "model.safetensors"))
-    except EntryNotFoundError:
-        if filename:
-            raise
-        return _shards(fetch(_INDEX), fetch)
+    for name in [filename] if filename else [_WHOLE, _INDEX]:
+        try:
+            path = fetch(name)
+        except (EntryNotFoundError, RepositoryNotFoundError) as error:
+            reason = error
+        else:
+            return _shards(path, fetch) if name.endswith(".index.json") else _file(path)
+    advice = "" if filename else " For a model's other files, give filename=."
+    raise FileError(
+        f"{model} is not on this disk, and Hugging Face gave no {filename or _WHOLE}.{advice}\n{reason}"
+    ) from None
 
 
 def _shards(index: Path, locate: Callable[[str], Path]) -> Readers:
+    @cache
+    def opened(shard: str) -> Readers:
+        return _file(locate(shard))
+
     def read(name: str, shard: str) -> Tensor:
-        return _safetensors(locate(shard))[name]()
+        if name not in opened(shard):
+            raise FileError(f"{index} places {name} in {shard}, which does not have it")
+        return opened(shard)[name]()
 
-    return {
-        name: partial(read, name, shard)
-        for name, shard in json.loads(index.read_bytes())["weight_map"].items()
-    }
-
-
-def _from_numpy(array: Any) -> Tensor:
-    values = as_array(array, "the array")
-    return dense(values.astype(np.uint8) if values.dtype == bool else values)
-
-
-def _npy(path: Path) -> Readers:
-    np.lib.format.open_memmap(path, mode="r")  # checks the header against the file's length
-    return {path.stem: lambda: _from_numpy(np.load(path, allow_pickle=False))}
-
-
-def _npz(path: Path) -> Readers:
-    def read(name: str) -> Tensor:
-        with np.lib.npyio.NpzFile(path.open("rb"), own_fid=True) as archive:
-            return _from_numpy(archive[name])
-
-    with path.open("rb") as file:
-        return {name: partial(read, name) for name in np.lib.npyio.NpzFile(file).files}
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
-
-
-def _read_range(path: Path, stamp: tuple[int, int], start: int, dtype: str, shape: list[int]) -> Tensor:
-    """A copy, not a map: a mapped file that shrinks would end the process."""
-    if _stamp(path) != stamp:
-        raise FileError(f"{path} has changed since it was opened; load it again")
-    return Tensor.from_bytes(
-        np.fromfile(path, np.uint8, empty(shape, dtype).nbytes, offset=start), dtype, shape
-    )
-
-
-def _safetensors(path: Path) -> Readers:
-    from safetensors import safe_open
-
-    stamp = _stamp(path)
-    with safe_open(path, "numpy"):
-        pass  # it has checked the header, but gives no offsets and no bf16
-    with path.open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        header = json.loads(file.read(length))
-    header.pop("__metadata__", None)
-    return {
-        name: partial(
-            _read_range,
-            path,
-            stamp,
-            8 + length + entry["data_offsets"][0],
-            entry["dtype"].replace("BOOL", "U8"),
-            entry["shape"],
-        )
-        for name, entry in header.items()
-    }
-
-
-def _gguf(path: Path) -> Readers:
-    import gguf
-
-    stamp = _stamp(path)
-    reader = gguf.GGUFReader(path)
-    if reader.endianess != gguf.GGUFEndian.LITTLE:
-        raise FileError(f"{path} is big-endian; gguf-convert-endian turns it round")
-    # GGUF lists the fastest axis first.
-    return {
-        found.name: partial(
-            _read_range,
-            path,
-            stamp,
-            int(found.data_offset),
-            found.tensor_type.name,
-            found.shape.tolist()[::-1],
-        )
-        for found in reader.tensors
-    }
-
-
-_FORMATS = {".npy": _npy, ".npz": _npz, ".safetensors": _safetensors, ".gguf": _gguf}
+    places = json.loads(read_bytes(index, MAX_INDEX_BYTES))["weight_map"]
+    return {name: partial(read, name, shard) for name, shard in places.items()}

@@ -112,14 +112,18 @@ class Tensor(Layout):
         offset: int = 0,
     ) -> Tensor:
         """`data` is any buffer. With neither strides nor offset, its length must be just the tensor's."""
-        flat = (
-            np.ascontiguousarray(data).reshape(-1)
-            if isinstance(data, np.ndarray)
-            else np.frombuffer(data, "u1")
-        )
+        try:
+            whole = np.ascontiguousarray(data) if isinstance(data, np.ndarray) else np.frombuffer(data, "u1")
+            flat = whole.reshape(-1).view(np.uint8)
+        except (TypeError, ValueError, BufferError) as error:
+            raise UsageError(f"from_bytes() takes bytes or an array: {error}") from None
         sizes = as_shape(shape)
-        steps = dense_strides(sizes) if strides is None else tuple(strides)
-        made = cls(tensor_type(dtype), sizes, steps, offset, _data=flat.view(np.uint8))
+        try:
+            steps = dense_strides(sizes) if strides is None else tuple(map(operator.index, strides))
+            offset = operator.index(offset)
+        except TypeError:
+            raise UsageError(f"strides and offset are integers, not {strides!r} and {offset!r}") from None
+        made = cls(tensor_type(dtype), sizes, steps, offset, _data=flat)
         need = made._span[1]
         if flat.nbytes < need or (flat.nbytes > need and strides is None and not offset):
             raise UsageError(f"{made.dtype} of shape {sizes} takes {need:,} bytes, but got {flat.nbytes:,}")
@@ -147,7 +151,8 @@ class Tensor(Layout):
         """The same values in bytes of their own, with no gaps and no offset."""
         return Tensor.from_bytes(self._blocks.copy(order="C"), self.dtype, self.shape)
 
-    def transpose(self, *axes: int) -> Tensor:
+    def transpose(self, *axes: Any) -> Tensor:
+        axes = tuple(axes[0]) if len(axes) == 1 and isinstance(axes[0], Sequence) else axes
         order = [axis + self.ndim if axis < 0 else axis for axis in axes or reversed(range(self.ndim))]
         if sorted(order) != list(range(self.ndim)):
             raise UsageError(f"{axes} is not an order of {self.ndim} axes")
@@ -156,20 +161,26 @@ class Tensor(Layout):
 
     def __getitem__(self, index: Any) -> Tensor:
         parts = index if isinstance(index, tuple) else (index,)
-        if not all(
-            part is None or part is ... or isinstance(part, int | np.integer | slice) for part in parts
-        ):
+        basic = (int, np.integer, slice, type(None), type(...))
+        if not all(isinstance(part, basic) and not isinstance(part, bool) for part in parts):
             raise UsageError("a Tensor takes integers and slices as indices; for others, index its .numpy()")
         # NumPy does the arithmetic, on a stand-in with one byte for each element that is never read.
         model = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self.strides)
         try:
             part = model[parts if ... in parts else (*parts, ...)]
-        except IndexError as error:
+        except (IndexError, TypeError, ValueError) as error:
             raise UsageError(str(error)) from None
         moved = part.ctypes.data - model.ctypes.data if part.size else 0
-        return replace(self, shape=part.shape, strides=part.strides, offset=self.offset + moved)
+        # A reversed axis of one element is no reversal.
+        strides = tuple(
+            0 if count < 2 and step < 0 else step
+            for count, step in zip(part.shape, part.strides, strict=True)
+        )
+        return replace(self, shape=part.shape, strides=strides, offset=self.offset + moved)
 
     def __iter__(self) -> Any:
+        if not self.shape:
+            raise UsageError("a Tensor with no axes cannot be iterated over")
         return (self[i] for i in range(self.shape[0]))
 
     def __repr__(self) -> str:

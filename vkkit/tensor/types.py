@@ -56,10 +56,12 @@ def tensor_type(description: Any) -> TensorType:
     """From our name for a type, or anything that NumPy takes as one."""
     if isinstance(description, str) and description.lower() in _PLAIN:  # first: NumPy's "i8" has 8 bytes
         return _named(description.lower())
+    if description is None:  # which NumPy would take as f64
+        raise UsageError("a tensor type is needed, not None")
     try:
         name = description if isinstance(description, str) else np.dtype(description).name
     except TypeError:
-        name = str(description)
+        name = str(description).removeprefix("torch.")
     return _named(_SHORT_NAMES.get(name, name.lower()))
 
 
@@ -84,8 +86,11 @@ def is_float(array: Array) -> bool:
 
 def as_array(value: Any, what: str) -> Array:
     """NumPy arrays, nested lists and CPU torch tensors as an array in this machine's byte order."""
-    if type(value).__module__.partition(".")[0] == "torch" or hasattr(value, "detach"):
-        value = _from_torch(value, what)
+    if hasattr(value, "detach") and hasattr(value, "device"):
+        try:
+            value = _from_torch(value, what)
+        except (TypeError, RuntimeError) as error:  # sparse, or of a type that NumPy lacks
+            raise UsageError(f"{what} cannot be read as an array: {error}") from None
     try:
         array = np.asarray(value)
     except (ValueError, TypeError) as error:

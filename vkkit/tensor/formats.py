@@ -1,0 +1,113 @@
+"""Opening a .npy, .npz, .safetensors or .gguf file: its header now, and each tensor when asked for."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vkkit import host
+from vkkit.errors import FileError, UnsupportedError
+from vkkit.tensor.gguf_header import Header
+from vkkit.tensor.tensor import Tensor, dense, empty
+from vkkit.tensor.types import as_array
+
+Readers = dict[str, Callable[[], Tensor]]
+
+
+def _require_memory(size: int) -> None:
+    if size > host.memory_bytes():
+        raise ValueError(f"it takes {size:,} bytes, and this machine has {host.memory_bytes():,} of memory")
+
+
+def _from_numpy(array: Any) -> Tensor:
+    values = as_array(array, "the array")
+    return dense(values.astype(np.uint8) if values.dtype == bool else values)
+
+
+def _npy(path: Path) -> Readers:
+    size = np.lib.format.open_memmap(path, mode="r").nbytes  # checks the header against the file's length
+
+    def read() -> Tensor:
+        _require_memory(size)
+        return _from_numpy(np.load(path, allow_pickle=False))
+
+    return {path.stem: read}
+
+
+def _npz(path: Path) -> Readers:
+    def read(name: str) -> Tensor:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            _require_memory(archive.zip.getinfo(name + ".npy").file_size)  # type: ignore[union-attr]
+            return _from_numpy(archive[name])
+
+    with path.open("rb") as file:
+        return {name: partial(read, name) for name in np.lib.npyio.NpzFile(file).files}
+
+
+class _Ranges:
+    """A file whose tensors are ranges of bytes."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.size, _ = self._opened = self._stamp()
+
+    def _stamp(self) -> tuple[int, int]:
+        status = self._path.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def read(self, start: int, dtype: str, shape: Sequence[int], byte_order: str = "<") -> Tensor:
+        """A copy, not a map: a mapped file that shrinks would end the process."""
+        if self._stamp() != self._opened:
+            raise FileError(f"{self._path} has changed since it was opened; load it again")
+        layout = empty(shape, dtype)
+        if byte_order == ">" and layout.dtype.quantized:
+            raise UnsupportedError("its blocks are big-endian; gguf-convert-endian turns the file round")
+        _require_memory(layout.nbytes)
+        data = np.fromfile(self._path, np.uint8, layout.nbytes, offset=start)
+        if byte_order == ">":
+            data.view(f"u{layout.dtype.block_bytes}").byteswap(inplace=True)
+        return Tensor.from_bytes(data, dtype, shape)
+
+
+def _safetensors(path: Path) -> Readers:
+    from safetensors import safe_open
+
+    ranges = _Ranges(path)
+    with safe_open(path, "numpy"):
+        pass  # it has checked the header, but gives no offsets and no bf16
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length))
+    header.pop("__metadata__", None)
+    data = 8 + length
+    return {
+        name: partial(
+            ranges.read, data + entry["data_offsets"][0], entry["dtype"].replace("BOOL", "U8"), entry["shape"]
+        )
+        for name, entry in header.items()
+    }
+
+
+def _gguf(path: Path) -> Readers:
+    import gguf
+
+    ranges = _Ranges(path)
+    with path.open("rb") as file:
+        header = Header(file)
+    known = {kind.value: kind.name for kind in gguf.GGMLQuantizationType}
+    readers: Readers = {}
+    for name, (number, shape, start) in header.entries.items():
+        # A type newer than the gguf package is an error only when its tensor is asked for.
+        dtype = known.get(number, f"ggml's type {number}")
+        if number in known and (end := start + empty(shape, dtype).nbytes) > ranges.size:
+            raise ValueError(f"it is cut short: {name} ends at byte {end:,}, of {ranges.size:,}")
+        readers[name] = partial(ranges.read, start, dtype, shape, header.byte_order)
+    return readers
+
+
+FORMATS = {".npy": _npy, ".npz": _npz, ".safetensors": _safetensors, ".gguf": _gguf}
