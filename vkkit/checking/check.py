@@ -15,6 +15,7 @@ from vkkit.checking.outcome import Outcome
 from vkkit.checking.report import CaseReport, Grid, Report
 from vkkit.checking.simulation import simulated_size, with_first_non_finite
 from vkkit.checking.trial import Trial
+from vkkit.checking.validation import without_access_checks
 from vkkit.errors import ShaderError, UsageError
 from vkkit.model.case import Case
 from vkkit.model.chain import Runnable, as_runnable
@@ -26,6 +27,11 @@ from vkkit.runtime.device import Device, DeviceLike, as_device
 from vkkit.runtime.seam import DeviceInfo
 from vkkit.tensor.tensor import Tensor
 from vkkit.tensor.types import Array
+
+_NO_ACCESS_CHECKS = (
+    "accesses to buffers, because the driver crashed on the checks that the validation layer adds to "
+    'the shader. device="sim" makes the same checks'
+)
 
 
 class Outputs(dict[str, Array]):
@@ -67,7 +73,13 @@ def check(
     chosen = chosen._validating() if validate else chosen
     reports: list[CaseReport] = []
     for case in each_case(cases_for(kernel, cases), seed):
-        reports.append(check_case(runnable, case, chosen, positive("timeout", timeout)))
+        report = check_case(runnable, case, chosen, positive("timeout", timeout))
+        if chosen._settings.layer == "validate" and any(found.kind == "crash" for found in report.findings):
+            chosen = without_access_checks(chosen)
+            report = check_case(runnable, case, chosen, timeout)
+        reports.append(
+            replace(report, caveat=_NO_ACCESS_CHECKS) if chosen._settings.layer == "calls" else report
+        )
         worst = max(reports, key=lambda report: report._severity)
         reports = [report if report is worst else without_arrays(report) for report in reports]
         if any(finding.kind == "timeout" for finding in reports[-1].findings):

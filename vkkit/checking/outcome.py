@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator
+from functools import partial
 
 import numpy as np
 
 from vkkit.checking.finding import Finding, index_text
-from vkkit.checking.simulation import simulate
+from vkkit.checking.simulation import simulate, with_writer
 from vkkit.model.launch import Ready
 from vkkit.model.memory import Placed
 from vkkit.runtime.device import Device
 from vkkit.runtime.job import Buffer, Bytes
-from vkkit.runtime.seam import Launch, Pass
+from vkkit.runtime.seam import Launch, Pass, Range
 from vkkit.runtime.sim.watch import Observed
 from vkkit.tensor.tensor import Empty, Tensor
 from vkkit.tensor.types import Array
@@ -23,11 +25,12 @@ _CHUNK = 1 << 22
 class Outcome:
     """The bytes that one run left in the buffers that it could write."""
 
-    def __init__(self, ready: Ready, device: Device, timeout: float) -> None:
+    def __init__(self, ready: Ready, device: Device, timeout: float, work: float = math.inf) -> None:
         session, loaded = ready.session, ready.loaded
+        self._handles, self._simulate = loaded.handles, partial(simulate, ready, device, timeout)
         self.plan, self.device, self.observed = ready.plan, session.info, Observed()
         if device.backend == "sim":
-            self.device, self.observed = simulate(ready, device, timeout)
+            self.device, self.observed = self._simulate(work=work)
         else:
             launches = _unguarded(ready) if device._settings.layer == "validate" else loaded.launches
             session.submit([*loaded.reset, Pass(launches)], timeout)
@@ -80,11 +83,20 @@ class Outcome:
             for placed in tenants:
                 elements = _octets(placed, changed)
                 if elements.any():
-                    yield _input_changed(placed, np.asarray(elements.any(axis=-1)))
+                    blocks = np.asarray(elements.any(axis=-1))
+                    byte = int(np.dot(first_index(elements), elements.strides)) + placed.start
+                    yield self._located(_input_changed(placed, blocks), index, byte)
             for placed in tenants:
                 _octets(placed, changed)[...] = 0
             if changed.any():
-                yield _stray(changed, free or tenants)
+                yield self._located(_stray(changed, free or tenants), index, int(changed.argmax()))
+
+    def _located(self, finding: Finding, buffer: int, byte: int) -> Finding:
+        """The simulator can run again and see who writes that byte."""
+        if self.device.backend != "sim":
+            return finding
+        _, observed = self._simulate(element=Range(self._handles[buffer], byte, 1))
+        return with_writer(finding, observed.writes)
 
 
 def _unguarded(ready: Ready) -> tuple[Launch, ...]:

@@ -36,6 +36,7 @@ class CaseReport:
     outputs: dict[str, Accuracy] = field(default_factory=dict)
     grids: tuple[Grid, ...] = ()
     printed: tuple[str, ...] = ()  # by debugPrintfEXT
+    caveat: str | None = None  # a check that was asked for and could not be made
 
     @property
     def ok(self) -> bool:
@@ -43,7 +44,7 @@ class CaseReport:
 
     @property
     def _severity(self) -> tuple[float, ...]:
-        """Orders cases by how much there is to see in them. An excess is often infinite, so errors break ties."""
+        """Orders cases by how much there is to see. An excess is often infinite, so errors break ties."""
         outputs = self.outputs.values()
         return (
             bool(self.outputs),
@@ -104,6 +105,7 @@ class Report(Result):
             verdict,
             *map(str, findings[:_FINDINGS_SHOWN]),
             *([f"... and {hidden} more in .findings"] if hidden > 0 else []),
+            *dict.fromkeys(f"not checked: {case.caveat}" for case in self.cases if case.caveat),
             *(f"printed: {line}" for line in printed[:_FINDINGS_SHOWN]),
         ]
 

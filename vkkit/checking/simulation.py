@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
@@ -13,10 +14,11 @@ from vkkit.model.kernel import UNNAMED
 from vkkit.model.launch import Ready
 from vkkit.runtime.device import Device
 from vkkit.runtime.seam import DeviceInfo, Pass, Range
-from vkkit.runtime.sim.watch import Observed, Site, Watch
+from vkkit.runtime.sim.watch import Observed, Site, Watch, Write
 from vkkit.tracing import span
 
 _GRACE_SECONDS = 30.0  # the simulator keeps its own time, so that it can still tell what it saw
+_ORIGIN = re.compile(r" \([^()]*seed=\d+[^()]*\)$")  # of a family's case, which ends a message
 
 
 def with_lines(kernel: Runnable, device: Device) -> Runnable:
@@ -67,6 +69,17 @@ def fault_findings(observed: Observed, device: DeviceInfo) -> Iterator[Finding]:
     for fault in observed.faults:
         message = f"{place_text(fault.site)}: {fault.message}" if fault.site.line else fault.message
         yield _at(Finding(fault.kind, message, subgroup_size=device.subgroup_size), fault.site, fault.other)
+
+
+def with_writer(finding: Finding, writes: Sequence[Write]) -> Finding:
+    """Mark a finding about one element at the last of the stores to it."""
+    if not writes:
+        return finding
+    site = Site(writes[-1].file, writes[-1].line)
+    message, origin = finding.message, _ORIGIN.search(finding.message)
+    at = origin.start() if origin else len(message)
+    told = f". It is written at {place_text(site)}, by {writes[-1].invocation}"
+    return _at(replace(finding, message=message[:at] + told + message[at:]), site, None)
 
 
 def with_first_non_finite(mismatch: Finding, observed: Observed) -> Finding:

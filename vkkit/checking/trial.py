@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 
 import numpy as np
@@ -26,10 +27,12 @@ class Trial:
         device: Device,
         timeout: float,
         used_elsewhere: Collection[str] = (),
+        work: float = math.inf,
     ) -> None:
+        """`work` is a limit for the simulator, in its nominal seconds."""
         kernel = with_lines(kernel, device)
         with ready([kernel], case, device, used_elsewhere=used_elsewhere, printing=True) as (found,):
-            self.outcome = outcome = Outcome(found, device, timeout)
+            self.outcome = outcome = Outcome(found, device, timeout, work)
             # With no reference, whatever the shader can write is taken to be a result.
             changing = [name for name in case.arguments if name in found.plan.written and not case.expected]
             self.names = list(dict.fromkeys([*case._outputs, *changing])) if outcome.observed.finished else []

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from vkkit.checking.finding import Finding
+from vkkit.runtime.device import Device
 
 _PLACE = re.compile(r"Shader validation error occurred at (.+?):(\d+)")
 _RULE = re.compile(r"VUID-[\w-]+")
 _INVOCATION = re.compile(r"Global invocation ID[^\n]*")
+
+
+def without_access_checks(layer: Device) -> Device:
+    """The layer checking the module and the calls, with nothing added to the shader."""
+    return layer._sibling(replace(layer._settings, layer="calls"), layer._subgroup_size)
 
 
 def validation_findings(messages: Iterable[str]) -> list[Finding]:

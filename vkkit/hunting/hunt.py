@@ -9,6 +9,7 @@ from typing import Any
 
 from vkkit.errors import SetupError, UsageError
 from vkkit.hunting.diagnose import diagnose
+from vkkit.hunting.log import DRIVER
 from vkkit.hunting.probe import Subject
 from vkkit.hunting.profiles import chosen_profiles
 from vkkit.hunting.result import Hunt
@@ -47,7 +48,7 @@ def _reproduction(runner: Runner, failure: Attempt, enforced: frozenset[str]) ->
         where = f"device={device!r}"
     else:
         where = "validate=True" if device._settings.layer else f"device={device.backend!r}"
-    patience = f", timeout={runner.patience:g}" if "timeout" in failure.kinds else ""
+    patience = f", timeout={runner.patience:.2g}" if "timeout" in failure.kinds else ""
     return f"vkkit.check(kernel, {case}, {where}{patience})"
 
 
@@ -64,7 +65,7 @@ def hunt(
 ) -> Hunt:
     """Search a family for a failing case, on the driver and the simulator, and shrink it.
 
-    `budget` is in seconds; `timeout`, for one dispatch, is half of it by default. `limits` names the
+    `budget` is in seconds; `timeout`, for one dispatch, is two fifths of it by default. `limits` names the
     profiles that the kernel must fit, or is "all"; the others only warn. `progress` is called between
     cases with the share of the budget that is spent and the name of the stage.
     """
@@ -80,18 +81,21 @@ def hunt(
     failure, log = search.first_failure(), runner.log
 
     if failure:
-        runner.stage = "shrinking"
+        runner.stage, runner.hung = "shrinking", "timeout" in failure.kinds
         deadline = max(budget, runner.elapsed + _SHRINK_SHARE * budget)
-        shrinker = Shrinker(runner, search.space, failure, deadline)
+        shrinker = Shrinker(runner, search, failure, deadline)
         if not shrinker.shrink(seed):
-            log.warnings.append("the time was up before the case was as small as it may get")
+            log.warn("the time was up before the case was as small as it may get")
         failure = shrinker.best
         runner.stage = "finding the line"
-    cases = diagnose(runner, search, failure) if failure else (log.worst,)
+        failure, cases = diagnose(runner, search, failure)
+    else:
+        assert log.worst
+        cases = (log.worst,)
     domains = subject.domains if subject.family and not failure else {}
     result = Hunt(
         runnable,
-        search.driver.info if search.driver and log.on_driver else cases[0].device,
+        search.driver.info if search.driver and log.runs[DRIVER] else cases[0].device,
         cases,
         runs=log.runs.total(),
         seconds=runner.elapsed,

@@ -46,9 +46,9 @@ class Hunt(Report):
         save_case(self.case, path)
 
     def _headline(self) -> list[str]:
-        verdict = "PASS" if self.ok else "FAIL"
+        verdict, runs = "PASS" if self.ok else "FAIL", f"{self.runs:,} run{'s' * (self.runs != 1)}"
         return [
-            f"{verdict} {self.kernel.name}: {self.runs:,} run{'s' * (self.runs != 1)} in {self.seconds:.1f} s",
+            f"{verdict} {self.kernel.name}: {runs} in {self.seconds:.1f} s",
             *super()._headline()[1:],
             *([f"reproduce: {self.reproduction}"] if self.reproduction else []),
             *(f"warning: {text}" for text in self.warnings),

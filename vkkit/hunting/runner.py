@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from collections.abc import Callable
@@ -13,23 +14,30 @@ from vkkit.checking.check import aborted_report, require_references, trial_repor
 from vkkit.checking.finding import Finding
 from vkkit.checking.report import CaseReport
 from vkkit.checking.trial import Trial
-from vkkit.errors import Error, SetupError, ShaderError, UnsupportedError
-from vkkit.hunting.log import Log
-from vkkit.hunting.probe import Probe, Subject
+from vkkit.errors import Error, SetupError, ShaderError, StoppedError, UnsupportedError
+from vkkit.hunting.log import DRIVER, LAYER, SIMULATOR, Log, place_of
+from vkkit.hunting.probe import Probe, Sizes, Subject
 from vkkit.hunting.profiles import misfits
 from vkkit.hunting.rounding import is_rounding
-from vkkit.hunting.sizes import growth
+from vkkit.hunting.scale import Cost, Scale, elements, most_elements
 from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
+from vkkit.model.launch import DEFAULT_TIMEOUT
+from vkkit.model.plan import Plan
 from vkkit.runtime.device import Device
-from vkkit.runtime.job import Job
+from vkkit.runtime.job import Dispatch, Job
+from vkkit.runtime.limits import enforce_limits
 
 # A tensor that is too large for this device says nothing about the shader.
 _NO_ROOM = re.compile("bytes at binding|bytes in one buffer|has no room")
 _FEW_ELEMENTS = 1 << 12  # no op on so few has reason to take seconds
-_SIMULATOR_SHARE = 0.15  # of the budget, for one run
-_SIMULATOR_SECONDS = 1.0  # or this, if it is more
+_AFFORDABLE_ELEMENTS = 1 << 20  # whatever the forecast of their time
+_SIMULATED_ELEMENTS = 1 << 24
+_SIMULATOR_SHARE = 0.08  # of the budget, for one run
 _HANG_FACTOR = 50
+# Effort is in nominal seconds, which are the same on every machine.
+_RUN_EFFORT, _ELEMENT_EFFORT, _PIPELINE_EFFORT = 3e-3, 2e-8, 5e-2
+_BARRIER_EFFORT = 3e-7  # for each invocation of a workgroup that shares memory
 
 
 @dataclass(frozen=True)
@@ -46,10 +54,6 @@ class Attempt:
         return {finding.kind for finding in self.report.findings}
 
 
-def elements(case: Case) -> int:
-    return sum(getattr(value, "size", 0) for value in (*case.arguments.values(), *case.expected.values()))
-
-
 class Runner:
     def __init__(
         self,
@@ -60,11 +64,15 @@ class Runner:
         enforced: frozenset[str],
         progress: Callable[[float, str], object] | None,
     ) -> None:
+        self._start = time.monotonic()
         self.kernel, self.subject, self.budget = kernel, subject, budget
         self._timeout, self._enforced, self._progress = timeout, enforced, progress
-        self.log, self.stage = Log(), ""
-        self._start = time.monotonic()
-        self._blocks: dict[str, int] = {}  # that the simulator ran for each probe, at the least
+        self.log, self.stage, self.effort = Log(), "", 0.0
+        self.hung = False  # whether the failure that was found is a timeout
+        self.scale = Scale.of(subject)
+        self._passed: set[tuple[str, str]] = set()  # probes, and where
+        self._programs: set[tuple[str, object]] = set()
+        self._simulated: dict[str, tuple[Sizes, int]] = {}  # probes that ended, and in how many blocks
         self._too_slow: list[Probe] = []  # for the simulator
 
     @property
@@ -77,86 +85,171 @@ class Runner:
 
     @property
     def patience(self) -> float:
-        """For one dispatch on a driver."""
-        return self._timeout or max(self.budget / 2, 3.0)
+        """For one dispatch on a driver. Each step of shrinking a hang costs as much, so it is less then."""
+        return self._timeout or max(0.4 * self.budget, 3.0) / (3 if self.hung else 1)
 
-    def attempt(self, probe: Probe, device: Device) -> Attempt | None:
-        """None if it could not be tried there; the log then says why."""
+    def attempt(
+        self, probe: Probe, device: Device, *, always: bool = False, again: bool = False
+    ) -> Attempt | None:
+        """None if it has passed there before, or could not be tried; the log then says why.
+
+        With `always` it is tried however large, and with `again` even if it has passed.
+        """
         if self._progress:
             self._progress(min(1.0, self.elapsed / self.budget), self.stage)
-        if device.backend == "sim" and any(growth(probe.sizes, slow.sizes) <= 1 for slow in self._too_slow):
+        key = probe.arguments(), f"{device!r} {device._settings.layer}"
+        if (key in self._passed and not again) or self.log.given_up(device):
             return None
+        if not always and self.subject.family and probe.sizes != self.subject.smallest:
+            cost = self.scale.forecast(probe.sizes)
+            if not self._affordable(probe, device, cost):
+                return self._planned(probe, device) if self._in_time(device, cost, cost.making) else None
         started = time.monotonic()
-        case = self._case(probe)
-        attempt = None if case is None else self._run(probe, case, device)
+        if (case := self._case(probe)) is None:
+            return None
+        made, attempt = time.monotonic(), self._run(probe, case, device, again)
+        timed = attempt and attempt.report.ok and place_of(device) == DRIVER
+        total = time.monotonic() - started if timed else math.inf
+        self.scale.note(probe.sizes, Cost(max(elements(case), 1), made - started, total))
         if attempt:
-            self.log.ran(attempt.probe, attempt.device, attempt.report, time.monotonic() - started)
+            self.log.ran(probe, device, attempt.report)
+            self._passed |= {key} if attempt.report.ok else set()
         return attempt
+
+    def _in_time(self, device: Device, cost: Cost, seconds: float) -> bool:
+        fits = device.backend != "sim" and cost.elements <= most_elements()
+        return fits and seconds <= 0.7 * max(self.left, 0.2 * self.budget)
+
+    def _affordable(self, probe: Probe, device: Device, cost: Cost) -> bool:
+        if device.backend != "sim":
+            affordable = cost.elements <= _AFFORDABLE_ELEMENTS or self._in_time(device, cost, cost.total)
+            lack = "the budget" if cost.elements <= most_elements() else "memory"
+        elif any(self.scale.growth(probe.sizes, slow.sizes) <= 1 for slow in self._too_slow):
+            return False
+        else:
+            affordable, lack = cost.elements <= _SIMULATED_ELEMENTS, SIMULATOR
+        if not affordable:
+            self.log.skip(f"sizes too large for {lack}", probe.arguments())
+        return affordable
+
+    def _planned(self, probe: Probe, device: Device) -> Attempt | None:
+        """With no time to run a case, there may still be time to see whether it is within the limits."""
+        if (case := self._case(probe)) is None:
+            return None
+        info = device.info
+        job = Plan(self.kernel, case, info.limits, lambda: info).job
+        try:
+            enforce_limits(job, info)
+            report = self._with_limits(probe, job, CaseReport(dict(case.sizes), case.seed, info, ()))
+        except ShaderError as error:
+            if self._excuse(error, probe, case, device):
+                return None
+            report = aborted_report(error, case)
+        return None if report.ok else Attempt(probe, device, case, report)
 
     def _case(self, probe: Probe) -> Case | None:
         try:
             case = self.subject.case(probe)
         except MemoryError:
-            self.log.skip("sizes for which the family ran out of memory", probe.arguments())
+            self.log.skip("sizes too large for memory", probe.arguments())
             return None
         except Exception as error:
             if not probe.edge:
-                error.add_note(f"hunt was making {self.subject.expression(probe)}")
                 raise
             self.log.skip("values that the family itself refuses", f"{probe.arguments()}: {error!r}")
             return None
         require_references(case)
+        self.effort += _RUN_EFFORT + _ELEMENT_EFFORT * elements(case)
         return case
 
-    def _run(self, probe: Probe, case: Case, device: Device) -> Attempt | None:
-        simulated = device.backend == "sim"
-        timeout = max(_SIMULATOR_SHARE * self.budget, _SIMULATOR_SECONDS) if simulated else self.patience
+    def _trial(self, probe: Probe, case: Case, device: Device) -> Trial:
+        if device.backend == "sim":
+            work = max(_SIMULATOR_SHARE * self.budget, 0.8)
+            return Trial(self.kernel, case, device, max(self.left, 3 * work), work=work)
+        # A driver may compile at the first dispatch, which is no hang if the simulator saw the case end.
+        compiling = not self.log.runs[place_of(device)] and probe.arguments() in self._simulated
+        return Trial(
+            self.kernel, case, device, self._timeout or (compiling and DEFAULT_TIMEOUT) or self.patience
+        )
+
+    def _run(self, probe: Probe, case: Case, device: Device, digested: bool) -> Attempt | None:
         try:
-            trial = Trial(self.kernel, case, device, timeout)
+            trial = self._trial(probe, case, device)
         except (UnsupportedError, SetupError) as error:
             self.log.refused(device, error)
             return None
         except ShaderError as error:
-            if (excuse := self._excuse(error, probe, case, simulated)) is None:
+            if (excuse := self._excuse(error, probe, case, device)) is None:
                 return Attempt(probe, device, case, aborted_report(error, case))
-            self.log.skip(excuse, f"{probe.arguments()}: {str(error).splitlines()[-1]}")
+            self.log.skip(excuse, f"{probe.arguments()}: {str(error).splitlines()[0]}")
             return None
         except Error as error:
-            if not probe.edge:
+            if not probe.edge or isinstance(error, StoppedError):
                 raise
             self.log.skip("values that the kernel's arguments cannot take", f"{probe.arguments()}: {error}")
             return None
+        outcome, job = trial.outcome, trial.outcome.plan.job
+        self.effort += outcome.observed.work + sum(self._effort(one, device) for one in job.dispatches)
         report = self._without_rounding(probe, case, trial_report(trial, case))
-        if simulated:
+        if device.backend == "sim":
             report = self._without_slowness(probe, trial, report)
-            if report.ok and not trial.outcome.observed.finished:
+            if report.ok and not outcome.observed.finished:
                 return None
-        job, digest = trial.outcome.plan.job, xxhash.xxh3_64()
-        for name in report.outputs if self.stage == "repeats" else ():
-            digest.update(trial.outcome.blocks(name).tobytes())
+        digest = xxhash.xxh3_64()
+        for name in report.outputs if digested else ():
+            digest.update(outcome.blocks(name).tobytes())
         return Attempt(probe, device, case, self._with_limits(probe, job, report), job, digest.digest())
 
-    def _excuse(self, error: ShaderError, probe: Probe, case: Case, simulated: bool) -> str | None:
+    def _effort(self, dispatch: Dispatch, device: Device) -> float:
+        program, known = dispatch.program, len(self._programs)
+        self._programs.add((place_of(device), program))
+        waiting = math.prod([*dispatch.groups, *program.local_size]) if program.shared_bytes else 0
+        compiling = _PIPELINE_EFFORT * (len(self._programs) - known)
+        return compiling + _BARRIER_EFFORT * waiting * (device.backend != "sim")
+
+    def _excuse(self, error: ShaderError, probe: Probe, case: Case, device: Device) -> str | None:
         """Why this is no fault of the shader's, if it is not."""
+        place = place_of(device)
+        if error.kind == "limit" and _NO_ROOM.search(str(error)):
+            return f"tensors too large for {place}"
         if error.kind == "limit":
-            if _NO_ROOM.search(str(error)):
-                return "tensors too large for the device"
-            return "cases beyond the simulator's limits" if simulated and self.log.on_driver else None
-        if simulated:
+            return "cases beyond the simulator's limits" if place == SIMULATOR and self.log.drives else None
+        if place == LAYER:
+            return "the layer's checks of each access, under which the driver failed"
+        if place == SIMULATOR:
             return "cases on which the simulator itself failed"
-        if error.kind == "timeout" and self._timeout is None and elements(case) > _FEW_ELEMENTS:
-            # It hangs only if smaller cases promise, even at a quadratic cost, that it should have ended.
-            return (
-                None if self.log.forecast(probe, power=2) < self.patience / 10 else "sizes that take too long"
-            )
-        return None
+        if error.kind != "timeout" or self._timeout or self.hung or not self.log.runs[DRIVER]:
+            return None
+        # It hangs only if smaller cases promise, even at a quadratic cost, that it should have ended.
+        promised = (
+            self.subject.family and self.scale.forecast(probe.sizes, power=2).total < self.patience / 10
+        )
+        ended = probe.arguments() in self._simulated
+        return (
+            None
+            if not ended and (promised or elements(case) <= _FEW_ELEMENTS)
+            else "sizes that take too long"
+        )
+
+    def _hangs(self, probe: Probe, blocks: int) -> bool:
+        """The simulator is slow, so a run that does not end proves nothing unless its like end far sooner.
+
+        That is the same case at another subgroup size; or, with no driver to ask, a slightly smaller one.
+        """
+        if ended := self._simulated.get(probe.arguments()):
+            return blocks > _HANG_FACTOR * ended[1]
+        if self.log.drives or not self.subject.family:
+            return False
+        return any(
+            blocks > _HANG_FACTOR * known * self.scale.growth(sizes, probe.sizes) ** 2
+            for sizes, known in self._simulated.values()
+        )
 
     def _without_slowness(self, probe: Probe, trial: Trial, report: CaseReport) -> CaseReport:
-        """The simulator is slow. A run hangs only if the same case ends far sooner at another subgroup size."""
-        observed, key = trial.outcome.observed, probe.arguments()
+        observed = trial.outcome.observed
         if observed.finished:
-            self._blocks[key] = min(observed.blocks, self._blocks.get(key, observed.blocks))
-        if observed.finished or observed.blocks > _HANG_FACTOR * self._blocks.get(key, observed.blocks):
+            self._simulated[probe.arguments()] = probe.sizes, observed.blocks
+        if observed.finished or self.hung or self._hangs(probe, observed.blocks):
             return report
         self._too_slow.append(probe)
         self.log.skip("cases too long for the simulator", probe.arguments())
@@ -165,9 +258,8 @@ class Runner:
     def _without_rounding(self, probe: Probe, case: Case, report: CaseReport) -> CaseReport:
         if {finding.kind for finding in report.findings} != {"mismatch"}:
             return report
-        if not all(
-            found.ok or is_rounding(self.subject, probe, case, found) for found in report.outputs.values()
-        ):
+        outputs = report.outputs.values()
+        if not all(found.ok or is_rounding(self.subject, probe, case, found) for found in outputs):
             return report
         self.log.rounded += 1
         return replace(report, findings=(), outputs={})

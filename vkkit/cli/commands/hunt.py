@@ -14,7 +14,7 @@ from vkkit.cli import options, targets
 @click.command("hunt")
 @click.argument("target")
 @click.option("--budget", default=10.0, show_default=True, help="Seconds to search for.")
-@click.option("--timeout", type=float, help="Seconds for one dispatch.  [default: half the budget]")
+@click.option("--timeout", type=float, help="Seconds for one dispatch.  [default: two fifths of the budget]")
 @click.option(
     "--limits",
     multiple=True,

@@ -5,12 +5,19 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from vkkit.runtime.sim.code import Op, Step, Translator
+from vkkit.spirv.module import Module
 
 if TYPE_CHECKING:
     from vkkit.runtime.sim.machine import Machine
 
 SUBGROUP_SCOPE = 3
 BUFFER_MEMORY = 0x40  # UniformMemory, in memory semantics
+
+
+def uses_subgroups(module: Module) -> bool:
+    """A subgroup barrier needs no capability."""
+    scopes = (module.globals[words[0]].words[2] for _, words in module.all("ControlBarrier"))
+    return any(name.startswith("GroupNonUniform") for name in module.capabilities) or SUBGROUP_SCOPE in scopes
 
 
 def _require_all(m: Machine, op: Op) -> None:

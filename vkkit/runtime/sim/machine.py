@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _BATCH_LANES = 1 << 15  # enough to hide Python's cost for each step, and few enough to stay in the cache
 _BATCH_SHARED_BYTES = 4 << 20
+_STEP_WORK, _LANE_WORK = 4e-6, 2e-9
 
 
 class Stop(Exception):
@@ -146,12 +147,13 @@ class Machine:
     def call(self, function: Function) -> None:
         """Always run the earliest block that has lanes waiting, so that lanes that part meet at the merge."""
         entered, values, profile = self.mask, self.values, self.recorder.watch.profile
-        waiting = {0: entered}
+        waiting, observed, step_work = {0: entered}, self._observed, _STEP_WORK + _LANE_WORK * self.batch.size
         while waiting:
             at = min(waiting)
             block, self.mask = function.blocks[at], waiting.pop(at)
-            self._observed.blocks += 1
-            if time.monotonic() > self._deadline:
+            observed.blocks += 1
+            observed.work += step_work * (len(block.steps) + 1)
+            if observed.work > self.recorder.watch.work or time.monotonic() > self._deadline:
                 who = self.recorder.invocation(int(self.mask.lanes[0]))
                 site = next(iter(block.sites), Site())
                 self._observed.faults.append(

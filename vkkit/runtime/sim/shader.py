@@ -47,7 +47,7 @@ class Shader:
         for capability in module.capabilities:
             if capability.startswith(_REFUSED_CAPABILITIES):
                 raise refuse(f"the capability {capability}")
-        self.uses_subgroups = any(name.startswith("GroupNonUniform") for name in module.capabilities)
+        self.uses_subgroups = barriers.uses_subgroups(module)
         specialization = {number: int.from_bytes(value, "little") for number, value in program.constants}
         self.known = Declarations(module, specialization)
         self._sets = {found.words[0]: found.text(1) for found in module.all("ExtInstImport")}

@@ -38,6 +38,7 @@ class Invocation:
 class Watch:
     subgroup_size: int = DEFAULT_SUBGROUP_SIZE
     seconds: float = math.inf
+    work: float = math.inf  # at which the run ends, as it does when its seconds are up
     extents: tuple[tuple[int, ...], ...] = ()  # for each launch and range, its bytes without the guard zone
     tensors: tuple[Range, ...] = ()  # all that a buffer address may reach
     poison: dict[int, int] = field(default_factory=dict)  # by buffer: the word that unwritten elements hold
@@ -96,4 +97,5 @@ class Observed:
     assignments: list[Assignment] = field(default_factory=list)
     lines: dict[Site, LineCounts] = field(default_factory=dict)
     finished: bool = True
-    blocks: int = 0  # that were run: a measure of work that does not depend on the clock
+    blocks: int = 0  # that were run
+    work: float = 0.0  # in nominal seconds, which do not depend on the machine or its load
