@@ -4,13 +4,15 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from ggml import lookalike
 from nbclient import NotebookClient
 
 NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_runs(path, tmp_path):
+def test_runs(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("VKKIT_GGML", str(lookalike.make(tmp_path / "ggml")))
     notebook = nbformat.read(path, 4)
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

@@ -24,13 +24,10 @@ class Target(NamedTuple):
 
 
 def load_target(spelled: str) -> Any:
-    """A library op's name, or `file.py:name` for an op or a (kernel, cases) pair."""
+    """A library op's name, `NAME.tuned`, or `file.py:name` for an op or a (kernel, cases) pair."""
     file, colon, name = spelled.rpartition(":")
     if not colon:
-        if spelled not in vkkit.ops.names():
-            known = ", ".join(vkkit.ops.names())
-            raise click.UsageError(f"{spelled!r} is neither file.py:name nor one of the ops: {known}")
-        return getattr(vkkit.ops, spelled)
+        return _library_op(spelled)
     if not Path(file).is_file():
         raise click.UsageError(f"there is no file {file}")
     sys.path.insert(0, str(Path(file).resolve().parent))
@@ -49,6 +46,17 @@ def load_target(spelled: str) -> Any:
     raise click.UsageError(
         f"{name} must be a (kernel, cases) pair, an op, or a kernel in a file that defines `family` or `case`"
     )
+
+
+def _library_op(spelled: str) -> Any:
+    name = spelled.removesuffix(".tuned")
+    if name not in vkkit.ops.names():
+        known = ", ".join(vkkit.ops.names())
+        raise click.UsageError(f"{spelled!r} is neither file.py:name nor one of the ops: {known}")
+    op = getattr(vkkit.ops, name)
+    if name != spelled and op.tuned is None:
+        raise click.UsageError(f"{name} has no tuned form")
+    return op if name == spelled else op.tuned
 
 
 def literal(text: str) -> Any:

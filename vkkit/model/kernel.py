@@ -119,7 +119,8 @@ class Kernel:
                 state[name] = value
             else:
                 raise UsageError(
-                    f"Kernel has no setting {name!r}. It has path, name, source, files, {', '.join(_SETTINGS)}"
+                    f"Kernel has no setting {name!r}. "
+                    f"It has path, name, source, files, {', '.join(_SETTINGS)}"
                 )
         self.__dict__.update(state)
         self._validate()

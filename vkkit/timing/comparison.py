@@ -76,6 +76,9 @@ class Comparison(Result):
         """Whether every kernel is right, the first included."""
         return not any(entry.problems for case in self.cases for entry in case.entries)
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     def plot(self) -> Figure:
         """Speedups with their intervals, beside the samples or the times against size."""
         from vkkit.plot.speedups import comparison_figure

@@ -53,6 +53,9 @@ class Tuning(Result):
         """Whether any candidate is right."""
         return self.trials[0].status == "ok"
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     @property
     def settings(self) -> dict[str, Any]:
         """The winner's."""
