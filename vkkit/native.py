@@ -13,6 +13,7 @@ from pathlib import Path
 PREFIXES = tuple(
     Path(prefix, "Library" if sys.platform == "win32" else "")
     for prefix in dict.fromkeys((sys.prefix, sys.base_prefix))
+    if prefix not in ("/usr", "/usr/local")  # the system finds these itself, and would list a driver twice
 )
 _LIBRARY = {"win32": "bin/{}.dll", "darwin": "lib/lib{}.1.dylib"}.get(sys.platform, "lib/lib{}.so.1")
 # Neither macOS's linker nor the PATH of a program started from the Dock has Homebrew in it.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache as once
 
 from vkkit import cache
-from vkkit.errors import CompileError, Diagnostic, SetupError
+from vkkit.errors import CompileError, Diagnostic, FileError, SetupError
 from vkkit.glsl.diagnostics import parse_log
 from vkkit.glsl.glslc import Glslc
 from vkkit.glsl.options import Compiler, Options, Output
@@ -15,6 +15,7 @@ from vkkit.glsl.shaderc import Shaderc
 from vkkit.glsl.source import Source
 from vkkit.native import find_library, find_program, how_to_install
 from vkkit.spirv.disassembly import Line, disassemble
+from vkkit.spirv.integrity import require_whole
 from vkkit.spirv.interface import Interface
 from vkkit.spirv.reflect import reflect
 from vkkit.tracing import span
@@ -64,6 +65,15 @@ def run_cached(compiler: Compiler, source: Source, options: Options) -> Output:
         raise CompileError(parse_log(output.log, source) or (silent,))
     cache.store("spirv", key, output.log.encode(errors="replace") + b"\0" + output.data)
     return output
+
+
+def load_binary(name: str, spirv: bytes) -> Compiled:
+    """SPIR-V that came from a file, and from any compiler."""
+    try:
+        require_whole(spirv)
+        return Compiled(spirv, reflect(spirv), _named=spirv)
+    except FileError as error:
+        raise FileError(f"cannot read {name}: {error}") from error
 
 
 def compile_glsl(source: Source, options: Options, compiler_name: str) -> Compiled:

@@ -68,6 +68,7 @@ def _store_kernel(kernel: Runnable) -> dict[str, Any]:
     }
     return {
         "path": kernel.path and str(kernel.path),
+        "name": kernel._name,
         "files": dict(kernel._texts),
         "spirv": kernel._spirv and base64.b64encode(kernel._spirv).decode(),
         "include_dirs": list(map(str, kernel.include_dirs)),
@@ -89,6 +90,7 @@ def _restore_kernel(stored: dict[str, Any], _: Any = None) -> Runnable:
     )
     names = ("threads", "groups", "float_controls", "include_dirs", *_PLAIN_SETTINGS)
     return (Kernel(stored["path"]) if stored["path"] else Kernel(source="")).replace(
+        name=stored["name"],
         files=stored["files"],
         defines=defines,
         constants=constants,

@@ -84,7 +84,7 @@ class ConstantValues:
         declared = self._module.globals[self._module.globals[constant].words[0]]
         if declared.op == "TypeVector":
             declared = self._module.globals[declared.words[1]]
-        return 1 if declared.op == "TypeBool" else declared.words[1]
+        return 1 if declared.op == "TypeBool" else min(declared.words[1], 64)
 
     def _evaluate(self, constant: int) -> Bits:
         op, (_, _, *operands) = self._module.globals[constant]

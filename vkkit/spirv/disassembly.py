@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from vkkit.errors import FileError, SetupError
 from vkkit.native import find_program, how_to_install
-from vkkit.spirv.module import Module
+from vkkit.spirv.module import Module, well_formed
 
 _HIDDEN = {"Source", "SourceContinued", "ModuleProcessed", "Line", "NoLine"}
 # A location lasts to the end of its block, by the specification of OpLine.
@@ -22,6 +22,7 @@ class Line(NamedTuple):
     line: int | None
 
 
+@well_formed()
 def disassemble(spirv: bytes) -> list[Line]:
     program = find_program("spirv-dis")
     if program is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from vkkit.errors import UsageError
-from vkkit.spirv.module import CAPABILITY, EXECUTION_MODE, Instruction, Module, string_words
+from vkkit.spirv.module import CAPABILITY, EXECUTION_MODE, Instruction, Module, string_words, well_formed
 from vkkit.spirv.reflect import entry_point
 
 # Our name: the execution mode and capability, and the stem of the device property that allows it.
@@ -37,6 +37,7 @@ def declared_controls(module: Module) -> list[tuple[str, int]]:
     return [(mode, words[2]) for mode, words in modes if mode in MODES.values()]
 
 
+@well_formed()
 def add_float_controls(spirv: bytes, controls: Iterable[str]) -> bytes:
     module = Module.parse(spirv)
     declared = declared_controls(module)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from vkkit.errors import UnsupportedError
 from vkkit.spirv.constants import Bits, ConstantValues
-from vkkit.spirv.module import BUILT_IN, DECORATION, EXECUTION_MODE, Instruction, Module
+from vkkit.spirv.module import BUILT_IN, DECORATION, EXECUTION_MODE, Instruction, Module, well_formed
 from vkkit.spirv.naga_support import DEBUG, decoration_of, obstacles
+from vkkit.spirv.non_finite import without_non_finite
 from vkkit.spirv.reflect import entry_point
 
 _BIT_SCANS = (73, 74, 75)  # in GLSL.std.450
+_MAX_COPIED = 4096  # each element takes an instruction
 Place = tuple[int, int]  # a set and a binding
 
 
@@ -20,6 +22,7 @@ class Lowered(NamedTuple):
     places: dict[Place, Place]  # each one that the module now has, and whose buffer it takes
 
 
+@well_formed()
 def lower_for_naga(
     spirv: bytes,
     constants: Mapping[int, int],
@@ -58,7 +61,8 @@ def lower_for_naga(
                 lowered.append(Instruction("Decorate", (words[0], DECORATION.number("NonWritable"))))
         else:
             lowered += rewriter.mended(instruction)
-    return Lowered(bytes(Module((*module.header[:3], rewriter.bound, 0), lowered)), places)
+    frozen = Module((*module.header[:3], rewriter.bound, 0), lowered)
+    return Lowered(bytes(without_non_finite(frozen)), places)
 
 
 class _Rewriter:
@@ -98,7 +102,11 @@ class _Rewriter:
 
     def _part_types(self, type_id: int) -> Sequence[int]:
         op, words = self.module.globals[type_id]
-        return words[1:] if op == "TypeStruct" else [words[1]] * cast(int, self.values[words[2]])
+        if op == "TypeStruct":
+            return words[1:]
+        if (count := self.values.scalar(words[2])) > _MAX_COPIED:
+            raise UnsupportedError(f"wgpu cannot run a copy of a whole array of {count:,} elements")
+        return [words[1]] * count
 
     def _converted_parts(self, value: int, source: int, target: int, emit: Callable[..., int]) -> list[int]:
         parts = []

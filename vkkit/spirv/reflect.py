@@ -33,6 +33,16 @@ from vkkit.spirv.module import (
 )
 
 _GL_COMPUTE = 5
+_MAX_TYPE_PARTS = 100_000  # structs that hold each other twice over could have 2^n
+# Slang wraps an array or a matrix in a struct of one member, which its source does not have.
+_WRAPPERS = ("_Array_", "_MatrixStorage_")
+_RESOURCES = {
+    "TypeImage": "an image",
+    "TypeSampledImage": "a sampled image",
+    "TypeSampler": "a sampler",
+    "TypeTensorARM": "an ARM tensor",
+    "TypeAccelerationStructureKHR": "an acceleration structure",
+}
 _FLOAT_ENCODINGS = {0: "bf16", 4214: "f8e4m3", 4215: "f8e5m2"}
 
 
@@ -45,8 +55,13 @@ def reflect(spirv: bytes, constants: tuple[tuple[int, int], ...] = ()) -> Interf
 
 def entry_point(module: Module) -> Instruction:
     found = [entry for entry in module.all("EntryPoint") if entry.words[0] == _GL_COMPUTE]
-    if len(found) != 1:
-        raise UnsupportedError(f"vkkit runs modules with one compute entry point; this has {len(found)}")
+    if not found:
+        raise UnsupportedError("the module is no compute shader")
+    if len(found) > 1:
+        raise UnsupportedError(
+            f"the module has {len(found)} compute entry points, and vkkit runs those with one. "
+            "Pick it when compiling: -entry for slangc, -E for dxc."
+        )
     return found[0]
 
 
@@ -59,6 +74,7 @@ class _Reflector:
         self.module = module
         self.values = ConstantValues(module, constants)
         self.access = trace(module)
+        self.parts = 0  # of types, visited so far
         self.variables: dict[str, list[tuple[int, int]]] = defaultdict(list)  # class: (id, type id)
         for result, (op, words) in module.globals.items():
             if op == "Variable":
@@ -68,9 +84,14 @@ class _Reflector:
     def interface(self) -> Interface:
         module = self.module
         entry = entry_point(module)
-        for variable, _ in self.variables["UniformConstant"]:
-            name = module.name(variable) or "a variable"
-            raise UnsupportedError(f"{name} is an image or a sampler; vkkit binds buffers only")
+        for variable, pointee in self.variables["UniformConstant"]:
+            op, words = module.globals[pointee]
+            what = _RESOURCES.get(module.globals[words[1]].op if "Array" in op else op, "no buffer")
+            raise UnsupportedError(
+                f"{module.name(variable) or 'a variable'} is {what}; vkkit binds buffers only"
+            )
+        if module.all("UntypedVariableKHR"):
+            raise UnsupportedError("vkkit cannot bind the variables of SPV_KHR_untyped_pointers")
         local_size, local_size_ids = self.local_size()
         pushed = [self.struct(pointee, ()) for _, pointee in self.variables["PushConstant"]]
         return Interface(
@@ -86,10 +107,18 @@ class _Reflector:
             prints=any(found.text(1) == "NonSemantic.DebugPrintf" for found in module.all("ExtInstImport")),
         )
 
+    def part(self, type_id: int) -> Instruction:
+        self.parts += 1
+        if self.parts > _MAX_TYPE_PARTS:
+            raise UnsupportedError(f"the shader's blocks have over {_MAX_TYPE_PARTS:,} members")
+        return self.module.globals[type_id]
+
     def scalar(self, type_id: int) -> Scalar:
         op, words = self.module.globals[type_id]
         if op == "TypeBool":
             return Scalar("bool", 4)
+        if op in ("TypeInt", "TypeFloat") and words[1] not in (8, 16, 32, 64):
+            raise UnsupportedError(f"vkkit does not know how {words[1]}-bit numbers lie in memory")
         if op == "TypeInt":
             return Scalar(f"{'i' if words[2] else 'u'}{words[1]}", words[1] // 8)
         if op == "TypeFloat" and (len(words) == 2 or words[2] in _FLOAT_ENCODINGS):
@@ -98,7 +127,7 @@ class _Reflector:
 
     def type(self, type_id: int, member: Decorations, inside: tuple[int, ...]) -> Type:
         """`member` has the matrix layout; `inside` lists the pointers that were followed to get here."""
-        op, words = self.module.globals[type_id]
+        op, words = self.part(type_id)
         match op:
             case "TypeVector":
                 component = self.scalar(words[1])
@@ -113,7 +142,9 @@ class _Reflector:
                 stride = self.module.decorations(type_id)["ArrayStride"][0]
                 return Array(self.type(words[1], member, inside), count, stride)
             case "TypeStruct":
-                return self.struct(type_id, inside)
+                found = self.struct(type_id, inside)
+                wraps = found.name.startswith(_WRAPPERS) and [m.offset for m in found.members] == [0]
+                return found.members[0].type if wraps else found
             case "TypePointer":
                 return Pointer(None if inside else self.type(words[2], {}, (type_id,)))
         return self.scalar(type_id)
@@ -189,7 +220,7 @@ class _Reflector:
 
     def extent(self, type_id: int) -> tuple[int, int]:
         """Size and alignment."""
-        op, words = self.module.globals[type_id]
+        op, words = self.part(type_id)
         if op == "TypeStruct":
             end, largest = 0, 1
             for size, alignment in map(self.extent, words[1:]):
