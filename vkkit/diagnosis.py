@@ -11,7 +11,7 @@ from vkkit.errors import Error, SetupError
 from vkkit.glsl.compile import find_compiler
 from vkkit.model.case import Case
 from vkkit.model.kernel import Kernel
-from vkkit.native import find_program
+from vkkit.native import find_program, how_to_install
 from vkkit.runtime.device import Device, device, devices
 
 # The name that users know, and the features of which one is enough: Vulkan's, then wgpu's.
@@ -60,11 +60,10 @@ def doctor() -> dict[str, Any]:
     if found and not layer:
         advice.append(
             "found no validation layer, which debugPrintfEXT and validate=True need: "
-            "`conda install -c conda-forge vulkan-validation-layers`, "
-            "or `apt install vulkan-validationlayers`."
+            f"{how_to_install('layer')}."
         )
     if not (disassembler := find_program("spirv-dis")):
-        advice.append("found no spirv-dis, which shows SPIR-V as text: install the spirv-tools package.")
+        advice.append(f"found no spirv-dis, which shows SPIR-V as text: {how_to_install('spirv-tools')}.")
     return {
         "ok": any(one["test"] == "passed" for one in described),
         "default": device().name if found else None,

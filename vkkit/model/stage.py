@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from vkkit.errors import UsageError
-from vkkit.glsl.compile import Compiled, compile_glsl
+from vkkit.glsl.compile import Compiled, compile_glsl, load_binary
 from vkkit.glsl.naga import for_naga_front_end
 from vkkit.glsl.options import Options
 from vkkit.model.case import Case, brief
@@ -63,8 +63,7 @@ class Stage:
         """With its constants at their defaults."""
         kernel = self.kernel
         if kernel._is_binary:
-            spirv = kernel._binary()
-            compiled = Compiled(spirv, reflect(spirv), _named=spirv)
+            compiled = load_binary(str(kernel.path), kernel._binary())
         else:
             texts = ((name, define_text(name, self.setting(name))) for name in kernel.defines)
             defines = tuple((name, text) for name, text in texts if text is not None)
