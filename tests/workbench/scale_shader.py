@@ -21,6 +21,12 @@ void main() {{
 }}
 """
 INCLUDE = "float scaled(float x) { return 2.0 * x; }\n"
+# Its race does no harm to the result, so no driver shows it.
+RACE = SOURCE.replace("void main() {", "shared float seen[64];\nvoid main() {").replace(
+    "    if (i >= n) return;",
+    """    seen[i % 64] = float(i); // barrier();
+    if (seen[(i + 32) % 64] == -0.5 || i >= n) return;""",
+)
 # lavapipe ends a loop after 65,535 turns, so it takes a great many workgroups to keep it busy.
 SLOW = "for (uint k = 0; k < 60000; k++) dst[i] = sin(dst[i] + k);"
 

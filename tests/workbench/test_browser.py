@@ -7,7 +7,7 @@ import pytest
 import scale_shader
 from jupyter_lab import Bench, jupyter_lab, wait_until
 from playwright.sync_api import expect
-from scale_shader import RIGHT, SLOW, SOURCE
+from scale_shader import RACE, RIGHT, SLOW, SOURCE
 
 IMPORTS = f"""import sys, numpy as np, vkkit
 sys.path.append({str(Path(__file__).parent)!r})
@@ -85,6 +85,11 @@ def test_keys_go_to_the_editor_and_not_to_the_notebook(lab, shader):
     lab.page.keyboard.press("Escape")
     lab.page.keyboard.press("Control+z")
     expect(bench.text).not_to_contain_text("gl_SubgroupInv")
+    bench.text.locator(".cm-line", has_text="#include").click()
+    lab.page.keyboard.press("F12")
+    expect(bench.text).to_contain_text("float scaled(float x)")
+    bench.open("scale.comp")
+    bench.text.focus()
     lab.page.keyboard.press("Control+f")
     lab.page.keyboard.type("STRIDE")
     expect(bench.root.locator(".cm-searchMatch")).to_have_count(2)
@@ -181,6 +186,41 @@ def test_tabs_and_export(lab, shader):
     bench.open("Output")
     bench.button("Zoom to worst").click()
     expect(bench.panel.locator(".vk-dots").first).to_have_attribute("d", re.compile(r"^(M[^M]+){24}$"))
+
+
+def test_a_hunt_marks_the_editor_and_a_wrong_element_leads_to_its_invocation(lab, shader):
+    shader.write_text(RACE)
+    bench = opened(lab, shader)
+    bench.button("Hunt").click()
+    bench.says("fail")
+    expect(bench.root.locator(".cm-lint-marker-error")).to_have_count(2)
+    expect(bench.panel).to_contain_text("assert_ok")
+
+    shader.write_text(SOURCE.replace(RIGHT, "dst[i] = i == 77 ? 9.0 : scaled(src[i]);"))
+    bench.open("Output").locator("td", has_text=re.compile("^77$")).click()
+    expect(bench.panel).to_contain_text("dst[77] was written by invocation 13 of workgroup 1")
+    expect(bench.root.locator(".vk-values").first).to_have_text("i = 77")
+    bench.open("Debug")
+    bench.button("Count lines").click()
+    expect(bench.root.locator(".vk-counts").last).to_contain_text("\u00d7")
+    bench.retype("i == 77", RIGHT)
+    expect(bench.root.locator(".vk-values, .vk-counts")).to_have_count(0)
+
+
+def test_a_library_op_is_saved_as_a_copy(lab):
+    bench = Bench(lab.run_cell(1, "vkkit.edit(vkkit.ops.rms_norm, device='vulkan')"))
+    bench.says("pass")
+    installed = Path(lab.evaluate("str(vkkit.ops.rms_norm.kernel.path)"))
+    before = installed.read_text()
+    bench.button("Expand").click()
+    assert bench.root.bounding_box() == {"x": 0, "y": 0, **lab.page.viewport_size}
+    bench.retype("#version", "#version 450 // mine")
+    lab.page.keyboard.press("Control+s")
+    bench.button("Save a copy").click()
+    expect(bench.root.locator(".vk-notice")).to_contain_text("Saved")
+    assert "// mine" in (lab.folder / "my_rms_norm.comp").read_text()
+    assert installed.read_text() == before
+    bench.button("Expand").click()
 
 
 def test_markup_stays_text(lab, shader):

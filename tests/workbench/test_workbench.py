@@ -1,6 +1,5 @@
 """The workbench from Python, with no browser. Requests go in as the browser's messages do."""
 
-import queue
 import sqlite3
 import threading
 from pathlib import Path
@@ -9,44 +8,12 @@ import numpy as np
 import pytest
 import scale_shader
 from jupyter_lab import wait_until
+from messages import ask, state, type_in
 from scale_shader import FAMILY, RIGHT, SLOW, SOURCE
 
 import vkkit
 
 WRONG = SOURCE.replace(RIGHT, "dst[i] = src[i];")
-
-
-@pytest.fixture
-def shader(tmp_path):
-    return scale_shader.write(tmp_path / "späce d")
-
-
-@pytest.fixture
-def edit(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    made = []
-
-    def edit(kernel, cases=FAMILY, device="vulkan", **options):
-        kernel = vkkit.Kernel(kernel) if isinstance(kernel, Path) else kernel
-        made.append(vkkit.edit(kernel, cases, device=device, **options))
-        return made[-1]
-
-    yield edit
-    for workbench in made:
-        workbench.close()
-
-
-def state(workbench):
-    return workbench.get_state("_state")["_state"]
-
-
-def ask(workbench, method, **arguments):
-    """The answer's value, or its error as text."""
-    answers = queue.Queue()
-    workbench.comm.send = lambda data, **_: "request" in data["content"] and answers.put(data["content"])
-    workbench._handle_custom_msg({"request": "1", "method": method, "arguments": arguments}, [])
-    answer = answers.get(timeout=120)
-    return answer["error"] or answer["value"]
 
 
 def test_the_report_is_always_of_the_present_kernel(edit, shader):
@@ -141,6 +108,70 @@ def test_a_library_op_brings_its_family(edit):
     assert workbench.report.ok and workbench.family is vkkit.ops.rms_norm.family
 
 
+def test_a_constant_that_is_a_function_shows_its_value_and_can_be_overruled(edit, shader):
+    shader.write_text(SOURCE.replace("local_size_x = 64", "local_size_x_id = 7"))
+    workbench = edit(vkkit.Kernel(shader, constants={7: lambda a: min(a.n, 32)}), sizes={"n": 9})
+    assert workbench.report.ok
+    control = state(workbench)["controls"][1]
+    assert (control["label"], control["value"], control["computed"]) == ("local_size_x", None, 9)
+    workbench.set(local_size_x=4)
+    assert workbench.report.ok and workbench.kernel.constants[7] == 4
+
+
+def test_the_library_is_never_overwritten_unasked(edit, shader, tmp_path, monkeypatch):
+    library = tmp_path / "library"
+    (library / "include/vkkit").mkdir(parents=True)
+    for module in ("glsl.source", "workbench.desk", "workbench.document"):
+        monkeypatch.setattr(f"vkkit.{module}.SHADERS", library)
+    include, op = library / "include/vkkit/scaled.glsl", library / "scale.comp"
+    include.write_text(scale_shader.INCLUDE)
+    op.write_text(original := SOURCE.replace('"scaled.glsl"', "<vkkit/scaled.glsl>"))
+    workbench = edit(op, live=False)
+    workbench.source = original + "// mine\n"
+    type_in(workbench, include, scale_shader.INCLUDE + "// mine too\n")
+    assert ask(workbench, "save") is None
+    with pytest.raises(vkkit.Error, match=r"library: scale\.comp, scaled\.glsl"):
+        workbench.save()
+    assert "exists already" in ask(workbench, "copy", path=str(shader))
+    workbench.save(tmp_path / "mine.comp")
+    assert (op.read_text(), include.read_text(), shader.read_text()) == (
+        original,
+        scale_shader.INCLUDE,
+        SOURCE,
+    )
+    copy = vkkit.Kernel(tmp_path / "mine.comp", include_dirs=tmp_path / "mine_includes")
+    assert list(copy.files.values()) == list(workbench.kernel.files.values())
+    workbench.save(library=True)
+    assert op.read_text().endswith("// mine\n") and include.read_text().endswith("// mine too\n")
+
+
+def test_what_cells_change_is_not_resumed_and_costs_no_typed_text(edit, shader, tmp_path):
+    first = edit(shader, live=False)
+    first.source = WRONG
+    first.set(n=7)
+    first.close()
+    second = edit(shader, live=False)
+    assert (second.source, second.case.sizes) == (SOURCE, {"n": 293})
+    type_in(second, shader, "typed, and never run")
+    second.source = SOURCE
+    second.export(tmp_path / "history.html")
+    assert "+typed, and never run" in (tmp_path / "history.html").read_text()
+
+
+def test_a_journal_of_format_1_is_read(edit, shader, tmp_path):
+    kernel = vkkit.Kernel(source=SOURCE, include_dirs=shader.parent)
+    edit(kernel).close()
+    (journal,) = (tmp_path / "state").rglob("*.sqlite")
+    journal.unlink()
+    script = Path(__file__).with_name("journal-1.sql").read_text()
+    sqlite3.connect(journal).executescript(script).connection.close()
+    workbench = edit(kernel)
+    assert workbench.source == "typed last time"
+    assert ask(workbench, "show", tab="history", newest=9)["rows"][-1]["time"] == "20.00 µs ± 5.0%"
+    ask(workbench, "restore", number=1)
+    assert workbench.source == "the first revision"
+
+
 def test_the_change_from_the_baseline(edit, shader):
     workbench = edit(shader, sizes={"n": 64})
     workbench.source = SOURCE.replace(RIGHT, SLOW.replace("60000", "9000") + RIGHT)
@@ -148,7 +179,7 @@ def test_the_change_from_the_baseline(edit, shader):
     assert workbench.report.ok and state(workbench)["result"]["change"]["text"] == "the baseline"
     workbench.source = SOURCE
     assert workbench.report.ok and state(workbench)["result"]["change"]["verdict"] in ("faster", "unclear")
-    assert "baseline (" in ask(workbench, "show", tab="compare")["html"]
+    assert "pinned #" in ask(workbench, "show", tab="compare")["html"]
     workbench.source = WRONG
     assert not workbench.report.ok and state(workbench)["result"]["change"] is None
 
@@ -198,8 +229,8 @@ def test_an_include_that_is_made_later_is_found(edit, shader):
 
 def test_the_next_session_resumes_and_notices_a_changed_file(edit, shader):
     first = edit(shader, live=False)
-    first.source = WRONG
-    first.set(n=7)
+    type_in(first, shader, WRONG)
+    ask(first, "set", values={"n": 7})
     assert edit(shader).source == SOURCE  # one that is open at the same time has a draft of its own
     first.close()
     shader.write_text(SOURCE + "// theirs\n")
