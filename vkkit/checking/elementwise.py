@@ -11,7 +11,7 @@ import numpy as np
 from vkkit.checking.tolerance import Bound
 from vkkit.tensor.types import Array
 
-TILE = 1 << 16  # elements
+TILE = 1 << 18  # elements; with fewer, threads spend their time passing the interpreter's lock around
 _TINY = float(np.finfo(np.float64).smallest_subnormal)
 
 

@@ -110,9 +110,8 @@ class _Comparison:
             excess = self.errors(tile).excess
         flat = excess.reshape(-1)
         chosen = []
-        for _ in range(
-            min(_WORST, flat.size)
-        ):  # the first among equals, so a wrong tail is named from its start
+        # The first among equals, so a wrong tail is named from its start.
+        for _ in range(min(_WORST, flat.size)):
             chosen.append(flat.argmax())
             flat[chosen[-1]] = -1
         rows, columns = np.divmod(chosen, excess.shape[1])
@@ -148,7 +147,7 @@ def measure(
     """`actual` is in the output's own type, and `unwritten` is a mask if there are such elements."""
     comparison = _Comparison(actual, expected, unwritten, kind, stated)
     tiles = comparison.tiles
-    if len(tiles) > 8:
+    if len(tiles) > 2:
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             summaries = list(pool.map(comparison.summary, tiles))
     else:

@@ -12,6 +12,7 @@ from vkkit.model.launch import DEFAULT_TIMEOUT, Ready, positive, ready
 from vkkit.model.plan import Plan
 from vkkit.runtime.device import DeviceLike
 from vkkit.tensor.tensor import Tensor
+from vkkit.timing.clock import at_full_clock
 from vkkit.timing.sampler import ROUND_SECONDS, WARM_UP_SECONDS, Sampler, require_mode, timing_device
 from vkkit.timing.statistics import uncertainty
 from vkkit.timing.timing import Measurement, Timing
@@ -51,6 +52,11 @@ def measure_time(
     found: Ready, mode: str, precision: float, budget: float, timeout: float, steps: bool = False
 ) -> Measurement:
     sampler = Sampler(found, mode, timeout)
+    return at_full_clock(found.session, lambda: _sampled(sampler, precision, budget, steps))
+
+
+def _sampled(sampler: Sampler, precision: float, budget: float, steps: bool) -> Measurement:
+    sampler.calibrate()
     started = time.perf_counter()
     sampler.set_batch(sampler.wanted_batch)
     while time.perf_counter() + sampler.seconds < started + min(WARM_UP_SECONDS, budget / 5):

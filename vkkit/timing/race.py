@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 
 from vkkit.runtime.seam import Command, Pass
+from vkkit.timing.clock import at_full_clock
 from vkkit.timing.peers import Peer
 from vkkit.timing.sampler import MAX_PASSES, ROUND_SECONDS, WARM_UP_SECONDS, Sampler
 from vkkit.timing.statistics import settled
@@ -24,18 +25,26 @@ class Race:
         self._samplers = [found for found in contenders if isinstance(found, Sampler)]
         self._peers = [found for found in contenders if isinstance(found, Peer)]
         self._random = random.Random()
-        # Rivals get one batch size, so that the timer's own cost weighs the same on each.
-        common = min((sampler.wanted_batch for sampler in self._samplers), default=1)
-        for sampler in self._samplers:
-            sampler.set_batch(common if sampler.wanted_batch <= 2 * common else sampler.wanted_batch)
-        for peer in self._peers:
-            peer.calibrate()
         # A warm sample must not find another contender's buffers in the cache.
         memories = {frozenset(sampler.ready.loaded.handles) for sampler in self._samplers}
         self._lead_in = mode == "warm" and (len(memories) > 1 or bool(self._peers))
 
     def run(self, budget: float) -> tuple[list[list[float]], str]:
         """Each contender's samples, and what ended the sampling. The first contender is the baseline."""
+        if not self._samplers:
+            return self._run(budget)
+        return at_full_clock(self._samplers[0].ready.session, lambda: self._run(budget))
+
+    def _calibrate(self) -> None:
+        for contender in self._contenders:
+            contender.calibrate()
+        # Rivals get one batch size, so that the timer's own cost weighs the same on each.
+        common = min((sampler.wanted_batch for sampler in self._samplers), default=1)
+        for sampler in self._samplers:
+            sampler.set_batch(common if sampler.wanted_batch <= 2 * common else sampler.wanted_batch)
+
+    def _run(self, budget: float) -> tuple[list[list[float]], str]:
+        self._calibrate()
         started = time.perf_counter()
         while time.perf_counter() + self._seconds < started + min(WARM_UP_SECONDS, budget / 5):
             self._round()

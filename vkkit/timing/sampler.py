@@ -64,11 +64,10 @@ class Sampler:
         self._copies = [ready.loaded]
         self.batch = 1
         self.commands = self._commands()
-        self.submit(
-            [*ready.loaded.reset, Pass(ready.loaded.launches)]
-        )  # drivers compile at the first dispatch
+        # Some drivers compile at the first dispatch.
+        self.submit([*ready.loaded.reset, Pass(ready.loaded.launches)])
         self.seconds = 0.0  # on the host's clock, for one sample
-        self.estimate = self._calibrate()
+        self.estimate = 0.0  # microseconds for one run
 
     def submit(self, commands: list[Command]) -> list[float]:
         return self.ready.session.submit(commands, self._timeout)
@@ -83,11 +82,10 @@ class Sampler:
     def take_round(self) -> list[float]:
         return self.take(min(MAX_PASSES, max(1, int(ROUND_SECONDS / self.seconds))))
 
-    def _calibrate(self) -> float:
-        estimate = self.take(1)[0]
+    def calibrate(self) -> None:
+        self.estimate = self.take(1)[0]
         if self.seconds < ROUND_SECONDS:
-            estimate = float(np.median(self.take(3)))
-        return estimate
+            self.estimate = float(np.median(self.take(3)))
 
     @property
     def wanted_batch(self) -> int:
@@ -112,7 +110,7 @@ class Sampler:
             self._copies = [self.ready.loaded, *replicas]
             self.submit([command for copy in replicas for command in copy.reset])
         self.commands = self._commands()
-        self.estimate = self._calibrate()
+        self.calibrate()
 
     def preparation(self) -> list[Command]:
         """What goes before a sample, untimed."""

@@ -1,0 +1,97 @@
+"""Bringing a GPU to its full clock before anything is timed.
+
+A card that has idled for a few seconds may run at a fifth of its speed, and takes about a second of steady
+load to come back, in steps. Vulkan cannot read the clock, so a shader of fixed work stands in for it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import time
+from collections.abc import Callable
+from functools import cache as once
+from typing import TypeVar
+
+from vkkit import cache
+from vkkit.errors import SetupError
+from vkkit.model.case import Case
+from vkkit.model.kernel import Kernel
+from vkkit.model.launch import DEFAULT_TIMEOUT, load
+from vkkit.model.plan import Plan
+from vkkit.runtime.seam import DeviceInfo, Pass
+from vkkit.runtime.session import Session
+from vkkit.tensor.tensor import empty
+from vkkit.tracing import span
+
+T = TypeVar("T")
+_PROBE = """#version 450
+layout(local_size_x = 64) in;
+layout(binding = 0) writeonly buffer Target { float dst[]; };
+layout(push_constant) uniform Parameters { uint steps; };
+void main() {
+    float x = gl_LocalInvocationID.x;
+    for (uint i = 0; i < steps; i++) x = x * 0.5 + 1;
+    dst[gl_LocalInvocationID.x] = x;
+}
+"""
+_STEPS = 30_000  # about 0.1 ms at 2 GHz
+_BURST_MICROSECONDS = 10_000
+_PATIENCE_SECONDS = 0.5  # an H100 takes a step up every quarter of a second
+_NOISE = 1.03
+_FALLEN = 1.15  # more than a heavy kernel's own power draw takes off the clock
+
+
+def at_full_clock(session: Session, measure: Callable[[], T]) -> T:
+    """Call `measure` once the clock is up, and once more if it fell meanwhile."""
+    plan = None if session.info.kind == "cpu" else _probe_plan(session.info)
+    if plan is None:
+        return measure()
+    probe = Probe(session, plan)
+    probe.wake()
+    result = measure()
+    if probe.take(0) > probe.fastest * _FALLEN:
+        probe.wake()
+        result = measure()
+    return result
+
+
+@once
+def _probe_plan(device: DeviceInfo) -> Plan | None:
+    case = Case(dst=empty(64, "f32"), steps=_STEPS)
+    try:
+        return Plan(Kernel(source=_PROBE, name="clock probe"), case, device.limits, lambda: device)
+    except SetupError:  # a .spv file can be timed with no compiler
+        return None
+
+
+class Probe:
+    def __init__(self, session: Session, plan: Plan) -> None:
+        self._session = session
+        self._launches = load(session, plan, replica=-1, apart=[0]).launches
+        info = session.info
+        self._key = hashlib.sha256(repr((info.backend, info.name, info.driver, _STEPS)).encode()).hexdigest()
+        self.fastest = float(cache.load("clock", self._key) or 0)
+
+    def take(self, burst: int) -> float:
+        """The probe's microseconds, after `burst` runs that only keep the device busy."""
+        commands = [Pass(self._launches * (burst + 1)), *[Pass(self._launches, timed=True)] * 2]
+        return max(1.0, min(self._session.submit(commands, DEFAULT_TIMEOUT)))
+
+    def wake(self) -> None:
+        with span("warm-up"):
+            reached = climb(self.take, self.fastest, time.perf_counter)
+        if not self.fastest / _NOISE <= reached <= self.fastest * _NOISE:
+            self.fastest = reached
+            cache.store("clock", self._key, repr(reached).encode())
+
+
+def climb(take: Callable[[int], float], fastest: float, now: Callable[[], float]) -> float:
+    """Keep the device busy until the probe is as fast as it has been, or has stopped getting faster."""
+    reached, since = take(0), now()
+    while reached > fastest * _NOISE and now() < since + _PATIENCE_SECONDS:
+        latest = take(min(256, math.ceil(_BURST_MICROSECONDS / reached)))
+        if latest * _NOISE < reached:
+            since = now()
+        reached = min(reached, latest)
+    return reached
