@@ -93,6 +93,8 @@ class _Rewriter:
             last = "Bitcast", emit(op, *words[2:], type_id=self.module.value_types[words[-1]])
         elif op == "SMod":  # naga goes through float32; Vulkan defines it only where the two agree
             last = "SRem", *words[2:]
+        elif op == "InBoundsAccessChain":  # Slang's, which naga does not know
+            last = "AccessChain", *words[2:]
         elif op == "CopyLogical":  # between twin types, as when a struct is taken out of a block
             parts = self._converted_parts(words[2], self.module.value_types[words[2]], words[0], emit)
             last = "CompositeConstruct", *parts

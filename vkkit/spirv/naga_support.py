@@ -32,7 +32,7 @@ _OPS = """
     AtomicAnd AtomicOr AtomicXor AtomicExchange Phi LoopMerge SelectionMerge Label Branch BranchConditional
     Switch Return ReturnValue Unreachable ExtInst GroupNonUniformAll GroupNonUniformAny GroupNonUniformIAdd
     GroupNonUniformFAdd GroupNonUniformFMin GroupNonUniformFMax GroupNonUniformShuffle
-    GroupNonUniformShuffleXor SMod CopyLogical
+    GroupNonUniformShuffleXor SMod CopyLogical InBoundsAccessChain
 """
 # GLSL.std.450 by number: round to inversesqrt, min to smoothstep, fma, packing, geometry, bit scans.
 _FUNCTIONS = {*range(1, 33), *range(37, 47), 48, 49, 50, 58, 62, *range(66, 70), 73, 74, 75}
