@@ -126,7 +126,8 @@ class Device:
                     yield session
         if len(self._absent) == len(BACKENDS):
             reasons, self._absent = dict.fromkeys(map(str, self._absent.values())), {}
-            raise SetupError("\n".join(reasons))
+            # With no driver, each back end would give the same advice. The last one knows more of the cause.
+            raise SetupError("\n".join([*reasons][-1:] if HOW_TO_INSTALL in [*reasons][-1] else reasons))
 
     def _as_seen_from(self, session: Session) -> DeviceInfo:
         """What a kernel's functions see. With "auto" they may count on any back end's features."""

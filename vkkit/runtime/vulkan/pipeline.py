@@ -108,7 +108,10 @@ class Pipeline:
         listed = self._gpu.vk.enumerate(
             "GetPipelineExecutableStatisticsKHR", "PipelineExecutableStatisticKHR", self._gpu.device, which
         )
-        return {text(found.name): getattr(found.value, _STATISTIC_FIELDS[found.format]) for found in listed}
+        named = {text(found.name): getattr(found.value, _STATISTIC_FIELDS[found.format]) for found in listed}
+        if "Local Memory Size" in named:  # NVIDIA's has 2^36 added; the low 32 bits are the bytes
+            named["Local Memory Size"] = int(named["Local Memory Size"]) & 0xFFFFFFFF
+        return named
 
     def destroy(self) -> None:
         vk, device = self._gpu.vk, self._gpu.device
