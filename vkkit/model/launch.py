@@ -35,13 +35,14 @@ def positive(name: str, value: float) -> float:
     return float(value)
 
 
-def load(session: Session, plan: Plan, replica: int = 0, apart: Collection[int] = ()) -> Loaded:
+def load(session: Session, plan: Plan, replica: int = 0, apart: Collection[int] = ()) -> Ready:
     loaded = session.load(plan.job, replica, apart)
     if not plan.needs_addresses:
-        return loaded
+        return Ready(session, plan, loaded)
     if not loaded.addresses[0]:
         raise UnsupportedError(f"{session.info} has no buffer addresses (bufferDeviceAddress)")
-    return session.load(plan.at(loaded.addresses), replica, apart)
+    plan = plan.at(loaded.addresses)  # a tensor that is reached by address stays where it is
+    return Ready(session, plan, session.load(plan.job, replica, apart))
 
 
 @contextmanager
@@ -71,7 +72,7 @@ def ready(
                     enforce_limits(plan.job, candidate.info)
                 session = device._suited(candidate, programs, printing)
                 hold.enter_context(session.held())
-                found = [Ready(session, plan, load(session, plan)) for plan in plans]
+                found = [load(session, plan) for plan in plans]
             except (UnsupportedError, ShaderError) as error:
                 if any(program.glsl is not None for program in programs):
                     raise  # only wgpu could have run it

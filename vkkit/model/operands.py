@@ -12,7 +12,7 @@ from vkkit.model.case import Case
 from vkkit.model.context import Scope
 from vkkit.model.elements import converted, stored_type
 from vkkit.model.memory import Operand
-from vkkit.spirv.interface import Array, Type
+from vkkit.spirv.interface import Array, Struct, Type
 from vkkit.tensor.tensor import Empty, Layout, Tensor, dense, dense_strides
 from vkkit.tensor.types import Bytes, TensorType
 
@@ -28,7 +28,12 @@ class Operands:
         known = self.found.get(name)
         reference_only = not known and name in self._case.expected and name not in self._case.arguments
         given = self._scope.layout(name)
-        kind = stored_type(name, given.dtype, views, reference_only) if views else given.dtype
+        value = self._scope.values[name]
+        if isinstance(value, np.ndarray) and value.dtype.names:
+            kind = given.dtype
+            _require_record(name, value.itemsize, views)
+        else:
+            kind = stored_type(name, given.dtype, views, reference_only) if views else given.dtype
         if known is None:
             known = self.found[name] = self._operand(name, kind, reference_only, block)
             self._scope.layouts[name] = known.layout
@@ -85,6 +90,15 @@ def _overlaps_itself(layout: Layout) -> bool:
             return True
         reach += (count - 1) * stride
     return False
+
+
+def _require_record(name: str, size: int, views: Sequence[Type]) -> None:
+    """NumPy packs a record tightly where GLSL pads it, as after a vec3."""
+    arrays = [view for view in views if isinstance(view, Array) and isinstance(view.element, Struct)]
+    if arrays and all(view.stride != size for view in arrays):
+        raise UsageError(
+            f"a record of {name} has {size} bytes, but one of {arrays[0]} has {arrays[0].stride}"
+        )
 
 
 def _require_room(name: str, layout: Layout, views: Sequence[Type]) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from vkkit.errors import UsageError
@@ -29,9 +30,12 @@ class Plan:
         limits: Limits,
         describe: Callable[[], DeviceInfo],
         poison: int = POISON,
+        addresses: Mapping[str, int] | None = None,
     ) -> None:
+        self._again = partial(Plan, runnable, case, limits, describe, poison)
         self.case, self._limits = case, limits
         self._scope = scope = Scope(case, describe, lambda: limits.offset_alignment)
+        scope.addresses = addresses or {}
         self.stages = stages_of(runnable, scope)
         scratch = list(runnable.scratch) if isinstance(runnable, Chain) else []
         operands = Operands(case, scope, scratch)
@@ -57,9 +61,9 @@ class Plan:
             *scope.addressed
         }
         self._memory = Arrangement(operands.found.values(), self.written, limits, poison)
-        self._tensor_buffers = len(self._memory.buffers)
         self.placed: dict[str, Placed] = self._memory.placed
-        self.job = self._job()
+        dispatches = tuple(map(self._dispatch, self.stages, self._wirings))
+        self.job = Job(tuple(self._memory.buffers), dispatches)
 
     @property
     def used(self) -> set[str]:
@@ -69,10 +73,9 @@ class Plan:
     def needs_addresses(self) -> bool:
         return bool(self._scope.addressed)
 
-    def at(self, addresses: Sequence[int]) -> Job:
-        """The job for buffers that lie at these device addresses."""
-        self._scope.addresses = {name: addresses[at.buffer] + at.start for name, at in self.placed.items()}
-        return self._job()
+    def at(self, addresses: Sequence[int]) -> Plan:
+        """The plan for buffers at these device addresses, which may go into any block, table or constant."""
+        return self._again({name: addresses[at.buffer] + at.start for name, at in self.placed.items()})
 
     def unused_error(self, name: str) -> UsageError:
         return self._wirings[-1].error(
@@ -92,11 +95,6 @@ class Plan:
             for name, count in sorted(skipped.items())
             if count and name not in self._scope.realigned
         }
-
-    def _job(self) -> Job:
-        del self._memory.buffers[self._tensor_buffers :]
-        dispatches = tuple(map(self._dispatch, self.stages, self._wirings))
-        return Job(tuple(self._memory.buffers), dispatches)
 
     def _dispatch(self, stage: Stage, wiring: Wiring) -> Dispatch:
         wires = {wire.binding: wire for wire in wiring.wires}

@@ -121,6 +121,9 @@ class Wiring:
         return Wire(binding, tuple(names))
 
     def _declare(self, key: BindKey, value: Any, views: Sequence[Type], block: Any) -> str:
+        if isinstance(value, TensorFacts) and views and isinstance(views[0], Pointer):
+            self._declare_target(key, value, views[0])
+            key, value = f"the address in {key}", np.uint64(value.address)
         if isinstance(value, TensorFacts):
             name = value._name
         elif isinstance(value, np.ndarray | Layout | list | tuple) or (
@@ -136,6 +139,12 @@ class Wiring:
         except UsageError as error:
             raise self.error(str(error)) from None
         return name
+
+    def _declare_target(self, key: BindKey, tensor: TensorFacts, pointer: Pointer) -> None:
+        target = pointer.target
+        self._declare(
+            key, tensor, [_contents(Block("", target, True))] if isinstance(target, Struct) else [], None
+        )
 
     def push(self) -> bytes:
         return self._packed(
@@ -168,9 +177,7 @@ class Wiring:
 
     def _pack(self, data: bytearray, member: Member, value: Any) -> None:
         if isinstance(value, TensorFacts) and isinstance(member.type, Pointer):
-            target = member.type.target
-            views = [_contents(Block("", target, True))] if isinstance(target, Struct) else []
-            self._declare(member.name, value, views, None)
+            self._declare_target(member.name, value, member.type)
         elif isinstance(value, TensorFacts) and not value.shape:
             value = value._values
         try:

@@ -68,7 +68,7 @@ def _probe_plan(device: DeviceInfo) -> Plan | None:
 class Probe:
     def __init__(self, session: Session, plan: Plan) -> None:
         self._session = session
-        self._launches = load(session, plan, replica=-1, apart=[0]).launches
+        self._launches = load(session, plan, replica=-1, apart=[0]).loaded.launches
         info = session.info
         self._key = hashlib.sha256(repr((info.backend, info.name, info.driver, _STEPS)).encode()).hexdigest()
         self.fastest = float(cache.load("clock", self._key) or 0)

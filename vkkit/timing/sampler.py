@@ -105,7 +105,8 @@ class Sampler:
         self.batch = batch
         if apart := self._apart():
             replicas = [
-                load(self.ready.session, self.ready.plan, replica, apart) for replica in range(1, batch)
+                load(self.ready.session, self.ready.plan, replica, apart).loaded
+                for replica in range(1, batch)
             ]
             self._copies = [self.ready.loaded, *replicas]
             self.submit([command for copy in replicas for command in copy.reset])
