@@ -1,6 +1,6 @@
 """Count the variants of a ggml checkout that compile and reflect, make a pipeline, and pass their check.
 
-    python benchmarks/ggml_sweep.py CHECKOUT [--jobs N] [--cases N] [--only REGEX] [--log FILE]
+    python benchmarks/ggml_sweep.py CHECKOUT [--jobs N] [--cases N] [--unchecked REGEX] [--log FILE]
 
 An op's pipelines are those of its suite. Any other variant gets one with its constants' defaults.
 With --log, a sweep that was stopped goes on where it was.
@@ -9,6 +9,7 @@ With --log, a sweep that was stopped goes on where it was.
 import argparse
 import json
 import multiprocessing
+import random
 import re
 import time
 from collections import Counter
@@ -20,15 +21,28 @@ import vkkit
 checkout_at = cache(vkkit.ggml.Checkout)
 
 
-def make_pipeline(kernel, device):
+def workable_constants(name, interface, device):
+    """The defaults will do, except for local sizes and the shapes of cooperative matrices."""
+    # A local size's own default is 1. Where a constant shares its id, that one has the default that is meant.
+    constants = {c.id: c.default for c in interface.constants[::-1] if c.id in interface.local_size_ids}
+    shapes = [s[:3] for s in device.matrix_shapes if (s.operands, s.accumulator) == ("f16", "f32")]
+    if re.match("conv(2d|3d|_transpose_2d)_f", name):
+        constants[0] = 256
+    elif re.match("matmul.*_cm1", name) and shapes:
+        constants |= dict(zip(("TM", "TN", "TK"), shapes[0], strict=True))
+    elif re.match("flash_attn.*_cm", name):
+        constants["Br"] = 16 if name.endswith("cm1") else 32
+    return constants
+
+
+def make_pipeline(name, kernel, device):
     """A dispatch of no workgroups, with nothing bound."""
     interface = kernel.compile().interface
-    # A local size's own default is 1. The constant that shares its id has the one that is meant.
-    local = {c.id: c.default for c in interface.constants[::-1] if c.id in interface.local_size_ids}
+    constants = workable_constants(name, interface, device.info)
     unbound = dict.fromkeys(
         [*(b.binding for b in interface.bindings), *(m.name for m in interface.push_constants)]
     )
-    vkkit.run(kernel.replace(groups=0, constants=local).bind(unbound), vkkit.Case(), device=device)
+    vkkit.run(kernel.replace(groups=0, constants=constants).bind(unbound), vkkit.Case(), device=device)
 
 
 def spread(suite, count):
@@ -36,20 +50,21 @@ def spread(suite, count):
     return suite if count is None or count >= len(suite) else suite[: 0 : -(len(suite) // count)][:count]
 
 
-def examine(path, count, name):
+def examine(path, count, name, checked):
     checkout, started = checkout_at(path), time.perf_counter()
     outcome, detail = "failed to compile", ""
     try:
         checkout.kernel(name).compile()
         outcome = "failed"
-        op = checkout.op(name)
-        if isinstance(op, vkkit.Kernel):
-            make_pipeline(op, checkout.device)
+        if not checked:
+            make_pipeline(name, checkout.kernel(name), checkout.device)
             outcome = "pipeline"
         else:
+            op = checkout.op(name)
             cases = [op.family.at(**sizes) for sizes in spread(op.suite(), count)]
-            report = vkkit.check(op, cases, device=checkout.device, timeout=120)
-            outcome = "checked" if report.ok else "wrong"
+            report = vkkit.check(op, cases, device=checkout.device, timeout=30)
+            late = any(finding.kind == "timeout" for finding in report.findings)
+            outcome = "checked" if report.ok else "timeout" if late else "wrong"
             detail = "; ".join(f"{finding.kind}: {finding.message}" for finding in report.findings[:2])
     except vkkit.UnsupportedError as error:
         outcome, detail = "unsupported" if outcome == "failed" else outcome, str(error)
@@ -64,14 +79,15 @@ def main():
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--cases", type=int, help="for each op; by default its whole suite")
     parser.add_argument("--only", default="")
-    parser.add_argument("--stage", choices=["op", "plain"])
+    parser.add_argument("--unchecked", default="^$", help="ops that only get a pipeline")
     parser.add_argument("--log", type=argparse.FileType("a+", 1))
     options = parser.parse_args()
     checkout = checkout_at(options.checkout)
     ops = set(checkout.op_names)
-    stages = {"op": sorted(ops), "plain": [name for name in checkout.variants if name not in ops]}
-    names = [n for stage, found in stages.items() if options.stage in (None, stage) for n in found]
-    names = list(filter(re.compile(options.only).search, names))
+    ops -= set(filter(re.compile(options.unchecked).search, ops))
+    names = list(filter(re.compile(options.only).search, checkout.variants))
+    random.Random(0).shuffle(names)  # so that a part is a fair sample
+    names.sort(key=lambda name: name not in ops)
     done = {}
     if options.log:
         options.log.seek(0)
@@ -79,7 +95,7 @@ def main():
     counts = Counter(done[name] for name in names if name in done)
     work = partial(examine, options.checkout, options.cases)
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for future in as_completed([pool.submit(work, name) for name in names if name not in done]):
+        for future in as_completed([pool.submit(work, n, n in ops) for n in names if n not in done]):
             row = future.result()
             counts[row["outcome"]] += 1
             if options.log:
