@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -25,12 +25,12 @@ _CHUNK = 1 << 22
 class Outcome:
     """The bytes that one run left in the buffers that it could write."""
 
-    def __init__(self, ready: Ready, device: Device, timeout: float, work: float = math.inf) -> None:
+    def __init__(self, ready: Ready, device: Device, timeout: float, **watched: Any) -> None:
         session, loaded = ready.session, ready.loaded
         self._handles, self._simulate = loaded.handles, partial(simulate, ready, device, timeout)
         self.plan, self.device, self.observed = ready.plan, session.info, Observed()
         if device.backend == "sim":
-            self.device, self.observed = self._simulate(work=work)
+            self.device, self.observed = self._simulate(**watched)
         else:
             launches = _unguarded(ready) if device._settings.layer == "validate" else loaded.launches
             session.submit([*loaded.reset, Pass(launches)], timeout)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
@@ -27,12 +27,12 @@ class Trial:
         device: Device,
         timeout: float,
         used_elsewhere: Collection[str] = (),
-        work: float = math.inf,
+        **watched: Any,
     ) -> None:
-        """`work` is a limit for the simulator, in its nominal seconds."""
+        """`watched` are fields of the simulator's Watch."""
         kernel = with_lines(kernel, device)
         with ready([kernel], case, device, used_elsewhere=used_elsewhere, printing=True) as (found,):
-            self.outcome = outcome = Outcome(found, device, timeout, work)
+            self.outcome = outcome = Outcome(found, device, timeout, **watched)
             # With no reference, whatever the shader can write is taken to be a result.
             changing = [name for name in case.arguments if name in found.plan.written and not case.expected]
             self.names = list(dict.fromkeys([*case._outputs, *changing])) if outcome.observed.finished else []

@@ -20,7 +20,7 @@ class Profile:
     title: str
     source: str
     limits: Limits
-    subgroup_sizes: tuple[int, ...] = ()  # that a kernel can require; empty if not stated
+    subgroup_sizes: tuple[int, ...] | None = None  # that a kernel can require; None if not stated
 
 
 def _limits(count: tuple[int, ...], size: tuple[int, ...], invocations: int, **stated: Any) -> Limits:
@@ -56,6 +56,7 @@ PROFILES = {
         _limits(
             ((1 << 31) - 1, 65_535, 65_535), _CUBE, 1024, shared_bytes=48 * _KIB, push_bytes=256,
             storage_range=_ALL_32_BITS, uniform_range=1 << 30, descriptor_sets=32, offset_alignment=4,
+            buffer_bytes=1 << 32,
         ),
         (8, 16, 32),
     ),
@@ -76,22 +77,23 @@ PROFILES = {
             storage_range=_ALL_32_BITS, storage_buffers=31, uniform_buffers=31, descriptor_sets=8,
             offset_alignment=16, buffer_bytes=1 << 32,
         ),
-        (4, 8, 16, 32),
+        (),
     ),
     "adreno": Profile(
         "Adreno 740",
-        "Mesa's Turnip driver: src/freedreno/vulkan/tu_device.cc and common/freedreno_devices.py",
+        "Mesa's Turnip driver: tu_device.cc, tu_common.h and freedreno_devices.py in src/freedreno",
         _limits(
-            (65_535, 65_535, 65_535), _CUBE, _AMPLE, shared_bytes=32 * _KIB, push_bytes=256,
-            storage_range=128 * _MIB, uniform_range=64 * _KIB, offset_alignment=4,
+            (65_535, 65_535, 65_535), _CUBE, 2048, shared_bytes=32 * _KIB, push_bytes=256,
+            storage_range=128 * _MIB, uniform_range=64 * _KIB, offset_alignment=4, buffer_bytes=1 << 32,
         ),
+        (64, 128),
     ),
     "mali": Profile(
         "Arm Mali",
         "Mesa's PanVK driver: src/panfrost/vulkan/panvk_vX_physical_device.c",
         _limits(
             (65_535, 65_535, 65_535), (_AMPLE, _AMPLE, _AMPLE), _AMPLE, shared_bytes=32 * _KIB,
-            push_bytes=256, storage_range=_ALL_32_BITS, uniform_range=_MIB, offset_alignment=16,
+            push_bytes=256, storage_range=_ALL_32_BITS, uniform_range=64 * _KIB, offset_alignment=16,
             buffer_bytes=_ALL_32_BITS,
         ),
     ),
@@ -135,7 +137,6 @@ def misfits(job: Job) -> Iterator[Misfit]:
                 if need > limit:
                     yield Misfit(name, dispatch.label, unit, need, f"{limit:,}")
             size, offered = dispatch.program.subgroup_size, profile.subgroup_sizes
-            if size and offered and size not in offered:
-                yield Misfit(
-                    name, dispatch.label, "as its subgroup size", size, " or ".join(map(str, offered))
-                )
+            if size and offered is not None and size not in offered:
+                allowed = " or ".join(map(str, offered)) or "none to be required"
+                yield Misfit(name, dispatch.label, "as its subgroup size", size, allowed)

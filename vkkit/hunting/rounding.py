@@ -21,6 +21,7 @@ from vkkit.model.draw import Draw
 from vkkit.tensor.types import Array, is_float
 
 _HALF_ULP = 2.0**-24
+_FLUSHED = 2.0**-126  # Vulkan may take an f32 below this for zero
 _ENOUGH_ELEMENTS = 64  # to know the scale of an output
 _DEFAULT_SHARE = 5e-5  # of that scale, which the default tolerance allows
 _EDGE_SLACK = 4  # equal terms round the same way each time, so their errors add up instead of cancelling
@@ -93,13 +94,13 @@ def is_rounding(subject: Subject, probe: Probe, case: Case, found: Accuracy) -> 
         undefined = ~np.isfinite(expected) & bool(probe.edge) & _all_finite(case)
         wrong = (excess > 1) & ~undefined
         exact = stated is not None and by_element and not (stated.rtol or stated.atol)
-        if exact or actual.dtype.kind in "iu" or not np.isfinite(excess[wrong]).all():
+        if exact or actual.dtype.kind in "iu" or not np.isfinite(actual[wrong] - expected[wrong]).all():
             return not wrong.any() and (found.nmse_holds or bool(undefined.any()))
         errors = np.where(np.isfinite(expected), np.abs(actual.astype(np.float64) - expected), 0)
         ordinary = _ordinary_reference(subject, probe, found.name)
         scale = _root_mean_square(ordinary)
         slack = _EDGE_SLACK if probe.edge else 1
-        floor = _DEFAULT_SHARE * typical_magnitude(ordinary) if stated is None else 0.0
+        floor = _DEFAULT_SHARE * typical_magnitude(ordinary) + _FLUSHED if stated is None else 0.0
         if stated is not None and stated.nmse is not None:
             limit = slack * math.sqrt(stated.nmse) * max(scale, _root_mean_square(expected))
             if _root_mean_square(errors) > limit:

@@ -16,6 +16,7 @@ from vkkit.checking.report import CaseReport
 from vkkit.checking.trial import Trial
 from vkkit.errors import Error, SetupError, ShaderError, StoppedError, UnsupportedError
 from vkkit.hunting.log import DRIVER, LAYER, SIMULATOR, Log, place_of
+from vkkit.hunting.offsets import Offsets
 from vkkit.hunting.probe import Probe, Sizes, Subject
 from vkkit.hunting.profiles import misfits
 from vkkit.hunting.rounding import is_rounding
@@ -27,6 +28,7 @@ from vkkit.model.plan import Plan
 from vkkit.runtime.device import Device
 from vkkit.runtime.job import Dispatch, Job
 from vkkit.runtime.limits import enforce_limits
+from vkkit.runtime.sim.watch import Site
 
 # A tensor that is too large for this device says nothing about the shader.
 _NO_ROOM = re.compile("bytes at binding|bytes in one buffer|has no room")
@@ -69,7 +71,7 @@ class Runner:
         self._timeout, self._enforced, self._progress = timeout, enforced, progress
         self.log, self.stage, self.effort = Log(), "", 0.0
         self.hung = False  # whether the failure that was found is a timeout
-        self.scale = Scale.of(subject)
+        self.scale, self.offsets = Scale.of(subject), Offsets()
         self._passed: set[tuple[str, str]] = set()  # probes, and where
         self._programs: set[tuple[str, object]] = set()
         self._simulated: dict[str, tuple[Sizes, int]] = {}  # probes that ended, and in how many blocks
@@ -162,10 +164,20 @@ class Runner:
         self.effort += _RUN_EFFORT + _ELEMENT_EFFORT * elements(case)
         return case
 
-    def _trial(self, probe: Probe, case: Case, device: Device) -> Trial:
+    def truncations(self, probe: Probe, simulator: Device) -> list[Site]:
+        """The conversions that make a passing case fail if they round toward zero, as Vulkan lets them."""
+        case = self._case(probe) if probe.arguments() in self._simulated else None
+        if case is None:
+            return []
+        trial = self._trial(probe, case, simulator, truncates=True)
+        self.effort += trial.outcome.observed.work
+        report = self._without_rounding(probe, case, trial_report(trial, case))
+        return trial.outcome.observed.truncated if trial.outcome.observed.finished and not report.ok else []
+
+    def _trial(self, probe: Probe, case: Case, device: Device, truncates: bool = False) -> Trial:
         if device.backend == "sim":
             work = max(_SIMULATOR_SHARE * self.budget, 0.8)
-            return Trial(self.kernel, case, device, max(self.left, 3 * work), work=work)
+            return Trial(self.kernel, case, device, max(self.left, 3 * work), work=work, truncates=truncates)
         # A driver may compile at the first dispatch, which is no hang if the simulator saw the case end.
         compiling = not self.log.runs[place_of(device)] and probe.arguments() in self._simulated
         return Trial(
@@ -192,6 +204,7 @@ class Runner:
         self.effort += outcome.observed.work + sum(self._effort(one, device) for one in job.dispatches)
         report = self._without_rounding(probe, case, trial_report(trial, case))
         if device.backend == "sim":
+            self.offsets.note(job, outcome.observed, elements(case))
             report = self._without_slowness(probe, trial, report)
             if report.ok and not outcome.observed.finished:
                 return None

@@ -6,10 +6,11 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from vkkit.checking.simulation import place_text
 from vkkit.checking.validation import without_access_checks
 from vkkit.errors import SetupError, UnsupportedError
 from vkkit.hunting.log import DRIVER, LAYER, SIMULATOR
-from vkkit.hunting.probe import Probe, Sizes
+from vkkit.hunting.probe import Probe, Sizes, ascending
 from vkkit.hunting.runner import Attempt, Runner
 from vkkit.hunting.sizes import Space, distinct, multiples_of
 from vkkit.model.edges import EDGES
@@ -90,6 +91,9 @@ class Search:
             stage.due += (runner.effort - before) / stage.share
         if stages:
             self._log.skip(f"for lack of time, the rest of: {', '.join(stage.name for stage in stages)}")
+        largest = {name: ascending(list(domain))[-1] for name, domain in self._subject.domains.items()}
+        for text in runner.offsets.warnings(runner.scale.forecast(largest).elements):
+            self._log.warn(text)
         return None
 
     def _first_look(self) -> Attempts:
@@ -120,10 +124,18 @@ class Search:
         for sizes in [*telling, self.space.smallest] if self._subject.family else self._subject.sample():
             for simulator in self.simulators[::-1] if self.subgroups_matter else [next(self._turns)]:
                 yield self._runner.attempt(self._probe(sizes), simulator)
+        self._try_other_rounding(telling[0])
         if self._subject.family:
             by_size = [self._probe(sizes) for sizes in self.space.sweep(_SIMULATED)]
             by_value = [self._probe(sizes, edge) for edge, sizes in zip(EDGES, itertools.cycle(telling))]
             yield from map(self._simulate, _interleaved(by_size[::2], by_size[1::2], by_value))
+
+    def _try_other_rounding(self, sizes: Sizes) -> None:
+        for site in self._runner.truncations(self._probe(sizes), self.simulators[0])[:1]:
+            self._log.warn(
+                f"{place_text(site)} converts to f16 with no rounding mode, and fails on a device that "
+                'rounds toward zero, as Vulkan allows. State one: float_controls=["rte16"]'
+            )
 
     def _large_on_simulator(self) -> Attempts:
         for sizes in self.space.large(_SIMULATED):

@@ -127,7 +127,50 @@ def _to_float(read: Function) -> Translator:
             return each(lambda leaf: scalars.to_float_toward_zero(read(leaf), dtype))(op)
         if mode != "RTE":
             raise refuse(f"the rounding mode {mode}")
-        return each(lambda leaf: read(leaf).astype(dtype))(op)
+        nearest = each(lambda leaf: read(leaf).astype(dtype))(op)
+        if dtype != np.float16 or stated or ("RoundingModeRTE", 16) in op.known.float_controls:
+            return nearest
+        return _either_way(
+            op, nearest, each(lambda leaf: scalars.to_float_toward_zero(read(leaf), dtype))(op)
+        )
+
+    return translate
+
+
+def _either_way(op: Op, nearest: Step, toward_zero: Step) -> Step:
+    """With no rounding mode stated, the device chooses."""
+
+    def step(m: Machine) -> Value:
+        if not m.recorder.watch.truncates:
+            return tuple(nearest(m))
+        value = toward_zero(m)
+        differs = (
+            m.mask.first(data_of(a) != data_of(b)) is not None for a, b in zip(value, nearest(m), strict=True)
+        )
+        if any(differs) and m.recorder.is_new("truncated", op.site):
+            m.recorder.observed.truncated.append(op.site)
+        return tuple(value)
+
+    return step
+
+
+def _to_integer(read: Function) -> Translator:
+    """Where there are buffer addresses, what is widened to 64 bits may well be an offset."""
+
+    def translate(op: Op) -> Step:
+        convert = _conversion(lambda leaf, dtype: read(leaf).astype(dtype))(op)
+        widens = (op.operand_type(0).dtypes[0].itemsize, op.dtype.itemsize) == (4, 8)
+        if not widens or "PhysicalStorageBufferAddresses" not in op.known.module.capabilities:
+            return convert
+        span = 2.0**31 if read is signed else 2.0**32
+
+        def widen(m: Machine) -> Value:
+            largest = max(int(m.mask.pack(read(data_of(leaf))).max()) for leaf in m.values[op.operands[0]])
+            widened = m.recorder.observed.widened
+            widened[op.site] = max(largest / span, widened.get(op.site, 0))
+            return tuple(convert(m))
+
+        return widen
 
     return translate
 
@@ -252,10 +295,8 @@ TRANSLATORS: dict[str, Translator] = {
     "BitFieldSExtract": each(scalars.signed_bit_field_extract),
     "BitReverse": each(scalars.bit_reverse),
     "BitCount": _conversion(lambda leaf, dtype: np.bitwise_count(leaf).astype(dtype)),
-    **dict.fromkeys(
-        ("UConvert", "ConvertUToPtr", "ConvertPtrToU"), _conversion(lambda x, dtype: x.astype(dtype))
-    ),
-    "SConvert": _conversion(lambda leaf, dtype: signed(leaf).astype(dtype)),
+    **dict.fromkeys(("UConvert", "ConvertUToPtr", "ConvertPtrToU"), _to_integer(unsigned)),
+    "SConvert": _to_integer(signed),
     "ConvertFToU": _conversion(scalars.to_integer),
     "ConvertFToS": _conversion(lambda leaf, dtype: scalars.to_integer(leaf, np.dtype(f"i{dtype.itemsize}"))),
     "ConvertUToF": _to_float(unsigned),

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vkkit.runtime.sim import scalars
 from vkkit.runtime.sim.arithmetic import (
+    add,
     by_component,
     computed,
     dot,
@@ -81,6 +84,44 @@ def _cross(a: Value, b: Value) -> Value:
     return tuple(subtract(multiply(a[i], b[j]), multiply(a[j], b[i])) for i, j in ((1, 2), (2, 0), (0, 1)))
 
 
+def _cofactor(matrix: Value, column: int, row: int) -> Leaf:
+    side = math.isqrt(len(matrix))
+    minor = _determinant(tuple(x for at, x in enumerate(matrix) if at // side != column and at % side != row))
+    return lifted(np.negative)(minor) if (column + row) % 2 else minor
+
+
+def _determinant(matrix: Value) -> Leaf:
+    if len(matrix) == 1:
+        return matrix[0]
+    return reduce(
+        add, (multiply(matrix[row], _cofactor(matrix, 0, row)) for row in range(math.isqrt(len(matrix))))
+    )
+
+
+def _inverse(matrix: Value) -> Value:
+    determinant, axis = _determinant(matrix), range(math.isqrt(len(matrix)))
+    return tuple(_divide(_cofactor(matrix, row, column), determinant) for column in axis for row in axis)
+
+
+def _face_forward(normal: Value, incident: Value, reference: Value) -> Value:
+    turned, side = lifted(lambda x, side: np.where(side < 0, x, -x)), dot(reference, incident)
+    return tuple(turned(leaf, side) for leaf in normal)
+
+
+def _reflect(incident: Value, normal: Value) -> Value:
+    return by_component(lifted(lambda i, n, cosine: i - 2 * cosine * n))(
+        incident, normal, (dot(normal, incident),)
+    )
+
+
+def _refract(incident: Value, normal: Value, eta: Value) -> Value:
+    def component(i: Leaf, n: Leaf, cosine: Leaf, eta: Leaf) -> Leaf:
+        k = 1 - eta * eta * (1 - cosine * cosine)
+        return np.where(k < 0, 0, eta * i - (eta * cosine + np.sqrt(np.abs(k))) * n).astype(i.dtype)
+
+    return by_component(lifted(component))(incident, normal, (dot(normal, incident),), eta)
+
+
 def _pack(part: str) -> Translator:
     """Each component becomes a half, or a share of the range of the integer type `part`."""
     dtype = np.dtype(part)
@@ -105,8 +146,8 @@ def _unpack(part: str) -> Translator:
     return whole(lambda value: tuple(map(widen, recast(value, _WORD, dtype))))
 
 
-# By number, as in the GLSL.std.450 specification. Those without a translator are refused.
-_INSTRUCTIONS: dict[int, tuple[str, Translator | None]] = {
+# By number, as in the GLSL.std.450 specification.
+_INSTRUCTIONS: dict[int, tuple[str, Translator]] = {
     1: ("Round", each(np.rint)),
     2: ("RoundEven", each(np.rint)),
     3: ("Trunc", each(np.trunc)),
@@ -139,8 +180,8 @@ _INSTRUCTIONS: dict[int, tuple[str, Translator | None]] = {
     30: ("Log2", each(np.log2)),
     31: ("Sqrt", each(np.sqrt)),
     32: ("InverseSqrt", each(lambda x: 1 / np.sqrt(x))),
-    33: ("Determinant", None),
-    34: ("MatrixInverse", None),
+    33: ("Determinant", whole(lambda matrix: (_determinant(matrix),))),
+    34: ("MatrixInverse", whole(_inverse)),
     35: ("Modf", _with_out_parameter(_fraction, np.trunc)),
     36: ("ModfStruct", pair(_fraction, np.trunc)),
     37: ("FMin", each(np.fmin)),
@@ -175,9 +216,9 @@ _INSTRUCTIONS: dict[int, tuple[str, Translator | None]] = {
     67: ("Distance", whole(lambda a, b: (_length(tuple(map(subtract, a, b))),))),
     68: ("Cross", whole(_cross)),
     69: ("Normalize", whole(_normalize)),
-    70: ("FaceForward", None),
-    71: ("Reflect", None),
-    72: ("Refract", None),
+    70: ("FaceForward", whole(_face_forward)),
+    71: ("Reflect", whole(_reflect)),
+    72: ("Refract", whole(_refract)),
     73: ("FindILsb", each(scalars.lowest_bit)),
     74: ("FindSMsb", each(lambda x: scalars.highest_bit(np.where(signed(x) < 0, ~x, x)))),
     75: ("FindUMsb", each(scalars.highest_bit)),
@@ -190,7 +231,7 @@ _INSTRUCTIONS: dict[int, tuple[str, Translator | None]] = {
 def translate(op: Op, instruction_set: str) -> Step:
     if instruction_set != "GLSL.std.450":
         raise refuse(f"the instruction set {instruction_set}")
-    name, translator = _INSTRUCTIONS.get(op.operands[1], (str(op.operands[1]), None))
-    if translator is None:
-        raise refuse(f"the GLSL.std.450 instruction {name}")
+    if op.operands[1] not in _INSTRUCTIONS:
+        raise refuse(f"the GLSL.std.450 instruction number {op.operands[1]}")
+    name, translator = _INSTRUCTIONS[op.operands[1]]
     return translator(replace(op, name=name, operands=op.operands[2:]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +23,6 @@ from vkkit.runtime.sim.lanes import (
 from vkkit.runtime.sim.races import Race, Races
 from vkkit.runtime.sim.recorder import site_text
 from vkkit.runtime.sim.types import DType
-
-if TYPE_CHECKING:
-    pass
 
 Update = Callable[..., Any]  # from an atomic's old value and operands to the new value
 

@@ -42,6 +42,7 @@ class Watch:
     extents: tuple[tuple[int, ...], ...] = ()  # for each launch and range, its bytes without the guard zone
     tensors: tuple[Range, ...] = ()  # all that a buffer address may reach
     poison: dict[int, int] = field(default_factory=dict)  # by buffer: the word that unwritten elements hold
+    truncates: bool = False  # conversions to f16 that state no rounding mode go toward zero
     profile: bool = False
     element: Range | None = None  # bytes whose writers are wanted
     follow: Invocation | None = None  # whose assignments are wanted; the run ends when it does
@@ -95,7 +96,10 @@ class Observed:
     non_finite: list[Fault] = field(default_factory=list)  # of kind "NaN" or "infinity", in order of time
     writes: list[Write] = field(default_factory=list)
     assignments: list[Assignment] = field(default_factory=list)
+    truncated: list[Site] = field(default_factory=list)  # where that made a difference
     lines: dict[Site, LineCounts] = field(default_factory=dict)
+    # Where 32 bits are widened to 64: the largest share of their range that they held.
+    widened: dict[Site, float] = field(default_factory=dict)
     finished: bool = True
     blocks: int = 0  # that were run
     work: float = 0.0  # in nominal seconds, which do not depend on the machine or its load
