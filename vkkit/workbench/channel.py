@@ -13,6 +13,8 @@ import numpy as np
 
 def jsonable(value: Any) -> Any:
     """JSON has no NaN or infinity, so those become null."""
+    if value is None or type(value) in (str, int, bool):
+        return value
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, np.ndarray):

@@ -60,6 +60,38 @@ export function Chart({ chart, focus, onPick, onZoom }) {
     setDrag([pointer(event), pointer(event)]);
   }
 
+  const draw = () => (
+    <>
+      <text class="vk-title" x={left} y={12}>
+        {chart.title}
+      </text>
+      {y.ticks(Math.max(3, (bottom - top) / 35)).map((tick) => (
+        <g transform={`translate(0 ${y(tick)})`}>
+          <line class="vk-grid" x1={left - 3} x2={right} />
+          <text x={left - 6} dy="0.32em" text-anchor="end">
+            {tickText(tick)}
+          </text>
+        </g>
+      ))}
+      {x.ticks((right - left) / 65).map((tick) => (
+        <g transform={`translate(${x(tick)} ${bottom})`}>
+          <line class="vk-axis" y2={3} />
+          <text y={14} text-anchor="middle">
+            {tickText(tick)}
+          </text>
+        </g>
+      ))}
+      <line class="vk-axis" x1={left} x2={right} y1={bottom} y2={bottom} />
+      {cells ? (
+        <Cells {...{ chart, x, y, focus, right }} />
+      ) : (
+        <Points {...{ chart, x, y, focus, top, bottom }} />
+      )}
+    </>
+  );
+  // The whole workbench renders at every keystroke, and the same nodes cost nothing to compare.
+  const drawing = useMemo(() => width > 0 && draw(), [chart, focus, width, height]);
+
   return (
     <div
       class="vk-chart"
@@ -71,31 +103,7 @@ export function Chart({ chart, focus, onPick, onZoom }) {
     >
       {width > 0 && (
         <svg width={width} height={height} role="img" aria-label={chart.title}>
-          <text class="vk-title" x={left} y={12}>
-            {chart.title}
-          </text>
-          {y.ticks(Math.max(3, (bottom - top) / 35)).map((tick) => (
-            <g transform={`translate(0 ${y(tick)})`}>
-              <line class="vk-grid" x1={left - 3} x2={right} />
-              <text x={left - 6} dy="0.32em" text-anchor="end">
-                {tickText(tick)}
-              </text>
-            </g>
-          ))}
-          {x.ticks((right - left) / 65).map((tick) => (
-            <g transform={`translate(${x(tick)} ${bottom})`}>
-              <line class="vk-axis" y2={3} />
-              <text y={14} text-anchor="middle">
-                {tickText(tick)}
-              </text>
-            </g>
-          ))}
-          <line class="vk-axis" x1={left} x2={right} y1={bottom} y2={bottom} />
-          {cells ? (
-            <Cells {...{ chart, x, y, focus, right }} />
-          ) : (
-            <Points {...{ chart, x, y, focus, top, bottom }} />
-          )}
+          {drawing}
           {drag && onZoom && <Selection drag={drag} rows={cells ? null : [top, bottom]} />}
         </svg>
       )}

@@ -1,4 +1,4 @@
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 
 const GROUPS = {
   constant: "Constants",
@@ -33,6 +33,14 @@ function Control({ bench: { command, link }, control }) {
   const value = held ?? control.value;
   const effective = value ?? control.computed;
 
+  // A model has hundreds of tensors.
+  const options = useMemo(
+    () =>
+      kind === "choice" &&
+      [...new Set([...choices, value])].map((choice) => <option value={choice}>{choice}</option>),
+    [choices, value],
+  );
+
   function set(next, delay = 0) {
     setHeld(next);
     clearTimeout(timer.current);
@@ -61,9 +69,7 @@ function Control({ bench: { command, link }, control }) {
         />
       ) : kind === "choice" ? (
         <select aria-label={name} title={value} value={value} onChange={(e) => set(e.target.value)}>
-          {[...new Set([...choices, value])].map((choice) => (
-            <option value={choice}>{choice}</option>
-          ))}
+          {options}
         </select>
       ) : (
         <>

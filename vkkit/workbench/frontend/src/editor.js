@@ -9,7 +9,7 @@ import { EditorView, drawSelection, highlightActiveLine, keymap, lineNumbers } f
 import { annotate, annotations } from "./annotations.js";
 import { declarations, glsl } from "./glsl.js";
 
-const DEBOUNCE_MS = 80;
+const DEBOUNCE_MS = 60;
 const fromPython = Annotation.define();
 
 export class Editor {
