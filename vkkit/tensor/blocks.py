@@ -65,6 +65,8 @@ def random_blocks(rng: np.random.Generator, count: int, kind: TensorType, peak: 
             kept = np.concatenate([np.empty((0, kind.block_bytes), np.uint8), *pool])[:wanted]
             return kept if count == wanted else kept[rng.integers(0, wanted, count)]
         blocks = rng.integers(0, 256, (4 * wanted + 256, kind.block_bytes), np.uint8)
+        if kind == "nvfp4":
+            blocks[:, :4] %= 127  # its scales are unsigned E4M3: there is no sign bit, and 127 is NaN
         largest = np.abs(decode(blocks, kind)).max(axis=1)
         pool.append(blocks[(largest <= peak) & (largest >= peak / 64)])
     raise UsageError(f"cannot draw {kind} blocks with values of about {peak:g}; widen low and high")
