@@ -25,6 +25,7 @@ class Block:
     steps: list[tuple[int, Step]]  # with the id of each result, or 0
     exit: Exit
     sites: tuple[Site, ...]
+    loop: Site | None  # the head of the innermost loop around it
 
 
 @dataclass

@@ -92,6 +92,12 @@ class FunctionTranslator:
             for source, label in zip(op.operands[::2], op.operands[1::2], strict=True):
                 if label in self._position:
                     self._phi_inputs[self._position[label]].append((op.result, source))
+        self._loops = [
+            (at, self._position[op.operands[0]], op.site)
+            for at, body in enumerate(self._bodies)
+            for op in body[-2:]
+            if op.name == "LoopMerge"
+        ]
         self._late_uses = list(self._uses_after_loops())
         self._escaping = {name for names in self._late_uses for name in names}
 
@@ -143,7 +149,10 @@ class FunctionTranslator:
         if last.name == "ReturnValue":
             steps.append(_keep(("result", self._header.result), last.operands[0]))
         counted = (op for op in body if op.name not in ("Variable", "Branch", *_MERGES) and op.site.line)
-        return Block(steps, self._exit(last), tuple(dict.fromkeys(op.site for op in counted)))
+        heads = (site for start, end, site in reversed(self._loops) if start <= at < end)
+        return Block(
+            steps, self._exit(last), tuple(dict.fromkeys(op.site for op in counted)), next(heads, None)
+        )
 
     def _exit(self, op: Op) -> Exit:
         def decided(m: Machine) -> Any:

@@ -14,7 +14,8 @@ Array = npt.NDArray[Any]
 Leaf = Any
 Value = tuple[Leaf, ...]  # a composite's scalars in order
 
-NEVER_WRITTEN = np.int64(-1)  # the origin of memory that nothing has read yet either
+# The origin of memory that nothing has read yet either. Origins are positive, and merge by their maximum.
+NEVER_WRITTEN = np.int64(1)
 
 
 class Tainted:

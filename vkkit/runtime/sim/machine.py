@@ -17,7 +17,7 @@ from vkkit.runtime.sim.memory import Memory
 from vkkit.runtime.sim.races import MAX_INVOCATIONS, Order, Races
 from vkkit.runtime.sim.recorder import Recorder
 from vkkit.runtime.sim.types import refuse
-from vkkit.runtime.sim.watch import Fault, Observed, Site, Watch
+from vkkit.runtime.sim.watch import Observed, Site, Watch
 from vkkit.runtime.sim.windows import Addresses, Binding, Shared
 
 if TYPE_CHECKING:
@@ -154,10 +154,9 @@ class Machine:
             observed.blocks += 1
             observed.work += step_work * (len(block.steps) + 1)
             if observed.work > self.recorder.watch.work or time.monotonic() > self._deadline:
-                who = self.recorder.invocation(int(self.mask.lanes[0]))
-                site = next(iter(block.sites), Site())
-                self._observed.faults.append(
-                    Fault("timeout", f"{who} was still running when the time was up", site, who)
+                site, where = (block.loop, "in this loop") if block.loop else (Site(), "running")
+                self.recorder.fault(
+                    "timeout", site, int(self.mask.lanes[0]), f"was still {where} when the time was up"
                 )
                 raise Stop
             if profile:

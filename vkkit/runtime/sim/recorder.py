@@ -46,7 +46,7 @@ class Recorder:
         return new
 
     def fault(self, kind: str, site: Site, lane: int, deed: str, other: Site | None = None) -> None:
-        if self.is_new(kind, frozenset((site, other))):
+        if self.is_new(kind, frozenset((site, other))) or kind == "timeout":
             who = self.invocation(lane)
             self.observed.faults.append(Fault(kind, f"{who} {deed}", site, who, other))
 
