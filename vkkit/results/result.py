@@ -86,4 +86,4 @@ class Result(abc.ABC):
             return self.json().encode()
         where = {"device": self.device.name, "backend": self.device.backend, "driver": self.device.driver}
         rows = [row | {key: value for key, value in where.items() if key not in row} for row in self._table()]
-        return (self.markdown() if suffix == "md" else tables.comma_separated(rows)).encode()
+        return (self.markdown() if suffix == "md" else tables.comma_separated(rows)).encode(errors="replace")

@@ -43,15 +43,17 @@ def _not_stored(_: Any) -> NoReturn:
 
 
 def _setting(value: Any) -> Any:
-    return (
-        _plain(value)
-        if isinstance(value, str | int | float | list | tuple | np.generic | None)
-        else _FUNCTION
-    )
+    if isinstance(value, float | np.floating) and not math.isfinite(value):
+        return {"float": str(value)}
+    if isinstance(value, list | tuple):
+        return list(map(_setting, value))
+    return _plain(value) if isinstance(value, str | int | float | np.generic | None) else _FUNCTION
 
 
 def _restored(value: Any) -> Any:
-    return _not_stored if value == _FUNCTION else tuple(value) if isinstance(value, list) else value
+    if isinstance(value, dict):
+        return _not_stored if value == _FUNCTION else float(value["float"])
+    return tuple(map(_restored, value)) if isinstance(value, list) else value
 
 
 def _store_kernel(kernel: Runnable) -> dict[str, Any]:
@@ -105,6 +107,12 @@ def _is_named_tuple(kind: Any) -> bool:
     return hasattr(kind, "_fields")
 
 
+def _exactly(value: Any, kind: type) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"{value!r} is no {kind.__name__}")
+    return value
+
+
 def _converter() -> cattrs.Converter:
     converter = cattrs.Converter(unstruct_collection_overrides={frozenset: sorted})
 
@@ -130,6 +138,8 @@ def _converter() -> cattrs.Converter:
     converter.register_structure_hook_factory(_is_named_tuple, named_tuple)
     # JSON has no infinity or NaN. float() reads their names back.
     converter.register_unstructure_hook(float, lambda number: _plain(float(number)))
+    for kind in (str, bool):  # cattrs would make one out of anything
+        converter.register_structure_hook(kind, _exactly)
     converter.register_unstructure_hook_func(lambda kind: kind is Any, _plain)
     converter.register_structure_hook_func(lambda kind: kind is Any, lambda value, _: _restored(value))
     converter.register_unstructure_hook_func(
@@ -163,8 +173,10 @@ def parse(path: PathLike, kinds: Mapping[str, type[T]]) -> T:
             raise FileError(
                 f"{path} has format version {document['version']}; update vkkit, which reads {VERSION}"
             )
-        return _CONVERTER.structure(document, kinds[name])
+        result = _CONVERTER.structure(document, kinds[name])
+        repr(result)  # fields of the right types can still make no sense, as a report with no cases does
+        return result
     except cattrs.BaseValidationError as error:
         raise FileError(f"{path} is damaged: {'; '.join(cattrs.transform_error(error)[:3])}") from None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise FileError(f"{path} is not a readable result: {error!r}") from None

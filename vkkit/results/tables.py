@@ -66,7 +66,8 @@ def markup(rows: Rows) -> str:
 
 
 def escape_markdown(text: str) -> str:
-    return re.sub(r"[\\`*\[\]<>|$~&#@]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
+    escaped = re.sub(r"[\\`*\[\]<>|$~&#@]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"^(?:([-+])|(\d+)([.)]))(?= )", r"\2\\\1\3", escaped)  # or it would start a list
 
 
 def markdown(rows: Rows) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import multiprocessing
 import multiprocessing.connection
@@ -16,6 +17,8 @@ from typing import IO, Any, NamedTuple
 from vkkit.errors import SetupError
 from vkkit.native import PREFIXES
 from vkkit.runtime.seam import WINDOW_BYTES, Settings
+
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 
 
 class Link(NamedTuple):
@@ -36,7 +39,8 @@ def spawn(settings: Settings) -> tuple[subprocess.Popen[bytes], Link, IO[bytes]]
                 ours.enter_context(near)
                 theirs.enter_context(far)
             memory = theirs.enter_context(_anonymous_file())
-            memory.truncate(WINDOW_BYTES)
+            memory.write(bytes(WINDOW_BYTES))  # if there is no room, an error now and no bus error later
+            memory.flush()
             link = Link(connection[0], lifeline[0], mmap.mmap(memory.fileno(), WINDOW_BYTES))
             handles = [connection[1].fileno(), lifeline[1].fileno(), _handle(memory)]
             process = subprocess.Popen(
@@ -61,7 +65,10 @@ def attach() -> Link:
 
 def _anonymous_file() -> IO[bytes]:
     """With no name, nothing is left behind however its users end, and /dev/shm's size does not matter."""
-    return open(os.memfd_create("vkkit"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+    # The C library's, because conda's Python is built without os.memfd_create.
+    create = getattr(ctypes.CDLL(None), "memfd_create", None) if sys.platform == "linux" else None
+    descriptor = create(b"vkkit", _CLOSE_ON_EXEC) if create else -1
+    return open(descriptor, "r+b") if descriptor >= 0 else tempfile.TemporaryFile()
 
 
 def _environment(settings: Settings) -> dict[str, str]:
