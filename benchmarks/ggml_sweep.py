@@ -2,7 +2,7 @@
 
     python benchmarks/ggml_sweep.py CHECKOUT [--jobs N] [--cases N] [--unchecked REGEX] [--log FILE]
 
-An op's pipelines are those of its suite. Any other variant gets one with its constants' defaults.
+An op's pipelines are those of its suite. Any other variant gets one with workable constants.
 With --log, a sweep that was stopped goes on where it was.
 """
 
@@ -22,14 +22,16 @@ checkout_at = cache(vkkit.ggml.Checkout)
 
 
 def workable_constants(name, interface, device):
-    """The defaults will do, except for local sizes and the shapes of cooperative matrices."""
+    """The defaults will do, except for local sizes and tiles."""
     # A local size's own default is 1. Where a constant shares its id, that one has the default that is meant.
     constants = {c.id: c.default for c in interface.constants[::-1] if c.id in interface.local_size_ids}
     shapes = [s[:3] for s in device.matrix_shapes if (s.operands, s.accumulator) == ("f16", "f32")]
     if re.match("conv(2d|3d|_transpose_2d)_f", name):
-        constants[0] = 256
-    elif re.match("matmul.*_cm1", name) and shapes:
-        constants |= dict(zip(("TM", "TN", "TK"), shapes[0], strict=True))
+        constants |= {0: 256, "BS_K": 64}
+    elif re.match("matmul(?!.*_cm2)", name):  # a small tile, since drivers take seconds to unroll a large one
+        unit = shapes[0] if shapes and name.endswith("_cm1") else (2, 2, 1)
+        constants |= {0: 32, "BM": 16, "BN": 16, "WM": 16, "WN": 16, "WMITER": 1}
+        constants |= dict(zip(("TM", "TN", "TK"), unit, strict=True))
     elif re.match("flash_attn.*_cm", name):
         constants["Br"] = 16 if name.endswith("cm1") else 32
     return constants
@@ -57,7 +59,7 @@ def examine(path, count, name, checked):
         checkout.kernel(name).compile()
         outcome = "failed"
         if not checked:
-            make_pipeline(name, checkout.kernel(name), checkout.device)
+            make_pipeline(name, checkout._host(name).kernel, checkout.device)
             outcome = "pipeline"
         else:
             op = checkout.op(name)

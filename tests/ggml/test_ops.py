@@ -36,6 +36,16 @@ def test_a_fault_in_the_shader_is_found(checkout, edit, name, file, old, new):
     assert not all(vkkit.check(op, case, device=checkout.device).ok for case in cases)
 
 
+def test_vector_decoders_are_left_out_for_a_driver_without_them(checkout):
+    define = "GGML_VULKAN_COOPMAT2_DECODE_VECTOR"
+    checkout.generator.write_text(
+        checkout.generator.read_text().replace("mul_mm.comp", f"mul_mm.comp -D{define}=1")
+    )
+    present = "cooperativeMatrixDecodeVector" in checkout.device.info.features
+    assert checkout.kernel("matmul_f16").defines[define] == "1"
+    assert checkout.op("matmul_f16").kernel.defines[define] == ("1" if present else None)
+
+
 def test_an_op_is_called_with_arrays(pristine):
     rng = np.random.default_rng(0)
     w, x = vkkit.quantize(rng.normal(size=(5, 512)), "q4_k"), rng.normal(size=512)

@@ -43,6 +43,7 @@ _RECIPES = {
     for module in (elementwise, rows, weights, mat_vec, mat_mul)
     for pattern, recipe in module.RECIPES.items()
 }
+_VECTOR_DECODERS = "GGML_VULKAN_COOPMAT2_DECODE_VECTOR"
 _FLOAT_CONTROLS = {
     "rte16": "shaderRoundingModeRTEFloat16",
     "denorm_preserve16": "shaderDenormPreserveFloat16",
@@ -98,7 +99,8 @@ class Checkout:
     def op(self, name: str) -> GgmlOp | Kernel:
         """The variant as ggml dispatches it, with a reference and a family. Any other is a plain Kernel."""
         recipe = _recipe(name)
-        return recipe(self._host(name)) if recipe else self.kernel(name)
+        host = self._host(name)
+        return recipe(host) if recipe else host.kernel
 
     def kernel(self, name: str) -> Kernel:
         """The variant's source, defines and flags. The grid, constants and arguments are yours to give."""
@@ -210,6 +212,9 @@ class Checkout:
     def _host(self, name: str) -> Host:
         device = self.device.info
         kernel = self.kernel(name).replace(float_controls=self._float_controls(device))
+        # ggml's host strips these decoders from the SPIR-V for a driver that lacks them.
+        if _VECTOR_DECODERS in kernel.defines and "cooperativeMatrixDecodeVector" not in device.features:
+            kernel = kernel.replace(defines={_VECTOR_DECODERS: None})
         return Host(name, kernel, device, self._host)
 
     def _float_controls(self, device: DeviceInfo) -> list[str]:
