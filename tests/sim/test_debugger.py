@@ -34,8 +34,15 @@ def test_an_element_is_traced_to_its_invocation_line_by_line(debugger):
     sums = [(one.line, one.value) for one in trace.assignments if one.name == "sum"]
     assert sums == [(8, 0), (10, 1), (10, 3), (10, 6)]
     assert repr(trace).splitlines()[-1] == "line 12: dst[11] = 6.0"
+    assert trace.assignments[trace.store].name == "dst[11]"
     assert debugger.trace("dst", 11) == trace
     assert debugger.follow(workgroup=1, local=3).assignments == trace.assignments
+
+
+def test_the_store_is_told_from_the_other_turns_of_its_loop():
+    looping = scale("if (i < n)", "for (; i < n; i += 64)", groups=1)
+    trace = vkkit.debug(looping, SCALES.at(n=200)).trace("dst", 70)
+    assert trace.assignments[trace.store].name == "dst[70]" and trace.assignments[-2].name == "dst[198]"
 
 
 def test_an_element_that_nothing_wrote(debugger):

@@ -32,6 +32,7 @@ class Trace:
     invocation: Invocation | None  # None if nothing wrote the element
     assignments: tuple[Assignment, ...] = ()
     writes: tuple[Write, ...] = ()
+    store: int | None = None  # the index of the assignment that stored the element, unless an atomic did
 
     def __repr__(self) -> str:
         if self.invocation is None:
@@ -79,8 +80,13 @@ class Debugger:
         writes = self.writes(tensor, index)
         if not writes:
             return Trace(None)
-        writer = writes[-1].invocation
-        return Trace(writer, tuple(self._observe(follow=writer).assignments), writes)
+        last = writes[-1]
+        observed = self._observe((tensor, index), follow=last.invocation)
+        steps, at = tuple(observed.assignments), observed.store
+        listed = (
+            at is not None and at < len(steps) and (steps[at].file, steps[at].line) == (last.file, last.line)
+        )
+        return Trace(last.invocation, steps, writes, at if listed else None)
 
     def follow(self, workgroup: Index = 0, local: Index = 0, step: str | None = None) -> Trace:
         """Follow an invocation by its ids, in a chain's first step unless `step` names another."""

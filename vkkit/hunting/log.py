@@ -32,6 +32,7 @@ class Log:
         self.rounded = 0  # runs that were outside their tolerance by rounding alone
         self.worst: CaseReport | None = None  # of those that pass
         self.refusals: dict[str, list[Error]] = {}  # by place
+        self._stalled: set[str] = set()
         self._warnings: list[str] = []
         self._probes: list[Probe] = []
         self._subgroup_sizes: set[int] = set()
@@ -49,7 +50,14 @@ class Log:
     def given_up(self, device: Device) -> bool:
         """Not at the first refusal: other sizes may make another shader."""
         place = place_of(device)
-        return not self.runs[place] and len(self.refusals.get(place, ())) >= _MOST_REFUSALS
+        refusing = not self.runs[place] and len(self.refusals.get(place, ())) >= _MOST_REFUSALS
+        return refusing or place in self._stalled
+
+    def stalled(self, driver: Device) -> None:
+        """If it has yet to end a case, each further one would cost as much for nothing."""
+        if not self.runs[place_of(driver)]:
+            self._stalled.add(place_of(driver))
+            self.drives = False
 
     def warn(self, text: str) -> None:
         self._warnings.append(text)
@@ -66,9 +74,12 @@ class Log:
         known[misfit.profile] = max(known.get(misfit.profile, misfit), misfit, key=lambda found: found.need)
 
     def all_warnings(self) -> Iterator[str]:
+        told = {}  # a local size along one axis is a number of invocations too, and is told once
         for by_profile in self._misfits.values():
             worst = max(by_profile.values(), key=lambda misfit: misfit.need)
-            yield f"{worst.problem}; {listed(misfit.limit for misfit in by_profile.values())}"
+            limits = listed(misfit.limit for misfit in by_profile.values())
+            told[worst.step, worst.need, limits] = f"{worst.problem}; {limits}"
+        yield from told.values()
         yield from self._warnings
 
     def tried(self, domains: Domains) -> Iterator[str]:

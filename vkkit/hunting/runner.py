@@ -28,7 +28,7 @@ from vkkit.model.plan import Plan
 from vkkit.runtime.device import Device
 from vkkit.runtime.job import Dispatch, Job
 from vkkit.runtime.limits import enforce_limits
-from vkkit.runtime.sim.watch import Site
+from vkkit.runtime.sim.watch import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Site
 
 # A tensor that is too large for this device says nothing about the shader.
 _NO_ROOM = re.compile("bytes at binding|bytes in one buffer|has no room")
@@ -178,11 +178,14 @@ class Runner:
         if device.backend == "sim":
             work = max(_SIMULATOR_SHARE * self.budget, 0.8)
             return Trial(self.kernel, case, device, max(self.left, 3 * work), work=work, truncates=truncates)
-        # A driver may compile at the first dispatch, which is no hang if the simulator saw the case end.
-        compiling = not self.log.runs[place_of(device)] and probe.arguments() in self._simulated
-        return Trial(
-            self.kernel, case, device, self._timeout or (compiling and DEFAULT_TIMEOUT) or self.patience
-        )
+        patience = self.patience
+        if not self._timeout and not self.log.runs[place_of(device)]:
+            # A driver may compile at the first dispatch, and only the simulator can tell that from a hang.
+            ended = probe.arguments() in self._simulated
+            patience = max(
+                patience, DEFAULT_TIMEOUT if SIMULATOR in self.log.refusals else ended * self.left / 2
+            )
+        return Trial(self.kernel, case, device, patience)
 
     def _run(self, probe: Probe, case: Case, device: Device, digested: bool) -> Attempt | None:
         try:
@@ -231,18 +234,25 @@ class Runner:
             return "the layer's checks of each access, under which the driver failed"
         if place == SIMULATOR:
             return "cases on which the simulator itself failed"
-        if error.kind != "timeout" or self._timeout or self.hung or not self.log.runs[DRIVER]:
+        if error.kind != "timeout" or self._timeout or self.hung:
             return None
+        if self._ends_on_simulator(probe, case, device):
+            self.log.stalled(device)
+            return "cases that the simulator ends and the driver does not, most likely for compiling slowly"
         # It hangs only if smaller cases promise, even at a quadratic cost, that it should have ended.
         promised = (
             self.subject.family and self.scale.forecast(probe.sizes, power=2).total < self.patience / 10
         )
-        ended = probe.arguments() in self._simulated
-        return (
-            None
-            if not ended and (promised or elements(case) <= _FEW_ELEMENTS)
-            else "sizes that take too long"
-        )
+        hangs = promised or elements(case) <= _FEW_ELEMENTS or not self.log.runs[DRIVER]
+        return None if hangs else "sizes that take too long"
+
+    def _ends_on_simulator(self, probe: Probe, case: Case, driver: Device) -> bool:
+        size = driver.info.subgroup_size
+        try:
+            simulator = driver._simulator(size if size in SUBGROUP_SIZES else DEFAULT_SUBGROUP_SIZE)
+            return self._trial(probe, case, simulator).outcome.observed.finished
+        except (UnsupportedError, ShaderError):
+            return False
 
     def _hangs(self, probe: Probe, blocks: int) -> bool:
         """The simulator is slow, so a run that does not end proves nothing unless its like end far sooner.

@@ -78,7 +78,7 @@ class Search:
             _Stage("large cases on the simulator", 0.06, self._large_on_simulator(), due=1.0),
             _Stage("repeats", 0.02, self._repeats(), due=1.0),
             _Stage("random cases", 0.04, self._scattered(), due=1.0),
-            _Stage(LAYER, 0.2, self._validated(), due=4.0),  # late, as it is slow to start
+            _Stage(LAYER, 0.2, self._validated(), due=2.5),  # late, as it is slow to start
         ]
         while stages and runner.left > 0:
             stage, before = min(stages, key=lambda stage: stage.due), runner.effort

@@ -243,7 +243,7 @@ def argmax(kinds, smallest, loop="columns", start="-1.0 / 0.0", ties="&& at[t + 
 
 row_longer_than_the_workgroup = argmax("mismatch", {}, loop="[[columns @ min(columns, 512)]]")
 more_rows_than_the_fold = argmax(
-    "unwritten", {"rows": 513, "columns": 1}, faulty_host={"groups": lambda a: min(a.rows, 512)}
+    "unwritten", {"rows": 513}, faulty_host={"groups": lambda a: min(a.rows, 512)}
 )
 
 

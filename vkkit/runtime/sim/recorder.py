@@ -84,6 +84,8 @@ class Recorder:
                     self.observed.non_finite.append(Fault(kind, f"{name}({shown}) in {who}", site, who))
 
     def wrote_element(self, site: Site, lanes: Sequence[int]) -> None:
+        if self.followed in lanes:
+            self.observed.store = len(self.observed.assignments)
         room = MAX_EVENTS - len(self.observed.writes)
         self.observed.writes += [Write(self.invocation(lane), *site) for lane in lanes[:room]]
 

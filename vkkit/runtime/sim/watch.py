@@ -96,6 +96,7 @@ class Observed:
     non_finite: list[Fault] = field(default_factory=list)  # of kind "NaN" or "infinity", in order of time
     writes: list[Write] = field(default_factory=list)
     assignments: list[Assignment] = field(default_factory=list)
+    store: int | None = None  # how many assignments came before the last store to the watched element
     truncated: list[Site] = field(default_factory=list)  # where that made a difference
     lines: dict[Site, LineCounts] = field(default_factory=dict)
     # Where 32 bits are widened to 64: the largest share of their range that they held.

@@ -127,7 +127,8 @@ class Binding(Window):
         if not place.levels or place.levels[0].length or not place.path.partition("{}")[0].endswith("["):
             return f"the buffer has {self.size:,} bytes"
         stride = place.levels[0].stride
-        whole = "" if self.size % stride else f"{self.size // stride:,} elements, or "
+        count, rest = divmod(self.size, stride)
+        whole = "" if rest else f"{count:,} element{'s' * (count != 1)}, or "
         return f"the buffer has {whole}{self.size:,} bytes"
 
 

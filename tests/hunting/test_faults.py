@@ -1,0 +1,46 @@
+"""Each fault is found from its family alone, and no sound kernel is blamed.
+
+A hunt ends at its first failure, so the ample budget costs nothing and spares a busy machine a miss.
+benchmarks/hunting.py holds the same kernels to the default budget.
+"""
+
+import pytest
+from hunting.faults import PAIRS
+from hunting.faults.sound import SOUND
+from samples import kinds
+
+import vkkit
+
+SLOW = {"too_many_workgroups", "more_rows_than_the_fold"}  # their kinds have quicker examples
+
+
+@pytest.mark.parametrize("name", sorted(PAIRS.keys() - SLOW))
+def test_a_fault_is_found_shrunk_and_reproduced(cpu, name):
+    pair = PAIRS[name]
+    kernel, hangs = pair.kernel(faulty=True), pair.kinds == "timeout"
+    found = vkkit.hunt(
+        kernel, pair.family, device=cpu, budget=10 if hangs else 60, timeout=1 if hangs else None
+    )
+    assert kinds(found) & set(pair.kinds.split()), found
+    assert pair.lines <= {line for one in found.findings for line in (one.line, one.other_line)}, found
+    assert pair.says in repr(found)
+    if not hangs:
+        assert pair.smallest.items() <= found.sizes.items()
+        line = found.reproduction.replace("device='vulkan'", "device=cpu")
+        assert kinds(
+            eval(line, {"vkkit": vkkit, "kernel": kernel, "family": pair.family, "cpu": cpu})
+        ) & kinds(found)
+
+
+TWINS = {pair.kernel(faulty=False).source + repr(pair.family): name for name, pair in (PAIRS | SOUND).items()}
+
+
+@pytest.mark.parametrize("name", TWINS.values())
+def test_a_sound_kernel_is_not_blamed(cpu, name):
+    pair = (PAIRS | SOUND)[name]
+    vkkit.testing.assert_ok(vkkit.hunt(pair.kernel(faulty=False), pair.family, device=cpu, budget=0.5))
+
+
+@pytest.mark.parametrize("name", vkkit.ops.names())
+def test_the_library_hunts_clean(cpu, name):
+    vkkit.testing.assert_ok(vkkit.hunt(getattr(vkkit.ops, name), device=cpu, budget=0.5))
