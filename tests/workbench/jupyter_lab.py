@@ -15,7 +15,6 @@ from playwright.sync_api import expect, sync_playwright
 PATIENCE_SECONDS = 25  # only a failing test waits this long
 _SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
 }
 
 

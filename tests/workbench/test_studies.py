@@ -37,6 +37,15 @@ def test_the_debugger_has_the_subgroups_of_the_device_in_use(edit, shader):
     assert (counts[10]["executions"], counts[12]["executions"], counts[12]["written"]) == (128, 100, 400)
 
 
+def test_the_values_beside_a_loop_are_of_the_turn_that_wrote_the_element(edit, shader):
+    shader.write_text(SOURCE.replace(RIGHT, "for (uint k = i; k < n; k += 64)\ndst[k] = float(k);"))
+    workbench = edit(vkkit.Kernel(shader, groups=1), device="sim", sizes={"n": 200})
+    beside = {
+        note["line"]: note["text"] for note in study(workbench, "trace", output="dst", at=[70])["beside"]
+    }
+    assert (beside[11], beside[12]) == ("k = 70 (last of 2)", "wrote dst[70] = 70.0")
+
+
 def test_tuning_takes_only_what_is_right(edit, shader):
     shader.write_text(SOURCE.replace("local_size_x = 64", "local_size_x_id = 7"))
     workbench = edit(vkkit.Kernel(shader, constants={7: 64}))

@@ -23,6 +23,7 @@ img { max-width: 100%; }
 pre { font: 12px/1.45 ui-monospace, monospace; background: #f6f8fa; padding: 0.6em; overflow-x: auto; }
 pre span { display: block; }
 section { border-top: 1px solid #d8dee4; padding: 0.4em 0; }
+th, td { padding: 0 1.2em 0 0; text-align: left; }
 h3, p { margin: 0.3em 0; }
 small, .gap, .kept { color: #656d76; font-weight: normal; }
 .pass { color: #00795a; } .fail { color: #c4470a; } .file { font-weight: bold; }

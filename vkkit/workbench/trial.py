@@ -55,7 +55,9 @@ class Trial:
             findings=[str(finding) for finding in self.final.findings[:8]],
             settings=settings_text({**self.draft.group("define"), **self.draft.group("constant")}),
             case=_case_text(self.case, self.draft),
-            device=str(self.report.device),
+            device=str(
+                (timing or self.report).device
+            ),  # "auto" may check on one back end and time on another
             max_abs=max((output.max_abs for output in outputs), default=None),
             excess=max((output.excess for output in outputs), default=None),
             median_us=timing.median_us if timing else None,

@@ -20,10 +20,13 @@ def interface_rows(interface: Interface, grid: Grid | None) -> Iterator[tuple[st
         yield place, declaration
     for member in interface.push_constants:
         yield f"push constant, byte {member.offset}", str(member)
+    named = {constant.id for constant in interface.constants if constant.name}
     for constant in interface.constants:
+        if not constant.name and constant.id in named:
+            continue  # the same id again, as the local size
         yield (
             f"constant {constant.id}",
-            f"{constant.type} {constant.name or '(unnamed)'}, default {constant.default}",
+            f"{constant.type} {constant.name or '(no name)'}, default {constant.default}",
         )
     yield "local size", " x ".join(map(str, interface.local_size))
     if grid:

@@ -27,22 +27,29 @@ def trace(found: Trace, trial: Trial) -> dict[str, Any]:
         (one.file and document_name(step, one.file), one.line, one.name, _value_text(one.value))
         for one in found.assignments
     ]
+    # What came after the store has no part in the element. In a loop, it would show another turn's values.
+    steps = steps if found.store is None else steps[: found.store + 1]
     last: defaultdict[tuple[Any, Any], dict[str, str]] = defaultdict(dict)
+    times: Counter[tuple[Any, Any, str]] = Counter()
     for file, line, name, value in steps:
-        last[file, line][name] = value
-    times = Counter(entry[:3] for entry in steps)
+        variable = name.partition("[")[0]
+        last[file, line][variable] = f"{name} = {value}"
+        times[file, line, variable] += 1
 
     def beside(file: str, line: int) -> str:
         listed = [
-            f"{name} = {value}" + f" (last of {times[file, line, name]:,})" * (times[file, line, name] > 1)
-            for name, value in last[file, line].items()
+            text + f" (last of {times[file, line, variable]:,})" * (times[file, line, variable] > 1)
+            for variable, text in last[file, line].items()
         ]
         return ", ".join(listed[:_NAMES] + ["..."] * (len(listed) > _NAMES))
 
     notes = {place: beside(*place) for place in last}
     store = found.writes[-1]
     place = store.file and document_name(step, store.file), store.line
-    notes[place] = "; ".join(filter(None, ["written here", notes.get(place)]))
+    if found.store is None:
+        notes[place] = "; ".join(filter(None, ["written here", notes.get(place)]))
+    else:
+        notes[place] = "wrote {} = {}".format(*steps[-1][2:])
     if (hidden := len(steps) - 2 * _STEPS) > 0:
         steps[_STEPS:-_STEPS] = [(None, None, "...", f"{hidden:,} more, in vkkit.debug(...).trace(...)")]
     writers = len({write.invocation for write in found.writes})

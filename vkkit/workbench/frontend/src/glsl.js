@@ -91,7 +91,8 @@ const SNIPPETS = {
 };
 
 const lookup = (list) => Object.fromEntries(list.map((word) => [word, true]));
-const options = (list, type, detail) => list.map((label) => ({ label, type, detail }));
+const options = (list, type, detail) =>
+  list.map((label) => ({ label, type, detail, boost: /Mask$/.test(label) ? -1 : 0 }));
 
 function directive(stream, state) {
   if (!state.startOfLine) return false;
