@@ -31,7 +31,7 @@ class _Scratch(threading.local):
         self._rows = np.empty((5, TILE * 8), np.uint8)
 
     def like(self, model: Array, row: int, dtype: Any) -> Array:
-        return self._rows[row].view(dtype)[: model.size].reshape(model.shape)
+        return np.reshape(self._rows[row].view(dtype)[: model.size], model.shape)
 
 
 _scratch = _Scratch()
