@@ -71,7 +71,7 @@ def examine(path, count, name, checked):
     except vkkit.UnsupportedError as error:
         outcome, detail = "unsupported" if outcome == "failed" else outcome, str(error)
     except vkkit.Error as error:
-        detail = str(error)
+        outcome, detail = "timeout" if getattr(error, "kind", "") == "timeout" else outcome, str(error)
     return {"name": name, "outcome": outcome, "detail": detail, "seconds": time.perf_counter() - started}
 
 
@@ -89,7 +89,7 @@ def main():
     ops -= set(filter(re.compile(options.unchecked).search, ops))
     names = list(filter(re.compile(options.only).search, checkout.variants))
     random.Random(0).shuffle(names)  # so that a part is a fair sample
-    names.sort(key=lambda name: name not in ops)
+    names.sort(key=lambda name: (name.endswith("_cm2"), name not in ops))  # _cm2 can take a driver 40 s
     done = {}
     if options.log:
         options.log.seek(0)

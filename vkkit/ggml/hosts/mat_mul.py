@@ -152,7 +152,8 @@ def _mul_mm(
     return ggml_op(host, kernel, pose, family, {"m": 4096, "n": 512, "k": 14_336}, edges)
 
 
+# ggml compiles an f32 _cm2 variant but never uses it, and it reads the weights as f16.
 RECIPES: dict[str, Recipe] = {
-    rf"matmul_(?P<dtype>f32|f16|{QUANTS})(_(?P<x_type>f32|f16))?(?P<aligned>_aligned)?"
+    rf"matmul_(?!f32.*_cm2)(?P<dtype>f32|f16|{QUANTS})(_(?P<x_type>f32|f16))?(?P<aligned>_aligned)?"
     r"(?P<f16acc>_f16acc)?(?P<path>_fp32|_cm1|_cm2)?": _mul_mm
 }
