@@ -2,8 +2,8 @@
 //
 // One workgroup takes a tile of TILE_M rows of w by TILE_N vectors, and one of SPLITS shares of k. Each of its
 // subgroups keeps the sums of a PART_M x PART_N part of the tile in registers to the end. A step along k goes
-//     memory --fetch--> registers --stash, decoding w--> shared memory --multiply--> sums
-// and the fetch for the next step is in flight while this one multiplies.
+//     memory --fetch--> registers --stash, decoding w--> shared memory --take--> registers --multiply--> sums
+// Fetches run DEPTH steps ahead, and some multiplying is held back to fill the waits at the barriers.
 #version 450
 
 #extension GL_KHR_cooperative_matrix : require
@@ -16,17 +16,19 @@ layout(constant_id = 2) const uint TILE_N = 128;
 layout(constant_id = 3) const uint TILE_K = 32;  // a multiple of PIECE that divides k
 layout(constant_id = 4) const uint PART_M = 64;
 layout(constant_id = 5) const uint PART_N = 64;
-layout(constant_id = 6) const uint STAGES = 2;  // with room for two steps, one barrier a step is enough
-layout(constant_id = 7) const uint SPLITS = 1;  // more gives a small product enough workgroups
+layout(constant_id = 6) const uint SPLITS = 1;  // more gives a small product enough workgroups
+layout(constant_id = 7) const uint DEPTH = 1;   // steps whose fetches are in flight
+layout(constant_id = 8) const uint HELD = 1;    // slices of a step that wait in registers, to multiply during the stash
+layout(constant_id = 9) const bool RAGGED = true;  // DEPTH does not divide the number of steps
 // The matrix units multiply M x K by K x N.
-layout(constant_id = 8) const uint M = 16;
-layout(constant_id = 9) const uint N = 16;
-layout(constant_id = 10) const uint K = 16;
+layout(constant_id = 10) const uint M = 16;
+layout(constant_id = 11) const uint N = 16;
+layout(constant_id = 12) const uint K = 16;
 
 #include <vkkit/halves.glsl>
 #include <vkkit/view.glsl>
 
-layout(binding = 1) readonly buffer Rounded { uvec4 rounded[]; };
+layout(binding = 1) readonly buffer Rounded { uvec4 rounded[]; };  // [batch][step][vector][k]
 // [batch][split][vector][row], in whole tiles. That is dst itself if it has this shape.
 layout(binding = 2) writeonly buffer Shares { float shares[]; };
 
@@ -39,8 +41,8 @@ layout(push_constant) uniform Parameters {
 const uint THREADS = gl_WorkGroupSize.x;
 const uint PIECES = TILE_K / PIECE, EIGHTS = TILE_K / 8;  // in one row of a step
 const uint W_LOADS = (TILE_M * PIECES + THREADS - 1) / THREADS, X_LOADS = (TILE_N * EIGHTS + THREADS - 1) / THREADS;
-const uint DOWN = PART_M / M, ACROSS = PART_N / N;
-const uint PITCH = STAGES * EIGHTS + 1;  // odd, so that eight rows in a column lie in different banks
+const uint DOWN = PART_M / M, ACROSS = PART_N / N, SLICES = TILE_K / K;
+const uint PITCH = EIGHTS + 1;  // odd, so that eight rows in a column lie in different banks
 
 shared uvec4 w_tile[TILE_M * PITCH];
 shared uvec4 x_tile[TILE_N * PITCH];
@@ -49,8 +51,10 @@ shared uvec4 x_tile[TILE_N * PITCH];
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 
 uint w_starts[W_LOADS], x_starts[X_LOADS];
-Piece w_fetched[W_LOADS];
-uvec4 x_fetched[X_LOADS];
+Piece w_fetched[DEPTH][W_LOADS];
+uvec4 x_fetched[DEPTH][X_LOADS];
+coopmat<f16, gl_ScopeSubgroup, M, K, gl_MatrixUseA> left[SLICES][DOWN];
+coopmat<f16, gl_ScopeSubgroup, K, N, gl_MatrixUseB> right[SLICES][ACROSS];
 Sum sums[DOWN][ACROSS];
 
 // The invocations take a step's pieces of w, and its eights of x, in turn.
@@ -58,37 +62,42 @@ uint turn(uint i) {
     return i * THREADS + gl_LocalInvocationID.x;
 }
 
-void fetch(uint step) {
-    [[unroll]] for (uint i = 0; i < W_LOADS; i++) w_fetched[i] = load_piece(w_starts[i], step * PIECES + turn(i) % PIECES);
-    [[unroll]] for (uint i = 0; i < X_LOADS; i++) x_fetched[i] = rounded[x_starts[i] + step * EIGHTS];
+void fetch(uint step, uint slot) {
+    [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
+        w_fetched[slot][i] = load_piece(w_starts[i], step * PIECES + turn(i) % PIECES);
+    }
+    [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
+        x_fetched[slot][i] = rounded[element(x_starts[i] + step * x_shape.y * TILE_K * 2, 16)];
+    }
 }
 
-void stash(uint step, uint stage) {
+void stash(uint step, uint slot) {
     [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
         uint row = turn(i) / PIECES, p = turn(i) % PIECES;
         if (TILE_M * PIECES % THREADS != 0 && row >= TILE_M) break;
         [[unroll]] for (uint j = 0; j < PIECE / 8; j++) {
-            w_tile[row * PITCH + stage * EIGHTS + p * (PIECE / 8) + j] = eight_halves(w_fetched[i], step * PIECES + p, j);
+            w_tile[row * PITCH + p * (PIECE / 8) + j] = eight_halves(w_fetched[slot][i], step * PIECES + p, j);
         }
     }
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
         uint vector = turn(i) / EIGHTS;
         if (TILE_N * EIGHTS % THREADS != 0 && vector >= TILE_N) break;
-        x_tile[vector * PITCH + stage * EIGHTS + turn(i) % EIGHTS] = x_fetched[i];
+        x_tile[vector * PITCH + turn(i) % EIGHTS] = x_fetched[slot][i];
     }
 }
 
-void multiply(uvec2 part, uint stage) {
-    [[unroll]] for (uint k = 0; k < EIGHTS; k += K / 8) {
-        coopmat<f16, gl_ScopeSubgroup, K, N, gl_MatrixUseB> right[ACROSS];
-        [[unroll]] for (uint j = 0; j < ACROSS; j++) {
-            coopMatLoad(right[j], x_tile, (part.y + j * N) * PITCH + stage * EIGHTS + k, PITCH, BY_COLUMNS);
-        }
-        [[unroll]] for (uint i = 0; i < DOWN; i++) {
-            coopmat<f16, gl_ScopeSubgroup, M, K, gl_MatrixUseA> left;
-            coopMatLoad(left, w_tile, (part.x + i * M) * PITCH + stage * EIGHTS + k, PITCH, BY_ROWS);
-            [[unroll]] for (uint j = 0; j < ACROSS; j++) sums[i][j] = coopMatMulAdd(left, right[j], sums[i][j]);
-        }
+void take(uvec2 part, uint slice) {
+    [[unroll]] for (uint j = 0; j < ACROSS; j++) {
+        coopMatLoad(right[slice][j], x_tile, (part.y + j * N) * PITCH + slice * (K / 8), PITCH, BY_COLUMNS);
+    }
+    [[unroll]] for (uint i = 0; i < DOWN; i++) {
+        coopMatLoad(left[slice][i], w_tile, (part.x + i * M) * PITCH + slice * (K / 8), PITCH, BY_ROWS);
+    }
+}
+
+void multiply(uint slice) {
+    [[unroll]] for (uint i = 0; i < DOWN; i++) {
+        [[unroll]] for (uint j = 0; j < ACROSS; j++) sums[i][j] = coopMatMulAdd(left[slice][i], right[slice][j], sums[i][j]);
     }
 }
 
@@ -106,26 +115,35 @@ void main() {
     }
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
         uint vector = min(tile.y + turn(i) / EIGHTS, x_shape.y - 1);
-        x_starts[i] = (plane * x_shape.y + vector) * (x_shape.x / 8) + turn(i) % EIGHTS;
+        x_starts[i] = 2 * (plane * x_shape.y * x_shape.x + vector * TILE_K) + turn(i) % EIGHTS * 16;
     }
     [[unroll]] for (uint i = 0; i < DOWN; i++) {
         [[unroll]] for (uint j = 0; j < ACROSS; j++) sums[i][j] = Sum(0.0);
     }
 
-    uint steps = x_shape.x / TILE_K;
-    uint first = steps * split / SPLITS, end = steps * (split + 1) / SPLITS;
-    fetch(first);
-    [[dont_unroll]] for (uint step = first; step < end; step++) {
-        stash(step, step % STAGES);
-#if EARLY
-        fetch(min(step + 1, end - 1));
-        barrier();
-#else
-        barrier();
-        fetch(min(step + 1, end - 1));
-#endif
-        multiply(part, step % STAGES);
-        if (STAGES == 1) barrier();
+    // Past its last step, a workgroup fetches and stashes that one again, and never uses it.
+    uint steps = x_shape.x / TILE_K, laps = (steps + DEPTH - 1) / DEPTH;
+    uint first = laps * split / SPLITS * DEPTH, last = min(laps * (split + 1) / SPLITS * DEPTH, steps) - 1;
+    [[unroll]] for (uint slot = 0; slot < DEPTH; slot++) fetch(min(first + slot, last), slot);
+    stash(first, 0);
+    fetch(min(first + DEPTH, last), 0);
+    barrier();
+
+    [[dont_unroll]] for (uint lap = first; lap <= last; lap += DEPTH) {
+        [[unroll]] for (uint i = 0; i < DEPTH; i++) {  // unrolled, as registers cannot be indexed
+            uint next = lap + i + 1, slot = (i + 1) % DEPTH;
+            if (RAGGED && lap + i > last) break;
+            [[unroll]] for (uint slice = 0; slice < SLICES; slice++) {
+                take(part, slice);
+                if (slice + HELD < SLICES) multiply(slice);
+            }
+            barrier();  // all have taken this step
+            stash(next, slot);
+            fetch(min(next + DEPTH, last), slot);
+            [[unroll]] for (uint slice = SLICES - HELD; slice < SLICES - 1; slice++) multiply(slice);
+            barrier();  // all have stashed the next
+            multiply(SLICES - 1);
+        }
     }
 
     uvec2 whole = gl_NumWorkGroups.yx * uvec2(TILE_M, TILE_N);

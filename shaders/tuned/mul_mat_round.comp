@@ -4,13 +4,14 @@
 #version 450
 
 layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint TILE_K = 32;
 
 #include <vkkit/halves.glsl>
 #include <vkkit/view.glsl>
 #include <vkkit/grid.glsl>
 
 layout(binding = 1) readonly buffer X { vec4 x[]; };
-layout(binding = 2) writeonly buffer Rounded { uvec4 rounded[]; };
+layout(binding = 2) writeonly buffer Rounded { uvec4 rounded[]; };  // [batch][step][vector][k]
 
 layout(push_constant) uniform Parameters {
     uvec4 x_shape;
@@ -28,5 +29,7 @@ void main() {
         uint quad = 2 * at.x + i;
         halves[i] = pack_quad(x[start + quad_in_row(quad / (RUNS * QUADS), quad / QUADS % RUNS, quad % QUADS)]);
     }
-    rounded[invocation_index()] = uvec4(halves[0], halves[1]);
+    const uint EIGHTS = TILE_K / 8;
+    uint step = (at.w * shape.z + at.z) * (shape.x / EIGHTS) + at.x / EIGHTS;
+    rounded[(step * shape.y + at.y) * EIGHTS + at.x % EIGHTS] = uvec4(halves[0], halves[1]);
 }

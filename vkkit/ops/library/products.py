@@ -1,4 +1,4 @@
-"""mul_mat_vec, mul_mat_vec_id and mul_mat."""
+"""The mat-vec ops and mul_mat."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.ops.layouts import LAYOUTS, WEIGHT_CHOICES, arranged, arranged_case, whole_blocks
 from vkkit.ops.op import Op
-from vkkit.ops.operands import MAX_AXES, WEIGHTS, choice, floats, indices, weights
-from vkkit.ops.precision import FLUSH, ULP, Reference, peak, repeated, sum_error, wide
+from vkkit.ops.operands import BLOCKS, MAX_AXES, WEIGHTS, choice, floats, indices, weights
+from vkkit.ops.precision import DIVISION, FLUSH, ULP, Reference, peak, repeated, sum_error, wide
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, shape_of
 from vkkit.ops.tuned import matrices as tuned_matrices
@@ -28,6 +28,7 @@ from vkkit.tensor.types import Array
 
 MAX_COLUMNS = 8
 TILE = 32
+Q8_BLOCK, Q8_LARGEST, Q8_SMALLEST_PEAK = 32, 127, 2.0**-100  # as in <vkkit/q8.glsl>
 # For each batch axis: how many matrices w has, and how many batches of x share each.
 BATCHES = {"none": ((), ()), "batched": ((2, 3), (1, 1)), "broadcast": ((2, 2), (2, 3)), "12": ((12,), (1,))}
 
@@ -116,6 +117,54 @@ mul_mat_vec = Op(
     ],
     lambda device: [{"dtype": "f32", "m": GROUPS_PER_AXIS + 2, "k": 3}, {"m": 4096, "k": 14_336}],
     tuned_vectors.mul_mat_vec,
+)
+
+
+def _mul_mat_vec_q8(w: Any, x: Any) -> Problem:
+    """`mul_mat_vec` for quantized weights, with each 32 of `x` first rounded to 8 bits, as in ggml."""
+    exact = _mul_mat_vec(w, x)
+    w, x = exact.arguments["w"], exact.arguments["x"]
+    if not w.dtype.quantized:
+        raise UsageError(f"w is {w.dtype}, but must be quantized; use mul_mat_vec")
+    return _matrix_problem(w, x, partial(_products_of_q8, _largest_minimum(w)))
+
+
+def _largest_minimum(w: Tensor) -> float:
+    """What a q4_k group may subtract. The tuned shader sums codes and minimums apart, and they can cancel."""
+    if w.dtype != "q4_k":
+        return 0.0
+    offsets = np.ascontiguousarray(w._blocks[..., 2:4]).view(np.float16)
+    return 63 * peak(offsets)
+
+
+def _products_of_q8(minimum: float, w: Array, x: Array) -> Reference:
+    """Also allows for each element that is so near a tie that f32 may round it the other way."""
+    blocks = x.reshape(*x.shape[:-1], x.shape[-1] // Q8_BLOCK, Q8_BLOCK)
+    peaks = np.abs(blocks).max(axis=-1, keepdims=True)
+    steps = np.where(peaks < Q8_SMALLEST_PEAK, 0, peaks / Q8_LARGEST)
+    counts = np.divide(blocks, steps, out=np.zeros_like(blocks), where=steps > 0)
+    near_a_tie = np.abs(np.abs(counts) % 1 - 0.5) <= (DIVISION + 3 * ULP) * np.abs(counts)
+    rounded = (np.rint(counts) * steps).reshape(x.shape)
+    exact = _products(w, rounded)
+    ties = (near_a_tie * steps).reshape(x.shape) @ np.abs(w.swapaxes(-1, -2))
+    cancelled = 3 * ULP * minimum * peak(np.abs(rounded).sum(axis=-1))
+    return replace(exact, atol=exact.atol + peak(ties) + cancelled)
+
+
+def _q8_case(draw: Draw, layout: str, **sizes: Any) -> Case:
+    return arranged_case(_mul_mat_vec_q8(*_draw_operands(draw, layout=layout, **sizes)), layout)
+
+
+mul_mat_vec_q8 = Op(
+    library_kernel(
+        "mul_mat_vec_q8", views="w x dst", shapes="w dst", workgroups=lambda a: a.dst.size, local_size=32
+    ),
+    _mul_mat_vec_q8,
+    Family(_q8_case, **{**mul_mat_vec.family.sizes, "dtype": ["q4_0", "q8_0", "q4_k"]}),
+    BLOCKS,
+    [{size: 0} for size in "mkn"],
+    lambda device: [{"m": GROUPS_PER_AXIS + 2, "k": 32}],
+    tuned_vectors.mul_mat_vec_q8,
 )
 
 

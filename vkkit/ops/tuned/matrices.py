@@ -11,7 +11,7 @@ from vkkit.model.family import Family
 from vkkit.model.kernel import Kernel
 from vkkit.ops.layouts import PADDED
 from vkkit.ops.shader import library_kernel, shape_of
-from vkkit.ops.tuned.pieces import PIECES, require_pieces
+from vkkit.ops.tuned.pieces import LARGEST_BYTES, PIECES, piece_defines, require_pieces
 from vkkit.ops.tuned.settings import settings_for
 from vkkit.ops.tuned.variant import (
     Tuned,
@@ -20,13 +20,14 @@ from vkkit.ops.tuned.variant import (
     narrowed,
     need,
     need_features,
+    need_grid,
     subgroup_size,
 )
 from vkkit.runtime.seam import MatrixShape
 from vkkit.tensor.tensor import Empty, dense_strides, empty
 
 _FEWEST_STEPS = 8  # for a share of k to be worth its own workgroups
-_TILING = ("TILE_M", "TILE_N", "TILE_K", "PART_M", "PART_N", "STAGES")
+_TILING = ("TILE_M", "TILE_N", "TILE_K", "PART_M", "PART_N", "DEPTH", "HELD")
 
 
 def _unit(a: Any) -> MatrixShape | None:
@@ -41,8 +42,9 @@ def _setting(name: str, a: Any) -> int:
         return int(tuned)
     part = 4 * min(16, subgroup_size(a) // 2) if a.device.kind != "cpu" else 16
     defaults = {
-        **dict(zip(_TILING, (2 * part, 2 * part, 32, part, part, 1), strict=True)),
+        **dict(zip(_TILING, (2 * part, 2 * part, 32, part, part, 1, 1), strict=True)),
         "PIECE": 8 if a.w.dtype == "f16" else 32,
+        "SUBNORMALS": 0,
         "WORKGROUPS": 128,
     }
     sizes = {"m": a.w.shape[-2], "k": a.w.shape[-1], "n": shape_of(a.x)[1]}
@@ -95,14 +97,13 @@ def _require(a: Any) -> None:
     require_pieces(a)
     tile_k, limits = _setting("TILE_K", a), a.device.limits
     need(a.w.shape[-1] % tile_k == 0 and tile_k % _setting("PIECE", a) == 0, "TILE_K to divide k into pieces")
-    counts = zip(_grid(a), limits.workgroup_count, strict=True)
-    need(all(count <= most for count, most in counts), "a grid that the device allows without folding")
+    need_grid(a, _grid(a))
+    need(a.x.size < LARGEST_BYTES // 2, "x to be under 2 GiB as f16")
     need(_shares(a).nbytes <= limits.storage_range, "room for dst in whole tiles")
 
 
 def _reading_pieces(kernel: Kernel) -> Kernel:
-    piece = {"PIECE": lambda a: _setting("PIECE", a) if hasattr(a, "w") else None}
-    return guarded(kernel.replace(defines=piece, float_controls="rte16"), _require)
+    return guarded(kernel.replace(defines=piece_defines(_setting), float_controls="rte16"), _require)
 
 
 def _chain() -> Chain:
@@ -112,11 +113,13 @@ def _chain() -> Chain:
         shapes="x",
         types="w",
         workgroups=lambda a: math.ceil(a.x.size / 8 / a.local_size[0]),
+        constants={"TILE_K": partial(_setting, "TILE_K")},
     )
     constants = {
         0: _local_size,
         **{name: partial(_setting, name) for name in _TILING},
         "SPLITS": _splits,
+        "RAGGED": lambda a: a.w.shape[-1] % (a.TILE_K * a.DEPTH) != 0,
         **{side.upper(): lambda a, side=side: getattr(_unit(a), side) for side in "mnk"},
     }
     tiles = library_kernel("tuned/mul_mat", views="w", shapes="w x", constants=constants).replace(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 from vkkit.ops.tuned.variant import need, need_features, need_rows
@@ -15,20 +17,32 @@ PIECES = {
     "f16": ((8, 16, 32), 16),
 }
 ROW_MULTIPLE = 32
+LARGEST_BYTES = 2**31
 
 
-def require_pieces(a: Any) -> None:
+def piece_defines(setting: Callable[[str, Any], int]) -> dict[str, Any]:
+    """With no case, the shader keeps its own."""
+
+    def define(name: str, a: Any) -> int | None:
+        return setting(name, a) if hasattr(a, "w") else None
+
+    return {name: partial(define, name) for name in ("PIECE", "SUBNORMALS")}
+
+
+def _end(tensor: Any) -> int:
+    """Bytes from the start of its binding."""
+    reach = sum((count - 1) * stride for count, stride in zip(tensor.shape, tensor.strides, strict=True))
+    return int(((tensor.misalignment + reach) // tensor.dtype.block_size + 1) * tensor.dtype.block_bytes)
+
+
+def require_pieces(a: Any, types: Collection[str] = PIECES) -> None:
     need_features(
         a, "computeFullSubgroups", "shaderInt64", "storageBuffer8BitAccess", "storageBuffer16BitAccess"
     )
-    w = a.w
-    need(w.dtype in PIECES, f"w to be one of {', '.join(PIECES)}")
-    need(w.shape[-1] % ROW_MULTIPLE == 0, f"the length of a row to be a multiple of {ROW_MULTIPLE}")
-    need_rows(a, "w", PIECES[w.dtype][1])
-    last = w.misalignment + sum(
-        (count - 1) * stride for count, stride in zip(w.shape, w.strides, strict=True)
-    )
-    end = (last // w.dtype.block_size + 1) * w.dtype.block_bytes
-    need(end % 4 == 0, "w to end on a whole word, as it is read in words")
+    need(a.w.dtype in types, f"w to be one of {', '.join(types)}")
+    need(a.w.shape[-1] % ROW_MULTIPLE == 0, f"the length of a row to be a multiple of {ROW_MULTIPLE}")
     need(a.x.dtype == "f32", "x to be f32")
+    need_rows(a, "w", PIECES[a.w.dtype][1])
     need_rows(a, "x", 16)
+    need(_end(a.w) % 4 == 0, "w to end on a whole word, as it is read in words")
+    need(max(_end(a.w), _end(a.x)) <= LARGEST_BYTES, "w and x to span at most 2 GiB each")

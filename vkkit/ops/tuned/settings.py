@@ -16,11 +16,11 @@ VERSION = 1
 
 
 @cache
-def _devices() -> dict[str, list[dict[str, Any]]]:
+def _devices() -> list[dict[str, Any]]:
     stored = json.loads(STORED.read_bytes())
     if stored["version"] != VERSION:
         raise FileError(f"{STORED} has the version {stored['version']}, but vkkit reads {VERSION}")
-    return dict(stored["devices"])
+    return list(stored["devices"])
 
 
 def _distance(ours: Mapping[str, int], theirs: Mapping[str, int]) -> float:
@@ -36,9 +36,9 @@ def settings_for(
     """Those of the nearest shape that was tuned with this shader and type, on a device of this name."""
     found = [
         result
-        for name, results in _devices().items()
-        if name in device
-        for result in results
+        for entry in _devices()
+        if any(name in device for name in entry["names"])
+        for result in entry["results"]
         if (result["shader"], result["dtype"]) == (shader, dtype)
     ]
     nearest = min(found, key=lambda result: _distance(sizes, result["sizes"]), default=None)

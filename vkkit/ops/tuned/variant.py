@@ -71,6 +71,11 @@ def need_rows(a: Any, name: str, alignment: int) -> None:
     )
 
 
+def need_grid(a: Any, grid: Sequence[int]) -> None:
+    counts = zip(grid, a.device.limits.workgroup_count, strict=False)
+    need(all(count <= most for count, most in counts), "a grid that the device allows without folding")
+
+
 def guarded(kernel: Kernel, require: Callable[[Any], None]) -> Kernel:
     """The kernel with TUNED defined. Whatever compiles it for a case runs `require` before all else."""
 

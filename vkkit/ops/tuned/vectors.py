@@ -1,4 +1,4 @@
-"""mul_mat_vec and mul_mat_vec_id: <vkkit/row_products.glsl>."""
+"""The mat-vec ops: <vkkit/band.glsl>."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import math
 from functools import partial
 from typing import Any
 
+from vkkit.model.chain import Chain
 from vkkit.model.family import Family
 from vkkit.model.kernel import Kernel
 from vkkit.ops.layouts import PADDED
-from vkkit.ops.shader import LOCAL_SIZE, library_kernel, shape_of
-from vkkit.ops.tuned.pieces import PIECES, require_pieces
+from vkkit.ops.shader import LOCAL_SIZE, library_kernel, rows_of, shape_of
+from vkkit.ops.tuned.pieces import PIECES, piece_defines, require_pieces
 from vkkit.ops.tuned.settings import settings_for
 from vkkit.ops.tuned.variant import (
     Tuned,
@@ -19,9 +20,14 @@ from vkkit.ops.tuned.variant import (
     narrowed,
     need,
     need_features,
+    need_grid,
     subgroup_size,
 )
+from vkkit.tensor.tensor import empty
 
+Q8_PIECES = {"q4_k": 64, "q4_0": 32, "q8_0": 32}  # whole blocks of x
+_F32_EXPONENT_BIAS = 127
+_K_MULTIPLE = 512  # an even number of any type's blocks, so that w ends on a whole word
 _LAYOUTS = ["dense", PADDED]
 
 
@@ -33,63 +39,90 @@ def _batches(a: Any) -> list[int]:
     return shape_of(a.dst)[1:3] if hasattr(a, "ids") else shape_of(a.dst)[2:]
 
 
-def _setting(name: str, a: Any) -> int:
-    defaults = {
-        "PIECE": 8 if a.w.dtype == "f16" else 32,
-        "LOCAL_SIZE": LOCAL_SIZE,
-        "ROWS": 2,
-        "ROW_LANES": 4,
-        "PREFETCH": 0,
-    }
+def _setting(shader: str, name: str, a: Any) -> int:
+    defaults = {"LOCAL_SIZE": LOCAL_SIZE, "ROWS": 2, "ROW_LANES": 2, "PREFETCH": 0, "SUBNORMALS": 0}
+    defaults["PIECE"] = Q8_PIECES[a.w.dtype] if shader == "band_q8" else 8 if a.w.dtype == "f16" else 32
     sizes = {"m": a.w.shape[-2] * math.prod(_batches(a)), "k": a.w.shape[-1], "n": _columns(a)}
-    return settings_for(a.device.name, "row_products", a.w.dtype, sizes, defaults)[name]
+    return settings_for(a.device.name, shader, a.w.dtype, sizes, defaults)[name]
+
+
+def _local_size(shader: str, a: Any) -> int:
+    """No more subgroups than a short row has pieces for."""
+    useful = math.ceil(a.w.shape[-1] / a.PIECE * a.ROW_LANES / a.SUBGROUP) * a.SUBGROUP
+    return int(max(a.SUBGROUP, min(_setting(shader, "LOCAL_SIZE", a), useful)))
+
+
+def _grid(a: Any) -> list[int]:
+    return [math.ceil(a.w.shape[-2] / (a.ROWS * a.ROW_LANES)), *_batches(a)]
 
 
 def _require(a: Any) -> None:
     need_features(a, "VK_SUBGROUP_FEATURE_SHUFFLE_BIT")
     require_pieces(a)
-    counts = zip(
-        (math.ceil(a.w.shape[-2] / (a.ROWS * a.ROW_LANES)), *_batches(a)),
-        a.device.limits.workgroup_count,
-        strict=True,
-    )
-    need(all(count <= most for count, most in counts), "a grid that the device allows without folding")
     need(a.SUBGROUP % a.ROW_LANES == 0, "ROW_LANES to divide the subgroup size")
+    need_grid(a, _grid(a))
 
 
-def _kernel(name: str, views: str, shapes: str) -> Kernel:
+def _require_q8(a: Any) -> None:
+    need_features(a, "VK_SUBGROUP_FEATURE_SHUFFLE_BIT", "shaderIntegerDotProduct")
+    require_pieces(a, Q8_PIECES)
+    need_grid(a, [1, rows_of(a.x)])
+
+
+def _band(name: str, shader: str, views: str, shapes: str) -> Kernel:
+    setting = partial(_setting, shader)
     constants = {
-        0: partial(_setting, "LOCAL_SIZE"),
-        **{setting: partial(_setting, setting) for setting in ("ROWS", "ROW_LANES")},
-        "PREFETCH": lambda a: bool(_setting("PREFETCH", a)),
+        0: partial(_local_size, shader),
+        "ROWS": partial(setting, "ROWS"),
+        "ROW_LANES": partial(setting, "ROW_LANES"),
+        "PREFETCH": lambda a: bool(setting("PREFETCH", a)),
         "COLUMNS": _columns,
         "SUBGROUP": subgroup_size,
     }
-    kernel = library_kernel(
-        f"tuned/{name}", views=views, shapes=shapes, types="w dst", constants=constants
-    ).replace(
-        defines={"PIECE": lambda a: _setting("PIECE", a) if hasattr(a, "w") else None},
-        groups=lambda a: (math.ceil(a.w.shape[-2] / (a.ROWS * a.ROW_LANES)), *_batches(a)),
-    )
-    return guarded(in_whole_subgroups(kernel), _require)
+    if "ids" not in views:
+        constants["BATCHED"] = lambda a: _batches(a) != [1, 1]
+    kernel = library_kernel(f"tuned/{name}", views=views, shapes=shapes, types="w dst", constants=constants)
+    return in_whole_subgroups(kernel.replace(defines=piece_defines(setting), groups=_grid))
 
 
-def mul_mat_vec(name: str, family: Family) -> Tuned:
-    kernel = _kernel(name, "w x dst", "w dst").replace(constants={"BATCHED": lambda a: _batches(a) != [1, 1]})
+def _band_f32(name: str, views: str, shapes: str) -> Kernel:
+    return guarded(_band(name, "band_f32", views, shapes).bind(hidden_bias=_F32_EXPONENT_BIAS), _require)
+
+
+def _over_vectors(name: str, kernel: Kernel | Chain, family: Family, types: list[str]) -> Tuned:
     return Tuned(
         f"{name}.tuned",
         kernel,
-        narrowed(family, {"k": 512}, k=(1, 8192), dtype=list(PIECES), x_dtype=["f32"], layout=_LAYOUTS),
-        [{"dtype": dtype, "m": 37, "n": 1} for dtype in PIECES],
-        [{"dtype": dtype, "m": 1024, "k": 14_336, "n": n} for dtype in PIECES for n in (1, 8)],
+        narrowed(family, {"k": _K_MULTIPLE}, k=(1, 8192), dtype=types, x_dtype=["f32"], layout=_LAYOUTS),
+        [{"dtype": dtype, "m": 37, "n": 1} for dtype in types],
+        [{"dtype": dtype, "m": 1024, "k": 14_336, "n": n} for dtype in types for n in (1, 8)],
     )
+
+
+def mul_mat_vec(name: str, family: Family) -> Tuned:
+    return _over_vectors(name, _band_f32(name, "w x dst", "w dst"), family, list(PIECES))
 
 
 def mul_mat_vec_id(name: str, family: Family) -> Tuned:
     return Tuned(
         f"{name}.tuned",
-        _kernel(name, "w x ids dst", "w"),
-        narrowed(family, {"k": 512}, dtype=list(PIECES), layout=_LAYOUTS),
+        _band_f32(name, "w x ids dst", "w"),
+        narrowed(family, {"k": _K_MULTIPLE}, dtype=list(PIECES), layout=_LAYOUTS),
         [],
         [{"dtype": "q4_k", "experts": 128, "slots": 8, "tokens": 1, "m": 768, "k": 2048}],
     )
+
+
+def mul_mat_vec_q8(name: str, family: Family) -> Tuned:
+    rounding = library_kernel(f"tuned/{name}_round", views="x", shapes="x").replace(
+        groups=lambda a: (math.ceil(a.x.shape[-1] / 16 / a.local_size[0]), rows_of(a.x))
+    )
+    steps = {
+        "round": guarded(in_whole_subgroups(rounding), _require_q8),
+        "multiply": guarded(_band(name, "band_q8", "w dst", "w dst"), _require),
+    }
+    scratch = {
+        "x_codes": lambda a: empty(a.x.size // 4, "i32"),
+        "x_steps": lambda a: empty(a.x.size // 16, "i32"),
+    }
+    return _over_vectors(name, Chain(steps, scratch), family, list(Q8_PIECES))
