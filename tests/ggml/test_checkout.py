@@ -83,7 +83,8 @@ def test_an_older_checkout(tmp_path, pristine):
     assert older.op("neg_f32")([1.0, -2]).tolist() == [-1, 2]
     assert older.op("relu_f32").kernel.float_controls == ()
     assert "rte16" in pristine.op("relu_f32").kernel.float_controls
-    assert pristine.changed(older) == ["relu_f32"]
+    assert pristine.changed(older, ["relu_f32", "fill_f32"]) == ["relu_f32", "fill_f32"]
+    assert ("relu_f32" in older, "fill_f32" in older) == (True, False)
     assert pristine.compare(against=older, sizes={"n": 999}, **QUICK).ok
 
 

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 from click.testing import CliRunner
+from ggml.lookalike import git
 
 import vkkit
 from vkkit.cli import main
@@ -78,3 +79,14 @@ def test_diff_finds_a_fault_away_from_the_timed_size(checkout, edit):
     edit("unary.comp", "i < ne)", "i < min(ne, 262144))")
     done = ggml("diff", checkout, "relu_f32", *QUICK)
     assert (done.exit_code, "n=262145" in done.stderr, done.stdout) == (1, True, "")
+
+
+def test_diff_checks_a_variant_that_the_revision_lacks(checkout, edit):
+    edit("unary.comp", "float leaky(", "float unknown(")
+    git(checkout.path, "rm", "--cached", checkout.shaders / "ramp.comp")
+    git(checkout.path, "add", checkout.shaders / "unary.comp")
+    git(checkout.path, "commit", "-m", "Have neither a ramp nor a leaky ReLU")
+    edit("unary.comp", "float unknown(", "float leaky(")
+    done = ggml("diff", checkout, "--json")
+    assert json.loads(done.stdout)["changed"] == ["arange_f32", "fill_f32", "leaky_relu_f32"]
+    assert (done.exit_code, done.stderr.count("PASS")) == (0, 3)

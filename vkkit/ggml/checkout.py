@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import vkkit
 from vkkit.build.variant import Variant
-from vkkit.errors import FileError, NotFoundError, SetupError, UnsupportedError, UsageError
+from vkkit.errors import CompileError, FileError, NotFoundError, SetupError, UnsupportedError, UsageError
 from vkkit.files import PathLike
 from vkkit.ggml.generator import PROGRAM, find_generator, list_variants
 from vkkit.ggml.git import texts_at
@@ -131,7 +131,7 @@ class Checkout:
         return other
 
     def changed(self, against: str | Checkout = "HEAD", names: Iterable[str] | None = None) -> list[str]:
-        """The variants, of all or of `names`, that a revision has too, but with other SPIR-V."""
+        """The variants, of all or of `names`, that a revision lacks or has with other SPIR-V."""
         other = self._other(against)
 
         @cache
@@ -141,9 +141,11 @@ class Checkout:
         def differs(name: str) -> bool:
             new, old = self._variant(name), other.variants.get(name)
             if old is None or not other._has(old.source):
-                return False
+                return True
             if new._options == old._options and not edited(new.source.name, old.source.name):
                 return False
+            if name not in other:
+                return True
             kernels = self.kernel(name), other.kernel(name)
             # Optimising takes ten times as long, and most edits to a shared include reach few variants.
             return not (
@@ -172,9 +174,12 @@ class Checkout:
         other = self._other(against)
         labels = other.revision or str(other.path), self.revision or "working tree"
         wanted = [names] if isinstance(names, str) else names
-        chosen = self.changed(other, self.op_names) if wanted is None else list(wanted)
+        if wanted is None:
+            chosen = [name for name in self.changed(other, self.op_names) if name in other]
+        else:
+            chosen = list(wanted)
         if not chosen:
-            raise UsageError(f"nothing to compare: no op with a reference differs from {labels[0]}")
+            raise UsageError(f"nothing to compare: no op that {labels[0]} has too differs from it")
         options = {"device": self.device, **options}
         parts, refusals = {}, []
         for name in chosen:
@@ -222,6 +227,15 @@ class Checkout:
         if any(self._has(self.shaders / file) for file in ("rte.glsl", "rte.comp")):
             return []
         return [control for control, feature in _FLOAT_CONTROLS.items() if feature in device.features]
+
+    def __contains__(self, name: str) -> bool:
+        """A revision has those of this build's variants that compile from its files."""
+        if name not in self.variants or not self._has(self.variants[name].source):
+            return False
+        try:
+            return not self.revision or bool(self.kernel(name).replace(optimize=False).compile())
+        except CompileError:
+            return False
 
     def __repr__(self) -> str:
         place = f"{self.path} at {self.revision}" if self.revision else str(self.path)

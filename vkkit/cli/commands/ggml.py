@@ -279,11 +279,17 @@ def diff(
         click.echo(verdict, err=True)
         verdicts.append(verdict)
     statuses = {verdict.status for verdict in verdicts}
-    if statuses & {"FAIL", "ERROR"} or "PASS" not in statuses:
-        summary = {"ok": False, "changed": changed, "variants": list(map(asdict, verdicts))}
-        click.echo(json.dumps(summary, default=str) if as_json else "nothing was timed", err=not as_json)
-        raise click.exceptions.Exit(1 if "FAIL" in statuses else COULD_NOT_RUN)
+    status = (
+        1 if "FAIL" in statuses else COULD_NOT_RUN if "ERROR" in statuses or "PASS" not in statuses else 0
+    )
     right = [verdict.variant for verdict in verdicts if verdict.status == "PASS"]
+    if new := [name for name in right if name not in other]:
+        click.echo(f"new, so with nothing to be timed against: {', '.join(new)}", err=True)
+    right = [name for name in right if name not in new]
+    if status or not right:
+        summary = {"ok": not status, "changed": changed, "variants": list(map(asdict, verdicts))}
+        click.echo(json.dumps(summary, default=str) if as_json else "nothing was timed", err=not as_json)
+        raise click.exceptions.Exit(status)
     comparison = checkout.compare(
         right, other, sizes=_sizes(sizes), mode=mode, budget=budget, seed=seed, timeout=timeout
     )

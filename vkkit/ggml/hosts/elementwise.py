@@ -19,6 +19,7 @@ from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.ops.layouts import IN_PLACE, WITH_IN_PLACE, arranged, arranged_case, spread
+from vkkit.ops.op import Sizes
 from vkkit.ops.precision import ULP, Reference
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import shape_of
@@ -137,7 +138,7 @@ def _add1(host: Host, dtype: str, scalar_type: str) -> GgmlOp:
     def make(draw: Draw, n: int, layout: str) -> Case:
         return arranged_case(pose(arranged(draw(spread(n, 4), dtype, -10, 10), layout), 1.7), layout)
 
-    edges = [*_EDGES, {"n": 1000, "layout": IN_PLACE}]
+    edges: list[Sizes] = [*_EDGES, {"n": 1000, "layout": IN_PLACE}]
     return ggml_op(host, kernel, pose, Family(make, n=_COUNTS, layout=WITH_IN_PLACE), _TYPICAL, edges)
 
 

@@ -27,6 +27,7 @@ from vkkit.ggml.products import (
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
+from vkkit.ops.op import Sizes
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import shape_of
 from vkkit.tensor.types import tensor_type
@@ -148,7 +149,7 @@ def _mul_mm(
     sides = (_FEWEST_ALIGNED if aligned else 1, 150)
     multiples = [_ALIGNMENTS[-1]] if aligned else [1, _ALIGNMENTS[-1]]
     family = Family(make, k=(1, 512), m=sides, n=sides, k_multiple=multiples, batch=["none", "batched"])
-    edges = [{"m": 64, "n": 77, "k": 77, "batch": "12"}, {"m": 130, "n": 131, "k": 257}]
+    edges: list[Sizes] = [{"m": 64, "n": 77, "k": 77, "batch": "12"}, {"m": 130, "n": 131, "k": 257}]
     return ggml_op(host, kernel, pose, family, {"m": 4096, "n": 512, "k": 14_336}, edges)
 
 
