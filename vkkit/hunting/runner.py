@@ -39,6 +39,7 @@ _SIMULATOR_SHARE = 0.08  # of the budget, for one run
 _HANG_FACTOR = 50
 # Effort is in nominal seconds, which are the same on every machine.
 _RUN_EFFORT, _ELEMENT_EFFORT, _PIPELINE_EFFORT = 3e-3, 2e-8, 5e-2
+_BYTE_EFFORT = 1e-5  # of SPIR-V that a driver compiles
 _BARRIER_EFFORT = 3e-7  # for each invocation of a workgroup that shares memory
 
 
@@ -220,8 +221,10 @@ class Runner:
         program, known = dispatch.program, len(self._programs)
         self._programs.add((place_of(device), program))
         waiting = math.prod([*dispatch.groups, *program.local_size]) if program.shared_bytes else 0
-        compiling = _PIPELINE_EFFORT * (len(self._programs) - known)
-        return compiling + _BARRIER_EFFORT * waiting * (device.backend != "sim")
+        new = len(self._programs) > known
+        if device.backend == "sim":
+            return _PIPELINE_EFFORT * new
+        return (_PIPELINE_EFFORT + _BYTE_EFFORT * len(program.spirv)) * new + _BARRIER_EFFORT * waiting
 
     def _excuse(self, error: ShaderError, probe: Probe, case: Case, device: Device) -> str | None:
         """Why this is no fault of the shader's, if it is not."""
@@ -239,12 +242,12 @@ class Runner:
         if self._ends_on_simulator(probe, case, device):
             self.log.stalled(device)
             return "cases that the simulator ends and the driver does not, most likely for compiling slowly"
-        # It hangs only if smaller cases promise, even at a quadratic cost, that it should have ended.
+        # A CPU is slow: there it hangs only if smaller cases promise an end, even at a quadratic cost.
         promised = (
             self.subject.family and self.scale.forecast(probe.sizes, power=2).total < self.patience / 10
         )
         hangs = promised or elements(case) <= _FEW_ELEMENTS or not self.log.runs[DRIVER]
-        return None if hangs else "sizes that take too long"
+        return None if hangs or device.info.kind != "cpu" else "sizes that take too long"
 
     def _ends_on_simulator(self, probe: Probe, case: Case, driver: Device) -> bool:
         size = driver.info.subgroup_size
@@ -274,7 +277,7 @@ class Runner:
             self._simulated[probe.arguments()] = probe.sizes, observed.blocks
         if observed.finished or self.hung or self._hangs(probe, observed.blocks):
             return report
-        self._too_slow.append(probe)
+        self._too_slow += [] if probe.edge else [probe]
         self.log.skip("cases too long for the simulator", probe.arguments())
         return replace(report, findings=tuple(found for found in report.findings if found.kind != "timeout"))
 

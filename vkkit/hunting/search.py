@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from vkkit.checking.simulation import place_text
 from vkkit.checking.validation import without_access_checks
@@ -24,6 +25,7 @@ _SIMULATED, _SMALL, _MEDIUM = 1 << 13, 1 << 15, 1 << 19  # volumes
 _SCATTERED_EACH_SECOND = 15  # of the budget
 _REPEATS = 4
 _LAYER_START_SECONDS = 1.5
+T = TypeVar("T")
 Attempts = Iterator[Attempt | None]
 
 
@@ -35,7 +37,7 @@ class _Stage:
     due: float = 0.0  # the stage that is due first goes next
 
 
-def _interleaved(*sequences: Iterable[Probe]) -> Iterator[Probe]:
+def _interleaved(*sequences: Iterable[T]) -> Iterator[T]:
     return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*sequences)))
 
 
@@ -159,7 +161,8 @@ class Search:
     def _small_sizes(self) -> Attempts:
         """What `check` would try comes first, so that no hunt misses it."""
         sample = [sizes for sizes in self._subject.sample() if self.space.volume(sizes) <= _MEDIUM]
-        for sizes in itertools.chain(sample, self.space.sweep(_SMALL) if self._subject.family else ()):
+        sweep = self.space.sweep(_SMALL) if self._subject.family else iter(())
+        for sizes in itertools.chain(sample, _interleaved(sweep, sweep, self.space.together(4 * _SMALL))):
             yield self._anywhere(self._probe(sizes))
 
     def _large_sizes(self) -> Attempts:

@@ -7,15 +7,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from vkkit.hunting.probe import Probe, ascending
+from vkkit.hunting.probe import Probe, Sizes, ascending
 from vkkit.hunting.runner import Attempt, Runner
-from vkkit.hunting.scale import elements
+from vkkit.hunting.scale import count, elements
 from vkkit.hunting.search import Search
 from vkkit.model.edges import EDGES
 
-_EACH_VALUE_BELOW = 600  # faults at sizes this small often come and go, so bisection would miss the first
+_NEAR = 16  # below a failing size, each value is tried
 _CHEAP_ELEMENTS = 1 << 15
-_FEW = 16  # above a size's lowest: enough elements for awkward values to show a fault of the formula
+_CAPS = (16, 256, 4096)  # above a size's lowest: awkward values show a fault of the formula in few elements
 _SEEN_BY_LUCK = {"race", "uninitialised", "divergent-barrier", "out-of-bounds-read"}  # on a driver
 
 
@@ -34,24 +34,26 @@ class Shrinker:
     def shrink(self, seed: int) -> bool:
         """Whether it came to an end in time."""
         try:
-            self._vary_values({name: min(self._size(name), low + _FEW) for name, low in self._lows.items()})
+            any(self._vary_values(self._capped(most)) for most in _CAPS)
             before = None
             while before is not self.best:
                 before = self.best
                 self._prefer_simulator()
                 self._fails(replace(self.best.probe, seed=seed, edge=None))
                 self._fails(replace(self.best.probe, sizes=self._space.smallest))
-                for name in self._space.domains:
-                    self._lower(name)
-                for name, low in self._lows.items() if before is self.best else ():
-                    self._vary_values({name: max(low, self._size(name) - 1)})
+                for name in self._space.ranged if self._runner.hung else ():
+                    self._scan(name)  # from below, since each run that hangs is costly
+                for name in sorted(self._space.domains, key=lambda name: count(self._size(name))):
+                    self._bisect(name)
+                for name in self._space.ranged if before is self.best else ():
+                    self._scan(name)
+                    self._vary_values({name: max(self._space.smallest[name], self._size(name) - 1)})
         except _OutOfTime:
             return False
         return True
 
-    @property
-    def _lows(self) -> dict[str, int]:
-        return {name: self._space.smallest[name] for name in self._space.ranged}
+    def _capped(self, most: int) -> dict[str, int]:
+        return {name: min(self._size(name), self._space.smallest[name] + most) for name in self._space.ranged}
 
     def _size(self, name: str) -> Any:
         return self.best.probe.sizes[name]
@@ -68,12 +70,14 @@ class Shrinker:
         if attempt and attempt.kinds & _SEEN_BY_LUCK:
             self.best, self._kinds, self._passed = attempt, attempt.kinds, set()
 
-    def _vary_values(self, smaller: dict[str, int]) -> None:
+    def _cheap(self, changed: Sizes) -> bool:
+        return self._runner.scale.forecast({**self.best.probe.sizes, **changed}).elements <= _CHEAP_ELEMENTS
+
+    def _vary_values(self, smaller: Sizes) -> bool:
         """Where these values pass, others may fail still."""
         probe = replace(self.best.probe, sizes={**self.best.probe.sizes, **smaller})
-        cheap = self._runner.scale.forecast(probe.sizes).elements <= _CHEAP_ELEMENTS
-        if "mismatch" in self._kinds and cheap and probe != self.best.probe:
-            any(self._fails(replace(probe, edge=edge)) for edge in (probe.edge, *EDGES))
+        worthwhile = "mismatch" in self._kinds and probe != self.best.probe and self._cheap(smaller)
+        return worthwhile and any(self._fails(replace(probe, edge=edge)) for edge in (probe.edge, *EDGES))
 
     def _fails(self, probe: Probe) -> bool:
         key = probe.arguments()
@@ -91,20 +95,21 @@ class Shrinker:
     def _fails_at(self, name: str, value: Any) -> bool:
         return self._fails(replace(self.best.probe, sizes={**self.best.probe.sizes, name: value}))
 
-    def _lower(self, name: str) -> None:
-        """Find the first of the promising values that fails, then bisect the gap below it."""
+    def _bisect(self, name: str) -> None:
+        """Among the promising values, and then in the gap below the first of them that fails."""
         values = ascending(self._space.values[name])
-        if name not in self._space.ranged:
+        if self._fails_at(name, values[0]) or name not in self._space.ranged:
             any(self._fails_at(name, value) for value in values)
             return
         lower = [value for value in values if value < self._size(name)]
-        small = bisect.bisect(lower, _EACH_VALUE_BELOW)
-        first = next((i for i in range(small) if self._fails_at(name, lower[i])), None)
-        if first is None:
-            first = bisect.bisect_left(lower, True, small, key=partial(self._fails_at, name))
-        passing = lower[first - 1] if first else values[0] - 1
-        while (failing := self._size(name)) - passing > 1:
-            one_by_one = failing < _EACH_VALUE_BELOW and failing - passing <= 32
-            middle = passing + 1 if one_by_one else (passing + failing) // 2
-            if not self._fails_at(name, middle):
-                passing = middle
+        first = bisect.bisect_left(lower, True, key=partial(self._fails_at, name))
+        gap = range(lower[first - 1] + 1, self._size(name))
+        bisect.bisect_left(gap, True, key=partial(self._fails_at, name))
+
+    def _scan(self, name: str) -> None:
+        """Faults come and go with the size, so bisection may have passed over the first."""
+        size = self._size(name)
+        values = {*self._space.values[name], *range(max(self._space.smallest[name], size - _NEAR), size)}
+        for value in sorted(value for value in values if value < size):
+            if not self._cheap({name: value}) or self._fails_at(name, value):
+                return

@@ -126,6 +126,20 @@ class Space:
             if least < self.volume({**self.smallest, **fixed}) <= max(room, self.volume(self.smallest)):
                 yield self.around(fixed, room, turn + room)
 
+    def together(self, room: int) -> Iterator[dict[str, Any]]:
+        """All sizes on one side of a multiple at once: the aligned path, and the corner of two tails."""
+        steps = sorted({*self._multiples[:4], *_POWERS[2:12]}, reverse=True)
+        cubes = distinct({name: self._clipped(name, step) for name in self.ranged} for step in steps)
+        fitting = [cube for cube in cubes if self.volume({**self.smallest, **cube}) <= room][:4]
+        for turn, (side, cube) in enumerate(
+            itertools.product((0, 2, -1, 1, 3), fitting * (len(self.ranged) > 1))
+        ):
+            longer = self.ranged[turn % len(self.ranged)]
+            sizes = {
+                name: self._clipped(name, step * (1 + (name == longer)) + side) for name, step in cube.items()
+            }
+            yield self.around(sizes, room, turn)
+
     def scattered(self, room: int, turn: int) -> dict[str, Any]:
         """Anywhere, on a logarithmic scale, for the faults that no multiple foretells."""
         if not self.ranged:

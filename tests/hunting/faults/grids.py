@@ -107,6 +107,31 @@ too_many_rows_for_y = Pair(
 )
 
 
+def _by_path(special, smallest):
+    return Pair(
+        head("uint rows; uint columns;", src="float", dst="float")
+        + f"""void main() {{
+        uint row = gl_GlobalInvocationID.x, end = columns;
+        if (row >= rows) return;
+        [[ @ {special}]]
+        float sum = 0;
+        for (uint c = 0; c < end; c++) sum += src[row * columns + c];
+        dst[row] = sum;
+        }}""",
+        Family(row_sums, rows=(1, 2048), columns=(1, 4096)),
+        "mismatch",
+        smallest,
+    )
+
+
+aligned_path_alone = _by_path(
+    "if (rows % 32 == 0 && columns % 64 == 0) end -= 4;", {"rows": 32, "columns": 64}
+)
+corner_of_two_tails = _by_path(
+    "if (row >= 128 && columns > 128 && columns % 4 == 2) end -= 2;", {"rows": 129, "columns": 130}
+)
+
+
 def matrix_vector(draw, rows, columns):
     w, x = draw((rows, columns), "f16"), draw(columns)
     return Case(w=w, x=x, rows=rows, columns=columns).expect(dst=wide(w) @ wide(x))
