@@ -38,3 +38,8 @@ def test_what_some_of_them_hold():
 def test_an_unknown_edge_lists_the_known():
     with pytest.raises(vkkit.Error, match="one of ends, constant-rows"):
         drawn("cliff", 3)
+
+
+def test_more_than_the_machine_holds_is_refused_at_once():
+    with pytest.raises(vkkit.Error, match="this machine has"):
+        drawn(None, (1 << 20, 1 << 20))

@@ -235,3 +235,13 @@ def test_the_steps_of_a_chain_are_ordered_and_its_scratch_starts_unwritten():
     assert (
         finding.kind == "uninitialised" and "src[99] is read, but nothing has written it" in finding.message
     )
+
+
+def test_4_bit_floats_which_lavapipe_lacks():
+    shader = kernel(
+        "if (t < 16) dst[t] = float(bitcastExtractfe2m1EXT(uint8_t(t << 3), 3));",
+        "if (t < 16) dst[16 + t] = vec2(unpackFloat2xfe2m1EXT(uint8_t(t << 4 | 1))).y;",
+        declarations="\n#extension GL_EXT_float_e2m1 : require\n",
+    )
+    magnitudes = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    passes(check(shader, np.tile([*magnitudes, *-magnitudes], 2)))

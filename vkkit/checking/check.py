@@ -72,6 +72,7 @@ def check(
     runnable, chosen = as_runnable(kernel), as_device(device)
     chosen = chosen._validating() if validate else chosen
     reports: list[CaseReport] = []
+    worst = 0  # only this one keeps its arrays
     for case in each_case(cases_for(kernel, cases), seed):
         report = check_case(runnable, case, chosen, positive("timeout", timeout))
         if chosen._settings.layer == "validate" and any(found.kind == "crash" for found in report.findings):
@@ -80,11 +81,14 @@ def check(
         reports.append(
             replace(report, caveat=_NO_ACCESS_CHECKS) if chosen._settings.layer == "calls" else report
         )
-        worst = max(reports, key=lambda report: report._severity)
-        reports = [report if report is worst else without_arrays(report) for report in reports]
+        if len(reports) > 1:
+            worst, lesser = (
+                (len(reports) - 1, worst) if report._severity > reports[worst]._severity else (worst, -1)
+            )
+            reports[lesser] = without_arrays(reports[lesser])
         if any(finding.kind == "timeout" for finding in reports[-1].findings):
             break  # each further case would cost the whole timeout too
-    return Report(runnable, worst.device, tuple(reports))
+    return Report(runnable, reports[worst].device, tuple(reports))
 
 
 def without_arrays(report: CaseReport) -> CaseReport:

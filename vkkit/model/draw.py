@@ -8,11 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from vkkit import host
 from vkkit.errors import UsageError
 from vkkit.model.edges import EDGES, PATTERNS, edge_blocks, edge_values
 from vkkit.tensor.blocks import random_blocks
 from vkkit.tensor.tensor import Shape, Tensor, empty
 from vkkit.tensor.types import Array, TensorType, float_info
+
+
+class TooLarge(UsageError, MemoryError):
+    """Linux would grant the memory, and then kill the process that uses it."""
 
 
 class Draw:
@@ -39,6 +44,10 @@ class Draw:
         """
         layout = empty(shape, dtype)
         kind = layout.dtype
+        if (need := layout.nbytes if kind.quantized else 8 * layout.size) > host.memory_bytes():
+            raise TooLarge(
+                f"drawing {layout.shape} needs {need:,} bytes; this machine has {host.memory_bytes():,}"
+            )
         ends = (np.iinfo(kind.storage).min, np.iinfo(kind.storage).max) if kind.integer else (-1.0, 1.0)
         low, high = ends[0] if low is None else low, ends[1] if high is None else high
         largest = math.inf if kind.quantized or kind.integer else float(float_info(kind).max)

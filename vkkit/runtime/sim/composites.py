@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from vkkit.runtime.sim.code import Op, Step, Translator
 from vkkit.runtime.sim.lanes import Leaf, Tainted, Value, lifted, select, unsigned
-from vkkit.runtime.sim.types import DType, Type
+from vkkit.runtime.sim.types import DType, Type, refuse
 from vkkit.runtime.sim.variables import zeros
 
 if TYPE_CHECKING:
@@ -116,7 +116,34 @@ def recast(value: Value, old: DType, new: DType) -> Value:
 
 def bitcast(op: Op) -> Step:
     source, old, new = op.operands[0], op.operand_type(0).dtypes[0], op.dtype
-    return (lambda m: m.values[source]) if old == new else lambda m: recast(m.values[source], old, new)
+    if old == new:
+        return lambda m: m.values[source]
+    if _bits(old) == 4:
+        raise refuse("a bitcast from 4-bit floats")
+    if _bits(new) == 4:
+        field, octet = _field(new), np.dtype(np.uint8)
+        return lambda m: tuple(
+            field(leaf, np.uint8(at)) for leaf in recast(m.values[source], old, octet) for at in (0, 4)
+        )
+    return lambda m: recast(m.values[source], old, new)
+
+
+def _bits(dtype: DType) -> int:
+    """A 4-bit float is held in a byte of its own."""
+    return 4 if dtype.name.startswith("float4") else 8 * dtype.itemsize
+
+
+def _field(dtype: DType) -> Callable[[Leaf, Leaf], Leaf]:
+    """From a base and a bit offset, to the scalar that lies there."""
+    ones, holder = (1 << _bits(dtype)) - 1, f"u{dtype.itemsize}"
+    return lifted(
+        lambda base, at: (unsigned(base) >> at.astype(f"u{base.itemsize}") & ones).astype(holder).view(dtype)
+    )
+
+
+def _bitcast_extract(op: Op) -> Step:
+    (base, offset), field = op.operands, _field(op.dtype)
+    return lambda m: tuple(field(leaf, *m.values[offset]) for leaf in m.values[base])
 
 
 TRANSLATORS: dict[str, Translator] = {
@@ -131,4 +158,5 @@ TRANSLATORS: dict[str, Translator] = {
     "Undef": _undefined,
     "Select": _select,
     "Bitcast": bitcast,
+    "BitcastExtractEXT": _bitcast_extract,
 }

@@ -13,7 +13,12 @@ from vkkit.spirv.constants import ConstantValues
 from vkkit.spirv.module import STORAGE_CLASS, Decorations, Module
 
 DType = np.dtype[Any]
-_ENCODINGS = {0: "bfloat16", 4214: "float8_e4m3fn", 4215: "float8_e5m2"}  # by FPEncoding
+_ENCODINGS = {
+    0: "bfloat16",
+    4214: "float8_e4m3fn",
+    4215: "float8_e5m2",
+    4225: "float4_e2m1fn",
+}  # by FPEncoding
 
 
 def refuse(what: str) -> UnsupportedError:
