@@ -1,6 +1,6 @@
 """How far timings and verdicts can be trusted. Parts that need PyTorch with CUDA run where it is installed.
 
-Arguments name the parts to run: verdicts, peers, tuning. The default is all.
+Arguments name the parts to run: idling, tuning, verdicts, peers. The default is all.
 """
 
 import importlib.util
@@ -60,17 +60,27 @@ def tally(label, kernels, case, device, repeats):
 
 
 def verdicts():
-    for backend in ("wgpu", "vulkan"):
-        device = vkkit.device(backend)
-        print(device.info)
-        if device.info.kind == "cpu":
-            case = spin_case(1 << 13)
-            tally("itself", {"a": spin(64), "b": spin(64, "y")}, case, device, 50)
-            tally("25% more steps", {"a": spin(64), "b": spin(80)}, case, device, 50)
-            continue
-        for size, steps in ((1 << 14, 64), (1 << 20, 1600)):
-            tally("itself", {"a": spin(steps), "b": spin(steps, "y")}, spin_case(size), device, 100)
-        tally("2% more steps", {"a": spin(1600), "b": spin(1632)}, spin_case(1 << 20), device, 100)
+    device = vkkit.device()
+    print(device.info)
+    if device.info.kind == "cpu":
+        case = spin_case(1 << 13)
+        tally("itself", {"a": spin(64), "b": spin(64, "y")}, case, device, 100)
+        tally("25% more steps", {"a": spin(64), "b": spin(80)}, case, device, 50)
+        return
+    for size, steps in ((1 << 14, 64), (1 << 20, 1600)):
+        tally("itself", {"a": spin(steps), "b": spin(steps, "y")}, spin_case(size), device, 100)
+    tally("2% more steps", {"a": spin(1600), "b": spin(1632)}, spin_case(1 << 20), device, 100)
+
+
+def idling():
+    """A card drops its clock within seconds. Open CUDA contexts hold it up, so this goes before PyTorch."""
+    times = []
+    for pause in (0, 5, 5):
+        time.sleep(pause)
+        started = time.perf_counter()
+        median = vkkit.bench(spin(1600), spin_case(1 << 20)).median_us
+        times.append(f"after {pause} s: {median:.1f} us, in {time.perf_counter() - started:.2f} s")
+    print("idling:", "; ".join(times))
 
 
 def peers():
@@ -110,12 +120,13 @@ def peers():
 def tuning():
     fresh = uuid.uuid4().int % 10**6  # so that neither compiler nor driver has seen these
     space = {0: [32, 64, 128, 256], "ZERO": [f"float(steps == {10**6 + fresh + i})" for i in range(25)]}
-    vkkit.check(spin(64), spin_case(1 << 14), device="vulkan")
+    vkkit.bench(spin(64), spin_case(1 << 14))
     started = time.perf_counter()
     result = vkkit.tune(spin(64), spin_case(1 << 14), space, progress=False)
     print(f"tune: {len(result.rows) / (time.perf_counter() - started):.1f} candidates a second")
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("verdicts", "peers", "tuning"):
-        {"verdicts": verdicts, "peers": peers, "tuning": tuning}[part]()
+    parts = {part.__name__: part for part in (idling, tuning, verdicts, peers)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
