@@ -18,3 +18,14 @@ def test_another_path_keeps_the_settings_and_drops_the_frozen_text(tmp_path):
 def test_text_is_not_taken_for_a_path():
     with pytest.raises(vkkit.Error, match="source="):
         vkkit.Kernel(SCALE)
+
+
+def test_a_function_that_turns_wgpu_down_sends_auto_to_vulkan():
+    def direct_only(a):
+        if a.device.backend == "wgpu":
+            raise vkkit.UnsupportedError("not through naga")
+        return a.n
+
+    assert passes(vkkit.check(scale(threads=direct_only), SCALES.at())).device.backend == "vulkan"
+    with pytest.raises(vkkit.UnsupportedError, match="not through naga"):
+        vkkit.check(scale(threads=direct_only), SCALES.at(), device="wgpu")

@@ -61,7 +61,11 @@ def ready(
     refusal: Error | None = None
     for candidate in device._candidates():
         describe = partial(device._as_seen_from, candidate)
-        plans = [Plan(runnable, case, candidate.info.limits, describe, poison) for runnable in runnables]
+        try:
+            plans = [Plan(runnable, case, candidate.info.limits, describe, poison) for runnable in runnables]
+        except UnsupportedError as error:  # a kernel's own function may turn a back end down
+            refusal = error
+            continue
         for name in case.arguments:
             if name not in used_elsewhere and not any(name in plan.used for plan in plans):
                 raise plans[0].unused_error(name)
