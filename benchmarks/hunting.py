@@ -16,6 +16,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from hunting.faults import PAIRS
 from hunting.faults.sound import SOUND
+from hunting.library import LIBRARY
 
 GROUPS = ("faulty", "sound", "library")
 
@@ -23,7 +24,7 @@ GROUPS = ("faulty", "sound", "library")
 def subjects(group):
     """Name, kernel, family, and the kinds of finding of which one is due."""
     if group == "library":
-        return [(name, getattr(vkkit.ops, name), None, set()) for name in vkkit.ops.names()]
+        return [(name, op, None, set()) for name, op in LIBRARY.items()]
     if group == "faulty":
         return [(name, p.kernel(True), p.family, set(p.kinds.split())) for name, p in PAIRS.items()]
     return [(name, pair.kernel(False), pair.family, set()) for name, pair in (PAIRS | SOUND).items()]

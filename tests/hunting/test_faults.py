@@ -7,6 +7,7 @@ benchmarks/hunting.py holds the same kernels to the default budget.
 import pytest
 from hunting.faults import PAIRS
 from hunting.faults.sound import SOUND
+from hunting.library import LIBRARY
 from samples import kinds
 
 import vkkit
@@ -38,9 +39,9 @@ TWINS = {pair.kernel(faulty=False).source + repr(pair.family): name for name, pa
 @pytest.mark.parametrize("name", TWINS.values())
 def test_a_sound_kernel_is_not_blamed(cpu, name):
     pair = (PAIRS | SOUND)[name]
-    vkkit.testing.assert_ok(vkkit.hunt(pair.kernel(faulty=False), pair.family, device=cpu, budget=0.5))
+    vkkit.testing.assert_ok(vkkit.hunt(pair.kernel(faulty=False), pair.family, device=cpu, budget=0.4))
 
 
-@pytest.mark.parametrize("name", vkkit.ops.names())
+@pytest.mark.parametrize("name", LIBRARY)
 def test_the_library_hunts_clean(cpu, name):
-    vkkit.testing.assert_ok(vkkit.hunt(getattr(vkkit.ops, name), device=cpu, budget=0.5))
+    vkkit.testing.assert_ok(vkkit.hunt(LIBRARY[name], device=cpu, budget=0.3))

@@ -79,7 +79,10 @@ def diagnose(runner: Runner, search: Search, failure: Attempt) -> tuple[Attempt,
     """The run to reproduce, and what was found. The simulator's findings come first, as they name lines."""
     if failure.kinds == {"limit"}:
         return failure, (failure.report,)
-    simulations = sorted(_simulations(runner, search, failure), key=lambda one: one.probe != failure.probe)
+    simulations = sorted(
+        _simulations(runner, search, failure),
+        key=lambda one: (one.probe != failure.probe, one is not failure),
+    )
     found = list(_by_subgroup_size(runner, simulations))
     reports = [attempt.report for attempt, _ in found]
     told = {kind for attempt, _ in found for kind in attempt.kinds}

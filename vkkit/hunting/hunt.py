@@ -48,7 +48,7 @@ def _reproduction(runner: Runner, failure: Attempt, enforced: frozenset[str]) ->
         where = f"device={device!r}"
     else:
         where = "validate=True" if device._settings.layer else f"device={device.backend!r}"
-    patience = f", timeout={runner.patience:.2g}" if "timeout" in failure.kinds else ""
+    patience = f", timeout={runner.hangs.patience:.2g}" if "timeout" in failure.kinds else ""
     return f"vkkit.check(kernel, {case}, {where}{patience})"
 
 
@@ -81,7 +81,7 @@ def hunt(
     failure, log = search.first_failure(), runner.log
 
     if failure:
-        runner.stage, runner.hung = "shrinking", "timeout" in failure.kinds
+        runner.stage, runner.hangs.found = "shrinking", "timeout" in failure.kinds
         deadline = max(budget, runner.elapsed + _SHRINK_SHARE * budget)
         shrinker = Shrinker(runner, search, failure, deadline)
         if not shrinker.shrink(seed):

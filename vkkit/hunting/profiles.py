@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from vkkit.errors import UsageError
+from vkkit.model.chain import Chain, Runnable
 from vkkit.runtime.job import Job
 from vkkit.runtime.limits import needs
 from vkkit.runtime.seam import Limits
@@ -128,7 +129,10 @@ def chosen_profiles(given: str | Iterable[str]) -> frozenset[str]:
     return frozenset(PROFILES if "all" in names else names)
 
 
-def misfits(job: Job) -> Iterator[Misfit]:
+def misfits(kernel: Runnable, job: Job) -> Iterator[Misfit]:
+    """A subgroup size that a function chose is left out, as it would choose another on that device."""
+    steps = list(kernel.steps.values()) if isinstance(kernel, Chain) else [kernel]
+    adapts = any(callable(step.subgroup_size) for step in steps)
     for name, profile in PROFILES.items():
         for dispatch in job.dispatches:
             pairs = zip(dispatch.ranges, dispatch.extents, strict=True)
@@ -137,6 +141,6 @@ def misfits(job: Job) -> Iterator[Misfit]:
                 if need > limit:
                     yield Misfit(name, dispatch.label, unit, need, f"{limit:,}")
             size, offered = dispatch.program.subgroup_size, profile.subgroup_sizes
-            if size and offered is not None and size not in offered:
+            if size and not adapts and offered is not None and size not in offered:
                 allowed = " or ".join(map(str, offered)) or "none to be required"
                 yield Misfit(name, dispatch.label, "as its subgroup size", size, allowed)

@@ -13,30 +13,28 @@ import xxhash
 from vkkit.checking.check import aborted_report, require_references, trial_report
 from vkkit.checking.finding import Finding
 from vkkit.checking.report import CaseReport
-from vkkit.checking.trial import Trial
 from vkkit.errors import Error, SetupError, ShaderError, StoppedError, UnsupportedError
+from vkkit.hunting.hangs import Hangs
 from vkkit.hunting.log import DRIVER, LAYER, SIMULATOR, Log, place_of
 from vkkit.hunting.offsets import Offsets
-from vkkit.hunting.probe import Probe, Sizes, Subject
+from vkkit.hunting.probe import Probe, Subject
 from vkkit.hunting.profiles import misfits
 from vkkit.hunting.rounding import is_rounding
 from vkkit.hunting.scale import Cost, Scale, elements, most_elements
 from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
-from vkkit.model.launch import DEFAULT_TIMEOUT
 from vkkit.model.plan import Plan
 from vkkit.runtime.device import Device
 from vkkit.runtime.job import Dispatch, Job
 from vkkit.runtime.limits import enforce_limits
-from vkkit.runtime.sim.watch import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Site
+from vkkit.runtime.seam import Program
+from vkkit.runtime.sim.watch import Site
 
 # A tensor that is too large for this device says nothing about the shader.
 _NO_ROOM = re.compile("bytes at binding|bytes in one buffer|has no room")
-_FEW_ELEMENTS = 1 << 12  # no op on so few has reason to take seconds
 _AFFORDABLE_ELEMENTS = 1 << 20  # whatever the forecast of their time
 _SIMULATED_ELEMENTS = 1 << 24
-_SIMULATOR_SHARE = 0.08  # of the budget, for one run
-_HANG_FACTOR = 50
+_NO_TIME = "sizes too large for the budget"
 # Effort is in nominal seconds, which are the same on every machine.
 _RUN_EFFORT, _ELEMENT_EFFORT, _PIPELINE_EFFORT = 3e-3, 2e-8, 5e-2
 _BYTE_EFFORT = 1e-5  # of SPIR-V that a driver compiles
@@ -69,14 +67,12 @@ class Runner:
     ) -> None:
         self._start = time.monotonic()
         self.kernel, self.subject, self.budget = kernel, subject, budget
-        self._timeout, self._enforced, self._progress = timeout, enforced, progress
+        self._enforced, self._progress = enforced, progress
         self.log, self.stage, self.effort = Log(), "", 0.0
-        self.hung = False  # whether the failure that was found is a timeout
         self.scale, self.offsets = Scale.of(subject), Offsets()
+        self.hangs = Hangs(kernel, self.scale if subject.family else None, self.log, budget, timeout)
         self._passed: set[tuple[str, str]] = set()  # probes, and where
-        self._programs: set[tuple[str, object]] = set()
-        self._simulated: dict[str, tuple[Sizes, int]] = {}  # probes that ended, and in how many blocks
-        self._too_slow: list[Probe] = []  # for the simulator
+        self._programs: set[tuple[str, Program]] = set()  # that have run, and where
 
     @property
     def elapsed(self) -> float:
@@ -85,11 +81,6 @@ class Runner:
     @property
     def left(self) -> float:
         return self.budget - self.elapsed
-
-    @property
-    def patience(self) -> float:
-        """For one dispatch on a driver. Each step of shrinking a hang costs as much, so it is less then."""
-        return self._timeout or max(0.4 * self.budget, 3.0) / (3 if self.hung else 1)
 
     def attempt(
         self, probe: Probe, device: Device, *, always: bool = False, again: bool = False
@@ -103,14 +94,20 @@ class Runner:
         key = probe.arguments(), f"{device!r} {device._settings.layer}"
         if (key in self._passed and not again) or self.log.given_up(device):
             return None
-        if not always and self.subject.family and probe.sizes != self.subject.smallest:
-            cost = self.scale.forecast(probe.sizes)
-            if not self._affordable(probe, device, cost):
-                return self._planned(probe, device) if self._in_time(device, cost, cost.making) else None
+        always = always or not self.subject.family or probe.sizes == self.subject.smallest
+        cost, simulated = self.scale.forecast(probe.sizes), device.backend == "sim"
+        if not always and (
+            (simulated and self.hangs.too_slow(probe)) or not self._makeable(probe, cost, simulated)
+        ):
+            return None
         started = time.monotonic()
         if (case := self._case(probe)) is None:
             return None
-        made, attempt = time.monotonic(), self._run(probe, case, device, again)
+        made = time.monotonic()
+        if always or simulated or elements(case) <= _AFFORDABLE_ELEMENTS or self._in_time(cost.total):
+            attempt = self._run(probe, case, device, again)
+        else:
+            attempt = self._planned(probe, case, device)
         timed = attempt and attempt.report.ok and place_of(device) == DRIVER
         total = time.monotonic() - started if timed else math.inf
         self.scale.note(probe.sizes, Cost(max(elements(case), 1), made - started, total))
@@ -119,31 +116,30 @@ class Runner:
             self._passed |= {key} if attempt.report.ok else set()
         return attempt
 
-    def _in_time(self, device: Device, cost: Cost, seconds: float) -> bool:
-        fits = device.backend != "sim" and cost.elements <= most_elements()
-        return fits and seconds <= 0.7 * max(self.left, 0.2 * self.budget)
+    def _in_time(self, seconds: float) -> bool:
+        return seconds <= 0.7 * max(self.left, 0.2 * self.budget)
 
-    def _affordable(self, probe: Probe, device: Device, cost: Cost) -> bool:
-        if device.backend != "sim":
-            affordable = cost.elements <= _AFFORDABLE_ELEMENTS or self._in_time(device, cost, cost.total)
-            lack = "the budget" if cost.elements <= most_elements() else "memory"
-        elif any(self.scale.growth(probe.sizes, slow.sizes) <= 1 for slow in self._too_slow):
-            return False
+    def _makeable(self, probe: Probe, cost: Cost, simulated: bool) -> bool:
+        if cost.elements > (_SIMULATED_ELEMENTS if simulated else most_elements()):
+            self.log.skip(f"sizes too large for {SIMULATOR if simulated else 'memory'}", probe.arguments())
+        elif cost.elements > _AFFORDABLE_ELEMENTS and not self._in_time(cost.making):
+            self.log.skip(_NO_TIME, probe.arguments())
         else:
-            affordable, lack = cost.elements <= _SIMULATED_ELEMENTS, SIMULATOR
-        if not affordable:
-            self.log.skip(f"sizes too large for {lack}", probe.arguments())
-        return affordable
+            return True
+        return False
 
-    def _planned(self, probe: Probe, device: Device) -> Attempt | None:
-        """With no time to run a case, there may still be time to see whether it is within the limits."""
-        if (case := self._case(probe)) is None:
-            return None
+    def _job(self, case: Case, device: Device) -> Job:
         info = device.info
-        job = Plan(self.kernel, case, info.limits, lambda: info).job
+        return Plan(self.kernel, case, info.limits, lambda: info).job
+
+    def _planned(self, probe: Probe, case: Case, device: Device) -> Attempt | None:
+        """With no time to run a case, there is still time to see whether it is within the limits."""
+        self.log.skip(_NO_TIME, probe.arguments())
         try:
-            enforce_limits(job, info)
-            report = self._with_limits(probe, job, CaseReport(dict(case.sizes), case.seed, info, ()))
+            enforce_limits(job := self._job(case, device), device.info)
+            report = self._with_limits(probe, job, CaseReport(dict(case.sizes), case.seed, device.info, ()))
+        except UnsupportedError:
+            return None
         except ShaderError as error:
             if self._excuse(error, probe, case, device):
                 return None
@@ -167,30 +163,17 @@ class Runner:
 
     def truncations(self, probe: Probe, simulator: Device) -> list[Site]:
         """The conversions that make a passing case fail if they round toward zero, as Vulkan lets them."""
-        case = self._case(probe) if probe.arguments() in self._simulated else None
+        case = self._case(probe) if self.hangs.ended(probe) else None
         if case is None:
             return []
-        trial = self._trial(probe, case, simulator, truncates=True)
+        trial = self.hangs.trial(probe, case, simulator, self.left, truncates=True)
         self.effort += trial.outcome.observed.work
         report = self._without_rounding(probe, case, trial_report(trial, case))
         return trial.outcome.observed.truncated if trial.outcome.observed.finished and not report.ok else []
 
-    def _trial(self, probe: Probe, case: Case, device: Device, truncates: bool = False) -> Trial:
-        if device.backend == "sim":
-            work = max(_SIMULATOR_SHARE * self.budget, 0.8)
-            return Trial(self.kernel, case, device, max(self.left, 3 * work), work=work, truncates=truncates)
-        patience = self.patience
-        if not self._timeout and not self.log.runs[place_of(device)]:
-            # A driver may compile at the first dispatch, and only the simulator can tell that from a hang.
-            ended = probe.arguments() in self._simulated
-            patience = max(
-                patience, DEFAULT_TIMEOUT if SIMULATOR in self.log.refusals else ended * self.left / 2
-            )
-        return Trial(self.kernel, case, device, patience)
-
     def _run(self, probe: Probe, case: Case, device: Device, digested: bool) -> Attempt | None:
         try:
-            trial = self._trial(probe, case, device)
+            trial = self.hangs.trial(probe, case, device, self.left)
         except (UnsupportedError, SetupError) as error:
             self.log.refused(device, error)
             return None
@@ -209,7 +192,7 @@ class Runner:
         report = self._without_rounding(probe, case, trial_report(trial, case))
         if device.backend == "sim":
             self.offsets.note(job, outcome.observed, elements(case))
-            report = self._without_slowness(probe, trial, report)
+            report = self.hangs.without_slowness(probe, outcome.observed, report)
             if report.ok and not outcome.observed.finished:
                 return None
         digest = xxhash.xxh3_64()
@@ -237,49 +220,10 @@ class Runner:
             return "the layer's checks of each access, under which the driver failed"
         if place == SIMULATOR:
             return "cases on which the simulator itself failed"
-        if error.kind != "timeout" or self._timeout or self.hung:
+        if error.kind != "timeout":
             return None
-        if self._ends_on_simulator(probe, case, device):
-            self.log.stalled(device)
-            return "cases that the simulator ends and the driver does not, most likely for compiling slowly"
-        # A CPU is slow: there it hangs only if smaller cases promise an end, even at a quadratic cost.
-        promised = (
-            self.subject.family and self.scale.forecast(probe.sizes, power=2).total < self.patience / 10
-        )
-        hangs = promised or elements(case) <= _FEW_ELEMENTS or not self.log.runs[DRIVER]
-        return None if hangs or device.info.kind != "cpu" else "sizes that take too long"
-
-    def _ends_on_simulator(self, probe: Probe, case: Case, driver: Device) -> bool:
-        size = driver.info.subgroup_size
-        try:
-            simulator = driver._simulator(size if size in SUBGROUP_SIZES else DEFAULT_SUBGROUP_SIZE)
-            return self._trial(probe, case, simulator).outcome.observed.finished
-        except (UnsupportedError, ShaderError):
-            return False
-
-    def _hangs(self, probe: Probe, blocks: int) -> bool:
-        """The simulator is slow, so a run that does not end proves nothing unless its like end far sooner.
-
-        That is the same case at another subgroup size; or, with no driver to ask, a slightly smaller one.
-        """
-        if ended := self._simulated.get(probe.arguments()):
-            return blocks > _HANG_FACTOR * ended[1]
-        if self.log.drives or not self.subject.family:
-            return False
-        return any(
-            blocks > _HANG_FACTOR * known * self.scale.growth(sizes, probe.sizes) ** 2
-            for sizes, known in self._simulated.values()
-        )
-
-    def _without_slowness(self, probe: Probe, trial: Trial, report: CaseReport) -> CaseReport:
-        observed = trial.outcome.observed
-        if observed.finished:
-            self._simulated[probe.arguments()] = probe.sizes, observed.blocks
-        if observed.finished or self.hung or self._hangs(probe, observed.blocks):
-            return report
-        self._too_slow += [] if probe.edge else [probe]
-        self.log.skip("cases too long for the simulator", probe.arguments())
-        return replace(report, findings=tuple(found for found in report.findings if found.kind != "timeout"))
+        programs = {(place, dispatch.program) for dispatch in self._job(case, device).dispatches}
+        return self.hangs.excuse(probe, case, device, new_pipeline=not programs <= self._programs)
 
     def _without_rounding(self, probe: Probe, case: Case, report: CaseReport) -> CaseReport:
         if {finding.kind for finding in report.findings} != {"mismatch"}:
@@ -292,7 +236,10 @@ class Runner:
 
     def _with_limits(self, probe: Probe, job: Job, report: CaseReport) -> CaseReport:
         findings = list(report.findings)
-        for misfit in misfits(job):
+        # A kernel may shape itself after its device, and a real one is the better guide.
+        if report.device.backend == "sim" and self.log.drives:
+            return report
+        for misfit in misfits(self.kernel, job):
             if misfit.profile in self._enforced:
                 message = f"{misfit.problem}; {misfit.limit} ({probe.arguments()})"
                 findings.append(Finding("limit", message, sizes=dict(report.sizes)))

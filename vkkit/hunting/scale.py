@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,20 +35,28 @@ def most_elements() -> int:
     return min(host.memory_bytes(), _MOST_MEMORY) // _BYTES_FOR_EACH_ELEMENT
 
 
-def _power(subject: Subject, smallest: Sizes, name: str, high: int) -> int:
-    """1 for a length, 2 for the side of a square, and more for an exponent."""
-    found: list[int] = []
-    for value in (count(smallest[name]) * factor for factor in _LADDER):
-        if value > high or (found and found[-1] > _LADDER_ELEMENTS[len(found) > 1]):
-            break
-        found.append(max(1, elements(subject.case(Probe({**smallest, name: value}, 0)))))
-    return max(1, round(math.log2(found[-1] / found[-2]))) if len(found) > 1 else 1
-
-
 class Cost(NamedTuple):
     elements: float
     making: float  # seconds
     total: float  # seconds to make it, run it on the driver and compare
+
+
+def _ladder(subject: Subject, name: str) -> Iterator[tuple[Sizes, Cost]]:
+    """Small cases in which one size doubles."""
+    domain = subject.domains[name]
+    for rung, factor in enumerate(_LADDER if isinstance(domain, tuple) else ()):
+        sizes, started = {**subject.smallest, name: count(domain[0]) * factor}, time.monotonic()
+        if sizes[name] > domain[1]:
+            return
+        size = max(1, elements(subject.case(Probe(sizes, 0))))
+        yield sizes, Cost(size, time.monotonic() - started, math.inf)
+        if size > _LADDER_ELEMENTS[rung > 0]:
+            return
+
+
+def _power(costs: Sequence[Cost]) -> int:
+    """1 for a length, 2 for the side of a square, and more for an exponent."""
+    return max(1, round(math.log2(costs[-1].elements / costs[-2].elements))) if len(costs) > 1 else 1
 
 
 class Scale:
@@ -60,13 +70,11 @@ class Scale:
     @classmethod
     def of(cls, subject: Subject) -> Scale:
         """Found by making a few small cases."""
-        smallest = subject.smallest
-        return cls(
-            {
-                name: _power(subject, smallest, name, domain[1]) if isinstance(domain, tuple) else 1
-                for name, domain in subject.domains.items()
-            }
-        )
+        ladders = {name: list(_ladder(subject, name)) for name in subject.domains}
+        scale = cls({name: _power([cost for _, cost in rungs]) for name, rungs in ladders.items()})
+        for sizes, cost in itertools.chain(*ladders.values()):
+            scale.note(sizes, cost)
+        return scale
 
     def volume(self, sizes: Sizes) -> int:
         return int(math.prod(count(sizes[name]) ** power for name, power in self.powers.items()))

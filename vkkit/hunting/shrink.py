@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,6 +24,10 @@ class _OutOfTime(Exception):
     pass
 
 
+def _finite(attempt: Attempt) -> bool:
+    return all(math.isfinite(output.max_abs) for output in attempt.report.outputs.values())
+
+
 class Shrinker:
     def __init__(self, runner: Runner, search: Search, failure: Attempt, deadline: float) -> None:
         self._runner, self._space, self._deadline = runner, search.space, deadline
@@ -41,7 +46,7 @@ class Shrinker:
                 self._prefer_simulator()
                 self._fails(replace(self.best.probe, seed=seed, edge=None))
                 self._fails(replace(self.best.probe, sizes=self._space.smallest))
-                for name in self._space.ranged if self._runner.hung else ():
+                for name in self._space.ranged if self._runner.hangs.found else ():
                     self._scan(name)  # from below, since each run that hangs is costly
                 for name in sorted(self._space.domains, key=lambda name: count(self._size(name))):
                     self._bisect(name)
@@ -62,7 +67,7 @@ class Shrinker:
         """If it knows the cause, it shows that at sizes too small for the result to be wrong."""
         if (
             self.best.device.backend == "sim"
-            or self._runner.hung
+            or self._runner.hangs.found
             or elements(self.best.case) > _CHEAP_ELEMENTS
         ):
             return
@@ -77,16 +82,18 @@ class Shrinker:
         """Where these values pass, others may fail still."""
         probe = replace(self.best.probe, sizes={**self.best.probe.sizes, **smaller})
         worthwhile = "mismatch" in self._kinds and probe != self.best.probe and self._cheap(smaller)
-        return worthwhile and any(self._fails(replace(probe, edge=edge)) for edge in (probe.edge, *EDGES))
+        varied = (replace(probe, edge=edge) for edge in (probe.edge, *EDGES))
+        return worthwhile and any(self._fails(one, alike=True) for one in varied)
 
-    def _fails(self, probe: Probe) -> bool:
+    def _fails(self, probe: Probe, alike: bool = False) -> bool:
+        """With `alike`, a NaN does not stand for a wrong number or the reverse: that is another fault."""
         key = probe.arguments()
         if key == self.best.probe.arguments() or key in self._passed:
             return key not in self._passed
         if self._runner.elapsed > self._deadline:
             raise _OutOfTime
         attempt = self._runner.attempt(probe, self.best.device)
-        if attempt and self._kinds & attempt.kinds:
+        if attempt and self._kinds & attempt.kinds and not (alike and _finite(attempt) != _finite(self.best)):
             self.best = attempt
             return True
         self._passed.add(key)

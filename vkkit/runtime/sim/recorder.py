@@ -112,16 +112,17 @@ class Recorder:
         counts += mask.count, np.count_nonzero(active), np.count_nonzero((active > 0) & (active < present))
 
     def end(self) -> None:
-        """A line that spans several blocks, such as a loop's head, is counted by the busiest."""
+        """A line that spans several blocks, such as a loop's head, takes its count from the busiest
+        and its divergence from the most divergent."""
         by_site = defaultdict(list)
         for block, counts in self._runs.values():
             for site in block.sites:
                 by_site[site].append(counts.tolist())
         for site, runs in by_site.items():
-            executions, subgroups, divided = max(runs)
+            executions, share = max(runs)[0], max(divided / subgroups for _, subgroups, divided in runs)
             line = self.line(site)
             total = line.executions + executions
-            line.divergence = (line.divergence * line.executions + divided / subgroups * executions) / total
+            line.divergence = (line.divergence * line.executions + share * executions) / total
             line.executions = total
 
 
