@@ -19,11 +19,10 @@ layout(constant_id = 5) const uint PART_N = 64;
 layout(constant_id = 6) const uint SPLITS = 1;  // more gives a small product enough workgroups
 layout(constant_id = 7) const uint DEPTH = 1;   // steps whose fetches are in flight
 layout(constant_id = 8) const uint HELD = 1;    // slices of a step that wait in registers, to multiply during the stash
-layout(constant_id = 9) const bool RAGGED = true;  // DEPTH does not divide the number of steps
 // The matrix units multiply M x K by K x N.
-layout(constant_id = 10) const uint M = 16;
-layout(constant_id = 11) const uint N = 16;
-layout(constant_id = 12) const uint K = 16;
+layout(constant_id = 9) const uint M = 16;
+layout(constant_id = 10) const uint N = 16;
+layout(constant_id = 11) const uint K = 16;
 
 #include <vkkit/halves.glsl>
 #include <vkkit/view.glsl>
@@ -122,8 +121,8 @@ void main() {
     }
 
     // Past its last step, a workgroup fetches and stashes that one again, and never uses it.
-    uint steps = x_shape.x / TILE_K, laps = (steps + DEPTH - 1) / DEPTH;
-    uint first = laps * split / SPLITS * DEPTH, last = min(laps * (split + 1) / SPLITS * DEPTH, steps) - 1;
+    uint steps = x_shape.x / TILE_K;
+    uint first = steps * split / SPLITS, last = steps * (split + 1) / SPLITS - 1;
     [[unroll]] for (uint slot = 0; slot < DEPTH; slot++) fetch(min(first + slot, last), slot);
     stash(first, 0);
     fetch(min(first + DEPTH, last), 0);
@@ -132,7 +131,7 @@ void main() {
     [[dont_unroll]] for (uint lap = first; lap <= last; lap += DEPTH) {
         [[unroll]] for (uint i = 0; i < DEPTH; i++) {  // unrolled, as registers cannot be indexed
             uint next = lap + i + 1, slot = (i + 1) % DEPTH;
-            if (RAGGED && lap + i > last) break;
+            if (i > 0 && lap + i > last) break;
             [[unroll]] for (uint slice = 0; slice < SLICES; slice++) {
                 take(part, slice);
                 if (slice + HELD < SLICES) multiply(slice);

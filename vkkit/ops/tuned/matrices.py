@@ -26,7 +26,9 @@ from vkkit.ops.tuned.variant import (
 from vkkit.runtime.seam import MatrixShape
 from vkkit.tensor.tensor import Empty, dense_strides, empty
 
-_FEWEST_STEPS = 8  # for a share of k to be worth its own workgroups
+# What a wave of workgroups takes to start and end, and to have its shares summed, in elements along k.
+_STARTING_COST, _SUMMING_COST = 200, 500
+_MOST_SPLITS = 16
 _TILING = ("TILE_M", "TILE_N", "TILE_K", "PART_M", "PART_N", "DEPTH", "HELD")
 
 
@@ -60,8 +62,14 @@ def _tiles(a: Any) -> tuple[int, int, int]:
 
 
 def _splits(a: Any) -> int:
-    steps = int(a.w.shape[-1]) // _setting("TILE_K", a)
-    return max(1, min(_setting("WORKGROUPS", a) // math.prod(_tiles(a)), steps // _FEWEST_STEPS))
+    """Workgroups run in waves of WORKGROUPS. Splitting k can fill the last wave, but adds shares to sum."""
+    k, waves = int(a.w.shape[-1]), math.prod(_tiles(a)) / _setting("WORKGROUPS", a)
+
+    def cost(splits: int) -> float:
+        summing = _SUMMING_COST * waves * splits if splits > 1 else 0
+        return math.ceil(waves * splits) * (k / splits + _STARTING_COST) + summing
+
+    return min(range(1, max(1, min(_MOST_SPLITS, k // _setting("TILE_K", a))) + 1), key=cost)
 
 
 def _whole(a: Any) -> list[int]:
@@ -119,7 +127,6 @@ def _chain() -> Chain:
         0: _local_size,
         **{name: partial(_setting, name) for name in _TILING},
         "SPLITS": _splits,
-        "RAGGED": lambda a: a.w.shape[-1] % (a.TILE_K * a.DEPTH) != 0,
         **{side.upper(): lambda a, side=side: getattr(_unit(a), side) for side in "mnk"},
     }
     tiles = library_kernel("tuned/mul_mat", views="w", shapes="w x", constants=constants).replace(
