@@ -9,6 +9,7 @@ With --log, a sweep that was stopped goes on where it was.
 import argparse
 import json
 import multiprocessing
+import os
 import random
 import re
 import time
@@ -18,6 +19,7 @@ from functools import cache, partial
 
 import vkkit
 
+PATIENCE = float(os.environ.get("SWEEP_TIMEOUT", 60))  # seconds for a driver to compile or run one
 checkout_at = cache(vkkit.ggml.Checkout)
 
 
@@ -32,6 +34,8 @@ def workable_constants(name, interface, device):
         unit = shapes[0] if shapes and name.endswith("_cm1") else (2, 2, 1)
         constants |= {0: 32, "BM": 16, "BN": 16, "WM": 16, "WN": 16, "WMITER": 1}
         constants |= dict(zip(("TM", "TN", "TK"), unit, strict=True))
+    elif re.match("matmul", name):
+        constants["BK"] = 32
     elif re.match("flash_attn.*_cm", name):
         constants["Br"] = 16 if name.endswith("cm1") else 32
     return constants
@@ -44,7 +48,12 @@ def make_pipeline(name, kernel, device):
     unbound = dict.fromkeys(
         [*(b.binding for b in interface.bindings), *(m.name for m in interface.push_constants)]
     )
-    vkkit.run(kernel.replace(groups=0, constants=constants).bind(unbound), vkkit.Case(), device=device)
+    vkkit.run(
+        kernel.replace(groups=0, constants=constants).bind(unbound),
+        vkkit.Case(),
+        device=device,
+        timeout=PATIENCE,
+    )
 
 
 def spread(suite, count):
@@ -64,7 +73,7 @@ def examine(path, count, name, checked):
         else:
             op = checkout.op(name)
             cases = [op.family.at(**sizes) for sizes in spread(op.suite(), count)]
-            report = vkkit.check(op, cases, device=checkout.device, timeout=30)
+            report = vkkit.check(op, cases, device=checkout.device, timeout=PATIENCE)
             late = any(finding.kind == "timeout" for finding in report.findings)
             outcome = "checked" if report.ok else "timeout" if late else "wrong"
             detail = "; ".join(f"{finding.kind}: {finding.message}" for finding in report.findings[:2])
