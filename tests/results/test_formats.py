@@ -87,7 +87,11 @@ def test_a_kernel_that_is_read_back_runs_without_its_files(tmp_path):
     passes(vkkit.check(kernel, SCALES.at(n=64))).save(tmp_path / "r.json")
     for file in ("floor.glsl", "main.comp"):
         (tmp_path / file).unlink()
-    passes(vkkit.check(vkkit.read(tmp_path / "r.json").kernel, SCALES.at(n=64)))
+    text = (tmp_path / "r.json").read_text()
+    for saved in (text, text.replace(f"{tmp_path}/", r"C:\\My shaders\\")):  # here, and on Windows
+        (tmp_path / "r.json").write_text(saved)
+        again = vkkit.read(tmp_path / "r.json").kernel
+        assert passes(vkkit.check(again, SCALES.at(n=64))).kernel.name == "main.comp"
 
 
 def test_a_function_is_not_stored_and_says_so(tmp_path):

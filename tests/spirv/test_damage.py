@@ -90,6 +90,17 @@ def test_fuzzed_modules_raise_only_our_errors(seed):
     assert min(outcomes["read"], outcomes["refused"]) > ROUNDS / 20
 
 
+@pytest.mark.parametrize("op", ["TypeInt", "TypeFloat", "Label"])
+def test_an_id_that_becomes_a_vector_of_itself_is_refused(op):
+    module = Module.parse(SEEDS["rich"].compile().spirv)
+    looped = (
+        Instruction("TypeVector", (found.result, found.result, 2)) if found.op == op else found
+        for found in module.instructions
+    )
+    with pytest.raises(vkkit.Error):
+        READERS["lower"](bytes(Module(module.header, looped)))
+
+
 def test_a_module_survives_parsing_and_writing():
     for kernel in SEEDS.values():
         spirv = kernel.compile().spirv

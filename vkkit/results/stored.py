@@ -7,7 +7,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from types import GenericAlias
 from typing import Any, NoReturn, TypeVar, get_type_hints
 
@@ -18,7 +18,7 @@ import numpy as np
 from vkkit.errors import FileError, UsageError
 from vkkit.files import PathLike, read_bytes
 from vkkit.model.chain import Chain, Runnable
-from vkkit.model.kernel import Kernel
+from vkkit.model.kernel import UNNAMED, Kernel
 
 VERSION = 1
 MAX_BYTES = 256 << 20
@@ -82,6 +82,12 @@ def _store_kernel(kernel: Runnable) -> dict[str, Any]:
     }
 
 
+def _local(name: str) -> str:
+    """A path that may have been saved on another system, as this one would spell it."""
+    windows = PureWindowsPath(name)
+    return name if name == UNNAMED else str(Path(windows.as_posix() if windows.drive else name).absolute())
+
+
 def _restore_kernel(stored: dict[str, Any], _: Any = None) -> Runnable:
     if "steps" in stored:
         steps: dict[str, Any] = {name: _restore_kernel(step) for name, step in stored["steps"].items()}
@@ -90,10 +96,11 @@ def _restore_kernel(stored: dict[str, Any], _: Any = None) -> Runnable:
         {_restored(key): _restored(value) for key, value in stored[name]}
         for name in ("defines", "constants", "binds", "host")
     )
-    names = ("threads", "groups", "float_controls", "include_dirs", *_PLAIN_SETTINGS)
-    return (Kernel(stored["path"]) if stored["path"] else Kernel(source="")).replace(
+    names = ("threads", "groups", "float_controls", *_PLAIN_SETTINGS)
+    return (Kernel(_local(stored["path"])) if stored["path"] else Kernel(source="")).replace(
         name=stored["name"],
-        files=stored["files"],
+        files={_local(name): text for name, text in stored["files"].items()},
+        include_dirs=list(map(_local, stored["include_dirs"])),
         defines=defines,
         constants=constants,
         _binds=binds,

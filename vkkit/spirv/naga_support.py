@@ -80,11 +80,13 @@ def obstacles(module: Module) -> Iterator[str]:
 
 
 def _type_obstacles(module: Module) -> Iterator[str]:
+    def innermost(type_id: int) -> Instruction:
+        op, words = declared = module.globals[type_id]
+        holds = op in ("TypeVector", "TypeMatrix", "TypeArray", "TypePointer")
+        return innermost(words[2 if op == "TypePointer" else 1]) if holds else declared
+
     def scalar(value: int) -> Instruction:
-        declared = module.globals[module.value_types[value]]
-        while declared.op in ("TypeVector", "TypeMatrix", "TypeArray", "TypePointer"):
-            declared = module.globals[declared.words[2 if declared.op == "TypePointer" else 1]]
-        return declared
+        return innermost(module.value_types[value])
 
     for op, words in module.code:
         if op in _SIGNED_OPS:

@@ -105,6 +105,7 @@ class _Lowering:
             if op == "Variable" and words != list(given):  # its initializer is no constant any more
                 prologue.append(Instruction("Store", (words[1], words.pop())))
             body.append(Instruction(op, tuple(words)))
-        label = next(i for i, found in enumerate(body) if found.op == "Label")
-        start = next(i for i in range(label + 1, len(body)) if body[i].op != "Variable")
+        start = [found.op for found in body].index("Label") + 1
+        while body[start].op == "Variable":
+            start += 1
         return [*body[:start], *prologue, *body[start:]]
