@@ -37,6 +37,8 @@ def test_a_full_disk_keeps_the_old_file(results, tmp_path, suffix):
 def test_a_full_disk_does_not_stop_a_check(results):
     with full_disk():
         report = vkkit.check(scale("src[i] * k", "k * src[i] + 0.0 * k"), SCALES.at())
+        with pytest.raises(vkkit.Error, match="glslc"):
+            scale("* k", "* k * 1.0", compiler="glslc").compile()
     passes(report)
 
 

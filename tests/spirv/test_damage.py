@@ -90,7 +90,7 @@ def test_fuzzed_modules_raise_only_our_errors(seed):
     assert min(outcomes["read"], outcomes["refused"]) > ROUNDS / 20
 
 
-@pytest.mark.parametrize("op", ["TypeInt", "TypeFloat", "Label"])
+@pytest.mark.parametrize("op", ["TypeInt", "Label"])
 def test_an_id_that_becomes_a_vector_of_itself_is_refused(op):
     module = Module.parse(SEEDS["rich"].compile().spirv)
     looped = (

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from vkkit.errors import SetupError
+from vkkit.errors import FileError, SetupError
 from vkkit.glsl.options import Options, Output, fingerprint_files
 from vkkit.glsl.source import INCLUDE, MAX_INCLUDE_DEPTH, NOT_FOUND, TOO_DEEP, Source
 from vkkit.spirv.module import Instruction, Module, string_words
@@ -42,10 +42,13 @@ class Glslc:
             *options.flags,
             *(next(iter(copies)), "-o", "-"),
         ]
-        with tempfile.TemporaryDirectory(prefix="vkkit-") as folder:
-            for copy, text in copies.items():
-                Path(folder, copy).write_bytes(text.encode(errors="replace"))
-            done = self._call(arguments, folder)
+        try:
+            with tempfile.TemporaryDirectory(prefix="vkkit-") as folder:
+                for copy, text in copies.items():
+                    Path(folder, copy).write_bytes(text.encode(errors="replace"))
+                done = self._call(arguments, folder)
+        except OSError as error:
+            raise FileError(f"cannot write glslc's input to a temporary folder: {error}") from None
         log = re.sub(r"Cannot find or open include file\.", NOT_FOUND, done.stderr.decode(errors="replace"))
         if beyond := re.search(rf"{_BEYOND}\d+\.glsl", log):
             log = f"{originals[beyond[0]]}: error: {TOO_DEEP}"

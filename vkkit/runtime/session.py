@@ -6,6 +6,7 @@ import itertools
 import logging
 import threading
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -30,6 +31,7 @@ from vkkit.tracing import span
 
 log = logging.getLogger("vkkit")
 
+_COPIERS = 4
 _IDLE_PIPELINES = 32
 _IDLE_BUFFERS = 128
 _IDLE_BYTES = 1 << 30  # or a quarter of a discrete device's memory
@@ -155,11 +157,15 @@ class Session:
 
     def download(self, handle: int, size: int) -> Bytes:
         data = np.empty(size, np.uint8)
-        with span("download", bytes=size):
+        with span("download", bytes=size), ThreadPoolExecutor(_COPIERS) as pool:
             for start in range(0, size, WINDOW_BYTES):
                 part = data[start : start + WINDOW_BYTES]
                 self.worker.call("read", handle, start, part.size)
-                part[:] = self.worker.window[: part.size]
+                window = self.worker.window[: part.size]
+                if part.size < WINDOW_BYTES:
+                    part[:] = window
+                else:  # touching fresh pages takes longer than the copy itself, and threads can share it
+                    list(pool.map(np.copyto, np.split(part, _COPIERS), np.split(window, _COPIERS)))
         return data
 
     def forget_inputs(self) -> None:
