@@ -14,8 +14,7 @@ import vkkit
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from hunting.faults import PAIRS
-from hunting.faults.sound import SOUND
+from hunting.faults import PAIRS, TWINS
 from hunting.library import LIBRARY
 
 GROUPS = ("faulty", "sound", "library")
@@ -27,7 +26,7 @@ def subjects(group):
         return [(name, op, None, set()) for name, op in LIBRARY.items()]
     if group == "faulty":
         return [(name, p.kernel(True), p.family, set(p.kinds.split())) for name, p in PAIRS.items()]
-    return [(name, pair.kernel(False), pair.family, set()) for name, pair in (PAIRS | SOUND).items()]
+    return [(name, pair.kernel(False), pair.family, set()) for name, pair in TWINS.items()]
 
 
 def main():

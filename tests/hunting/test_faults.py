@@ -5,8 +5,7 @@ benchmarks/hunting.py holds the same kernels to the default budget.
 """
 
 import pytest
-from hunting.faults import PAIRS
-from hunting.faults.sound import SOUND
+from hunting.faults import PAIRS, TWINS
 from hunting.library import LIBRARY
 from samples import kinds
 
@@ -33,12 +32,9 @@ def test_a_fault_is_found_shrunk_and_reproduced(cpu, name):
         ) & kinds(found)
 
 
-TWINS = {pair.kernel(faulty=False).source + repr(pair.family): name for name, pair in (PAIRS | SOUND).items()}
-
-
-@pytest.mark.parametrize("name", TWINS.values())
+@pytest.mark.parametrize("name", TWINS)
 def test_a_sound_kernel_is_not_blamed(cpu, name):
-    pair = (PAIRS | SOUND)[name]
+    pair = TWINS[name]
     vkkit.testing.assert_ok(vkkit.hunt(pair.kernel(faulty=False), pair.family, device=cpu, budget=0.4))
 
 

@@ -21,6 +21,7 @@ from vkkit.runtime.sim.watch import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Obser
 _FEW_ELEMENTS = 1 << 12  # no op on so few has reason to take seconds
 _DRIVER_SHARE, _DRIVER_SECONDS = 0.4, 3.0  # of the budget for one run, and the least
 _SIMULATOR_SHARE, _SIMULATOR_SECONDS = 0.08, 0.8
+_LAST_RESORT_SECONDS = 3.0
 _HANG_FACTOR = 50
 _COMPILING = "cases on which the driver took too long, most likely to compile"
 
@@ -42,6 +43,11 @@ class Hangs:
         """For one dispatch on a driver. Each step of shrinking a hang costs as much, so it is less then."""
         return self._timeout or max(_DRIVER_SHARE * self._budget, _DRIVER_SECONDS) / (3 if self.found else 1)
 
+    @property
+    def _last_resort(self) -> bool:
+        """Whether there is no driver, and no case has ended yet."""
+        return not self._log.drives and not self._log.runs
+
     def ended(self, probe: Probe) -> bool:
         return probe.arguments() in self._ended
 
@@ -54,8 +60,8 @@ class Hangs:
     def trial(self, probe: Probe, case: Case, device: Device, left: float, truncates: bool = False) -> Trial:
         """`left` is what remains of the budget."""
         if device.backend == "sim":
-            seconds = max(left, 3 * self._work)
-            return Trial(self._kernel, case, device, seconds, work=self._work, truncates=truncates)
+            work = max(self._budget, _LAST_RESORT_SECONDS) if self._last_resort else self._work
+            return Trial(self._kernel, case, device, max(left, 3 * work), work=work, truncates=truncates)
         compiling = 0.0  # a driver may do so at the first dispatch
         if not self._timeout and not self._log.runs[place_of(device)]:
             compiling = DEFAULT_TIMEOUT if SIMULATOR in self._log.refusals else self.ended(probe) * left / 2
@@ -88,7 +94,7 @@ class Hangs:
         """The simulator's report, with a timeout only if it is a hang."""
         if observed.finished:
             self._ended[probe.arguments()] = probe.sizes, observed.blocks
-        if observed.finished or self.found or self._endless(probe, observed.blocks):
+        if observed.finished or self.found or self._last_resort or self._endless(probe, observed.blocks):
             return report
         self._too_slow += [] if probe.edge else [probe.sizes]
         self._log.skip("cases too long for the simulator", probe.arguments())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import numbers
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -23,7 +22,7 @@ _MOST_MEMORY = 256 << 30
 
 def count(value: Any) -> int:
     """A choice that is no integer, such as a type, counts as 1."""
-    return max(1, int(value)) if isinstance(value, numbers.Integral) else 1
+    return max(1, int(value)) if isinstance(value, int | np.integer) else 1
 
 
 def elements(case: Case) -> int:

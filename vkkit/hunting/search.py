@@ -110,7 +110,7 @@ class Search:
             if self._log.runs or runner.left < 0:
                 break
         if not self._log.runs:
-            raise UnsupportedError("no case could be run:\n" + "\n".join(self._log.not_tried({})))
+            raise UnsupportedError("\nnot tried: ".join(["no case could be run", *self._log.not_tried({})]))
         for device in places:
             yield runner.attempt(self._probe(self.telling_sizes()[0]), device)
 

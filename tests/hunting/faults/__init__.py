@@ -1,10 +1,15 @@
 """Faults of the kinds that shader authors have shipped, each with a sound twin."""
 
 from hunting.faults import grids, sharing, values, views
+from hunting.faults.pair import Pair
+from hunting.faults.sound import SOUND
 
 PAIRS = {
     name: pair
     for module in (grids, views, values, sharing)
     for name, pair in vars(module).items()
-    if isinstance(pair, grids.Pair)
+    if isinstance(pair, Pair)
 }
+# Some faults have one twin in common.
+_DISTINCT = {(pair.kernel(False).source, repr(pair.family)): name for name, pair in (PAIRS | SOUND).items()}
+TWINS = {name: (PAIRS | SOUND)[name] for name in _DISTINCT.values()}
