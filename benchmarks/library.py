@@ -50,8 +50,8 @@ def jobs():
         for dtype in TYPES:
             for n in (1, 8):
                 yield Job("mul_mat_vec", dtype, m, k, n, layer)
-            if dtype in Q8_TYPES:
-                yield Job("mul_mat_vec_q8", dtype, m, k, 8, layer)
+                if dtype in Q8_TYPES:
+                    yield Job("mul_mat_vec_q8", dtype, m, k, n, layer)
             yield Job("mul_mat", dtype, m, k, 500 if layer == "odd" else 512, layer)
 
 

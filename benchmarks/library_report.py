@@ -7,6 +7,7 @@ from vkkit.plot import style
 # Op, whether it has more than one vector, and the speed-up over ggml that was aimed at.
 GROUPS = {
     "mul_mat_vec, 1 column": ("mul_mat_vec", False, 1.3),
+    "mul_mat_vec_q8, 1 column": ("mul_mat_vec_q8", False, 1.3),
     "mul_mat_vec, 8 columns": ("mul_mat_vec", True, 2.0),
     "mul_mat_vec_q8, 8 columns": ("mul_mat_vec_q8", True, 2.0),
     "mul_mat, 512 columns": ("mul_mat", True, 1.2),

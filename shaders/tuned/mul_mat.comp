@@ -10,7 +10,7 @@
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 
-layout(local_size_x_id = 0) in;  // a subgroup for each part
+layout(local_size_x_id = 0) in;  // TEAMS subgroups for each part
 layout(constant_id = 1) const uint TILE_M = 128;
 layout(constant_id = 2) const uint TILE_N = 128;
 layout(constant_id = 3) const uint TILE_K = 32;  // a multiple of PIECE that divides k
@@ -19,10 +19,13 @@ layout(constant_id = 5) const uint PART_N = 64;
 layout(constant_id = 6) const uint SPLITS = 1;  // more gives a small product enough workgroups
 layout(constant_id = 7) const uint DEPTH = 1;   // steps whose fetches are in flight
 layout(constant_id = 8) const uint HELD = 1;    // slices of a step that wait in registers, to multiply during the stash
+// With two teams, two subgroups share a part and each takes half of every step. Parts can then be twice as
+// large, and a large part reads less shared memory for each product.
+layout(constant_id = 9) const uint TEAMS = 1;
 // The matrix units multiply M x K by K x N.
-layout(constant_id = 9) const uint M = 16;
-layout(constant_id = 10) const uint N = 16;
-layout(constant_id = 11) const uint K = 16;
+layout(constant_id = 10) const uint M = 16;
+layout(constant_id = 11) const uint N = 16;
+layout(constant_id = 12) const uint K = 16;
 
 #include <vkkit/halves.glsl>
 #include <vkkit/view.glsl>
@@ -40,7 +43,8 @@ layout(push_constant) uniform Parameters {
 const uint THREADS = gl_WorkGroupSize.x;
 const uint PIECES = TILE_K / PIECE, EIGHTS = TILE_K / 8;  // in one row of a step
 const uint W_LOADS = (TILE_M * PIECES + THREADS - 1) / THREADS, X_LOADS = (TILE_N * EIGHTS + THREADS - 1) / THREADS;
-const uint DOWN = PART_M / M, ACROSS = PART_N / N, SLICES = TILE_K / K;
+const uint DOWN = PART_M / M, ACROSS = PART_N / N, SLICES = TILE_K / K / TEAMS;
+const uint PARTS_IN_TILE = TILE_M / PART_M * (TILE_N / PART_N);
 const uint PITCH = EIGHTS + 1;  // odd, so that eight rows in a column lie in different banks
 
 shared uvec4 w_tile[TILE_M * PITCH];
@@ -85,12 +89,13 @@ void stash(uint step, uint slot) {
     }
 }
 
-void take(uvec2 part, uint slice) {
+void take(uvec2 part, uint team, uint slice) {
+    uint k = (team * SLICES + slice) * (K / 8);
     [[unroll]] for (uint j = 0; j < ACROSS; j++) {
-        coopMatLoad(right[slice][j], x_tile, (part.y + j * N) * PITCH + slice * (K / 8), PITCH, BY_COLUMNS);
+        coopMatLoad(right[slice][j], x_tile, (part.y + j * N) * PITCH + k, PITCH, BY_COLUMNS);
     }
     [[unroll]] for (uint i = 0; i < DOWN; i++) {
-        coopMatLoad(left[slice][i], w_tile, (part.x + i * M) * PITCH + slice * (K / 8), PITCH, BY_ROWS);
+        coopMatLoad(left[slice][i], w_tile, (part.x + i * M) * PITCH + k, PITCH, BY_ROWS);
     }
 }
 
@@ -100,10 +105,25 @@ void multiply(uint slice) {
     }
 }
 
+// The second team hands its sums to the first, through the memory of the tile.
+void join_teams(uint team, uint place) {
+    [[unroll]] for (uint i = 0; i < DOWN; i++) {
+        [[unroll]] for (uint j = 0; j < ACROSS; j++) {
+            Sum theirs;
+            if (team == 1) coopMatStore(sums[i][j], w_tile, place * (M * N / 4), N / 4, BY_ROWS);
+            barrier();
+            coopMatLoad(theirs, w_tile, place * (M * N / 4), N / 4, BY_ROWS);
+            sums[i][j] += theirs;
+            barrier();
+        }
+    }
+}
+
 void main() {
     // Workgroups that start together share their rows of w, so those come from memory once.
     uvec2 tile = gl_WorkGroupID.yx * uvec2(TILE_M, TILE_N);
-    uvec2 part = uvec2(gl_SubgroupID % (TILE_M / PART_M) * PART_M, gl_SubgroupID / (TILE_M / PART_M) * PART_N);
+    uint team = TEAMS == 1 ? 0 : gl_SubgroupID / PARTS_IN_TILE, place = gl_SubgroupID - team * PARTS_IN_TILE;
+    uvec2 part = uvec2(place % (TILE_M / PART_M) * PART_M, place / (TILE_M / PART_M) * PART_N);
     uint split = gl_WorkGroupID.z % SPLITS, plane = gl_WorkGroupID.z / SPLITS;
     uvec2 w_batch = uvec2(plane % x_shape.z, plane / x_shape.z) / (x_shape.zw / w_shape.zw);
 
@@ -133,7 +153,7 @@ void main() {
             uint next = lap + i + 1, slot = (i + 1) % DEPTH;
             if (i > 0 && lap + i > last) break;
             [[unroll]] for (uint slice = 0; slice < SLICES; slice++) {
-                take(part, slice);
+                take(part, team, slice);
                 if (slice + HELD < SLICES) multiply(slice);
             }
             barrier();  // all have taken this step
@@ -144,6 +164,9 @@ void main() {
             multiply(SLICES - 1);
         }
     }
+
+    if (TEAMS == 2) join_teams(team, place);
+    if (team != 0) return;
 
     uvec2 whole = gl_NumWorkGroups.yx * uvec2(TILE_M, TILE_N);
     [[unroll]] for (uint i = 0; i < DOWN; i++) {

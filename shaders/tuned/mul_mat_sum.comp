@@ -2,17 +2,17 @@
 // One invocation takes four neighbouring elements of dst.
 #version 450
 
-#extension GL_EXT_control_flow_attributes : require
-
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint SPLITS = 1;
+layout(constant_id = 2) const bool ALIGNED = false;  // the rows of dst are whole, aligned quads
 
-#include <vkkit/types.glsl>
+#include <vkkit/quads.glsl>
 #include <vkkit/view.glsl>
 #include <vkkit/grid.glsl>
 
 layout(binding = 0) readonly buffer Shares { vec4 shares[]; };
 layout(binding = 1) writeonly buffer Dst { DST_TYPE dst[]; };
+layout(binding = 1) writeonly buffer DstQuads { QUAD(DST_TYPE) dst_quads[]; };
 
 layout(push_constant) uniform Parameters {
     uvec4 dst_shape;
@@ -29,6 +29,10 @@ void main() {
     vec4 total = vec4(0.0);
     [[unroll]] for (uint split = 0; split < SPLITS; split++) {
         total += shares[((plane * SPLITS + split) * whole.y + at.y) * (whole.x / 4) + at.x];
+    }
+    if (ALIGNED) {
+        STORE_QUAD(DST_TYPE, dst_quads[locate(dst_view, uvec4(0, at.yzw)) / 4 + at.x], total);
+        return;
     }
     [[unroll]] for (uint i = 0; i < 4; i++) {
         uint row = 4 * at.x + i;

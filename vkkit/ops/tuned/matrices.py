@@ -29,7 +29,7 @@ from vkkit.tensor.tensor import Empty, dense_strides, empty
 # What a wave of workgroups takes to start and end, and to have its shares summed, in elements along k.
 _STARTING_COST, _SUMMING_COST = 200, 500
 _MOST_SPLITS = 16
-_TILING = ("TILE_M", "TILE_N", "TILE_K", "PART_M", "PART_N", "DEPTH", "HELD")
+_TILING = ("TILE_M", "TILE_N", "TILE_K", "PART_M", "PART_N", "DEPTH", "HELD", "TEAMS")
 
 
 def _unit(a: Any) -> MatrixShape | None:
@@ -39,12 +39,12 @@ def _unit(a: Any) -> MatrixShape | None:
 
 
 def _setting(name: str, a: Any) -> int:
-    """`tune` can set each of them: all steps read them from here, and not from each other."""
+    """All steps must agree, so each is a host value: `tune` sets it by its name in lower case."""
     if (tuned := getattr(a, name.lower(), None)) is not None:
         return int(tuned)
     part = 4 * min(16, subgroup_size(a) // 2) if a.device.kind != "cpu" else 16
     defaults = {
-        **dict(zip(_TILING, (2 * part, 2 * part, 32, part, part, 1, 1), strict=True)),
+        **dict(zip(_TILING, (2 * part, 2 * part, 32, part, part, 1, 1, 1), strict=True)),
         "PIECE": 8 if a.w.dtype == "f16" else 32,
         "SUBNORMALS": 0,
         "WORKGROUPS": 128,
@@ -95,16 +95,19 @@ def _shares(a: Any) -> Empty:
 
 def _local_size(a: Any) -> int:
     parts = (_setting(f"TILE_{side}", a) // _setting(f"PART_{side}", a) for side in "MN")
-    return math.prod(parts) * subgroup_size(a)
+    return math.prod(parts) * _setting("TEAMS", a) * subgroup_size(a)
 
 
 def _require(a: Any) -> None:
     need_features(a, "cooperativeMatrix", "shaderFloat16", "shaderRoundingModeRTEFloat16")
-    need(_unit(a), "matrix units that multiply f16 into f32")
+    unit: Any = _unit(a)
+    need(unit, "matrix units that multiply f16 into f32")
     need(getattr(a, "f16_operands", True), "operands that may be rounded to f16")
     require_pieces(a)
     tile_k, limits = _setting("TILE_K", a), a.device.limits
     need(a.w.shape[-1] % tile_k == 0 and tile_k % _setting("PIECE", a) == 0, "TILE_K to divide k into pieces")
+    held, teams = _setting("HELD", a), _setting("TEAMS", a)
+    need(teams in (1, 2) and 1 <= held <= tile_k // unit.k // teams, "1 or 2 TEAMS, and HELD within a step")
     need_grid(a, _grid(a))
     need(a.x.size < LARGEST_BYTES // 2, "x to be under 2 GiB as f16")
     need(_shares(a).nbytes <= limits.storage_range, "room for dst in whole tiles")
@@ -137,7 +140,7 @@ def _chain() -> Chain:
         views="dst",
         shapes="dst",
         workgroups=lambda a: 0 if _direct(a) else math.ceil(_quads(a.dst) / a.local_size[0]),
-        constants={"SPLITS": _splits},
+        constants={"SPLITS": _splits, "ALIGNED": lambda a: _in_quads(a.dst)},
     )
     steps = {
         "round": _reading_pieces(rounding),
@@ -147,6 +150,12 @@ def _chain() -> Chain:
         "sum": summing.bind(shares="unsummed", whole=_whole),
     }
     return Chain(steps, {"rounded": lambda a: empty(a.x.size, "f16"), "unsummed": _shares})
+
+
+def _in_quads(dst: Any) -> bool:
+    return dst.strides[-1] == 1 and not any(
+        count % 4 for count in (dst.misalignment, dst.shape[-1], *dst.strides[:-1])
+    )
 
 
 def _quads(dst: Any) -> int:
