@@ -76,6 +76,12 @@ class Host:
         """In conversions to f16. Older checkouts ask for it in variants of their own."""
         return "rte16" in self.kernel.float_controls or self.kernel.defines.get("RTE16") == "1"
 
+    @property
+    def whole_subgroups(self) -> dict[str, Any]:
+        """Settings for a shader whose constants hold the device's subgroup size, and that fits no other."""
+        size = self.device.subgroup_size
+        return {"full_subgroups": True, "subgroup_size": size if size in self.device.subgroup_sizes else None}
+
     def dispatch(
         self,
         *,

@@ -133,7 +133,7 @@ def _mul_mm(
         groups=groups,
         constants={name: partial(constant, name) for name in (*tiles[0], "ALIGNED") if host.declares(name)},
         robust=path != "_cm2",
-        full_subgroups=path == "_cm1",
+        **(host.whole_subgroups if path == "_cm1" else {}),
     )
     # Tiles hold f16, and a quantized weight is rounded again while it is decoded.
     allowance = rounded(F16_ROUNDING * (2 if quantized else 1), F16_ROUNDING if f16acc else 0)

@@ -138,7 +138,7 @@ def _after_quantizing(host: Host, product: Kernel) -> Chain:
         groups=lambda a: [min(blocks(a), a.device.limits.workgroup_count[0])],
         constants={"GROUP_SIZE": width},
         robust=not clustered,
-        full_subgroups=clustered,
+        **(host.whole_subgroups if clustered else {}),
     )
     elements, size = _Q8_1_X4
     scratch = {"x_q8_1": lambda a: empty(math.ceil(a.x.size / elements) * size, "u8")}
