@@ -8,26 +8,22 @@ NAME = '=<b>a|b</b>,"$x_1^$" *é* [l](u) &amp;'
 FAMILY = vkkit.Family(lambda draw, n, label: scale_case(draw, n), n=(1, 300), label=[NAME])
 
 
-def make_results(name=NAME, family=FAMILY):
+@pytest.fixture(scope="session")
+def results():
     """One of each kind, from real dispatches."""
-    kernel = scale(name=name)
-    wrong = scale("src[i] * k", "i == 2 ? sqrt(-k) : src[i] * k", name=name)
-    tunable = scale("x = 64", "x = WG", name=name)
-    case = family.at(n=100)
+    kernel = scale(name=NAME)
+    wrong = scale("src[i] * k", "i == 2 ? sqrt(-k) : src[i] * k", name=NAME)
+    tunable = scale("x = 64", "x = WG", name=NAME)
+    case = FAMILY.at(n=100)
     timing = vkkit.bench(kernel, case.work(flops=100), budget=0.01)
     return {
-        "Report": vkkit.check(wrong, [case, family.at(n=1)]),
-        "Hunt": vkkit.hunt(wrong, family, budget=2),
+        "Report": vkkit.check(wrong, [case, FAMILY.at(n=1)]),
+        "Hunt": vkkit.hunt(wrong, FAMILY, budget=2),
         "Timing": timing,
-        "Comparison": vkkit.compare({"old": kernel, name: kernel, "wrong": wrong}, case, budget=0.05),
+        "Comparison": vkkit.compare({"old": kernel, NAME: kernel, "wrong": wrong}, case, budget=0.05),
         "Tuning": vkkit.tune(tunable, case, {"WG": [32, 64, 0]}, budget=1, progress=False, resume=False),
         "Roofline": vkkit.roofline(timing),
     }
-
-
-@pytest.fixture(scope="session")
-def results():
-    return make_results()
 
 
 @pytest.fixture

@@ -96,8 +96,11 @@ def test_nothing_lies_in_dev_shm(device):
     passes(vkkit.check(scale(), SCALES.at(), device=device))
     (session,) = device._candidates()
     for process in (psutil.Process(), psutil.Process(session.worker._process.pid)):
-        paths = [found.path for found in process.memory_maps()]
-        assert any("memfd:vkkit" in path for path in paths) and not any("/dev/shm" in path for path in paths)
+        maps = process.memory_maps()
+        assert any("memfd:vkkit" in found.path for found in maps)
+        assert (
+            sum(found.size for found in maps if "/dev/shm" in found.path) <= 1 << 16
+        )  # tqdm has a semaphore
 
 
 def test_a_tensor_beyond_the_device_is_refused_before_anything_is_allocated(device):

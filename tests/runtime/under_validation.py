@@ -12,6 +12,10 @@ import pytest
 
 from vkkit.runtime.process import Worker
 
+# Layer 1.4.341 takes a buffer that only coopMatStore touches for an image in a layout transition, and reports
+# a hazard. With the same barriers and one plain store more, it is silent. vkkit has no images.
+FALSE_ALARM = "but layout transition does"
+
 complaints = []
 calls = []
 
@@ -33,7 +37,8 @@ def watch(patch):
         finally:
             if worker.watched:
                 calls.append(method)
-                complaints.extend(text for kind, text in worker.messages if kind == "validation")
+                said = (text for kind, text in worker.messages if kind == "validation")
+                complaints.extend(text for text in said if FALSE_ALARM not in text)
                 worker.messages.clear()
 
     patch.setattr(Worker, "__init__", started)
