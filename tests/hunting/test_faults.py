@@ -1,7 +1,7 @@
 """Each fault is found from its family alone, and no sound kernel is blamed.
 
 A hunt ends at its first failure, so the ample budget costs nothing and spares a busy machine a miss.
-benchmarks/hunting.py holds the same kernels to the default budget.
+benchmarks/hunts.py holds the same kernels to the default budget.
 """
 
 import pytest

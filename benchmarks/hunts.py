@@ -1,6 +1,6 @@
 """Hunt each faulty kernel of the tests, each sound one and the library, within the default budget.
 
-python benchmarks/hunting.py [faulty] [sound] [library] [--seed N] [--only REGEX]
+python benchmarks/hunts.py [faulty] [sound] [library] [--seed N] [--only REGEX]
 """
 
 import argparse
