@@ -149,6 +149,12 @@ def test_rounding_on_awkward_values_is_no_finding(name):
     passes(vkkit.hunt(pair.kernel(False), Family(pair.family.make, **sizes), device="sim", budget=2))
 
 
+def test_an_output_of_which_half_is_all_but_zero_is_no_finding():
+    pair = SOUND["softplus"]
+    family = Family(pair.family.make, n=[13])
+    passes(vkkit.hunt(pair.kernel(False), family, device="sim", seed=2, budget=0.1))
+
+
 def test_a_push_block_with_one_member_more_is_an_error_before_any_dispatch(cpu):
     longer = vkkit.Kernel(
         source="#version 450\n"

@@ -21,6 +21,7 @@ from vkkit.model.draw import Draw
 from vkkit.tensor.types import Array, is_float
 
 _HALF_ULP = 2.0**-24
+_BESIDE_ONE = 2.0**-19  # what log(1 + e) may lose of a small e, with some room
 _FLUSHED = 2.0**-126  # Vulkan may take an f32 below this for zero
 _ENOUGH_ELEMENTS = 64  # to know the scale of an output
 _DEFAULT_SHARE = 5e-5  # of that scale, which the default tolerance allows
@@ -100,7 +101,7 @@ def is_rounding(subject: Subject, probe: Probe, case: Case, found: Accuracy) -> 
         ordinary = _ordinary_reference(subject, probe, found.name)
         scale = _root_mean_square(ordinary)
         slack = _EDGE_SLACK if probe.edge else 1
-        floor = _DEFAULT_SHARE * typical_magnitude(ordinary) + _FLUSHED if stated is None else 0.0
+        floor = _default_floor(ordinary) if stated is None else 0.0
         if stated is not None and stated.nmse is not None:
             limit = slack * math.sqrt(stated.nmse) * max(scale, _root_mean_square(expected))
             if _root_mean_square(errors) > limit:
@@ -112,6 +113,12 @@ def is_rounding(subject: Subject, probe: Probe, case: Case, found: Accuracy) -> 
         if beyond.max() > _GROSS * max(scale, _root_mean_square(expected)):
             return False
         return bool((beyond <= _sensitivity(subject, probe, case, found.name)[wrong]).all())
+
+
+def _default_floor(ordinary: Array) -> float:
+    """Where half of an output is all but zero, as a softplus is, its median says nothing of its formula."""
+    upper = float(np.quantile(np.abs(ordinary), 0.75)) if ordinary.size else 0.0
+    return _DEFAULT_SHARE * typical_magnitude(ordinary) + _BESIDE_ONE * min(upper, 1.0) + _FLUSHED
 
 
 def _root_mean_square(values: Array) -> float:
