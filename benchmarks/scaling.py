@@ -38,8 +38,8 @@ COPY = vkkit.Kernel(source=SOURCE)
 fresh = itertools.count()
 
 
-def copying(n):
-    x = np.random.default_rng(0).normal(size=n).astype(np.float32)
+def copying(n, seed=0):
+    x = np.random.default_rng(seed).normal(size=n).astype(np.float32)
     return vkkit.Case(src=x, n=n).expect(dst=x)
 
 
@@ -73,7 +73,7 @@ def steps_in_a_chain(count, folder):
 
 
 def cases_checked_saved_and_read(count, folder):
-    cases = [copying(100 + i) for i in range(count)]
+    cases = [copying(100 + i % 100, seed=i) for i in range(count)]
 
     def action():
         vkkit.check(COPY, cases).save(folder / "report.json")
@@ -103,7 +103,7 @@ USUAL = {
     included_files: 50,
     elements_checked: 1_600_000,
     steps_in_a_chain: 20,
-    cases_checked_saved_and_read: 50,
+    cases_checked_saved_and_read: 100,  # more than stay on the device, at either size
     tensors_in_a_safetensors_file: 500,
     words_in_a_gguf_vocabulary: 150_000,
 }
