@@ -14,6 +14,7 @@ GROUPS = {
     "mul_mat_vec_id, 8 of 128": ("mul_mat_vec_id", False, 1.2),
 }
 MAIN_LAYERS = ("8B", "MoE")
+ROUNDED_NMSE = 1e-6  # a mat-vec's error is far above this if it rounds x to 8 bits, and far below if not
 
 
 def table(header, lines):
@@ -40,6 +41,19 @@ def grouped(rows):
     for title, (op, several, target) in GROUPS.items():
         if found := [row for row in rows if row["op"] == op and (row["n"] > 1) == several]:
             yield title, target, found
+
+
+def matched(rows):
+    """The mat-vec rows that round x to 8 bits just where ggml does."""
+
+    def rounds(row):
+        return row.get("ggml_nmse", 0) > ROUNDED_NMSE
+
+    return [
+        row | {"op": "mul_mat_vec"} if row["op"] == "mul_mat_vec_q8" else row
+        for row in rows
+        if row["op"] not in ("mul_mat_vec", "mul_mat_vec_q8") or rounds(row) == row["op"].endswith("q8")
+    ]
 
 
 def products(rows):
@@ -72,10 +86,12 @@ def other_layers(rows):
 
 
 def means(rows):
-    """Geometric, over the quantized types."""
+    """Geometric, over the four quantized types."""
     layers = list(dict.fromkeys(row["layer"] for row in rows if row["layer"] not in ("", "MoE")))
     lines = []
-    for title, target, found in grouped([row for row in rows if row["layer"] in layers]):
+    rows = [row for row in rows if row["layer"] in layers]
+    in_f32 = grouped([row for row in rows if row["op"] == "mul_mat_vec"])
+    for title, target, found in [*grouped(matched(rows)), *((f"{t}, all in f32", *rest) for t, *rest in in_f32)]:
         each = [[speedup(r) for r in found if r["layer"] == name and r["dtype"] != "f16"] for name in layers]
         cells = [
             ratio(statistics.geometric_mean(ratios)) if ratios and all(ratios) else "" for ratios in each
@@ -110,9 +126,10 @@ def pytorch(rows):
 def figure(results):
     """Against ggml if it ran, and otherwise against the plain shaders."""
     peer = "ggml" if any("ggml_us" in row for row in results["rows"]) else "plain"
-    groups = list(grouped([row for row in results["rows"] if speedup(row, peer)]))
+    groups = list(grouped([row for row in matched(results["rows"]) if speedup(row, peer)]))
     footer = (
-        f"{results['device']} ({results['driver']}), warm cache, from f32 activations. Dashed: the target."
+        f"{results['device']} ({results['driver']}), warm cache, from f32 activations. "
+    footer += "A mat-vec rounds x to 8 bits (mul_mat_vec_q8) only where ggml does. Dashed: the target."
     )
     made = style.new_figure(f"Tuned shaders: speed-up over {peer}", footer, 12, 4)
     if not groups:
