@@ -91,7 +91,8 @@ def means(rows):
     lines = []
     rows = [row for row in rows if row["layer"] in layers]
     in_f32 = grouped([row for row in rows if row["op"] == "mul_mat_vec"])
-    for title, target, found in [*grouped(matched(rows)), *((f"{t}, all in f32", *rest) for t, *rest in in_f32)]:
+    in_f32 = [(f"{title}, all in f32", *rest) for title, *rest in in_f32]
+    for title, target, found in [*grouped(matched(rows)), *in_f32]:
         each = [[speedup(r) for r in found if r["layer"] == name and r["dtype"] != "f16"] for name in layers]
         cells = [
             ratio(statistics.geometric_mean(ratios)) if ratios and all(ratios) else "" for ratios in each
@@ -129,14 +130,14 @@ def figure(results):
     groups = list(grouped([row for row in matched(results["rows"]) if speedup(row, peer)]))
     footer = (
         f"{results['device']} ({results['driver']}), warm cache, from f32 activations. "
-    footer += "A mat-vec rounds x to 8 bits (mul_mat_vec_q8) only where ggml does. Dashed: the target."
+        "A mat-vec rounds x to 8 bits (mul_mat_vec_q8) only where ggml does. Dashed: the target."
     )
     made = style.new_figure(f"Tuned shaders: speed-up over {peer}", footer, 12, 4)
     if not groups:
         return made
     types = [list(dict.fromkeys(row["dtype"] for row in found)) for _, _, found in groups]
     panels = made.subplots(
-        1, len(groups), sharey=True, squeeze=False, width_ratios=[len(t) + 1 for t in types]
+        1, len(groups), sharey=True, squeeze=False, width_ratios=[len(t) + 1.5 for t in types]
     )[0]
     for axes, names, (title, target, found) in zip(panels, types, groups, strict=True):
         layers = list(dict.fromkeys(row["layer"] for row in found))
