@@ -18,13 +18,15 @@ def beyond_wgpu(name, sizes):
 @pytest.mark.parametrize("name", ops.names())
 def test_each_op_passes_its_suite(name, device):
     op = getattr(ops, name)
+    # lavapipe takes seconds to compile each type's cooperative matrices in tiles of the usual size.
+    kernel = op.kernel.replace(constants={"TILE": 8}) if name == "mul_mat" else op.kernel
     for sizes in op.suite():
         case = op.family.at(**sizes)
         if device.backend == "wgpu" and beyond_wgpu(name, case.sizes):
             with pytest.raises(vkkit.UnsupportedError):
-                vkkit.check(op, case, device=device)
+                vkkit.check(kernel, case, device=device)
         else:
-            report = vkkit.check(op, case, device=device)
+            report = vkkit.check(kernel, case, device=device)
             assert report.ok, report
 
 
@@ -32,7 +34,7 @@ def test_each_op_passes_its_suite(name, device):
 def test_each_op_is_right_when_optimised_at_an_odd_local_size(name, vulkan):
     op = getattr(ops, name)
     kernel = op.kernel.replace(optimize=True, constants={0: 37})
-    assert vkkit.check(kernel, op.family.at(dtype="f32", layout="strided"), device=vulkan)
+    assert vkkit.check(kernel, op.family.at(dtype=op.types[0], layout="strided"), device=vulkan)
 
 
 def test_every_shader_is_declared_and_compiles_with_no_case():

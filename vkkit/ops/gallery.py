@@ -19,8 +19,10 @@ _BETWEEN_MARKS = re.compile(r"(?<=<!-- gallery -->\n).*?(?=<!-- end of gallery -
 
 
 def _runs(op: Op, dtype: str, backend: str) -> bool:
+    # Matrix units change no type's support, and a CPU driver takes seconds to compile each use of them.
+    portable = {"precise": True} if "precise" in op.family.sizes else {}
     try:
-        run(op.kernel, op.family.at(dtype=dtype), device=backend)
+        run(op.kernel, op.family.at(dtype=dtype, **portable), device=backend)
     except UnsupportedError:
         return False
     return True
@@ -35,12 +37,19 @@ def _row(op: Op) -> list[str]:
         f"[`{op.usage}`](../shaders/{op.kernel.name})",
         " ".join((op.__doc__ or "").split()),
         *(_listed([dtype for dtype in op.types if _runs(op, dtype, backend)]) for backend in BACKENDS),
+        "yes" if op.tuned else "",
         ", ".join(op.family.sizes),
     ]
 
 
 def updated(page: str) -> str:
-    header = ["Op", "Result", *(f"Types on {backend}" for backend in BACKENDS), "Sizes of its family"]
+    header = [
+        "Op",
+        "Result",
+        *(f"Types on {backend}" for backend in BACKENDS),
+        "Tuned",
+        "Sizes of its family",
+    ]
     rows = [header, ["---"] * len(header), *(_row(getattr(ops, name)) for name in ops.names())]
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     return _BETWEEN_MARKS.sub(lambda _: f"{table}\nThe blocks are {', '.join(BLOCKS)}.\n", page)
