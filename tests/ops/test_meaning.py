@@ -54,7 +54,7 @@ def test_cpy_rounds_to_nearest_even_between_every_two_values(backend, kind):
     finite = np.arange(int(np.array(ml_dtypes.finfo(kind).max).view(np.uint16)) + 1, dtype=np.uint16)
     values = finite.view(kind).astype(np.float64)
     beyond = 2 * values[-1] - values[-2]
-    ties = ((values + [*values[1:], beyond]) / 2).astype(np.float32)
+    ties = ((values + np.append(values[1:], beyond)) / 2).astype(np.float32)
     x = np.concatenate(
         [ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [np.inf, np.nan]], dtype="f4"
     )
