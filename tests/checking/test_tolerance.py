@@ -86,3 +86,12 @@ def test_neighbouring_64_bit_integers_differ(vulkan):
     kernel = shader(buffers(src="int64_t", dst="int64_t"), "dst[i] = src[i];")
     big = np.full(64, 2**62)
     assert not vkkit.check(kernel, Case(src=big).expect(dst=big + 1), device=vulkan).ok
+
+
+def test_a_textbook_softplus_passes_though_most_of_it_is_all_but_zero(device):
+    x = np.linspace(-80, 40, 1024, dtype=np.float32)
+    case = vkkit.Case(src=x).expect(dst=np.logaddexp(0, x.astype(np.float64)))
+    declarations = buffers(src="float", dst="float")
+    assert vkkit.check(shader(declarations, "dst[i] = log(1 + exp(src[i]));"), case, device=device).ok
+    cut_off = shader(declarations, "dst[i] = src[i] < -10 ? 0 : log(1 + exp(src[i]));")
+    assert not vkkit.check(cut_off, case, device=device).ok

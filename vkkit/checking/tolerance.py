@@ -15,6 +15,7 @@ from vkkit.tensor.types import Array, TensorType, float_info
 _RTOL = {"f64": 1e-12, "f32": 5e-5, "f16": 2.0**-9, "bf16": 2.0**-6}
 # With nmse alone, an element may be this many standard deviations off: one in 5e8 is, if errors are normal.
 NMSE_DEVIATIONS = 6
+_BESIDE_ONE = 2.0**-19  # what log(1 + e) may lose of a small e in f32, with some room
 _SAMPLE = 8192
 
 
@@ -26,15 +27,16 @@ class Bound:
     flushes_below: float = 0.0  # a zero may stand for a reference smaller than this
 
 
-def typical_magnitude(reference: Array) -> float:
-    """The median of the distinct magnitudes, so that neither outliers, zeros nor a mask's constant set it."""
+def _magnitudes(reference: Array) -> tuple[float, float]:
+    """Median and upper quartile of the distinct ones, so that no outlier, zero or mask's constant counts."""
     flat = reference.reshape(-1)
     if flat.size > _SAMPLE:
         flat = flat[np.random.default_rng(0).integers(0, flat.size, _SAMPLE)]
     fraction, exponent = np.frexp(np.abs(flat.astype(np.float64)))
     distinct = np.unique(np.ldexp(np.round(fraction * 2**14), exponent - 14))  # x - 1e9 is one value too
     distinct = distinct[np.isfinite(distinct) & (distinct > 0)]
-    return float(distinct[(distinct.size - 1) // 2]) if distinct.size else 0.0
+    last = distinct.size - 1
+    return (float(distinct[last // 2]), float(distinct[3 * last // 4])) if distinct.size else (0.0, 0.0)
 
 
 def _root_mean_square(reference: Array) -> float:
@@ -59,10 +61,12 @@ def _default(kind: TensorType, reference: Array) -> Bound:
     if kind.integer:
         return Bound(Tolerance(atol=0.0), 0.0, 0.0)
     info = np.finfo(np.float32) if kind.quantized else float_info(kind)
-    scale = typical_magnitude(reference)
+    scale, upper = _magnitudes(reference)
     rtol = _RTOL.get(kind, _RTOL["f32"])
     # Cancellation leaves an error in proportion to the terms, which are of the size of a typical result.
-    atol = max(min(rtol, _RTOL["f32"]) * scale, float(info.smallest_subnormal))
+    # Where half of an output is all but zero, as a softplus is, the median says nothing of those terms.
+    typical = max(scale, _BESIDE_ONE / _RTOL["f32"] * min(upper, 1.0))
+    atol = max(min(rtol, _RTOL["f32"]) * typical, float(info.smallest_subnormal))
     # Vulkan may flush subnormals. Where they are the rule and not the exception, zeros would prove nothing.
     normal = float(info.smallest_normal)
     return Bound(Tolerance(rtol, atol), rtol, atol, normal if scale >= normal else 0.0)

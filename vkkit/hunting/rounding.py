@@ -14,17 +14,15 @@ from typing import Any
 import numpy as np
 
 from vkkit.checking.accuracy import Accuracy
-from vkkit.checking.tolerance import NMSE_DEVIATIONS, typical_magnitude
+from vkkit.checking.tolerance import NMSE_DEVIATIONS, bound_for
 from vkkit.hunting.probe import Probe, Subject
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
-from vkkit.tensor.types import Array, is_float
+from vkkit.tensor.types import Array, is_float, tensor_type
 
 _HALF_ULP = 2.0**-24
-_BESIDE_ONE = 2.0**-19  # what log(1 + e) may lose of a small e, with some room
 _FLUSHED = 2.0**-126  # Vulkan may take an f32 below this for zero
 _ENOUGH_ELEMENTS = 64  # to know the scale of an output
-_DEFAULT_SHARE = 5e-5  # of that scale, which the default tolerance allows
 _EDGE_SLACK = 4  # equal terms round the same way each time, so their errors add up instead of cancelling
 _GROSS = 0.25  # of the scale: beyond doubt, so not worth making the case again
 _NUDGES = 3
@@ -116,9 +114,7 @@ def is_rounding(subject: Subject, probe: Probe, case: Case, found: Accuracy) -> 
 
 
 def _default_floor(ordinary: Array) -> float:
-    """Where half of an output is all but zero, as a softplus is, its median says nothing of its formula."""
-    upper = float(np.quantile(np.abs(ordinary), 0.75)) if ordinary.size else 0.0
-    return _DEFAULT_SHARE * typical_magnitude(ordinary) + _BESIDE_ONE * min(upper, 1.0) + _FLUSHED
+    return bound_for(None, tensor_type("f32"), ordinary).atol + _FLUSHED
 
 
 def _root_mean_square(values: Array) -> float:
