@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from vkkit import ops
 from vkkit.checking.check import run
@@ -20,7 +21,7 @@ _BETWEEN_MARKS = re.compile(r"(?<=<!-- gallery -->\n).*?(?=<!-- end of gallery -
 
 def _runs(op: Op, dtype: str, backend: str) -> bool:
     # Matrix units change no type's support, and a CPU driver takes seconds to compile each use of them.
-    portable = {"precise": True} if "precise" in op.family.sizes else {}
+    portable: dict[str, Any] = {"precise": True} if "precise" in op.family.sizes else {}
     try:
         run(op.kernel, op.family.at(dtype=dtype, **portable), device=backend)
     except UnsupportedError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Reference:
     rtol: float = 0.0
     atol: float = 0.0
 
-    def stored_as(self, kind: TensorType) -> tuple[Array, dict[str, float]]:
+    def stored_as(self, kind: TensorType) -> tuple[Array, dict[str, Any]]:
         """What to expect of an output of this type, and the arguments of `within`."""
         if not self.rtol and not self.atol:
             return self.values.astype(kind.storage, copy=False), {"atol": 0.0}

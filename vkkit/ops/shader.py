@@ -90,6 +90,6 @@ def library_kernel(
         groups=lambda a: fold(workgroups(a)),
     )
     return kernel.bind(
-        {f"{tensor}_view": partial(_member, view_of, tensor) for tensor in views.split()}
-        | {f"{tensor}_shape": partial(_member, shape_of, tensor) for tensor in shapes.split()}
+        **{f"{tensor}_view": partial(_member, view_of, tensor) for tensor in views.split()},
+        **{f"{tensor}_shape": partial(_member, shape_of, tensor) for tensor in shapes.split()},
     )

@@ -50,7 +50,7 @@ def _im2col(
         "dilation": _pair("dilation", dilation, axes, 1),
     }
     taps, steps, margins, spacing = settings.values()
-    images, channels, *sides = (*x.shape[:2], *(1, *x.shape[2:])[-2:])
+    (images, channels), sides = x.shape[:2], [1, *x.shape[2:]][-2:]
     padded = [side + 2 * margin for side, margin in zip(sides, margins, strict=True)]
     reach = [(count - 1) * gap + 1 for count, gap in zip(taps, spacing, strict=True)]
     if any(not need <= side <= _LARGEST_SIDE for need, side in zip(reach, padded, strict=True)):

@@ -54,7 +54,7 @@ def flat(tensors: list[str], name: str, family: Family) -> Tuned:
         kernel = kernel.replace(constants={"Y_REPEATS": lambda a: a.y.size < a.dst.size})
         kernel = kernel.bind(y_count=lambda a: a.y.size)
         domains["broadcast"] = ["none"]
-    edges = [{"n": 2048}, {"n": 2051, "dtype": "bf16"}]
+    edges: list[dict[str, Any]] = [{"n": 2048}, {"n": 2051, "dtype": "bf16"}]
     if "repeated" in family.sizes.get("broadcast", ()):
         edges.append({"n": 8 * 513, "broadcast": "repeated"})
     return Tuned(

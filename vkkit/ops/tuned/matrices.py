@@ -127,7 +127,7 @@ def _chain() -> Chain:
         workgroups=lambda a: math.ceil(a.x.size / 8 / a.local_size[0]),
         constants={"TILE_K": partial(_setting, "TILE_K")},
     )
-    constants = {
+    constants: dict[Any, Any] = {
         0: _local_size,
         **{name: partial(_setting, name) for name in _TILING},
         "SPLITS": _splits,
