@@ -74,3 +74,11 @@ def test_windows_and_slices(vulkan):
 def test_errors_by_workgroup_and_lane(vulkan, shape, at, grid, group, lane):
     (by_group, by_lane), _ = output(vulkan, shape, at).by_invocation(grid)
     assert (by_group.x[by_group.bad].tolist(), by_lane.x[by_lane.bad].tolist()) == ([group], [lane])
+
+
+def test_the_mark_is_on_the_element_that_the_finding_names(vulkan):
+    expected = np.full((8, 8), 1e9)
+    expected[5, 3] += 60  # a lead that float32 cannot hold
+    case = vkkit.Case(n=64, fault=64, value=0.0).expect(dst=expected).within(atol=0.9)
+    found = vkkit.check(vkkit.Kernel(source=FAULTY), case, device=vulkan).outputs["dst"]
+    assert Output(found).view()["focus"] == found.worst[0].at == (5, 3)

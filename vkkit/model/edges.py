@@ -50,7 +50,7 @@ def _constant_rows(draft: _Draft) -> Array:
 def _one_peak(draft: _Draft) -> Array:
     """Each row's largest value stands alone: last, first, or anywhere."""
     count, length = draft.rows.shape
-    places = draft.rng.integers(length, size=count)
+    places = np.asarray(draft.rng.integers(length, size=count))
     places[::3], places[1::3] = length - 1, 0
     rows = np.full_like(draft.rows, draft.low)
     rows[np.arange(count), places] = draft.high

@@ -37,7 +37,10 @@ class Output:
     ) -> dict[str, Any]:
         """`window` and `focus` are spans of rows and of columns. The worst element in `focus` is picked."""
         if plane is None or len(plane) != len(self.leading):
-            plane = _worst(self._excess)[:-2]
+            # The report's own choice, which is made in more precision than these arrays have.
+            at = [self.accuracy.worst[0].at[axis] for axis in self._axes]
+            plane, (row, column) = at[:-2], [0, 0, *at][-2:]
+            focus = focus or window or [(row, row + 1), (column, column + 1)]
         lead = tuple(min(index, length - 1) for index, length in zip(plane, self.leading, strict=True))
         rows, columns = self._within(window)
         near_rows, near_columns = self._within(focus or window)
