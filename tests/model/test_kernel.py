@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from samples import SCALE, SCALES, kinds, passes, scale
 
@@ -29,3 +30,11 @@ def test_a_function_that_turns_wgpu_down_sends_auto_to_vulkan():
     assert passes(vkkit.check(scale(threads=direct_only), SCALES.at())).device.backend == "vulkan"
     with pytest.raises(vkkit.UnsupportedError, match="not through naga"):
         vkkit.check(scale(threads=direct_only), SCALES.at(), device="wgpu")
+
+
+def test_a_define_that_is_a_function_sees_bound_names():
+    kernel = scale(defines={"FACTOR": lambda a: a.src.size}).replace(
+        source=SCALE.replace("* k", "* k * FACTOR")
+    )
+    x = np.arange(5, dtype="f4")
+    passes(vkkit.check(kernel.bind(src="x"), vkkit.Case(x=x, n=5, k=2.0).expect(dst=10 * x)))

@@ -47,10 +47,12 @@ class Stage:
             return tuple(size if number is None else self._constant(number, size) for size, number in sizes)
         if "compiled" not in vars(self) and any(map(callable, self.kernel.defines.values())):
             # A define is being worked out, so the shader's own declarations are not known yet.
-            return self.resolver.evaluate(self.kernel.constants.get(name, MISSING), f"the constant {name}")
-        for constant in self.compiled.interface.constants:
-            if constant.name == name:
-                return self._constant(constant.id, constant.default)
+            if name in self.kernel.constants:
+                return self.resolver.evaluate(self.kernel.constants[name], f"the constant {name}")
+        else:
+            for constant in self.compiled.interface.constants:
+                if constant.name == name:
+                    return self._constant(constant.id, constant.default)
         other = self.kernel._binds.get(name)
         return self.resolver.lookup(other) if isinstance(other, str) and other != name else MISSING
 
