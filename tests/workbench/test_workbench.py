@@ -242,6 +242,16 @@ def test_the_next_session_resumes_and_notices_a_changed_file(edit, shader):
     assert (third.source, third.case.sizes) == (WRONG, {"n": 9})
 
 
+def test_a_closed_workbench_writes_nothing_more(edit, shader, tmp_path):
+    closed = edit(shader)
+    assert closed.report.ok
+    closed.close()
+    (journal,) = (tmp_path / "state").rglob("*.sqlite")
+    before = journal.read_bytes()
+    ask(closed, "pin", revision=1)
+    assert journal.read_bytes() == before
+
+
 @pytest.mark.parametrize("damage", ["garbage", "newer"])
 def test_a_journal_that_cannot_be_read_is_left_alone(edit, shader, tmp_path, damage):
     edit(shader).close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import sqlite3
@@ -41,6 +42,10 @@ class Summary:
     statistics: dict[str, float] = field(default_factory=dict)  # the driver's
 
 
+def _connect(path: Path | str) -> sqlite3.Connection:
+    return sqlite3.connect(path, check_same_thread=False, isolation_level=None)
+
+
 class Journal:
     def __init__(self, path: Path | None) -> None:
         """With no path, it lasts as long as this process."""
@@ -48,7 +53,7 @@ class Journal:
         try:
             if path:
                 path.parent.mkdir(parents=True, exist_ok=True)
-            self._db = sqlite3.connect(path or "", check_same_thread=False, isolation_level=None)
+            self._db = _connect(path or "")
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
             if version > VERSION:
                 raise FileError(f"{path} has format {version}, and this vkkit reads up to {VERSION}")
@@ -56,6 +61,15 @@ class Journal:
             self._db.executescript(f"PRAGMA synchronous = OFF; PRAGMA cache_size = -256; {_SCHEMA}")
         except (OSError, sqlite3.Error) as error:
             raise FileError(f"cannot open {path}: {error}") from None
+
+    def detach(self) -> None:
+        """Go on with a private copy, so that a run that ends late does not write to a successor's file."""
+        with self._lock:
+            copy = _connect("")
+            with contextlib.suppress(sqlite3.Error):  # on a full disk, say; the file itself is whole
+                self._db.backup(copy)
+            self._db.close()
+            self._db = copy
 
     def _rows(self, statement: str, *values: Any) -> list[Any]:
         with self._lock:

@@ -187,6 +187,7 @@ class Workbench(anywidget.AnyWidget):
         if not self._closed.is_set():
             self._closed.set()
             self._loop.stop()
+            self._loop.journal.detach()
             self._open.pop(self._path)
         super().close()
 
