@@ -248,7 +248,8 @@ def test_a_closed_workbench_writes_nothing_more(edit, shader, tmp_path):
     closed.close()
     (journal,) = (tmp_path / "state").rglob("*.sqlite")
     before = journal.read_bytes()
-    ask(closed, "pin", revision=1)
+    closed.pin(1)
+    assert closed.report.ok
     assert journal.read_bytes() == before
 
 
