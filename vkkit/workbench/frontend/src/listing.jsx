@@ -27,11 +27,12 @@ export function Listing({ bench }) {
   return (
     <div class="vk-listing" ref={box} data-old={!current} onScroll={(e) => setTop(e.target.scrollTop)}>
       <div style={{ height: `${shown.lines.length * ROW}px`, paddingTop: `${from * ROW}px` }}>
-        {shown.lines.slice(from, from + DRAWN).map((row) => {
+        {shown.lines.slice(from, from + DRAWN).map((row, offset) => {
           const [text, file, line] = row;
           const [, before, op, after] = text.match(/^(.*?)(\bOp\w+)(.*)$/s) ?? [text, text];
           return (
             <div
+              key={from + offset}
               data-linked={linked(row)}
               data-line={line}
               onClick={() => current && line && editor.goTo(file, line, false)}
