@@ -1,6 +1,8 @@
 """The workbench from Python, with no browser. Requests go in as the browser's messages do."""
 
 import sqlite3
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -251,6 +253,22 @@ def test_a_closed_workbench_writes_nothing_more(edit, shader, tmp_path):
     closed.pin(1)
     assert closed.report.ok
     assert journal.read_bytes() == before
+
+
+@pytest.mark.parametrize("line", [RIGHT, SLOW], ids=["quick", "hanging"])
+def test_no_thread_outlasts_a_program_that_leaves_a_workbench_open(shader, tmp_path, monkeypatch, line):
+    """Python ends such a thread by force, which aborts the process if the thread is inside C++."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    shader.write_text(SOURCE.replace(RIGHT, line))
+    script = f"""
+import atexit, sys, threading, scale_shader, vkkit
+kernel = scale_shader.hanging(sys.argv[1]).replace(defines={{"PLANES": {1 if line == RIGHT else 999}}})
+vkkit.edit(kernel, scale_shader.FAMILY, device="vulkan")
+atexit.register(lambda: print([thread.name for thread in threading.enumerate() if "vkkit" in thread.name]))
+"""
+    command = [sys.executable, "-c", script, shader]
+    done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "[]\n", "")
 
 
 @pytest.mark.parametrize("damage", ["garbage", "newer"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import threading
+import time
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -34,6 +35,7 @@ _TICK_SECONDS = 0.1
 _TICKS_BETWEEN_SEARCHES = 10  # for an include that has just been made
 _QUIET_SECONDS = 2.0  # before the static result is drawn again, which takes the processor for a while
 _FIRST_RESULT_SECONDS = 5.0
+_EXIT_SECONDS = 10.0  # for a family's `make`, which cannot be stopped and may never return
 
 
 def edit(
@@ -98,7 +100,9 @@ class Workbench(anywidget.AnyWidget):
         self._requests = Requests(self._loop)
         self.on_msg(lambda _, message, buffers: self._requests.receive(message))
         self._loop.run()
-        threading.Thread(target=self._watch, name="vkkit-watcher", daemon=True).start()
+        # Python waits for this thread at exit, and it waits for the others. Ending one by force inside
+        # the compiler or NumPy would abort the process.
+        threading.Thread(target=self._watch, name="vkkit-watcher", daemon=False).start()
 
     def _open_journal(self, subject: Subject) -> tuple[Journal, dict[str, Any] | None]:
         """A cell that is run again closes the workbenches that it made before, and takes their place."""
@@ -184,12 +188,15 @@ class Workbench(anywidget.AnyWidget):
 
     def close(self) -> None:
         """End its workers and stop watching files. Its edits and history stay for the next `edit`."""
+        self._end()
+        super().close()
+
+    def _end(self) -> None:
         if not self._closed.is_set():
             self._closed.set()
             self._loop.stop()
             self._loop.journal.detach()
-            self._open.pop(self._path)
-        super().close()
+            self._open.pop(self._path, None)
 
     def __repr__(self) -> str:
         return f"Workbench({self._loop.subject.given.name})"
@@ -214,7 +221,7 @@ class Workbench(anywidget.AnyWidget):
     def _watch(self) -> None:
         loop = self._loop
         for tick in itertools.count(1):
-            if self._closed.wait(_TICK_SECONDS):
+            if self._closed.wait(_TICK_SECONDS) or not threading.main_thread().is_alive():
                 break
             loop.runner.tick()
             with contextlib.suppress(FileError):  # a full disk is reported at the next edit
@@ -222,7 +229,11 @@ class Workbench(anywidget.AnyWidget):
             if self._static and loop.runner.idle_seconds > _QUIET_SECONDS and self._drawn != loop.latest():
                 self._drawn = loop.latest()
                 self._requests.background.submit(self._redraw)
+        self._end()
+        deadline = time.monotonic() + _EXIT_SECONDS
         while not loop.runner.wait(_TICK_SECONDS):
             loop.runner.tick()
+            if not threading.main_thread().is_alive() and time.monotonic() > deadline:
+                break
         loop.runner.release()
         self._requests.background.shutdown(cancel_futures=True)
