@@ -116,5 +116,7 @@ def test_lab_serves_the_tutorials(tmp_path, monkeypatch):
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             with direct.open(f"{found['url']}api/contents?token={found['token']}") as answer:
                 assert "01-first-kernel.ipynb" in [entry["name"] for entry in json.load(answer)["content"]]
+            with direct.open(f"{found['url']}?token={found['token']}") as answer:
+                assert "/lab/tree/01-first-kernel.ipynb" in answer.url
         finally:
             server.terminate()

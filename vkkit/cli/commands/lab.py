@@ -37,7 +37,9 @@ def command(folder: Path, copy_only: bool, jupyter_options: tuple[str, ...]) -> 
     click.echo(f"{folder}: copied {len(missing)} tutorials, kept {len(tutorials) - len(missing)} of yours")
     if copy_only:
         return
-    jupyter = [sys.executable, "-m", "jupyterlab", *jupyter_options, tutorials[0].name]
+    # A file argument would reach only a browser on this machine, and not the address that is printed.
+    first = f"--LabApp.default_url=/lab/tree/{tutorials[0].name}"
+    jupyter = [sys.executable, "-m", "jupyterlab", first, *jupyter_options]
     os.chdir(folder)
     if sys.platform == "win32":  # its exec would hand the console back while JupyterLab still uses it
         raise click.exceptions.Exit(subprocess.call(jupyter))
