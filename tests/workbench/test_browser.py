@@ -217,6 +217,7 @@ def test_a_library_op_is_saved_as_a_copy(lab):
     bench.retype("#version", "#version 450 // mine")
     lab.page.keyboard.press("Control+s")
     bench.button("Save a copy").click()
+    expect(bench.root.get_by_role("dialog", name="Save")).to_have_count(0)
     expect(bench.root.locator(".vk-notice")).to_contain_text("Saved")
     assert "// mine" in (lab.folder / "my_rms_norm.comp").read_text()
     assert installed.read_text() == before
