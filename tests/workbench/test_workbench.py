@@ -255,14 +255,14 @@ def test_a_closed_workbench_writes_nothing_more(edit, shader, tmp_path):
     assert journal.read_bytes() == before
 
 
-@pytest.mark.parametrize("line", [RIGHT, SLOW], ids=["quick", "hanging"])
-def test_no_thread_outlasts_a_program_that_leaves_a_workbench_open(shader, tmp_path, monkeypatch, line):
+@pytest.mark.parametrize(("line", "planes"), [(RIGHT, 1), (SLOW, 999)], ids=["quick", "hanging"])
+def test_no_thread_outlasts_a_program_with_an_open_workbench(shader, tmp_path, monkeypatch, line, planes):
     """Python ends such a thread by force, which aborts the process if the thread is inside C++."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     shader.write_text(SOURCE.replace(RIGHT, line))
     script = f"""
 import atexit, sys, threading, scale_shader, vkkit
-kernel = scale_shader.hanging(sys.argv[1]).replace(defines={{"PLANES": {1 if line == RIGHT else 999}}})
+kernel = scale_shader.hanging(sys.argv[1]).replace(defines={{"PLANES": {planes}}})
 vkkit.edit(kernel, scale_shader.FAMILY, device="vulkan")
 atexit.register(lambda: print([thread.name for thread in threading.enumerate() if "vkkit" in thread.name]))
 """

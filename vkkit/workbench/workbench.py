@@ -188,15 +188,12 @@ class Workbench(anywidget.AnyWidget):
 
     def close(self) -> None:
         """End its workers and stop watching files. Its edits and history stay for the next `edit`."""
-        self._end()
-        super().close()
-
-    def _end(self) -> None:
         if not self._closed.is_set():
             self._closed.set()
             self._loop.stop()
             self._loop.journal.detach()
-            self._open.pop(self._path, None)
+            self._open.pop(self._path)
+        super().close()
 
     def __repr__(self) -> str:
         return f"Workbench({self._loop.subject.given.name})"
@@ -221,7 +218,10 @@ class Workbench(anywidget.AnyWidget):
     def _watch(self) -> None:
         loop = self._loop
         for tick in itertools.count(1):
-            if self._closed.wait(_TICK_SECONDS) or not threading.main_thread().is_alive():
+            if self._closed.wait(_TICK_SECONDS):
+                break
+            if not threading.main_thread().is_alive():
+                loop.stop()
                 break
             loop.runner.tick()
             with contextlib.suppress(FileError):  # a full disk is reported at the next edit
@@ -229,7 +229,6 @@ class Workbench(anywidget.AnyWidget):
             if self._static and loop.runner.idle_seconds > _QUIET_SECONDS and self._drawn != loop.latest():
                 self._drawn = loop.latest()
                 self._requests.background.submit(self._redraw)
-        self._end()
         deadline = time.monotonic() + _EXIT_SECONDS
         while not loop.runner.wait(_TICK_SECONDS):
             loop.runner.tick()
