@@ -15,7 +15,8 @@ PACKAGE = Path(__file__).resolve().parent.parent / "vkkit"
 
 COMMANDS = """
     AllocateCommandBuffers AllocateDescriptorSets AllocateMemory BeginCommandBuffer BindBufferMemory
-    CmdBindDescriptorSets CmdBindPipeline CmdCopyBuffer CmdDispatch CmdFillBuffer CmdPipelineBarrier
+    CmdBindDescriptorSets CmdBindPipeline CmdCopyBuffer CmdDispatch CmdDispatchIndirect CmdFillBuffer
+    CmdPipelineBarrier
     CmdPushConstants CmdResetQueryPool CmdWriteTimestamp CreateBuffer CreateCommandPool
     CreateComputePipelines CreateDebugUtilsMessengerEXT CreateDescriptorPool CreateDescriptorSetLayout
     CreateDevice CreateInstance CreatePipelineLayout CreateQueryPool CreateShaderModule DestroyBuffer

@@ -15,9 +15,12 @@ if _typing.TYPE_CHECKING:
     from vkkit.diagnosis import doctor as doctor
     from vkkit.errors import CompileError as CompileError
     from vkkit.errors import Error as Error
+    from vkkit.errors import FileError as FileError
+    from vkkit.errors import SetupError as SetupError
     from vkkit.errors import ShaderError as ShaderError
     from vkkit.errors import StoppedError as StoppedError
     from vkkit.errors import UnsupportedError as UnsupportedError
+    from vkkit.errors import UsageError as UsageError
     from vkkit.hunting.debugger import Debugger as Debugger
     from vkkit.hunting.debugger import debug as debug
     from vkkit.hunting.hunt import hunt as hunt
@@ -26,7 +29,9 @@ if _typing.TYPE_CHECKING:
     from vkkit.model.chain import Chain as Chain
     from vkkit.model.family import Family as Family
     from vkkit.model.kernel import Kernel as Kernel
+    from vkkit.ops.op import Op as Op
     from vkkit.reading import read as read
+    from vkkit.runtime.description import DeviceInfo as DeviceInfo
     from vkkit.runtime.device import Device as Device
     from vkkit.runtime.device import device as device
     from vkkit.runtime.device import devices as devices
@@ -57,7 +62,7 @@ _HOMES = {
     "checking.finding": "Finding",
     "checking.report": "Report",
     "diagnosis": "doctor",
-    "errors": "CompileError Error ShaderError StoppedError UnsupportedError",
+    "errors": "CompileError Error FileError SetupError ShaderError StoppedError UnsupportedError UsageError",
     "hunting.debugger": "Debugger debug",
     "hunting.hunt": "hunt",
     "hunting.result": "Hunt",
@@ -65,7 +70,9 @@ _HOMES = {
     "model.chain": "Chain",
     "model.family": "Family",
     "model.kernel": "Kernel",
+    "ops.op": "Op",
     "reading": "read",
+    "runtime.description": "DeviceInfo",
     "runtime.device": "Device device devices",
     "tensor.load": "load",
     "tensor.tensor": "Tensor empty quantize view",

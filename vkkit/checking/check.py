@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from vkkit.arguments import DEFAULT_TIMEOUT, positive
 from vkkit.checking.accuracy import Accuracy
 from vkkit.checking.finding import Finding, index_text
 from vkkit.checking.measure import measure
 from vkkit.checking.outcome import Outcome
-from vkkit.checking.report import CaseReport, Grid, Report
+from vkkit.checking.report import CaseReport, Grid, Report, severity
 from vkkit.checking.simulation import simulated_size, with_first_non_finite
 from vkkit.checking.trial import Trial
 from vkkit.checking.validation import without_access_checks
 from vkkit.errors import ShaderError, UsageError
-from vkkit.model.case import Case
+from vkkit.model.case import Case, tolerance_for, tolerances_of
 from vkkit.model.chain import Runnable, as_runnable
 from vkkit.model.family import Cases, cases_for, each_case
-from vkkit.model.launch import DEFAULT_TIMEOUT, positive
 from vkkit.model.memory import INPUT_GUARD
 from vkkit.results.tables import settings_text
+from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device, DeviceLike, as_device
-from vkkit.runtime.seam import DeviceInfo
 from vkkit.tensor.tensor import Tensor
 from vkkit.tensor.types import Array
 
@@ -83,7 +83,7 @@ def check(
         )
         if len(reports) > 1:
             worst, lesser = (
-                (len(reports) - 1, worst) if report._severity > reports[worst]._severity else (worst, -1)
+                (len(reports) - 1, worst) if severity(report) > severity(reports[worst]) else (worst, -1)
             )
             reports[lesser] = without_arrays(reports[lesser])
         if any(finding.kind == "timeout" for finding in reports[-1].findings):
@@ -100,7 +100,7 @@ def without_arrays(report: CaseReport) -> CaseReport:
 def require_references(case: Case) -> None:
     if not case.expected:
         raise UsageError("the case has nothing to compare with; give references with case.expect(name=...)")
-    for name in case._tolerances:
+    for name in tolerances_of(case):
         if name is not None and name not in case.expected:
             raise UsageError(
                 f"within() names the output {name!r}, but the case expects {', '.join(case.expected)}"
@@ -112,9 +112,7 @@ def accuracy_of(case: Case, name: str, kind: Any, actual: Array, unwritten: Arra
     expected = reference.numpy() if isinstance(reference, Tensor) else reference
     if actual.shape != expected.shape:
         raise UsageError(f"{name} has the shape {actual.shape}, but its reference has {expected.shape}")
-    return measure(
-        name, kind, actual, expected, unwritten, case._tolerances.get(name) or case._tolerances.get(None)
-    )
+    return measure(name, kind, actual, expected, unwritten, tolerance_for(case, name))
 
 
 def check_case(

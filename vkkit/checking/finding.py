@@ -1,24 +1,111 @@
-"""One thing that a shader did wrong."""
+"""One thing that a shader did wrong, as data, and the message that is made from it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from typing import Any
+
+from vkkit.model.kernel import UNNAMED
+from vkkit.results.tables import listed, settings_text
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that a shader did wrong. A report's `.findings` lists them.
+
+    Programs should read the attributes. The wording of `message` and `summary` may change.
+
+    Attributes
+    ----------
+    kind : str
+        Such as "mismatch", "unwritten", "race" or "limit". The manual's page on checking lists them.
+    message : str
+        All of the finding, for people.
+    line, file : int or None, str or None
+        Where in the source, if the simulator or the validation layer could tell. `file` is a key of
+        `kernel.files`.
+    sizes : dict
+        The sizes of the family's case that showed it.
+    other_line, other_file : int or None, str or None
+        The other access of a race, or the use of an undefined value.
+    subgroup_size : int or None
+        The size at which the simulator showed it.
+    summary : str
+        What happened, without the line and the case. It is "" if the finding was saved without one.
+    step : str or None
+        The step of a chain, or the name of the kernel, if that is known.
+    tensor : str or None
+        The tensor that is wrong, unwritten, changed or overrun.
+    figures : dict
+        The numbers in the message, by name: "count" and "size" of elements and the "index" of the first or
+        worst, or the "resource", "need" and "limit" of a limit.
+    seed : int or None
+        The seed of the family's case.
+    only_at : tuple of int
+        The subgroup sizes at which a hunt saw it, if it did not show at all that were tried.
+    writer : str or None
+        The invocation that stored the tensor's wrong element, at `line`.
+
+    Examples
+    --------
+    >>> case = vkkit.Case(src=np.ones(4), n=3, k=2.0).expect(dst=np.full(4, 2.0))
+    >>> (finding,) = vkkit.check(vkkit.Kernel("scale.comp"), case).findings
+    >>> finding.kind, finding.tensor, finding.figures["index"]
+    ('unwritten', 'dst', (3,))
+    """
+
     kind: str
     message: str
     line: int | None = None
-    sizes: dict[str, Any] = field(default_factory=dict)  # of the family's case that showed it
-    file: str | None = None  # that `line` is in, by its name in `kernel.files`
-    other_line: int | None = None  # the other access of a race, or the use of an undefined value
+    sizes: dict[str, Any] = field(default_factory=dict)
+    file: str | None = None
+    other_line: int | None = None
     other_file: str | None = None
-    subgroup_size: int | None = None  # at which the simulator showed it
+    subgroup_size: int | None = None
+    summary: str = field(default="", repr=False)
+    step: str | None = None
+    tensor: str | None = None
+    figures: dict[str, Any] = field(default_factory=dict)
+    seed: int | None = None
+    only_at: tuple[int, ...] = ()
+    writer: str | None = None
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"
+
+
+def new_finding(kind: str, summary: str, **facts: Any) -> Finding:
+    """A finding with these fields, and the message that follows from them."""
+    return amended(Finding(kind, "", summary=summary), **facts)
+
+
+def amended(finding: Finding, **facts: Any) -> Finding:
+    """A copy with more that is known, and its message made again."""
+    changed = replace(finding, **facts)
+    return replace(changed, message=finding_text(changed))
+
+
+def finding_text(finding: Finding, *, with_line: bool = True) -> str:
+    """The message. An editor that shows it on its line leaves the line out."""
+    if not finding.summary:
+        return finding.message
+    place = place_text(finding.file, finding.line)
+    parts = [
+        finding.only_at and f"at subgroup size {listed(finding.only_at)}: ",
+        f"{finding.tensor}: " if finding.tensor else with_line and finding.line and f"{place}: ",
+        finding.summary,
+        finding.writer and f". It is written at {place}, by {finding.writer}",
+        finding.seed is not None and f" ({settings_text({**finding.sizes, 'seed': finding.seed})})",
+    ]
+    return "".join(part for part in parts if isinstance(part, str))
+
+
+def place_text(file: str | None, line: int | None) -> str:
+    """Such as "scale.comp:7", or "line 7" for source that has no file."""
+    if line is None:
+        return "an unknown line"
+    return f"line {line}" if file is None or file == UNNAMED else f"{PurePath(file).name}:{line}"
 
 
 def index_text(at: tuple[int, ...]) -> str:

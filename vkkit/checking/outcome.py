@@ -14,9 +14,9 @@ from vkkit.model.launch import Ready
 from vkkit.model.memory import Placed
 from vkkit.runtime.device import Device
 from vkkit.runtime.job import Buffer, Bytes
+from vkkit.runtime.observation import Observed
 from vkkit.runtime.seam import Launch, Pass, Range
-from vkkit.runtime.sim.watch import Observed
-from vkkit.tensor.tensor import Empty, Tensor
+from vkkit.tensor.tensor import Empty, Tensor, blocks_in, byte_span
 from vkkit.tensor.types import Array
 
 _CHUNK = 1 << 22
@@ -45,7 +45,7 @@ class Outcome:
 
     def blocks(self, name: str) -> Array:
         placed = self.plan.placed[name]
-        return placed.operand.layout._over(self._data[placed.buffer], placed.start)
+        return blocks_in(placed.operand.layout, self._data[placed.buffer], placed.start)
 
     def values(self, name: str) -> Array:
         """In the tensor's own type; float32 if that is quantized."""
@@ -114,14 +114,14 @@ def _unguarded(ready: Ready) -> tuple[Launch, ...]:
 
 def _octets(placed: Placed, flags: Bytes) -> Bytes:
     """A view of per-byte flags, with one more axis for the bytes of each block."""
-    return placed.operand.layout._over(flags, placed.start)[..., None].view(np.uint8)
+    return blocks_in(placed.operand.layout, flags, placed.start)[..., None].view(np.uint8)
 
 
 def _changed(buffer: Buffer, data: Bytes, free: list[Placed]) -> Bytes | None:
     """For each byte outside the `free` tensors, whether it differs from before; None if none does."""
     spans = [(0, buffer.size)]
     for placed in free:
-        first, end = placed.operand.layout._span
+        first, end = byte_span(placed.operand.layout)
         if end - first == placed.operand.layout.nbytes:  # no gaps, so there is nothing to look at inside
             low, high = placed.start, placed.start + end - first
             spans = [part for a, b in spans for part in ((a, min(b, low)), (max(a, high), b))]
@@ -161,7 +161,7 @@ def _stray(changed: Bytes, tenants: list[Placed]) -> Finding:
     unit = layout.dtype.block_bytes
     count = np.unique((places - placed.start) // unit).size * layout.dtype.block_size
     index = (first - placed.start) // unit * layout.dtype.block_size
-    span = layout._span[1] - layout._span[0]
+    span = byte_span(layout)[1] - byte_span(layout)[0]
     side = (
         "before its start" if index < 0 else "past its end" if first - placed.start >= span else "in its gaps"
     )

@@ -10,7 +10,7 @@ from vkkit.checking.finding import Finding
 from vkkit.model.chain import Runnable
 from vkkit.results.result import Result
 from vkkit.results.tables import settings_text
-from vkkit.runtime.seam import DeviceInfo
+from vkkit.runtime.description import DeviceInfo
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,18 +42,18 @@ class CaseReport:
     def ok(self) -> bool:
         return not self.findings
 
-    @property
-    def _severity(self) -> tuple[float, ...]:
-        """Orders cases by how much there is to see. An excess is often infinite, so errors break ties."""
-        outputs = self.outputs.values()
-        return (
-            bool(self.outputs),
-            not self.ok,
-            max((output.excess for output in outputs), default=0),
-            max((output.max_abs for output in outputs), default=0),
-            sum(output.wrong + output.unwritten for output in outputs),
-            sum(output.size for output in outputs),
-        )
+
+def severity(case: CaseReport) -> tuple[float, ...]:
+    """A sort key for how much a case shows. An excess is often infinite, so errors break ties."""
+    outputs = case.outputs.values()
+    return (
+        bool(case.outputs),
+        not case.ok,
+        max((output.excess for output in outputs), default=0),
+        max((output.max_abs for output in outputs), default=0),
+        sum(output.wrong + output.unwritten for output in outputs),
+        sum(output.size for output in outputs),
+    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,7 +78,7 @@ class Report(Result):
 
     @property
     def worst(self) -> CaseReport:
-        return max(self.cases, key=lambda case: case._severity)
+        return max(self.cases, key=severity)
 
     @property
     def outputs(self) -> dict[str, Accuracy]:
@@ -127,6 +127,5 @@ class Report(Result):
         return rows
 
     def _footer(self) -> str:
-        hides = any(case.device.backend == "wgpu" for case in self.cases)
-        caveat = '. wgpu clamps indices and zeroes shared memory; device="vulkan" does neither.'
-        return super()._footer() + caveat * hides
+        hidden = dict.fromkeys(case.device.abilities.hides for case in self.cases)
+        return ". ".join(filter(None, [super()._footer(), *hidden]))

@@ -12,9 +12,10 @@ from vkkit.checking.finding import Finding
 from vkkit.model.chain import Runnable
 from vkkit.model.kernel import UNNAMED
 from vkkit.model.launch import Ready
+from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device
-from vkkit.runtime.seam import DeviceInfo, Pass, Range
-from vkkit.runtime.sim.watch import Observed, Site, Watch, Write
+from vkkit.runtime.observation import Observed, Site, Watch, Write
+from vkkit.runtime.seam import Pass, Range
 from vkkit.tracing import span
 
 _GRACE_SECONDS = 30.0  # the simulator keeps its own time, so that it can still tell what it saw

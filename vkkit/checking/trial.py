@@ -11,7 +11,7 @@ from vkkit.checking.finding import Finding, index_text
 from vkkit.checking.outcome import Outcome, first_index
 from vkkit.checking.simulation import fault_findings, with_lines
 from vkkit.checking.validation import validation_findings
-from vkkit.model.case import Case
+from vkkit.model.case import Case, output_names
 from vkkit.model.chain import Runnable
 from vkkit.model.launch import ready
 from vkkit.model.memory import POISON
@@ -35,7 +35,9 @@ class Trial:
             self.outcome = outcome = Outcome(found, device, timeout, **watched)
             # With no reference, whatever the shader can write is taken to be a result.
             changing = [name for name in case.arguments if name in found.plan.written and not case.expected]
-            self.names = list(dict.fromkeys([*case._outputs, *changing])) if outcome.observed.finished else []
+            self.names = (
+                list(dict.fromkeys([*output_names(case), *changing])) if outcome.observed.finished else []
+            )
             trespasses = list(outcome.trespasses(self.names)) if outcome.observed.finished else []
             if found.session.worker.alive and any(f.kind == "out-of-bounds-write" for f in trespasses):
                 found.session.forget_inputs()

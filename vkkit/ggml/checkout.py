@@ -28,8 +28,8 @@ from vkkit.ggml.op import GgmlOp
 from vkkit.glsl.source import read_text
 from vkkit.model.family import Cases
 from vkkit.model.kernel import Kernel
+from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device, DeviceLike, as_device
-from vkkit.runtime.seam import DeviceInfo
 
 if TYPE_CHECKING:
     from vkkit.timing.comparison import Comparison

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from vkkit.errors import Error, UsageError
 from vkkit.model.kernel import Kernel
 from vkkit.ops.layouts import WITH_IN_PLACE
-from vkkit.runtime.seam import DeviceInfo
+from vkkit.runtime.description import DeviceInfo
 from vkkit.spirv.interface import Interface
 from vkkit.tensor.tensor import dense_strides
 

@@ -10,7 +10,7 @@ from typing import Any
 from vkkit.errors import FileError
 from vkkit.files import PathLike, read_bytes
 from vkkit.model.kernel import Kernel
-from vkkit.runtime.seam import DeviceInfo, Limits
+from vkkit.runtime.description import DeviceInfo, Limits
 from vkkit.timing.timing import Measurement, Timing
 
 MAX_BYTES = 64 << 20

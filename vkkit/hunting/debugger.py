@@ -11,15 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from vkkit.arguments import DEFAULT_TIMEOUT, positive
 from vkkit.checking.simulation import place_text, simulate, with_lines
 from vkkit.errors import ShaderError, UsageError
 from vkkit.model.case import Case
 from vkkit.model.chain import Chain, Runnable, as_runnable
-from vkkit.model.launch import DEFAULT_TIMEOUT, Ready, positive, ready
+from vkkit.model.launch import Ready, ready
 from vkkit.results import tables
 from vkkit.runtime.device import Device, DeviceLike, as_device
+from vkkit.runtime.observation import Assignment, Invocation, LineCounts, Observed, Site, Triple, Write
 from vkkit.runtime.seam import Range
-from vkkit.runtime.sim.watch import Assignment, Invocation, LineCounts, Observed, Site, Triple, Write
+from vkkit.tensor.tensor import byte_count
 
 Index = int | Sequence[int]
 _SHOWN = 40
@@ -143,7 +145,7 @@ def _element_bytes(found: Ready, name: str, index: Index) -> Range:
         at = list(map(int, np.unravel_index(at[0], layout.shape)))
     if len(at) != layout.ndim or not all(0 <= i < count for i, count in zip(at, layout.shape, strict=True)):
         raise UsageError(f"{name} has the shape {layout.shape}, so it has no element {index!r}")
-    start = placed.start + layout._bytes(sum(map(operator.mul, at, layout.strides)))
+    start = placed.start + byte_count(layout, sum(map(operator.mul, at, layout.strides)))
     return Range(found.loaded.handles[placed.buffer], start, layout.dtype.block_bytes)
 
 

@@ -12,9 +12,9 @@ from vkkit.checking.report import CaseReport
 from vkkit.checking.simulation import with_writer
 from vkkit.errors import ShaderError
 from vkkit.hunting.debugger import Debugger
-from vkkit.hunting.log import listed
 from vkkit.hunting.runner import Attempt, Runner
 from vkkit.hunting.search import Search
+from vkkit.results.tables import listed
 
 _WRITER_SECONDS = 3.0
 _OF_A_TENSOR = ("mismatch", "unwritten", "input-changed")  # their messages start with its name

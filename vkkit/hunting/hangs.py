@@ -6,6 +6,7 @@ import contextlib
 import math
 from dataclasses import replace
 
+from vkkit.arguments import DEFAULT_TIMEOUT
 from vkkit.checking.report import CaseReport
 from vkkit.checking.trial import Trial
 from vkkit.errors import ShaderError, UnsupportedError
@@ -14,9 +15,8 @@ from vkkit.hunting.probe import Probe, Sizes
 from vkkit.hunting.scale import Scale, elements
 from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
-from vkkit.model.launch import DEFAULT_TIMEOUT
 from vkkit.runtime.device import Device
-from vkkit.runtime.sim.watch import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Observed
+from vkkit.runtime.observation import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Observed
 
 _FEW_ELEMENTS = 1 << 12  # no op on so few has reason to take seconds
 _DRIVER_SHARE, _DRIVER_SECONDS = 0.4, 3.0  # of the budget for one run, and the least

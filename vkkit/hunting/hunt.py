@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+from vkkit.arguments import positive
 from vkkit.errors import SetupError, UsageError
 from vkkit.hunting.diagnose import diagnose
 from vkkit.hunting.log import DRIVER
@@ -18,7 +19,6 @@ from vkkit.hunting.search import Search
 from vkkit.hunting.shrink import Shrinker
 from vkkit.model.chain import Chain, Runnable, as_runnable
 from vkkit.model.family import Cases, cases_for
-from vkkit.model.launch import positive
 from vkkit.runtime.device import Device, DeviceLike, as_device
 
 _SHRINK_SHARE = 0.2  # of the budget, even when the search has used it all

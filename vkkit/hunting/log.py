@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from vkkit.checking.check import without_arrays
-from vkkit.checking.report import CaseReport
+from vkkit.checking.report import CaseReport, severity
 from vkkit.errors import Error
 from vkkit.hunting.probe import Domains, Probe
 from vkkit.hunting.profiles import Misfit
+from vkkit.results.tables import listed
 from vkkit.runtime.device import Device
 
 DRIVER, SIMULATOR, LAYER = "the driver", "the simulator", "the validation layer"
 _MOST_REFUSALS = 6
-
-
-def listed(things: Iterable[object]) -> str:
-    words = [str(thing) for thing in things]
-    return " and ".join([", ".join(words[:-1]), words[-1]] if words[1:] else words)
 
 
 def place_of(device: Device) -> str:
@@ -44,7 +40,7 @@ class Log:
         self._probes.append(probe)
         if device.backend == "sim" and report.device:
             self._subgroup_sizes.add(report.device.subgroup_size)
-        if report.ok and (self.worst is None or report._severity > self.worst._severity):
+        if report.ok and (self.worst is None or severity(report) > severity(self.worst)):
             self.worst = without_arrays(report) if probe.edge else report
 
     def given_up(self, device: Device) -> bool:

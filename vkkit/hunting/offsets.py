@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from vkkit.checking.simulation import place_text
 from vkkit.runtime.job import Job
-from vkkit.runtime.sim.watch import Observed, Site
+from vkkit.runtime.observation import Observed, Site
 
 _LEAST_BYTES = 1024  # below it, a constant part of an offset would blur how it grows
 _STEADY = 1.5

@@ -8,9 +8,9 @@ from typing import Any
 
 from vkkit.errors import UsageError
 from vkkit.model.chain import Chain, Runnable
+from vkkit.runtime.description import Limits
 from vkkit.runtime.job import Job
 from vkkit.runtime.limits import needs
-from vkkit.runtime.seam import Limits
 
 _AMPLE = 1 << 62  # far more than a kernel needs, or not stated in the source
 _KIB, _MIB, _ALL_32_BITS = 1 << 10, 1 << 20, (1 << 32) - 1

@@ -16,7 +16,7 @@ import numpy as np
 from vkkit.checking.accuracy import Accuracy
 from vkkit.checking.tolerance import NMSE_DEVIATIONS, bound_for
 from vkkit.hunting.probe import Probe, Subject
-from vkkit.model.case import Case
+from vkkit.model.case import Case, tolerance_for
 from vkkit.model.draw import Draw
 from vkkit.tensor.types import Array, is_float, tensor_type
 
@@ -81,7 +81,7 @@ def _sensitivity(subject: Subject, probe: Probe, case: Case, name: str) -> Array
 
 def is_rounding(subject: Subject, probe: Probe, case: Case, found: Accuracy) -> bool:
     """Whether every element that is outside the tolerance is so for no fault of the shader's."""
-    stated = case._tolerances.get(found.name) or case._tolerances.get(None)
+    stated = tolerance_for(case, found.name)
     by_element = stated is not None and (stated.rtol, stated.atol, stated.ulp) != (None, None, None)
     if subject.family is None or (by_element and not probe.edge):
         return False

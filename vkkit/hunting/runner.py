@@ -27,8 +27,8 @@ from vkkit.model.plan import Plan
 from vkkit.runtime.device import Device
 from vkkit.runtime.job import Dispatch, Job
 from vkkit.runtime.limits import enforce_limits
+from vkkit.runtime.observation import Site
 from vkkit.runtime.seam import Program
-from vkkit.runtime.sim.watch import Site
 
 # A tensor that is too large for this device says nothing about the shader.
 _NO_ROOM = re.compile("bytes at binding|bytes in one buffer|has no room")

@@ -14,8 +14,8 @@ import safetensors.numpy
 
 from vkkit.errors import FileError, UsageError
 from vkkit.files import PathLike, write_atomically
-from vkkit.model.case import Case, brief
-from vkkit.tensor.tensor import Empty, Layout, Tensor, as_shape, dense
+from vkkit.model.case import Case, brief, host_values, stated_work, tolerances_of
+from vkkit.tensor.tensor import Empty, Layout, Tensor, as_shape, base_of, dense
 from vkkit.tensor.types import Bytes, tensor_type
 
 VERSION = 1
@@ -40,7 +40,7 @@ class _Writer:
         if isinstance(value, Layout):
             layout = [str(value.dtype), value.shape, value.strides, value.offset]
             return (
-                {"tensor": layout, "blob": self._blob(value._data)}
+                {"tensor": layout, "blob": self._blob(base_of(value))}
                 if isinstance(value, Tensor)
                 else {"empty": layout}
             )
@@ -71,15 +71,15 @@ def save_case(case: Case, path: PathLike) -> None:
     tables = {
         "arguments": case.arguments,
         "expected": case.expected,
-        "given": case._given,
+        "given": host_values(case),
         "sizes": case.sizes,
     }
     description = {
         "version": VERSION,
         **{name: writer.table(values) for name, values in tables.items()},
         "seed": case.seed,
-        "within": [{"output": name, **asdict(limits)} for name, limits in case._tolerances.items()],
-        "work": {"bytes": case._bytes, "flops": case._flops},
+        "within": [{"output": name, **asdict(limits)} for name, limits in tolerances_of(case).items()],
+        "work": {"bytes": stated_work(case)[0], "flops": stated_work(case)[1]},
     }
     write_atomically(
         path, safetensors.numpy.save(writer.blobs, {_KEY: json.dumps(description, default=float)})

@@ -10,8 +10,8 @@ from typing import Any
 
 from vkkit.hunting.probe import Sizes, Subject, ascending
 from vkkit.hunting.scale import Scale, count
+from vkkit.runtime.description import Limits
 from vkkit.runtime.job import Job
-from vkkit.runtime.seam import Limits
 from vkkit.spirv.module import Module
 
 _PRIMES = (11, 13, 37, 67, 79, 101, 193, 257, 509, 1009, 2053, 4099, 10_007, 65_537)

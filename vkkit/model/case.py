@@ -94,11 +94,6 @@ class Case:
         stated = _amounts("work", {"bytes": bytes, "flops": flops})
         return self._with(**{"_" + name: value for name, value in stated.items()})
 
-    @property
-    def _outputs(self) -> list[str]:
-        poisoned = (name for name, value in self.arguments.items() if isinstance(value, Empty))
-        return list(dict.fromkeys([*self.expected, *poisoned]))
-
     def __repr__(self) -> str:
         def listed(values: Mapping[str, Any]) -> str:
             return ", ".join(f"{name}={brief(value)}" for name, value in values.items())
@@ -106,6 +101,32 @@ class Case:
         return f"Case({listed(self.arguments)})" + (
             f".expect({listed(self.expected)})" if self.expected else ""
         )
+
+
+def output_names(case: Case) -> list[str]:
+    """The tensors that have a reference, and then the other arguments that are `empty`."""
+    poisoned = (name for name, value in case.arguments.items() if isinstance(value, Empty))
+    return list(dict.fromkeys([*case.expected, *poisoned]))
+
+
+def host_values(case: Case) -> Mapping[str, Any]:
+    """What `case.given` has added."""
+    return case._given
+
+
+def tolerances_of(case: Case) -> Mapping[str | None, Tolerance]:
+    """What `case.within` has stated, by output. The key None stands for every output."""
+    return case._tolerances
+
+
+def tolerance_for(case: Case, output: str) -> Tolerance | None:
+    """The tolerance that is stated for one output, or None if the default applies."""
+    return case._tolerances.get(output) or case._tolerances.get(None)
+
+
+def stated_work(case: Case) -> tuple[float | None, float | None]:
+    """The bytes and the floating-point operations that `case.work` has stated."""
+    return case._bytes, case._flops
 
 
 def brief(value: Any) -> str:

@@ -69,6 +69,11 @@ class Chain:
 Runnable = Kernel | Chain
 
 
+def kernels_of(runnable: Runnable) -> list[Kernel]:
+    """The steps of a chain, or the one kernel."""
+    return list(runnable.steps.values()) if isinstance(runnable, Chain) else [runnable]
+
+
 def as_runnable(given: object) -> Runnable:
     """A snapshot of a kernel, a chain, or the `.kernel` of a library op or workbench."""
     found = getattr(given, "kernel", given)

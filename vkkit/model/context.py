@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from vkkit.errors import Error, UsageError
-from vkkit.model.case import Case, brief
+from vkkit.model.case import Case, brief, host_values
 from vkkit.model.memory import buffer_range
-from vkkit.runtime.seam import DeviceInfo
-from vkkit.tensor.tensor import Empty, Layout, dense_strides
+from vkkit.runtime.description import DeviceInfo
+from vkkit.tensor.tensor import Empty, Layout, byte_span, dense_strides
 from vkkit.tensor.types import tensor_type
 
 MISSING: Any = object()
@@ -29,7 +29,7 @@ class Scope:
     def __init__(self, case: Case, describe: Callable[[], DeviceInfo], alignment: Callable[[], int]) -> None:
         self.describe = describe
         self.alignment = alignment
-        self.values: dict[str, Any] = {**case.sizes, **case._given, **case.expected, **case.arguments}
+        self.values: dict[str, Any] = {**case.sizes, **host_values(case), **case.expected, **case.arguments}
         self.layouts: dict[str, Layout] = {}  # of the tensors whose type is settled
         self.addresses: Mapping[str, int] = {}
         self.used: set[str] = set()
@@ -65,7 +65,7 @@ class TensorFacts:
     def address(self) -> int:
         """The device address of the first element."""
         self._scope.addressed[self._name] = None
-        return self._scope.addresses.get(self._name, _PLACEHOLDER_ADDRESS + self._layout._span[0])
+        return self._scope.addresses.get(self._name, _PLACEHOLDER_ADDRESS + byte_span(self._layout)[0])
 
     def __len__(self) -> int:
         return self.shape[0]

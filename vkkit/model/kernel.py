@@ -209,6 +209,16 @@ _SETTINGS = [
 ]
 
 
+def binds_of(kernel: Kernel) -> Mapping[BindKey, Any]:
+    """What `kernel.bind` has mapped."""
+    return kernel._binds
+
+
+def with_tuned_values(kernel: Kernel, values: Mapping[str, Any]) -> Kernel:
+    """A copy whose functions and blocks see these values in place of a case's of the same names."""
+    return kernel.replace(_host=values)
+
+
 def _moved(state: Mapping[str, Any], path: Any) -> dict[str, Any]:
     """What another file changes: no frozen text or name of the old one stays."""
     if not isinstance(path, str | os.PathLike) or "\n" in str(path):

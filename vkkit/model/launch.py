@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -17,8 +16,6 @@ from vkkit.runtime.device import Device
 from vkkit.runtime.limits import enforce_limits
 from vkkit.runtime.session import Loaded, Session
 
-DEFAULT_TIMEOUT = 30.0  # seconds
-
 
 @dataclass(frozen=True)
 class Ready:
@@ -27,12 +24,6 @@ class Ready:
     session: Session
     plan: Plan
     loaded: Loaded
-
-
-def positive(name: str, value: float) -> float:
-    if not isinstance(value, numbers.Real) or not float(value) > 0:
-        raise UsageError(f"{name} must be a positive number, not {value!r}")
-    return float(value)
 
 
 def load(session: Session, plan: Plan, replica: int = 0, apart: Collection[int] = ()) -> Ready:

@@ -6,9 +6,10 @@ import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
+from vkkit.runtime.description import Limits
 from vkkit.runtime.job import Buffer, Segment
-from vkkit.runtime.seam import Limits, Range
-from vkkit.tensor.tensor import Layout, Tensor
+from vkkit.runtime.seam import Range
+from vkkit.tensor.tensor import Layout, Tensor, base_of, byte_span
 
 FRONT_GUARD_BYTES = 4096  # a multiple of every device's offset alignment
 GUARD_BYTES = 16384
@@ -43,7 +44,7 @@ class BufferRange:
 
 def buffer_range(layout: Layout, alignment: int) -> BufferRange:
     """Every tensor goes through here, whether it is dense, strided, permuted, offset or updated in place."""
-    first, end = layout._span
+    first, end = byte_span(layout)
     unit = math.lcm(alignment, layout.dtype.block_bytes)
     offset = first // unit * unit
     return BufferRange(offset, end - offset, first - offset)
@@ -74,16 +75,16 @@ class Arrangement:
         origin = (min(found.offset for found in ranges) // FRONT_GUARD_BYTES - 1) * FRONT_GUARD_BYTES
         spans: dict[int, list[Layout]] = {}  # views of one base have one shift, and make one segment
         for member in members:
-            start = member.shift + member.layout._span[0] - origin
+            start = member.shift + byte_span(member.layout)[0] - origin
             self.placed[member.name] = Placed(member, len(self.buffers), start)
             spans.setdefault(member.shift, []).append(member.layout)
         segments = []
         for shift, layouts in sorted(spans.items()):
             first, end = (
-                min(layout._span[0] for layout in layouts),
-                max(layout._span[1] for layout in layouts),
+                min(byte_span(layout)[0] for layout in layouts),
+                max(byte_span(layout)[1] for layout in layouts),
             )
-            data = layouts[0]._data[first:end] if isinstance(layouts[0], Tensor) else None
+            data = base_of(layouts[0])[first:end] if isinstance(layouts[0], Tensor) else None
             segments.append(Segment(shift + first - origin, end - first, data))
         size = -(-(segments[-1].offset + segments[-1].size + GUARD_BYTES) // 4) * 4
         outputs = any(member.role != "input" for member in members)
@@ -107,5 +108,5 @@ class Arrangement:
 
     def add_uniform(self, data: bytes) -> Range:
         tensor = Tensor.from_bytes(data, "u8", len(data))
-        self.buffers.append(Buffer(len(data), (Segment(0, len(data), tensor._data),), 0, 0, False))
+        self.buffers.append(Buffer(len(data), (Segment(0, len(data), base_of(tensor)),), 0, 0, False))
         return Range(len(self.buffers) - 1, 0, len(data))

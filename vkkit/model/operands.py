@@ -8,12 +8,22 @@ from dataclasses import replace
 import numpy as np
 
 from vkkit.errors import UsageError
-from vkkit.model.case import Case
+from vkkit.model.case import Case, output_names
 from vkkit.model.context import Scope
 from vkkit.model.elements import converted, stored_type
 from vkkit.model.memory import Operand
 from vkkit.spirv.interface import Array, Struct, Type
-from vkkit.tensor.tensor import Empty, Layout, Tensor, dense, dense_strides
+from vkkit.tensor.tensor import (
+    Empty,
+    Layout,
+    Tensor,
+    base_of,
+    blocks_of,
+    byte_count,
+    byte_span,
+    dense,
+    dense_strides,
+)
 from vkkit.tensor.types import Bytes, TensorType
 
 
@@ -47,7 +57,9 @@ class Operands:
         self, name: str, kind: TensorType, reference_only: bool, block: tuple[Hashable, int] | None
     ) -> Operand:
         value = self._scope.values[name]
-        role = "scratch" if name in self._scratch else "output" if name in self._case._outputs else "input"
+        role = (
+            "scratch" if name in self._scratch else "output" if name in output_names(self._case) else "input"
+        )
         if role == "scratch" and not isinstance(value, Empty):
             raise UsageError(f"the scratch {name} must be a vkkit.empty(...)")
         home: Hashable = name
@@ -57,7 +69,7 @@ class Operands:
         elif isinstance(value, Empty):
             layout = replace(value, dtype=kind)
         elif isinstance(value, Tensor):
-            home = value._data.ctypes.data, value._data.size, kind if kind != value.dtype else None
+            home = base_of(value).ctypes.data, base_of(value).size, kind if kind != value.dtype else None
             layout = self._narrow(name, value, kind, home)
         elif value.dtype.names:
             layout = Tensor.from_bytes(value, "u8", value.nbytes)
@@ -75,9 +87,11 @@ class Operands:
         """The whole base is converted, so that its views keep their strides and go on sharing it."""
         if kind == tensor.dtype:
             return tensor
-        converted(name, tensor._blocks, kind)
+        converted(name, blocks_of(tensor), kind)
         if home not in self._narrowed:
-            whole = tensor._data[: tensor._data.size // tensor.dtype.block_bytes * tensor.dtype.block_bytes]
+            whole = base_of(tensor)[
+                : base_of(tensor).size // tensor.dtype.block_bytes * tensor.dtype.block_bytes
+            ]
             with np.errstate(all="ignore"):
                 self._narrowed[home] = whole.view(tensor.dtype.storage).astype(kind.storage).view(np.uint8)
         return replace(tensor, dtype=kind, _data=self._narrowed[home])
@@ -104,7 +118,7 @@ def _require_record(name: str, size: int, views: Sequence[Type]) -> None:
 def _require_room(name: str, layout: Layout, views: Sequence[Type]) -> None:
     if not views:
         return
-    first, end = layout._span
+    first, end = byte_span(layout)
     need = min(view.size for view in views)
     if end - first < need:
         raise UsageError(f"{name} has {end - first:,} bytes, too few for {views[0]}, which takes {need:,}")
@@ -114,7 +128,7 @@ def _require_room(name: str, layout: Layout, views: Sequence[Type]) -> None:
         padded
         and isinstance(view, Array)
         and layout.ndim > 1
-        and layout._bytes(layout.strides[-2]) == view.element.size
+        and byte_count(layout, layout.strides[-2]) == view.element.size
     ):
         raise UsageError(
             f"the shader pads each element of {view} to {view.stride} bytes, but the rows of {name} are "

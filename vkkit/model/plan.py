@@ -8,15 +8,16 @@ from functools import partial
 from typing import Any
 
 from vkkit.errors import UsageError
-from vkkit.model.case import Case, brief
+from vkkit.model.case import Case, brief, output_names
 from vkkit.model.chain import Chain, Runnable
 from vkkit.model.context import Scope
 from vkkit.model.memory import POISON, Arrangement, Placed, buffer_range
 from vkkit.model.operands import Operands
 from vkkit.model.stage import Stage, stages_of
 from vkkit.model.wiring import Wiring
+from vkkit.runtime.description import DeviceInfo, Limits
 from vkkit.runtime.job import Dispatch, Job
-from vkkit.runtime.seam import DeviceInfo, Limits, Range, Slot
+from vkkit.runtime.seam import Range, Slot
 from vkkit.spirv.interface import Array, Scalar
 
 
@@ -53,7 +54,7 @@ class Plan:
         for name in [name for name in scope.addressed if name not in operands.found]:
             narrow = scope.layout(name).dtype == "f64" and not doubles
             operands.declare(name, [Array(Scalar("f32", 4), None, 4)] if narrow else [])
-        for name in case._outputs:
+        for name in output_names(case):
             if name not in operands.found:
                 raise self._wirings[-1].error(f"the output {name} is not bound to any buffer.")
         wires = [wire for wiring in self._wirings for wire in wiring.wires]
@@ -134,7 +135,7 @@ class Plan:
     def _first_output(self, wiring: Wiring) -> int:
         """Elements in the first output that this step writes; or else in whatever comes closest to one."""
         written = [name for wire in wiring.wires if wire.binding.written for name in wire.names]
-        outputs = self.case._outputs
+        outputs = output_names(self.case)
         written.sort(
             key=lambda name: (self.placed[name].operand.role == "input", name not in self._scope.used)
         )

@@ -19,8 +19,9 @@ from vkkit.model.chain import Chain, Runnable
 from vkkit.model.context import MISSING, Resolver, Scope
 from vkkit.model.kernel import Kernel
 from vkkit.model.scalars import scalar_bytes
+from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import DeviceLike, as_device
-from vkkit.runtime.seam import DeviceInfo, Program, Slot
+from vkkit.runtime.seam import Program, Slot
 from vkkit.spirv.float_controls import add_float_controls
 from vkkit.spirv.interface import Constant, Interface
 from vkkit.spirv.reflect import reflect

@@ -18,7 +18,7 @@ from vkkit.model.operands import Operands
 from vkkit.model.scalars import pack
 from vkkit.model.stage import Stage
 from vkkit.spirv.interface import Binding, Block, Member, Pointer, Struct, Type
-from vkkit.tensor.tensor import Layout, empty
+from vkkit.tensor.tensor import Layout, byte_span, empty
 from vkkit.tensor.types import as_array
 
 
@@ -115,7 +115,7 @@ class Wiring:
             if source is MISSING:
                 raise self.error(f"the case has nothing for {member.name}, a member of {binding.place}.")
             names.append(self._declare(member.name, source, [member.type], (home, member.offset)))
-            size = self._operands.found[names[-1]].layout._span[1]
+            size = byte_span(self._operands.found[names[-1]].layout)[1]
             if following and member.offset + size > following.offset:
                 raise self.error(f"{names[-1]} has {size:,} bytes, too many for the member {member}.")
         return Wire(binding, tuple(names))

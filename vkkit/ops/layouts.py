@@ -11,7 +11,7 @@ from vkkit.errors import UsageError
 from vkkit.model.case import Case
 from vkkit.ops.operands import WEIGHTS
 from vkkit.ops.problem import Problem
-from vkkit.tensor.tensor import Empty, Layout, Shape, Tensor, dense
+from vkkit.tensor.tensor import Empty, Layout, Shape, Tensor, blocks_in, blocks_of, byte_span, dense
 from vkkit.tensor.types import tensor_type
 
 LAYOUTS = ["dense", "misaligned", "strided", "permuted"]
@@ -59,9 +59,9 @@ def arranged(values: Any, layout: str) -> Tensor:
     if layout in ("dense", OVERWRITTEN):
         return tensor
     place = _placed(tensor, layout)
-    first, end = place._span
+    first, end = byte_span(place)
     data = np.full(end, _GAP_BYTE, np.uint8)
-    place._over(data, first)[...] = tensor._blocks
+    blocks_in(place, data, first)[...] = blocks_of(tensor)
     return Tensor.from_bytes(data, place.dtype, place.shape, place.strides, place.offset)
 
 

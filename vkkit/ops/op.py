@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from vkkit.arguments import DEFAULT_TIMEOUT
 from vkkit.checking.check import run
 from vkkit.errors import CompileError, UnsupportedError, UsageError
 from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
 from vkkit.model.family import Family
 from vkkit.model.kernel import Kernel
-from vkkit.model.launch import DEFAULT_TIMEOUT
 from vkkit.ops.problem import Problem
 from vkkit.ops.tuned.variant import Tuned
+from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import DeviceLike, as_device
-from vkkit.runtime.seam import DeviceInfo
 from vkkit.tensor.types import Array
 
 Sizes = Mapping[str, Any]

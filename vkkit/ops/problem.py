@@ -12,7 +12,7 @@ from vkkit.errors import UsageError
 from vkkit.model.case import Case, brief
 from vkkit.ops.operands import FLOATS
 from vkkit.ops.precision import Reference
-from vkkit.tensor.tensor import Empty, Layout, Tensor, view
+from vkkit.tensor.tensor import Empty, Layout, Tensor, blocks_of, view
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,13 @@ class Problem:
         if not same or not self.in_place:
             allowed = ", or an input to update in place" if self.in_place else ": this op cannot run in place"
             raise UsageError(f"dst must be a vkkit.empty(...){allowed}")
-        if any(np.shares_memory(tensor._blocks, dst._blocks) for tensor in inputs if tensor not in same):
+        if any(
+            np.shares_memory(blocks_of(tensor), blocks_of(dst)) for tensor in inputs if tensor not in same
+        ):
             raise UsageError("dst overlaps another input, so it cannot be updated in place")
         return same[0]
 
 
 def _footprint(tensor: Tensor) -> tuple[Any, ...]:
     steps = [stride for stride, count in zip(tensor.strides, tensor.shape, strict=True) if count > 1]
-    return tensor.dtype, tensor.shape, tensor.size and (tensor._blocks.ctypes.data, steps)
+    return tensor.dtype, tensor.shape, tensor.size and (blocks_of(tensor).ctypes.data, steps)

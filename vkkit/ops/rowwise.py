@@ -14,7 +14,7 @@ from vkkit.ops.operands import FLOATS
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, rows_of
 from vkkit.ops.tuned.variant import Tuned
-from vkkit.runtime.seam import DeviceInfo
+from vkkit.runtime.description import DeviceInfo
 
 ROW_SIZES = {"columns": (1, 8192), "rows": (1, 128), "dtype": PORTABLE_FLOATS, "layout": WITH_IN_PLACE}
 EMPTY_ROWS = {"rows": 3, "columns": 0}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from vkkit.errors import UsageError
 from vkkit.files import PathLike, write_atomically
 from vkkit.results import tables
-from vkkit.runtime.seam import DeviceInfo
+from vkkit.runtime.description import DeviceInfo
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -18,7 +18,7 @@ import numpy as np
 from vkkit.errors import FileError, UsageError
 from vkkit.files import PathLike, read_bytes
 from vkkit.model.chain import Chain, Runnable
-from vkkit.model.kernel import UNNAMED, Kernel
+from vkkit.model.kernel import UNNAMED, Kernel, binds_of
 
 VERSION = 1
 MAX_BYTES = 256 << 20
@@ -65,7 +65,7 @@ def _store_kernel(kernel: Runnable) -> dict[str, Any]:
     tables: dict[str, Mapping[Any, Any]] = {
         "defines": kernel.defines,
         "constants": kernel.constants,
-        "binds": kernel._binds,
+        "binds": binds_of(kernel),
         "host": kernel._host,
     }
     return {

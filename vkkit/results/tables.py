@@ -7,7 +7,7 @@ import html
 import io
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 Rows = Sequence[Mapping[str, Any]]
@@ -26,6 +26,12 @@ def rounded_up(value: float) -> str:
 
 def settings_text(settings: Mapping[Any, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items())
+
+
+def listed(things: Iterable[object]) -> str:
+    """Such as "8, 16 and 32"."""
+    words = [str(thing) for thing in things]
+    return " and ".join([", ".join(words[:-1]), words[-1]] if words[1:] else words)
 
 
 def number(value: float) -> str:

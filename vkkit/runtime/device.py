@@ -10,9 +10,12 @@ from functools import cache
 
 from vkkit.errors import SetupError, UnsupportedError, UsageError
 from vkkit.native import how_to_install
-from vkkit.runtime.seam import HOW_TO_INSTALL, DeviceInfo, Program, Settings
+from vkkit.runtime.backends import AUTO, DIRECT, Abilities
+from vkkit.runtime.backends import BACKENDS as ABILITIES
+from vkkit.runtime.description import DeviceInfo
+from vkkit.runtime.observation import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES
+from vkkit.runtime.seam import HOW_TO_INSTALL, Program, Settings
 from vkkit.runtime.session import Session
-from vkkit.runtime.sim.watch import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES
 
 BACKENDS = ("wgpu", "vulkan")  # in the order in which "auto" tries them
 _LAYER = "VK_LAYER_KHRONOS_validation"
@@ -40,6 +43,11 @@ class Device:
     @property
     def backend(self) -> str:
         return self._settings.backend
+
+    @property
+    def abilities(self) -> Abilities:
+        """What its back end can do, known without opening it. For "auto", that of the direct back end."""
+        return ABILITIES[DIRECT if self.backend == AUTO else self.backend]
 
     @property
     def info(self) -> DeviceInfo:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from vkkit import host
 from vkkit.errors import ShaderError, UnsupportedError
+from vkkit.runtime.description import DeviceInfo, Limits
 from vkkit.runtime.job import Dispatch, Job
-from vkkit.runtime.seam import DeviceInfo, Limits
 
 _FOLD = " Fold the grid: see docs/kernels.md"
 

@@ -13,7 +13,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from vkkit.errors import Error, SetupError, ShaderError, StoppedError
-from vkkit.runtime.seam import DeviceInfo, DeviceLost, Settings
+from vkkit.runtime.description import DeviceInfo
+from vkkit.runtime.seam import DeviceLost, Settings
 from vkkit.runtime.spawn import spawn
 
 PATIENCE_SECONDS = 120.0  # for everything but a dispatch

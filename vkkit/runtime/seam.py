@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 from vkkit.errors import Error, SetupError
 from vkkit.native import how_to_install
+from vkkit.runtime.description import DeviceInfo
 
 WINDOW_BYTES = 16 << 20  # the most that one read or write carries
 KINDS = ("discrete", "integrated", "virtual", "other", "cpu")  # in order of preference
@@ -16,54 +17,6 @@ HOW_TO_INSTALL = (
     "vkkit needs Vulkan 1.2. Install your GPU's own driver, or else a free one with the loader: "
     f"{how_to_install('driver')}."
 )
-
-
-@dataclass(frozen=True)
-class Limits:
-    workgroup_count: tuple[int, ...]
-    workgroup_size: tuple[int, ...]
-    workgroup_invocations: int
-    shared_bytes: int
-    push_bytes: int
-    storage_range: int
-    uniform_range: int
-    storage_buffers: int
-    uniform_buffers: int
-    descriptor_sets: int
-    offset_alignment: int
-    buffer_bytes: int
-    range_multiple: int = 1  # bytes; a storage binding's size is a multiple of it
-
-
-class MatrixShape(NamedTuple):
-    """A KHR cooperative-matrix multiplication that a subgroup can do."""
-
-    m: int
-    n: int
-    k: int
-    operands: str
-    accumulator: str
-
-
-@dataclass(frozen=True)
-class DeviceInfo:
-    """A device as one back end sees it."""
-
-    backend: str
-    name: str
-    kind: str  # one of KINDS
-    driver: str
-    subgroup_size: int  # 0 if it has no subgroup operations
-    limits: Limits = field(repr=False)
-    memory_bytes: int = field(default=0, repr=False)  # 0 if unknown
-    features: frozenset[str] = field(default=frozenset(), repr=False)
-    subgroup_sizes: tuple[int, ...] = field(default=(), repr=False)  # those that a kernel can require
-    matrix_shapes: tuple[MatrixShape, ...] = field(default=(), repr=False)
-
-    def __str__(self) -> str:
-        if self.backend == "sim":
-            return f"the simulator at subgroup size {self.subgroup_size}"
-        return f"{self.name} through {self.backend}"
 
 
 @dataclass(frozen=True)

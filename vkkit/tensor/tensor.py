@@ -67,26 +67,30 @@ class Layout:
     @property
     def nbytes(self) -> int:
         """Bytes in the elements, gaps left out."""
-        return self._bytes(self.size)
+        return byte_count(self, self.size)
 
-    def _bytes(self, elements: int) -> int:
-        return elements // self.dtype.block_size * self.dtype.block_bytes
 
-    @property
-    def _span(self) -> tuple[int, int]:
-        """The first byte, and the one after the last."""
-        last = sum((count - 1) * stride for count, stride in zip(self.shape, self.strides, strict=True))
-        return self._bytes(self.offset), self._bytes(self.offset + (last + 1 if self.size else 0))
+def byte_count(layout: Layout, elements: int) -> int:
+    """Bytes that this many elements of the layout's type take, counting whole blocks only."""
+    return elements // layout.dtype.block_size * layout.dtype.block_bytes
 
-    def _over(self, data: Bytes, start: int) -> Array:
-        """The blocks, as a view of `data` in which the first lies at byte `start`."""
-        shape, strides = self.shape, self.strides
-        if self.dtype.quantized:
-            block = self.dtype.block_size
-            shape, strides = (*shape[:-1], shape[-1] // block), (*strides[:-1], block)
-        if not self.size:
-            return np.empty(shape, self.dtype.storage)
-        return np.ndarray(shape, self.dtype.storage, data, start, tuple(map(self._bytes, strides)))
+
+def byte_span(layout: Layout) -> tuple[int, int]:
+    """The offset of the tensor's first byte in its base array, and the offset just past its last."""
+    last = sum((count - 1) * stride for count, stride in zip(layout.shape, layout.strides, strict=True))
+    end = layout.offset + (last + 1 if layout.size else 0)
+    return byte_count(layout, layout.offset), byte_count(layout, end)
+
+
+def blocks_in(layout: Layout, data: Bytes, start: int) -> Array:
+    """A view of `data` as the layout's blocks, with the first block at byte `start`."""
+    shape, strides = layout.shape, layout.strides
+    if layout.dtype.quantized:
+        block = layout.dtype.block_size
+        shape, strides = (*shape[:-1], shape[-1] // block), (*strides[:-1], block)
+    if not layout.size:
+        return np.empty(shape, layout.dtype.storage)
+    return np.ndarray(shape, layout.dtype.storage, data, start, [byte_count(layout, n) for n in strides])
 
 
 class Empty(Layout):
@@ -124,32 +128,28 @@ class Tensor(Layout):
         except TypeError:
             raise UsageError(f"strides and offset are integers, not {strides!r} and {offset!r}") from None
         made = cls(tensor_type(dtype), sizes, steps, offset, _data=flat)
-        need = made._span[1]
+        need = byte_span(made)[1]
         if flat.nbytes < need or (flat.nbytes > need and strides is None and not offset):
             raise UsageError(f"{made.dtype} of shape {sizes} takes {need:,} bytes, but got {flat.nbytes:,}")
         return made
 
-    @property
-    def _blocks(self) -> Array:
-        return self._over(self._data, self._span[0])
-
     def numpy(self) -> Array:
         """A new array of the logical values; float32 for bf16 and quantized types."""
         if self.dtype.quantized:
-            rows = np.ascontiguousarray(self._blocks).view(np.uint8).reshape(-1, self.dtype.block_bytes)
+            rows = np.ascontiguousarray(blocks_of(self)).view(np.uint8).reshape(-1, self.dtype.block_bytes)
             return blocks.decode(rows, self.dtype).reshape(self.shape)
-        return self._blocks.astype(np.float32 if self.dtype == "bf16" else self.dtype.storage, order="C")
+        return blocks_of(self).astype(np.float32 if self.dtype == "bf16" else self.dtype.storage, order="C")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype)
 
     def tobytes(self) -> bytes:
         """The elements in row-major order, as the device stores them."""
-        return self._blocks.tobytes()
+        return blocks_of(self).tobytes()
 
     def copy(self) -> Tensor:
         """The same values in bytes of their own, with no gaps and no offset."""
-        return Tensor.from_bytes(self._blocks.copy(order="C"), self.dtype, self.shape)
+        return Tensor.from_bytes(blocks_of(self).copy(order="C"), self.dtype, self.shape)
 
     def transpose(self, *axes: Any) -> Tensor:
         axes = tuple(axes[0]) if len(axes) == 1 and isinstance(axes[0], Sequence) else axes
@@ -187,6 +187,16 @@ class Tensor(Layout):
         plain = self.strides == dense_strides(self.shape) and not self.offset
         placed = "" if plain else f", strides={self.strides}, offset={self.offset}"
         return f"Tensor({self.dtype}, shape={self.shape}{placed})"
+
+
+def base_of(tensor: Tensor) -> Bytes:
+    """All the bytes of the array that the tensor is a view of."""
+    return tensor._data
+
+
+def blocks_of(tensor: Tensor) -> Array:
+    """The tensor's blocks, with no copy. For a plain type, each block is one element."""
+    return blocks_in(tensor, tensor._data, byte_span(tensor)[0])
 
 
 def dense(array: Array) -> Tensor:

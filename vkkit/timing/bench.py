@@ -6,12 +6,14 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from vkkit.arguments import DEFAULT_TIMEOUT, positive
+from vkkit.model.case import stated_work
 from vkkit.model.chain import Chain, as_runnable
 from vkkit.model.family import Cases, cases_for, each_case
-from vkkit.model.launch import DEFAULT_TIMEOUT, Ready, positive, ready
+from vkkit.model.launch import Ready, ready
 from vkkit.model.plan import Plan
 from vkkit.runtime.device import DeviceLike
-from vkkit.tensor.tensor import Tensor
+from vkkit.tensor.tensor import Tensor, byte_span
 from vkkit.timing.clock import at_full_clock
 from vkkit.timing.sampler import ROUND_SECONDS, WARM_UP_SECONDS, Sampler, require_mode, timing_device
 from vkkit.timing.statistics import uncertainty
@@ -90,7 +92,7 @@ def measurement(
         sampler.batch,
         stopped_by,
         stated_bytes(plan),
-        case._flops,
+        stated_work(case)[1],
         steps,
         statistics,
     )
@@ -98,12 +100,12 @@ def measurement(
 
 def stated_bytes(plan: Plan) -> float:
     """By default, each input read once and each output written once; one updated in place is both."""
-    if plan.case._bytes is not None:
-        return plan.case._bytes
+    if (stated := stated_work(plan.case)[0]) is not None:
+        return stated
     total = 0
     for operand in (placed.operand for placed in plan.placed.values()):
         if operand.role != "scratch":
-            first, end = operand.layout._span  # less than its elements' bytes if it is broadcast
+            first, end = byte_span(operand.layout)  # less than its elements' bytes if it is broadcast
             in_place = operand.role == "output" and isinstance(operand.layout, Tensor)
             total += min(operand.layout.nbytes, end - first) * (1 + in_place)
     return total

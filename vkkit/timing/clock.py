@@ -14,12 +14,14 @@ from functools import cache as once
 from typing import TypeVar
 
 from vkkit import cache
+from vkkit.arguments import DEFAULT_TIMEOUT
 from vkkit.errors import SetupError
 from vkkit.model.case import Case
 from vkkit.model.kernel import Kernel
-from vkkit.model.launch import DEFAULT_TIMEOUT, load
+from vkkit.model.launch import load
 from vkkit.model.plan import Plan
-from vkkit.runtime.seam import DeviceInfo, Pass
+from vkkit.runtime.description import DeviceInfo
+from vkkit.runtime.seam import Pass
 from vkkit.runtime.session import Session
 from vkkit.tensor.tensor import empty
 from vkkit.tracing import span

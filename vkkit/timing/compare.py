@@ -6,15 +6,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from vkkit.arguments import DEFAULT_TIMEOUT, positive
 from vkkit.checking.check import check_case, require_references
 from vkkit.errors import UsageError
-from vkkit.model.case import Case
+from vkkit.model.case import Case, stated_work
 from vkkit.model.chain import Chain, Runnable, as_runnable
 from vkkit.model.family import Cases, cases_for, each_case
 from vkkit.model.kernel import Kernel
-from vkkit.model.launch import DEFAULT_TIMEOUT, positive, ready
+from vkkit.model.launch import ready
+from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device, DeviceLike
-from vkkit.runtime.seam import DeviceInfo
 from vkkit.timing.bench import measurement, stated_bytes
 from vkkit.timing.comparison import CaseComparison, Comparison, Entry
 from vkkit.timing.peers import Peer
@@ -94,7 +95,9 @@ class _Contest:
                 **peers,
             }
             contenders = {name: everyone[name] for name in self.entrants if not problems[name]}
-            measured = self._race(contenders, case, stated_bytes(loaded[0].plan) if loaded else case._bytes)
+            measured = self._race(
+                contenders, case, stated_bytes(loaded[0].plan) if loaded else stated_work(case)[0]
+            )
         baseline, *_ = self.entrants
         entries = []
         for name in self.entrants:
@@ -114,6 +117,8 @@ class _Contest:
         return {
             name: measurement(found, taken, stopped_by, {})
             if isinstance(found, Sampler)
-            else Measurement(dict(case.sizes), tuple(taken), found.batch, stopped_by, moved or 0, case._flops)
+            else Measurement(
+                dict(case.sizes), tuple(taken), found.batch, stopped_by, moved or 0, stated_work(case)[1]
+            )
             for (name, found), taken in zip(contenders.items(), samples, strict=True)
         }

@@ -11,7 +11,7 @@ from vkkit.errors import UsageError
 from vkkit.model.chain import Runnable
 from vkkit.results.result import Result
 from vkkit.results.tables import duration, settings_text
-from vkkit.runtime.seam import DeviceInfo
+from vkkit.runtime.description import DeviceInfo
 from vkkit.timing.statistics import Speedup, unpaired_speedup
 from vkkit.timing.timing import Measurement, Timing, timing_footer
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from vkkit.checking.check import accuracy_of, mismatch_text
 from vkkit.errors import UsageError
-from vkkit.model.case import Case
+from vkkit.model.case import Case, host_values
 from vkkit.tensor.tensor import Empty, Tensor
 from vkkit.tensor.types import as_array, tensor_type
 from vkkit.timing.sampler import FLUSH_BYTES, MAX_BATCH, SAMPLE_MICROSECONDS
@@ -32,7 +32,7 @@ class Peer:
 
     def __init__(self, name: str, function: Callable[..., Any], case: Case, mode: str) -> None:
         self._name, self._case, self._mode = name, case, mode
-        values = {**case.sizes, **case._given, **case.arguments}
+        values = {**case.sizes, **host_values(case), **case.arguments}
         parameters = inspect.signature(function).parameters.values()
         for parameter in parameters:
             optional = parameter.default is not parameter.empty or parameter.kind == parameter.VAR_KEYWORD

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from vkkit.errors import UsageError
 from vkkit.results.result import Result
 from vkkit.results.tables import duration, settings_text
+from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device, DeviceLike
 from vkkit.runtime.device import device as named_device
-from vkkit.runtime.seam import DeviceInfo
 from vkkit.timing.bench import bench
 from vkkit.timing.ceilings import probes
 from vkkit.timing.sampler import timing_device

@@ -13,7 +13,7 @@ from vkkit.errors import UsageError
 from vkkit.model.chain import Runnable
 from vkkit.results.result import Result
 from vkkit.results.tables import duration, number, settings_text
-from vkkit.runtime.seam import DeviceInfo
+from vkkit.runtime.description import DeviceInfo
 from vkkit.timing.statistics import uncertainty
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from vkkit.timing.comparison import Comparison
 
 CPU_CAVEAT = "Timed on a CPU driver, which says little about any GPU."
-_WGPU_CAVEAT = "The time includes the bounds and loop checks that wgpu adds."
 
 
 @dataclass(frozen=True)
@@ -63,8 +62,8 @@ class Measurement:
 
 
 def timing_footer(device: DeviceInfo, mode: str) -> str:
-    caveats = f" {CPU_CAVEAT}" * (device.kind == "cpu") + f" {_WGPU_CAVEAT}" * (device.backend == "wgpu")
-    return f"{device} ({device.driver}), {mode} cache.{caveats}"
+    caveats = CPU_CAVEAT * (device.kind == "cpu"), device.abilities.overhead
+    return " ".join([f"{device} ({device.driver}), {mode} cache.", *filter(None, caveats)])
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,7 +10,7 @@ from typing import Any
 from vkkit.errors import CompileError, UsageError
 from vkkit.model.case import Case
 from vkkit.model.chain import Chain, Runnable
-from vkkit.model.kernel import Kernel
+from vkkit.model.kernel import Kernel, binds_of, with_tuned_values
 from vkkit.runtime.device import Device
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -49,7 +49,7 @@ def find_knobs(runnable: Runnable, keys: list[str], case: Case, device: Device) 
 def _roles(kernel: Kernel, case: Case, device: Device) -> dict[str, str]:
     text = _COMMENT.sub(" ", "\n".join(kernel.files.values()))
     values = " ".join(value for value in kernel.defines.values() if isinstance(value, str))
-    words = set(re.findall(r"\w+", f"{text} {values}")) - {*case.arguments, *kernel._binds}
+    words = set(re.findall(r"\w+", f"{text} {values}")) - {*case.arguments, *binds_of(kernel)}
     try:
         interface = kernel.compile(case, device).interface
     except (CompileError, UsageError):  # it needs what the space will give, so the text must tell
@@ -74,8 +74,8 @@ def configured(runnable: Runnable, knobs: tuple[Knob, ...], settings: Mapping[st
         elif knob.role == "define":
             kernel = kernel.replace(defines={knob.name: value})
         else:
-            kernel = kernel.replace(_host={knob.name: value})
-            kernel = kernel.bind({knob.name: value}) if knob.name in kernel._binds else kernel
+            kernel = with_tuned_values(kernel, {knob.name: value})
+            kernel = kernel.bind({knob.name: value}) if knob.name in binds_of(kernel) else kernel
         steps[knob.step] = kernel
     if isinstance(runnable, Kernel):
         return steps[None]
@@ -84,7 +84,7 @@ def configured(runnable: Runnable, knobs: tuple[Knob, ...], settings: Mapping[st
 
 def require_used(knobs: tuple[Knob, ...], asked: set[str], runnable: Runnable) -> None:
     """`asked` has the names that the kernel's functions and blocks took from the context."""
-    bound = {name for kernel in _steps(runnable).values() for name in kernel._binds}
+    bound = {name for kernel in _steps(runnable).values() for name in binds_of(kernel)}
     used = {knob.key for knob in knobs if knob.role != "host" or knob.name in asked | bound}
     for knob in knobs:
         if knob.key not in used:

@@ -13,7 +13,7 @@ import xxhash
 from vkkit import cache
 from vkkit.checking.check import check_case
 from vkkit.errors import CompileError, Error, ShaderError, UnsupportedError, UsageError
-from vkkit.model.case import Case
+from vkkit.model.case import Case, tolerances_of
 from vkkit.model.chain import Runnable
 from vkkit.model.launch import ready
 from vkkit.model.plan import Plan
@@ -45,7 +45,7 @@ class Trials:
             mode,
             timeout,
             references,
-            case._tolerances,
+            tolerances_of(case),
         )
         self._keys_checked = False
         self.refusals: list[Error] = []  # of the candidates that could not even be dispatched

@@ -15,12 +15,13 @@ from typing import Any
 
 import numpy as np
 
+from vkkit.arguments import DEFAULT_TIMEOUT, positive
 from vkkit.checking.check import check, require_references
 from vkkit.errors import UsageError
 from vkkit.model.case import Case
 from vkkit.model.chain import as_runnable
 from vkkit.model.family import Family, cases_for
-from vkkit.model.launch import DEFAULT_TIMEOUT, positive, ready
+from vkkit.model.launch import ready
 from vkkit.runtime.device import Device, DeviceLike
 from vkkit.timing.compare import default_budget
 from vkkit.timing.race import Race

@@ -12,7 +12,7 @@ from vkkit.model.chain import Runnable
 from vkkit.model.stage import define_text
 from vkkit.results.result import Result
 from vkkit.results.tables import duration, settings_text
-from vkkit.runtime.seam import DeviceInfo
+from vkkit.runtime.description import DeviceInfo
 from vkkit.timing.statistics import Speedup
 from vkkit.timing.timing import timing_footer
 from vkkit.tuning.knobs import Knob, configured

@@ -13,7 +13,7 @@ import vkkit
 from vkkit.errors import Diagnostic, UsageError
 from vkkit.model.chain import Runnable
 from vkkit.model.edges import EDGES
-from vkkit.runtime.seam import DeviceInfo
+from vkkit.runtime.description import DeviceInfo
 from vkkit.spirv.interface import Constant, Interface
 from vkkit.workbench.subject import EVERY_CASE, ORDINARY, RANDOM, Draft, Subject, steps_of
 

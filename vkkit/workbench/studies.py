@@ -11,7 +11,7 @@ from typing import Any
 import vkkit
 from vkkit.errors import UsageError
 from vkkit.results.result import Result
-from vkkit.runtime.sim.watch import SUBGROUP_SIZES
+from vkkit.runtime.observation import SUBGROUP_SIZES
 from vkkit.workbench.controls import Control
 from vkkit.workbench.loop import Loop, error_text
 from vkkit.workbench.runner import Turn

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import vkkit
-from vkkit.runtime.seam import DeviceInfo
+from vkkit.runtime.description import DeviceInfo
 from vkkit.workbench.subject import Subject
 from vkkit.workbench.trial import Trial
 

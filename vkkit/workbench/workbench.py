@@ -15,11 +15,11 @@ import anywidget
 import traitlets
 
 import vkkit
+from vkkit.arguments import DEFAULT_TIMEOUT, positive
 from vkkit.errors import FileError, UsageError
 from vkkit.files import PathLike, write_atomically
 from vkkit.model.chain import Runnable, as_runnable
 from vkkit.model.family import Cases
-from vkkit.model.launch import DEFAULT_TIMEOUT, positive
 from vkkit.runtime.device import DeviceLike, as_device
 from vkkit.workbench import notebook
 from vkkit.workbench.channel import Channel

@@ -18,7 +18,7 @@ from vkkit.ops.operands import FLOATS, MAX_AXES, float_type, floats, whole
 from vkkit.ops.precision import Reference
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import library_kernel, rows_of, shape_of, view_of
-from vkkit.runtime.seam import DeviceInfo
+from vkkit.runtime.description import DeviceInfo
 from vkkit.tensor.tensor import empty
 
 _LARGEST_SIDE = 2**31 - 1  # of a padded image, so that the shader's wrapped coordinates stay outside it

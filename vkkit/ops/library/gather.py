@@ -16,7 +16,7 @@ from vkkit.ops.operands import MAX_AXES, WEIGHTS, choice, indices, weights
 from vkkit.ops.precision import Reference
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import library_kernel, per_element
-from vkkit.tensor.tensor import Shape, empty
+from vkkit.tensor.tensor import Shape, byte_count, empty
 
 # The batch axes of w, and those of ids.
 _BATCHES: dict[str, tuple[Shape, Shape]] = {
@@ -60,7 +60,9 @@ def _get_rows(w: Any, ids: Any) -> Problem:
         picked = [w[(*at[: w.ndim - 2], row)].numpy() for at, row in np.ndenumerate(ids.numpy())]
         return Reference(np.array(picked, np.float32).reshape(result.shape))
 
-    return Problem({"w": w, "ids": ids}, result, reference, bytes_read=w._bytes(result.size) + ids.nbytes)
+    return Problem(
+        {"w": w, "ids": ids}, result, reference, bytes_read=byte_count(w, result.size) + ids.nbytes
+    )
 
 
 def _get_rows_case(draw: Draw, k: int, rows: int, picks: int, dtype: str, batch: str, layout: str) -> Case:

@@ -22,8 +22,8 @@ from vkkit.ops.problem import Problem
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, shape_of
 from vkkit.ops.tuned import matrices as tuned_matrices
 from vkkit.ops.tuned import vectors as tuned_vectors
-from vkkit.runtime.seam import MatrixShape
-from vkkit.tensor.tensor import Tensor, empty
+from vkkit.runtime.description import MatrixShape
+from vkkit.tensor.tensor import Tensor, blocks_of, byte_count, empty
 from vkkit.tensor.types import Array
 
 MAX_COLUMNS = 8
@@ -133,7 +133,7 @@ def _largest_minimum(w: Tensor) -> float:
     """What a q4_k group may subtract. The tuned shader sums codes and minimums apart, and they can cancel."""
     if w.dtype != "q4_k":
         return 0.0
-    offsets = np.ascontiguousarray(w._blocks[..., 2:4]).view(np.float16)
+    offsets = np.ascontiguousarray(blocks_of(w)[..., 2:4]).view(np.float16)
     return 63 * peak(offsets)
 
 
@@ -190,7 +190,7 @@ def _mul_mat_vec_id(w: Any, x: Any, ids: Any) -> Problem:
             values[picks == expert], atol = found.values, max(atol, found.atol)
         return Reference(values, atol=atol)
 
-    read = experts.size * w._bytes(rows * k) + x.nbytes + ids.nbytes
+    read = experts.size * byte_count(w, rows * k) + x.nbytes + ids.nbytes
     return Problem({"w": w, "x": x, "ids": ids}, result, reference, 2 * result.size * k, read)
 
 

@@ -23,7 +23,7 @@ from vkkit.ops.tuned.variant import (
     need_grid,
     subgroup_size,
 )
-from vkkit.runtime.seam import MatrixShape
+from vkkit.runtime.description import MatrixShape
 from vkkit.tensor.tensor import Empty, dense_strides, empty
 
 # What a wave of workgroups takes to start and end, and to have its shares summed, in elements along k.

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from vkkit.runtime.observation import Site
 from vkkit.runtime.sim.code import Place
 from vkkit.runtime.sim.lanes import Leaf, Mask, Tainted, Value, signed
 from vkkit.runtime.sim.recorder import index_in, path_text
-from vkkit.runtime.sim.watch import Site
 
 if TYPE_CHECKING:
     from vkkit.runtime.sim.machine import Machine

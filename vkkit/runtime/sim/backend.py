@@ -8,11 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from vkkit.errors import UnsupportedError
-from vkkit.runtime.seam import Command, Copy, DeviceInfo, Fill, Limits, OutOfMemory, Program
+from vkkit.runtime.description import DeviceInfo, Limits
+from vkkit.runtime.observation import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Observed, Watch
+from vkkit.runtime.seam import Command, Copy, Fill, OutOfMemory, Program
 from vkkit.runtime.sim.lanes import Array
 from vkkit.runtime.sim.machine import Machine, Stop, in_words
 from vkkit.runtime.sim.shader import Shader
-from vkkit.runtime.sim.watch import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Observed, Watch
 from vkkit.runtime.sim.windows import ADDRESS_BITS
 from vkkit.spirv.module import well_formed
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from vkkit.runtime.observation import Site
 from vkkit.runtime.sim.lanes import Mask, Value
 from vkkit.runtime.sim.types import Type, Types
-from vkkit.runtime.sim.watch import Site
 from vkkit.spirv.constants import ConstantValues
 from vkkit.spirv.float_controls import declared_controls
 from vkkit.spirv.module import Module

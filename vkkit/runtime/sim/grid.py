@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from vkkit.runtime.observation import Invocation, Triple
 from vkkit.runtime.sim.lanes import Array, Mask, Value
-from vkkit.runtime.sim.watch import Invocation, Triple
 
 
 def _coordinates(index: Any, extent: Triple) -> tuple[Any, Any, Any]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from vkkit.runtime.observation import Observed, Site, Watch
 from vkkit.runtime.seam import Launch, Program, Range
 from vkkit.runtime.sim.code import Function
 from vkkit.runtime.sim.grid import Batch, Grid
@@ -17,7 +18,6 @@ from vkkit.runtime.sim.memory import Memory
 from vkkit.runtime.sim.races import MAX_INVOCATIONS, Order, Races
 from vkkit.runtime.sim.recorder import Recorder
 from vkkit.runtime.sim.types import refuse
-from vkkit.runtime.sim.watch import Observed, Site, Watch
 from vkkit.runtime.sim.windows import Addresses, Binding, Shared
 
 if TYPE_CHECKING:

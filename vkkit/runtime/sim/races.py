@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vkkit.runtime.observation import Site
 from vkkit.runtime.sim.grid import Batch, Grid
 from vkkit.runtime.sim.lanes import Array, Mask
-from vkkit.runtime.sim.watch import Site
 
 MAX_INVOCATIONS = (1 << 31) - 1
 _TIME = (1 << 32) - 1

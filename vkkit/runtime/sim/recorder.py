@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from vkkit.runtime.observation import Assignment, Fault, Invocation, LineCounts, Observed, Site, Watch, Write
 from vkkit.runtime.sim.code import Block, Place
 from vkkit.runtime.sim.grid import Batch, Grid
 from vkkit.runtime.sim.lanes import Leaf, Mask, Value, data_of, in_lane, origin_of, signed
 from vkkit.runtime.sim.types import Type
-from vkkit.runtime.sim.watch import Assignment, Fault, Invocation, LineCounts, Observed, Site, Watch, Write
 
 MAX_FAULTS = 64
 MAX_EVENTS = 20_000  # writes to one element, or assignments by one invocation

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from vkkit.runtime.observation import Site
 from vkkit.runtime.seam import Program
 from vkkit.runtime.sim import arithmetic, barriers, composites, extended, pointers, subgroups
 from vkkit.runtime.sim.code import Declarations, Op, Step, Translator
 from vkkit.runtime.sim.flow import FunctionTranslator, function_call
 from vkkit.runtime.sim.types import Type, refuse
 from vkkit.runtime.sim.variables import zeros
-from vkkit.runtime.sim.watch import Site
 from vkkit.spirv.access import trace
 from vkkit.spirv.module import OP, Instruction, Module
 from vkkit.spirv.reflect import entry_point

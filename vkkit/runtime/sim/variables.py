@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from vkkit.runtime.observation import Site
 from vkkit.runtime.sim.access import Access
 from vkkit.runtime.sim.code import Place
 from vkkit.runtime.sim.lanes import NEVER_WRITTEN, Leaf, Mask, Tainted, Value, select
 from vkkit.runtime.sim.types import Type
-from vkkit.runtime.sim.watch import Site
 
 if TYPE_CHECKING:
     from vkkit.runtime.sim.machine import Machine

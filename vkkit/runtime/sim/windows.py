@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from vkkit.runtime.observation import Site
 from vkkit.runtime.seam import Range
 from vkkit.runtime.sim.access import Access
 from vkkit.runtime.sim.code import Place
 from vkkit.runtime.sim.lanes import NEVER_WRITTEN, Array, Leaf, Mask, Tainted, Value, in_lane, moved, select
 from vkkit.runtime.sim.memory import Memory, Update
 from vkkit.runtime.sim.variables import zeros
-from vkkit.runtime.sim.watch import Site
 
 if TYPE_CHECKING:
     from vkkit.runtime.sim.machine import Machine

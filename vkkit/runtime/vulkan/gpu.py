@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from vkkit.errors import SetupError
-from vkkit.runtime.seam import HOW_TO_INSTALL, Adapter, DeviceInfo, Limits, MatrixShape, Settings, choose
+from vkkit.runtime.description import DeviceInfo, Limits, MatrixShape
+from vkkit.runtime.seam import HOW_TO_INSTALL, Adapter, Settings, choose
 from vkkit.runtime.vulkan.api import (
     NULL,
     REGISTRY,

@@ -7,7 +7,8 @@ from typing import Any
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
-from vkkit.runtime.seam import Adapter, DeviceInfo, Limits, Settings, choose
+from vkkit.runtime.description import DeviceInfo, Limits
+from vkkit.runtime.seam import Adapter, Settings, choose
 
 _KINDS = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "CPU": "cpu"}
 _FEATURES = {

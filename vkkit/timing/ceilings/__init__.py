@@ -10,7 +10,7 @@ import numpy as np
 
 from vkkit.model.case import Case
 from vkkit.model.kernel import Kernel
-from vkkit.runtime.seam import DeviceInfo
+from vkkit.runtime.description import DeviceInfo
 
 _HERE = Path(__file__).parent
 _STEPS = 1024  # few enough for f16 to count them exactly

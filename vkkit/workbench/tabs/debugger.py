@@ -13,7 +13,7 @@ from vkkit.workbench.trial import Trial, document_of
 
 if TYPE_CHECKING:
     from vkkit.hunting.debugger import Trace
-    from vkkit.runtime.sim.watch import LineCounts
+    from vkkit.runtime.observation import LineCounts
 
 _STEPS = 400  # listed from each end of a long trace
 _NAMES = 6  # beside one line
