@@ -34,6 +34,11 @@ class Variant:
         return Options(defines, target, level == "-O", "-g" in self.flags, flags=tuple(others))
 
 
+def compile_options(variant: Variant) -> Options:
+    """The compiler options that the variant's defines and flags stand for."""
+    return variant._options
+
+
 def split_defines(arguments: Iterable[str]) -> tuple[dict[str, str], tuple[str, ...]]:
     """glslc's arguments as its defines and the rest. `-DNAME` defines NAME as nothing."""
     defines, flags = {}, []

@@ -43,6 +43,16 @@ class Compiled:
         )
 
 
+def named_spirv(compiled: Compiled) -> bytes:
+    """The unoptimised module, which still has its names and its unused declarations."""
+    return compiled._named
+
+
+def naga_source(compiled: Compiled) -> str | None:
+    """The preprocessed GLSL of a kernel with ``compiler="naga"``, and None for any other."""
+    return compiled._glsl
+
+
 @once
 def find_compiler(name: str) -> Compiler:
     if name != "glslc" and (library := find_library("shaderc", "shaderc_shared")):

@@ -1,40 +1,53 @@
-"""Which module-level variables a shader's code touches, and how."""
+"""Which module-level variables a shader's code reads, writes or asks the length of."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from vkkit.spirv.module import Module
+from vkkit.spirv.module import Instruction, Module
 
+# Instructions that make a pointer from another, and that only read through one.
 _DERIVES = {"AccessChain", "InBoundsAccessChain", "PtrAccessChain", "CopyObject"}
 _READS = {"Load", "AtomicLoad", "CooperativeMatrixLoadKHR", "CooperativeMatrixLoadTensorNV"}
-# These take no pointers, and their literals could be mistaken for ids.
-_LITERALS = {
+# Instructions that take no pointers, and have literal operands that could be mistaken for ids.
+_WITHOUT_POINTERS = {
     *("Line", "CompositeExtract", "CompositeInsert", "VectorShuffle", "Switch", "LoopMerge"),
-    *("SelectionMerge", "Function", "Variable"),
+    *("SelectionMerge", "BranchConditional", "Function", "Variable"),
 }
 
 
 @dataclass
 class Access:
-    used: set[int] = field(default_factory=set)
+    """The ids of module-level variables, by what the code does with them."""
+
+    used: set[int] = field(default_factory=set)  # in any way
     written: set[int] = field(default_factory=set)
-    measured: set[int] = field(default_factory=set)  # by .length()
+    length_asked: set[int] = field(default_factory=set)  # by .length()
 
 
-def trace(module: Module) -> Access:
-    """A pointer that reaches any instruction not known to be a read counts as written through."""
+def pointer_operands(instruction: Instruction) -> tuple[int, ...]:
+    """The operands of an instruction inside a function that may be pointers."""
+    op, words = instruction
+    if op in _WITHOUT_POINTERS or op.startswith("GroupNonUniform"):
+        return ()
+    if op in _DERIVES or op in _READS or op == "ArrayLength":
+        return words[2:3]
+    return words[:2] if op == "Store" else words[4:] if op == "ExtInst" else words
+
+
+def find_access(module: Module) -> Access:
+    """Follow each pointer back to its variable. Any use that is not known to be a read counts as a write."""
     roots = {result: result for result, found in module.globals.items() if found.op == "Variable"}
     access = Access()
-    for op, words in module.code:
-        if op in _DERIVES:
-            if words[2] in roots:
-                roots[words[1]] = roots[words[2]]
-        elif op in _READS or op == "ArrayLength":
-            if words[2] in roots:
-                (access.measured if op == "ArrayLength" else access.used).add(roots[words[2]])
-        elif op not in _LITERALS:
-            operands = words[:2] if op == "Store" else words[4:] if op == "ExtInst" else words
-            access.written.update(roots[word] for word in operands if word in roots)
-    access.used |= access.written | access.measured
+    for instruction in module.code:
+        op, words = instruction
+        for variable in (roots[word] for word in pointer_operands(instruction) if word in roots):
+            if op in _DERIVES:
+                roots[words[1]] = variable
+                continue
+            access.used.add(variable)
+            if op == "ArrayLength":
+                access.length_asked.add(variable)
+            elif op not in _READS:
+                access.written.add(variable)
     return access

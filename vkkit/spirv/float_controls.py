@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from vkkit.errors import UsageError
+from vkkit.spirv.entry_points import entry_point
 from vkkit.spirv.module import CAPABILITY, EXECUTION_MODE, Instruction, Module, string_words, well_formed
-from vkkit.spirv.reflect import entry_point
 
 # Our name: the execution mode and capability, and the stem of the device property that allows it.
 MODES = {

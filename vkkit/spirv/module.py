@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ _TABLES = json.loads((Path(__file__).parent / "generated/names.json").read_bytes
 _RESULT_POSITION: dict[str, int] = _TABLES["result_position"]
 
 
-class Enumeration:
+class SpirvEnum:
     """Names for the numbers of one SPIR-V enumeration. A number newer than our tables is its own name."""
 
     def __init__(self, title: str) -> None:
@@ -35,12 +36,12 @@ class Enumeration:
         return self._names.get(self.number(name), [name])
 
 
-OP = Enumeration("Op")
-BUILT_IN = Enumeration("BuiltIn")
-CAPABILITY = Enumeration("Capability")
-DECORATION = Enumeration("Decoration")
-EXECUTION_MODE = Enumeration("ExecutionMode")
-STORAGE_CLASS = Enumeration("StorageClass")
+OP = SpirvEnum("Op")
+BUILT_IN = SpirvEnum("BuiltIn")
+CAPABILITY = SpirvEnum("Capability")
+DECORATION = SpirvEnum("Decoration")
+EXECUTION_MODE = SpirvEnum("ExecutionMode")
+STORAGE_CLASS = SpirvEnum("StorageClass")
 
 
 class Instruction(NamedTuple):
@@ -131,8 +132,7 @@ class Module:
     @cached_property
     def globals(self) -> dict[int, Instruction]:
         """Types, constants and module-level variables, by id."""
-        declarations = self.instructions[: self._first_function]
-        return {result: found for found in declarations if (result := found.result) is not None}
+        return {result: found for found in self.declarations if (result := found.result) is not None}
 
     @cached_property
     def value_types(self) -> dict[int, int]:
@@ -140,8 +140,21 @@ class Module:
         return {words[1]: words[0] for op, words in self.instructions if _RESULT_POSITION.get(op) == 1}
 
     @property
+    def declarations(self) -> list[Instruction]:
+        """Everything before the first function."""
+        return self.instructions[: self._first_function]
+
+    @property
     def code(self) -> list[Instruction]:
+        """Everything from the first function on."""
         return self.instructions[self._first_function :]
+
+    @cached_property
+    def functions(self) -> dict[int, list[Instruction]]:
+        """The instructions of each function, by its id."""
+        code = self.code
+        starts = [i for i, found in enumerate(code) if found.op == "Function"]
+        return {code[start].words[1]: code[start:end] for start, end in pairwise([*starts, len(code)])}
 
     @cached_property
     def _names(self) -> dict[tuple[int, int | None], str]:
@@ -164,6 +177,16 @@ class Module:
 
     def decorations(self, target: int, member: int | None = None) -> Decorations:
         return self._decorations.get((target, member), {})
+
+    def spec_id(self, constant: int) -> int | None:
+        """The `constant_id` of a specialization constant, or None for any other constant."""
+        return next(iter(self.decorations(constant).get("SpecId", ())), None)
+
+    @property
+    def workgroup_sizes(self) -> list[int]:
+        """The ids of the constants that are decorated as the WorkgroupSize built-in."""
+        built_in = (BUILT_IN.number("WorkgroupSize"),)
+        return [result for result in self.globals if self.decorations(result).get("BuiltIn") == built_in]
 
     @property
     def capabilities(self) -> tuple[str, ...]:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from vkkit.errors import UnsupportedError
 from vkkit.spirv.constants import Bits, ConstantValues
+from vkkit.spirv.entry_points import entry_point
 from vkkit.spirv.module import BUILT_IN, DECORATION, EXECUTION_MODE, Instruction, Module, well_formed
 from vkkit.spirv.naga_support import DEBUG, decoration_of, obstacles
 from vkkit.spirv.non_finite import without_non_finite
-from vkkit.spirv.reflect import entry_point
 
 _BIT_SCANS = (73, 74, 75)  # in GLSL.std.450
 _MAX_COPIED = 4096  # each element takes an instruction

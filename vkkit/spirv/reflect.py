@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from vkkit.errors import UnsupportedError
-from vkkit.spirv.access import trace
+from vkkit.spirv.access import find_access
 from vkkit.spirv.constants import ConstantValues
+from vkkit.spirv.entry_points import entry_point
 from vkkit.spirv.interface import (
     Array,
     Binding,
@@ -22,17 +23,8 @@ from vkkit.spirv.interface import (
     Struct,
     Type,
 )
-from vkkit.spirv.module import (
-    BUILT_IN,
-    EXECUTION_MODE,
-    STORAGE_CLASS,
-    Decorations,
-    Instruction,
-    Module,
-    well_formed,
-)
+from vkkit.spirv.module import EXECUTION_MODE, STORAGE_CLASS, Decorations, Instruction, Module, well_formed
 
-_GL_COMPUTE = 5
 _MAX_TYPE_PARTS = 100_000  # structs that hold each other twice over could have 2^n
 # Slang wraps an array or a matrix in a struct of one member, which its source does not have.
 _WRAPPERS = ("_Array_", "_MatrixStorage_")
@@ -53,18 +45,6 @@ def reflect(spirv: bytes, constants: tuple[tuple[int, int], ...] = ()) -> Interf
         return _Reflector(Module.parse(spirv), dict(constants)).interface()
 
 
-def entry_point(module: Module) -> Instruction:
-    found = [entry for entry in module.all("EntryPoint") if entry.words[0] == _GL_COMPUTE]
-    if not found:
-        raise UnsupportedError("the module is no compute shader")
-    if len(found) > 1:
-        raise UnsupportedError(
-            f"the module has {len(found)} compute entry points, and vkkit runs those with one. "
-            "Pick it when compiling: -entry for slangc, -E for dxc."
-        )
-    return found[0]
-
-
 def _aligned(offset: int, alignment: int) -> int:
     return -(-offset // alignment) * alignment
 
@@ -73,7 +53,7 @@ class _Reflector:
     def __init__(self, module: Module, constants: Mapping[int, int]) -> None:
         self.module = module
         self.values = ConstantValues(module, constants)
-        self.access = trace(module)
+        self.access = find_access(module)
         self.parts = 0  # of types, visited so far
         self.variables: dict[str, list[tuple[int, int]]] = defaultdict(list)  # class: (id, type id)
         for result, (op, words) in module.globals.items():
@@ -174,18 +154,15 @@ class _Reflector:
                 kind, before = "uniform" if uniform else "storage", found.get(key)
                 if before and before.kind != kind:
                     raise UnsupportedError(f"{before.place} is both a uniform and a storage buffer")
-                measured = variable in self.access.measured or bool(before and before.asks_length)
+                measured = variable in self.access.length_asked or bool(before and before.asks_length)
                 found[key] = Binding(*key, kind, (*(before.blocks if before else ()), block), measured, count)
         return tuple(found[key] for key in sorted(found))
-
-    def spec_id(self, constant: int) -> int | None:
-        return next(iter(self.module.decorations(constant).get("SpecId", ())), None)
 
     def constants(self) -> tuple[Constant, ...]:
         defaults = ConstantValues(self.module, {})
         found = []
         for result, declared in self.module.globals.items():
-            if (number := self.spec_id(result)) is not None:
+            if (number := self.module.spec_id(result)) is not None:
                 scalar = self.scalar(declared.words[0])
                 default = _number(defaults.scalar(result), scalar)
                 found.append(Constant(number, self.module.name(result), scalar, default))
@@ -198,12 +175,11 @@ class _Reflector:
             for _, words in self.module.all("ExecutionMode") + self.module.all("ExecutionModeId")
         }
         parts = modes.get("LocalSizeId")
-        for result, declared in self.module.globals.items():
-            if self.module.decorations(result).get("BuiltIn") == (BUILT_IN.number("WorkgroupSize"),):
-                parts = declared.words[2:]
+        for constant in self.module.workgroup_sizes:
+            parts = self.module.globals[constant].words[2:]
         if parts is None:
             return modes["LocalSize"], (None, None, None)
-        return tuple(map(self.values.scalar, parts)), tuple(map(self.spec_id, parts))
+        return tuple(map(self.values.scalar, parts)), tuple(map(self.module.spec_id, parts))
 
     def shared_bytes(self) -> int:
         """By the storage-buffer layout rules, which is how Vulkan bounds it. Blocks alias each other."""
