@@ -19,9 +19,9 @@ SOURCES = {
         void main() { dst[gl_GlobalInvocationID.x] = twice(value); }""",
     "copy": """layout(local_size_x = 8, local_size_y = 2) in;
         layout(binding = 0) buffer B { float a[]; };
-        layout(binding = 3) buffer C { float b[]; };
+        layout(binding = 3) buffer C { int b[]; };
         shared float tile[16];
-        void put(uint i) { tile[i] = a[i]; b[i] = tile[i]; }
+        void put(uint i) { tile[i] = a[i]; b[i] = int(tile[i]); }
         void main() { put(gl_LocalInvocationIndex); }""",
 }
 
@@ -32,7 +32,7 @@ def run(program, *arguments):
 
 def linked(folder, sources, target="vulkan1.2", debug="-g"):
     for name, source in sources.items():
-        (folder / f"{name}.comp").write_text("#version 450\n" + source)
+        (folder / f"{name}.comp").write_text(f"#version 450\n{source}\n\n")
         entry = ["-e", name, "--source-entrypoint", "main"]
         files = [folder / f"{name}.comp", "-o", folder / f"{name}.spv"]
         run("glslangValidator", "--target-env", target, debug, *entry, *files)

@@ -167,5 +167,5 @@ def test_a_module_in_another_compilers_style_runs(device, tmp_path):
 
 
 def test_a_second_entry_point_is_refused_with_advice(tmp_path):
-    with pytest.raises(vkkit.UnsupportedError, match=r"2 compute entry points.*-entry"):
+    with pytest.raises(vkkit.UnsupportedError, match=r"2 compute entry points.*entry_point="):
         assembled(tmp_path / "two.spv", 'OpEntryPoint GLCompute %run "other"').compile()

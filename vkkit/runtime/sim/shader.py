@@ -14,9 +14,9 @@ from vkkit.runtime.sim.code import Declarations, Op, Step, Translator
 from vkkit.runtime.sim.flow import FunctionTranslator, function_call
 from vkkit.runtime.sim.types import Type, refuse
 from vkkit.runtime.sim.variables import zeros
-from vkkit.spirv.access import trace
+from vkkit.spirv.access import find_access
+from vkkit.spirv.entry_points import entry_point
 from vkkit.spirv.module import OP, Instruction, Module
-from vkkit.spirv.reflect import entry_point
 
 _TRANSLATORS: dict[str, Translator] = {
     **arithmetic.TRANSLATORS,
@@ -51,7 +51,7 @@ class Shader:
         specialization = {number: int.from_bytes(value, "little") for number, value in program.constants}
         self.known = Declarations(module, specialization)
         self._sets = {found.words[0]: found.text(1) for found in module.all("ExtInstImport")}
-        self._used = trace(module).used
+        self._used = find_access(module).used
 
         self.prologue: list[tuple[int, Step]] = []  # makes the module's variables and derived constants
         self.shared_types: dict[int | None, list[Type]] = defaultdict(list)
