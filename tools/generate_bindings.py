@@ -4,11 +4,13 @@ Vulkan comes from the registry in the `vulkan-object` package, SPIR-V from the h
 To call another Vulkan command or enable another extension, add it below and run this again.
 """
 
+import io
 import json
 import re
 import sys
 from pathlib import Path
 
+import cffi
 import vulkan_object
 
 PACKAGE = Path(__file__).resolve().parent.parent / "vkkit"
@@ -118,6 +120,17 @@ def write_json(path, data):
     path.write_text("{\n" + ",\n".join(f'"{key}": {table(value)}' for key, value in data.items()) + "\n}\n")
 
 
+def write_cffi_module(path, header):
+    """Write cffi's out-of-line form of the header, which loads without parsing any C."""
+    builder = cffi.FFI()
+    builder.cdef(header)
+    builder.set_source(path.stem, None)
+    builder.emit_python_code(code := io.StringIO())
+    path.write_text(
+        f"# {VULKAN_NOTICE}\n# It holds vulkan.h as tables.\n# mypy: ignore-errors\n{code.getvalue()}"
+    )
+
+
 def vulkan():
     vk = vulkan_object.get_vulkan_object()
     header = Header(vk)
@@ -149,7 +162,11 @@ def vulkan():
     structure_types = values("VkStructureType")
     typed = [vk.structs[name] for name in header.declared if name in vk.structs and vk.structs[name].sType]
     folder = PACKAGE / "runtime/vulkan/generated"
-    (folder / "vulkan.h").write_text("\n".join([f"/* {VULKAN_NOTICE} */", *header.declared.values(), ""]))
+    loader = "void* vkGetInstanceProcAddr(VkInstance, const char*);"
+    text = "\n".join([f"/* {VULKAN_NOTICE} */", *header.declared.values(), loader, ""])
+    (folder / "vulkan.h").write_text(text)
+    write_cffi_module(folder / "declarations.py", text)
+    (folder / "__init__.py").write_text('"""Written by tools/generate_bindings.py."""\n')
     write_json(
         folder / "registry.json",
         {

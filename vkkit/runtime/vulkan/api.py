@@ -9,27 +9,24 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import cffi
-
 from vkkit.errors import SetupError
 from vkkit.native import find_library
-from vkkit.runtime.declarations import shorten_lookups
 from vkkit.runtime.seam import HOW_TO_INSTALL, DeviceLost, OutOfMemory
+from vkkit.runtime.vulkan.generated import declarations
 
-_GENERATED = Path(__file__).parent / "generated"
-REGISTRY = json.loads((_GENERATED / "registry.json").read_bytes())
+REGISTRY = json.loads((Path(__file__).parent / "generated/registry.json").read_bytes())
 # VK.SUCCESS is VK_SUCCESS.
 VK = SimpleNamespace(**{name[3:]: n for enum in REGISTRY["enums"].values() for name, n in enum.items()})
 
-ffi: Any = cffi.FFI()
-ffi.cdef((_GENERATED / "vulkan.h").read_text() + "void* vkGetInstanceProcAddr(VkInstance, const char*);")
-shorten_lookups(ffi)
+ffi: Any = declarations.ffi
 NULL = ffi.NULL
 
+# What each structure or array points to. cffi would free it otherwise.
 _pointees: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
 
 def enum_name(enum: str, value: int) -> str:
+    """The name of a value in an enumeration such as "VkResult", or the number if it has none."""
     return next(
         (str(name) for name, number in REGISTRY["enums"][enum].items() if number == value), str(value)
     )
@@ -42,6 +39,7 @@ def struct(name: str, /, **fields: Any) -> Any:
         made.sType = REGISTRY["structure_types"][f"Vk{name}"]
     _pointees[made] = list(fields.values())
     for key, value in fields.items():
+        # Vulkan starts the names of pointers with "p". Any other member holds its structure by value.
         inline = isinstance(value, ffi.CData) and ffi.typeof(value).kind == "pointer" and key[0] != "p"
         setattr(made, key, value[0] if inline else value)
     return made
@@ -65,6 +63,7 @@ def chain(*structs: Any) -> Any:
 
 
 def text(characters: Any) -> str:
+    """A C string as a Python string."""
     return str(ffi.string(characters).decode(errors="replace"))
 
 
@@ -105,6 +104,7 @@ class Commands:
         return handle[0]
 
     def enumerate(self, command: str, kind: str, *arguments: Any) -> Any:
+        """The array of Vk`kind` that a command lists. It is called twice: for the count, then the items."""
         count = ffi.new("uint32_t*")
         getattr(self, command)(*arguments, count, NULL)
         typed = REGISTRY["structure_types"].get(f"Vk{kind}")

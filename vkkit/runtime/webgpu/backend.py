@@ -9,7 +9,6 @@ import wgpu
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from vkkit.errors import UnsupportedError
-from vkkit.runtime.declarations import shorten_lookups
 from vkkit.runtime.seam import (
     WINDOW_BYTES,
     Command,
@@ -30,7 +29,6 @@ _PATTERN_BYTES = 4 << 20
 
 class WgpuBackend:
     def __init__(self, settings: Settings) -> None:
-        shorten_lookups(ffi)
         self._device, self.info, self.names = open_device(settings)
         self.messages: list[tuple[str, str]] = []
         self._unified = MAPPABLE in self.info.features

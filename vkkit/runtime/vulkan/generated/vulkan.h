@@ -1082,3 +1082,4 @@ typedef struct VkPhysicalDeviceShaderMixedFloatDotProductFeaturesVALVE {
     VkBool32 shaderMixedFloatDotProductBFloat16Acc;
     VkBool32 shaderMixedFloatDotProductFloat8AccFloat32;
 } VkPhysicalDeviceShaderMixedFloatDotProductFeaturesVALVE;
+void* vkGetInstanceProcAddr(VkInstance, const char*);
