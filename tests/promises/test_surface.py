@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from promises.reached import attributes, roots
 from promises.surface import surface
 
 RELEASES = sorted(Path(__file__).parent.glob("surface-*.json"))
@@ -48,6 +49,21 @@ def test_every_name_and_call_of_a_release_still_fits(release):
     assert [name for name in old if name not in new] == []
     called = [name for name in old if name not in NOT_CONSTRUCTED]
     assert [problem for name in called for problem in broken_calls(name, old[name], new[name])] == []
+
+
+@pytest.mark.parametrize(
+    "release", sorted(Path(__file__).parent.glob("reached-*.json")), ids=lambda p: p.stem
+)
+def test_every_value_that_a_release_gave_keeps_its_attributes(release):
+    old, values, problems = json.loads(release.read_bytes()), roots(), []
+    assert len(old) > 35
+    for path, expected in old.items():
+        value = eval(path, {}, values)
+        found = dict(attributes(value))
+        problems += [f"{path}.{name} is gone" for name in expected if name not in found]
+        for name in expected.keys() & found.keys():
+            problems += broken_calls(f"{path}.{name}", expected[name], found[name])
+    assert problems == []
 
 
 def test_each_kind_of_break_is_noticed():

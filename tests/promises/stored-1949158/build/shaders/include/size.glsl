@@ -1,0 +1,1 @@
+layout(local_size_x = SIZE) in;
