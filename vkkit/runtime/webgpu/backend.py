@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import wgpu
-from wgpu.backends.wgpu_native._ffi import ffi, lib
+from wgpu.backends.wgpu_native._ffi import lib
 
 from vkkit.errors import UnsupportedError
 from vkkit.runtime.seam import (
