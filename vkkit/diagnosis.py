@@ -13,23 +13,8 @@ from vkkit.model.case import Case
 from vkkit.model.kernel import Kernel
 from vkkit.native import find_program, how_to_install
 from vkkit.runtime.device import Device, device, devices
+from vkkit.runtime.features import common_features
 
-# The name that users know, and the features of which one is enough: Vulkan's, then wgpu's.
-_FEATURES = {
-    "f16": ("shaderFloat16", "shader-f16"),
-    "f64": ("shaderFloat64", "shader-f64"),
-    "bf16": ("shaderBFloat16Type",),
-    "int64": ("shaderInt64", "shader-int64"),
-    "8-bit storage": ("storageBuffer8BitAccess",),
-    "16-bit storage": ("storageBuffer16BitAccess", "shader-f16"),
-    "subgroup arithmetic": ("VK_SUBGROUP_FEATURE_ARITHMETIC_BIT", "subgroup"),
-    "subgroup size control": ("subgroupSizeControl",),
-    "integer dot product": ("shaderIntegerDotProduct",),
-    "cooperative matrix": ("cooperativeMatrix",),
-    "cooperative matrix 2": ("VK_NV_cooperative_matrix2",),
-    "buffer addresses": ("bufferDeviceAddress",),
-    "driver statistics": ("pipelineExecutableInfo",),
-}
 _SMOKE_TEST = """#version 450
 layout(local_size_x = 64) in;
 layout(binding = 0) buffer Target { uint dst[]; };
@@ -38,7 +23,27 @@ void main() { dst[gl_GlobalInvocationID.x] = 3 * gl_GlobalInvocationID.x; }
 
 
 def doctor() -> dict[str, Any]:
-    """Devices, compilers and tools. `ok` says whether a shader ran; `advice`, what is missing."""
+    """Find the devices, compilers and tools, run a small shader on each device, and say what is missing.
+
+    Returns
+    -------
+    dict
+        Plain data, as `vkkit doctor --json` prints it:
+
+        - "ok": whether the shader gave the right result on at least one device.
+        - "default": the name of the device that verbs use by default, or None.
+        - "devices": a dict for each device and back end, with its "name", "backend", "kind", "driver",
+          "subgroup_size", "features" and "limits". Its "test" is "passed", "not run" or what went wrong.
+        - "compilers": the location of each compiler that was found.
+        - "tools": the validation layer and spirv-dis, each None if it is missing.
+        - "advice": a sentence for each missing part, on how to install it.
+
+    Examples
+    --------
+    >>> found = vkkit.doctor()
+    >>> found["ok"], found["devices"][0]["test"]
+    (True, 'passed')
+    """
     advice: list[str] = []
     compilers = {}
     for name in ("shaderc", "glslc"):
@@ -49,11 +54,11 @@ def doctor() -> dict[str, Any]:
     if not compilers:
         advice.append(missing)
     try:
-        found = [one for one in devices() if one.backend != "sim"]
+        found = [one for one in devices() if one.info.abilities.driver]
     except SetupError as error:
         found = []
         advice.append(str(error))
-    described = [_described(one, bool(compilers)) for one in found]
+    described = [_test_and_describe(one, bool(compilers)) for one in found]
     layer = any("VK_LAYER_KHRONOS_validation" in one.info.features for one in found)
     if found and all(one.info.kind == "cpu" for one in found):
         advice.append("found no GPU, so shaders run on the CPU. If there is one, install its Vulkan driver.")
@@ -74,7 +79,7 @@ def doctor() -> dict[str, Any]:
     }
 
 
-def _described(one: Device, can_compile: bool) -> dict[str, Any]:
+def _test_and_describe(one: Device, can_compile: bool) -> dict[str, Any]:
     info = one.info
     test = "not run"
     if can_compile:
@@ -85,7 +90,7 @@ def _described(one: Device, can_compile: bool) -> dict[str, Any]:
             test = str(error)
     return {
         **{name: getattr(info, name) for name in ("name", "backend", "kind", "driver", "subgroup_size")},
-        "features": {name: bool(info.features.intersection(ways)) for name, ways in _FEATURES.items()},
+        "features": common_features(info),
         "limits": vars(info.limits),
         "test": test,
     }

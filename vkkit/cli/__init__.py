@@ -15,7 +15,9 @@ from vkkit.cli import commands
 COULD_NOT_RUN = 2
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
+    """Finds the subcommands in `commands`, and turns their exceptions into an exit status."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [module.name for module in pkgutil.iter_modules(commands.__path__)]
 
@@ -26,7 +28,7 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
-        """Status 1 means findings, so nothing else may end with it."""
+        """End with status 2 on any exception. Python's usual status, 1, would be taken for findings."""
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
@@ -40,7 +42,7 @@ class _Commands(click.Group):
         ctx.exit(COULD_NOT_RUN)
 
 
-@click.group("vkkit", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group("vkkit", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(vkkit.__version__)
 def main() -> None:
     """Check, time and build Vulkan compute shaders.

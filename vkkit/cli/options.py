@@ -1,4 +1,4 @@
-"""Options that several subcommands take, and how they end."""
+"""Options that several subcommands take, and printing their results."""
 
 from __future__ import annotations
 
@@ -9,24 +9,30 @@ from typing import Any, NoReturn
 
 import click
 
-backend = click.option("--backend", default="auto", show_default=True, help="auto, wgpu, vulkan or sim.")
+from vkkit.runtime.backends import AUTO, BACKENDS
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+backend = click.option(
+    "--backend", default=AUTO, show_default=True, help=f"One of {AUTO}, {', '.join(BACKENDS)}."
+)
 device = click.option("--device", "device_name", metavar="NAME", help="Part of the device's name.")
 mode = click.option(
-    "--mode", type=click.Choice(["warm", "cold"]), default="warm", help="The state of the cache."
+    "--mode", type=click.Choice(["warm", "cold"]), default="warm", help="The state of the GPU's caches."
 )
-seed = click.option("--seed", default=0, show_default=True, help="For the family's values.")
+seed = click.option("--seed", default=0, show_default=True, help="The seed of the family's values.")
 timeout = click.option("--timeout", default=30.0, show_default=True, help="Seconds for one dispatch.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 save = click.option(
     "--save",
     multiple=True,
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     help="Write the result: .json, .md, .csv, .png, .svg or .pdf. May be repeated.",
 )
 
 
 def finish(result: Any, ok: bool, as_json: bool, save: Sequence[Path] = ()) -> NoReturn:
-    """Print a result and save it. Its JSON is what `vkkit.read` takes, with "ok" added."""
+    """Print and save a result, and exit with 0 if `ok` or else 1. `vkkit.read` opens the JSON form."""
     click.echo(json.dumps({"ok": ok, **json.loads(result.json())}) if as_json else repr(result))
     for path in save:
         result.save(path)

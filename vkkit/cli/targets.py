@@ -16,7 +16,7 @@ import vkkit
 
 
 class Target(NamedTuple):
-    """Verbs take it as they take a library op."""
+    """A kernel and its cases from the user's file. Verbs take it as they take a library op."""
 
     name: str
     kernel: Any
@@ -24,7 +24,7 @@ class Target(NamedTuple):
 
 
 def load_target(spelled: str) -> Any:
-    """A library op's name, `NAME.tuned`, or `file.py:name` for an op or a (kernel, cases) pair."""
+    """Load a library op from "NAME" or "NAME.tuned", or the user's op or kernel from "file.py:name"."""
     file, colon, name = spelled.rpartition(":")
     if not colon:
         return _library_op(spelled)
@@ -60,7 +60,7 @@ def _library_op(spelled: str) -> Any:
 
 
 def literal(text: str) -> Any:
-    """A number where the text is one."""
+    """The number or other Python literal that the text spells, or else the text itself."""
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
@@ -68,6 +68,7 @@ def literal(text: str) -> Any:
 
 
 def assignments(given: Sequence[str]) -> dict[str, str]:
+    """NAME=VALUE arguments as a dict."""
     for text in given:
         if "=" not in text:
             raise click.UsageError(f"write {text!r} as NAME=VALUE")
@@ -78,6 +79,7 @@ size = click.option("--size", "sizes", multiple=True, metavar="NAME=VALUE", help
 
 
 def chosen_cases(target: Any, sizes: Sequence[str], seed: int) -> Any:
+    """The one case that --size selects, or else all the target's cases."""
     if not sizes:
         return target.family
     if not isinstance(target.family, vkkit.Family):

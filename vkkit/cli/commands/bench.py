@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,19 +15,15 @@ from vkkit.cli import options, targets
 @click.argument("target")
 @targets.size
 @options.mode
-@click.option("--budget", default=0.5, show_default=True, help="Seconds for each case, at most.")
+@click.option("--budget", type=float, help="Seconds for all cases, at most.  [default: 0.5 for each case]")
 @click.option(
     "--precision", default=0.005, show_default=True, help="Stop when the median is known to this share."
 )
-@click.option(
-    "--against",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Exit 1 if slower than this saved timing.",
-)
+@click.option("--against", type=options.FILE, help="Exit 1 if slower than this saved timing.")
 @click.option(
     "--drift",
     type=click.FloatRange(0),
-    help="The share by which runs differ anyway.  [default: 0.02, CPU 0.25]",
+    help="Relative change that counts as noise.  [default: 0.02, CPU 0.25]",
 )
 @click.option("--no-check", is_flag=True, help="Time the kernel without checking it first.")
 @options.backend
@@ -38,9 +35,6 @@ from vkkit.cli import options, targets
 def command(
     target: str,
     sizes: tuple[str, ...],
-    mode: str,
-    budget: float,
-    precision: float,
     against: Path | None,
     drift: float | None,
     no_check: bool,
@@ -50,6 +44,7 @@ def command(
     timeout: float,
     save: tuple[Path, ...],
     as_json: bool,
+    **sampling: Any,
 ) -> None:
     """Check and time TARGET: a library op's name, or file.py:name."""
     found = targets.load_target(target)
@@ -58,9 +53,8 @@ def command(
     device = vkkit.device(backend, device_name)
     if not no_check and not (report := vkkit.check(found, cases, device=device, timeout=timeout, seed=seed)):
         options.finish(report, False, as_json)
-    timing = vkkit.bench(
-        found, cases, mode=mode, precision=precision, budget=budget, device=device, timeout=timeout, seed=seed
-    )
+    given = {name: value for name, value in sampling.items() if value is not None}
+    timing = vkkit.bench(found, cases, device=device, timeout=timeout, seed=seed, **given)
     if saved is None:
         options.finish(timing, True, as_json, save)
     comparison = timing.against(saved, drift=drift)

@@ -1,4 +1,4 @@
-"""vkkit build"""
+"""`vkkit build`."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _print_cmake_dir(context: click.Context, _: click.Parameter, wanted: bool) -
 @click.option("-g", "--debug", is_flag=True, help="Keep names, lines and source in the SPIR-V.")
 @click.option("--push-structs", is_flag=True, help="Declare a struct NAME_push for each push block.")
 @click.option("--clean/--no-clean", default=True, help="Delete the outputs of variants that are gone.")
-@click.option("-j", "--jobs", type=click.IntRange(1), help="Compiles at a time.  [default: one a core]")
+@click.option("-j", "--jobs", type=click.IntRange(1), help="Parallel compiles.  [default: one a core]")
 @click.option("--stamp", metavar="FILE", help="Touch this after each success, and write one depfile for it.")
 @click.option(
     "--cmake-dir",

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import vkkit
-from vkkit.cli import options
+from vkkit.cli import COULD_NOT_RUN, options
 
 
 def _device_lines(device: dict[str, Any]) -> Iterator[str]:
@@ -41,4 +41,4 @@ def command(as_json: bool) -> None:
         *(f"note: {text}" for text in found["advice"]),
     ]
     click.echo(json.dumps(found) if as_json else "\n".join(lines))
-    raise click.exceptions.Exit(0 if found["ok"] else 2)
+    raise click.exceptions.Exit(0 if found["ok"] else COULD_NOT_RUN)

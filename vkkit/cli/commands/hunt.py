@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -21,11 +22,7 @@ from vkkit.cli import options, targets
     metavar="PROFILE",
     help="A limit profile that must hold, or all. May be repeated.",
 )
-@click.option(
-    "--save-case",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Write the failing case, if there is one.",
-)
+@click.option("--save-case", type=options.FILE, help="Write the failing case, if there is one.")
 @options.backend
 @options.device
 @options.seed
@@ -33,23 +30,19 @@ from vkkit.cli import options, targets
 @options.save
 def command(
     target: str,
-    budget: float,
-    timeout: float | None,
-    limits: Sequence[str],
     save_case: Path | None,
     backend: str,
     device_name: str | None,
-    seed: int,
     as_json: bool,
     save: Sequence[Path],
+    **settings: Any,
 ) -> None:
     """Search for a case on which a shader fails, and shrink it.
 
     TARGET is a library op's name, or file.py:name.
     """
     device = vkkit.device(backend, device_name)
-    op = targets.load_target(target)
-    found = vkkit.hunt(op, seed=seed, budget=budget, device=device, timeout=timeout, limits=limits)
+    found = vkkit.hunt(targets.load_target(target), device=device, **settings)
     if save_case and not found.ok:
         found.save_case(save_case)
     options.finish(found, found.ok, as_json, save)

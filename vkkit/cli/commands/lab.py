@@ -37,16 +37,16 @@ def command(folder: Path, copy_only: bool, jupyter_options: tuple[str, ...]) -> 
     click.echo(f"{folder}: copied {len(missing)} tutorials, kept {len(tutorials) - len(missing)} of yours")
     if copy_only:
         return
-    # A file argument would reach only a browser on this machine, and not the address that is printed.
+    # Unlike a file argument, the default URL also applies to the address that JupyterLab prints.
     first = f"--LabApp.default_url=/lab/tree/{tutorials[0].name}"
     jupyter = [sys.executable, "-m", "jupyterlab", first, *jupyter_options]
     os.chdir(folder)
-    if sys.platform == "win32":  # its exec would hand the console back while JupyterLab still uses it
+    if sys.platform == "win32":  # there, exec returns to the prompt while JupyterLab still runs
         raise click.exceptions.Exit(subprocess.call(jupyter))
     os.execv(sys.executable, jupyter)
 
 
 def _tutorials() -> list[Path]:
-    """They are inside the package when it is installed, and beside it in a checkout."""
+    """The tutorial notebooks: inside the package when it is installed, and beside it in a checkout."""
     package = Path(vkkit.__file__).parent
     return sorted(package.glob("notebooks/*.ipynb")) or sorted(package.parent.glob("notebooks/*.ipynb"))

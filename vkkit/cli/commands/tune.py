@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -28,31 +29,20 @@ def command(
     target: str,
     space: tuple[str, ...],
     sizes: tuple[str, ...],
-    mode: str,
-    budget: float,
     fresh: bool,
     backend: str,
     device_name: str | None,
     seed: int,
-    timeout: float,
     save: tuple[Path, ...],
     as_json: bool,
+    **settings: Any,
 ) -> None:
     """Search for the fastest settings of TARGET: a library op's name, or file.py:name."""
     found = targets.load_target(target)
     values = {
         key: list(map(targets.literal, text.split(","))) for key, text in targets.assignments(space).items()
     }
-    tuning = vkkit.tune(
-        found,
-        targets.chosen_cases(found, sizes, seed),
-        values,
-        budget=budget,
-        mode=mode,
-        resume=not fresh,
-        progress=sys.stderr.isatty(),
-        device=vkkit.device(backend, device_name),
-        timeout=timeout,
-        seed=seed,
-    )
+    cases = targets.chosen_cases(found, sizes, seed)
+    settings.update(resume=not fresh, progress=sys.stderr.isatty(), device=vkkit.device(backend, device_name))
+    tuning = vkkit.tune(found, cases, values, seed=seed, **settings)
     options.finish(tuning, tuning.ok, as_json, save)
