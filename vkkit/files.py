@@ -1,4 +1,4 @@
-"""Reading text and replacing files without ever leaving half of one."""
+"""Reading files up to a size limit, and replacing them without ever leaving one half written."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ PathLike = str | os.PathLike[str]
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
+    """The file's contents. Raises FileError if it cannot be read or holds more than `limit` bytes."""
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size  # 0 for a pipe or a device, however much it holds
@@ -26,19 +27,25 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def write_atomically(path: PathLike, data: bytes) -> None:
-    """Replace the file in one step, through a link and keeping its permissions."""
+    """Replace the file in one step, and keep its permissions. For a symbolic link, replace its target."""
     try:
         given = Path(path).expanduser()
         if given.exists() and not (given.is_file() and os.access(given, os.W_OK)):
-            given.write_bytes(data)  # a pipe or a device takes it; a folder or a read-only file refuses
+            # Never replace these: a pipe or a device takes the data, and a folder or read-only file fails.
+            given.write_bytes(data)
         else:
             _replace(Path(os.path.realpath(given)), data)
     except (OSError, ValueError) as error:
         raise FileError(f"cannot write {path}: {_reason(error)}") from None
 
 
+def draft_path(target: Path) -> Path:
+    """An unused name beside `target`, for a file that will be renamed to it."""
+    return target.with_name(f".vkkit-{secrets.token_hex(6)}.tmp")
+
+
 def _replace(target: Path, data: bytes) -> None:
-    draft = target.with_name(f".vkkit-{secrets.token_hex(6)}.tmp")
+    draft = draft_path(target)
     try:
         draft.write_bytes(data)
         with contextlib.suppress(FileNotFoundError):

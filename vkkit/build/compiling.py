@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vkkit.build.structs import push_struct
-from vkkit.build.variant import Variant
+from vkkit.build.variant import Variant, compile_options
 from vkkit.errors import CompileError, Diagnostic, SetupError, UnsupportedError
 from vkkit.glsl.compile import find_compiler, run_cached
-from vkkit.glsl.diagnostics import parse_log
+from vkkit.glsl.diagnostics import parse_warnings
 from vkkit.glsl.glslc import Glslc
 from vkkit.glsl.options import Compiler, Options
 from vkkit.glsl.source import SHADERS, Source, gather, read_text
@@ -24,19 +24,21 @@ _UNKNOWN_EXTENSION = re.compile(r"extension not supported: (\w+)")
 
 
 def digest(*parts: object) -> str:
+    """A hash of values whose repr is the same in every process."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
-class Shader:
+class LoadedShader:
     """A source file and its includes, under the relative names that debug information will hold."""
 
     source: Source
-    paths: Mapping[str, str]  # by those names
+    paths: Mapping[str, str]  # the absolute path of each, by its relative name
     digest: str
 
 
-def load_shader(path: Path, folder: Path, include_dirs: Sequence[Path]) -> Shader:
+def load_shader(path: Path, folder: Path, include_dirs: Sequence[Path]) -> LoadedShader:
+    """Read a shader and its includes, and name each relative to `folder` or to its include folder."""
     found = gather(str(path), read_text(path), include_dirs, {})
     roots = [folder, *include_dirs, SHADERS / "include"]
 
@@ -50,27 +52,29 @@ def load_shader(path: Path, folder: Path, include_dirs: Sequence[Path]) -> Shade
     links = {(names[file], spelled): names[to] for (file, spelled), to in found.links.items()}
     contents = hashlib.sha256("\0".join(texts.values()).encode()).hexdigest()
     paths = {name: file for file, name in names.items()}
-    return Shader(Source(names[found.name], texts, links), paths, digest(contents, list(texts), links))
+    return LoadedShader(Source(names[found.name], texts, links), paths, digest(contents, list(texts), links))
 
 
 class Compilers:
-    """The glslc that was named; or else libshaderc, and glslc for the flags that only it takes."""
+    """Chooses the compiler: the user's glslc if given, or else libshaderc unless a flag needs glslc."""
 
     def __init__(self, glslc: str | None) -> None:
         program = shutil.which(glslc) if glslc else None
         if glslc and program is None:
             raise SetupError(f"{glslc} is not a program that can be run")
-        self._named = Glslc(os.path.abspath(program)) if program else None
-        self.usual: Compiler = self._named or find_compiler("auto")
+        self._given = Glslc(os.path.abspath(program)) if program else None
+        self.default: Compiler = self._given or find_compiler("auto")
 
-    def suited(self, options: Options) -> Compiler:
-        return self._named or find_compiler("glslc") if options.flags else self.usual
+    def for_options(self, options: Options) -> Compiler:
+        return (self._given or find_compiler("glslc")) if options.flags else self.default
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CompiledVariant:
+    """The result of compiling one variant."""
+
     spirv: bytes = b""  # empty if it failed
-    struct: str = ""
+    struct: str = ""  # its push constants in C++, if they were asked for
     diagnostics: tuple[Diagnostic, ...] = ()
 
     @property
@@ -79,12 +83,16 @@ class Outcome:
         return [name for message in errors for name in _UNKNOWN_EXTENSION.findall(message)]
 
 
-def compile_variant(variant: Variant, shader: Shader, compilers: Compilers, with_struct: bool) -> Outcome:
-    def located(diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
+def compile_variant(
+    variant: Variant, shader: LoadedShader, compilers: Compilers, with_struct: bool
+) -> CompiledVariant:
+    """Compile a variant. Errors are returned and not raised, so that a build can list them all."""
+
+    def with_paths(diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
         return tuple(replace(found, file=shader.paths.get(found.file, found.file)) for found in diagnostics)
 
-    options, struct = variant._options, ""
-    compiler = compilers.suited(options)
+    options, struct = compile_options(variant), ""
+    compiler = compilers.for_options(options)
     try:
         output = run_cached(compiler, shader.source, options)
         if with_struct:
@@ -93,18 +101,19 @@ def compile_variant(variant: Variant, shader: Shader, compilers: Compilers, with
             named = run_cached(compiler, shader.source, replace(options, optimize=False, flags=flags))
             struct = push_struct(f"{variant.name}_push", reflect(named.data).push_constants)
     except CompileError as error:
-        return Outcome(diagnostics=located(error.diagnostics))
+        return CompiledVariant(diagnostics=with_paths(error.diagnostics))
     except UnsupportedError as error:
         problem = f"cannot write its push constants as a struct: {error}"
-        return Outcome(diagnostics=(Diagnostic(str(variant.source), None, problem),))
-    warnings = (replace(found, severity="warning") for found in parse_log(output.log, shader.source))
-    return Outcome(output.data, struct, located(warnings))
+        return CompiledVariant(diagnostics=(Diagnostic(str(variant.source), None, problem),))
+    return CompiledVariant(output.data, struct, with_paths(parse_warnings(output.log, shader.source)))
 
 
-def merged_diagnostics(outcomes: Mapping[str, Outcome]) -> tuple[Diagnostic, ...]:
+def merged_diagnostics(outcomes: Mapping[str, CompiledVariant]) -> tuple[Diagnostic, ...]:
     """Each message once, with the variants that gave it."""
-    givers: dict[Diagnostic, list[str]] = {}
+    variants: dict[Diagnostic, list[str]] = {}
     for name, outcome in outcomes.items():
         for found in outcome.diagnostics:
-            givers.setdefault(found, []).append(name)
-    return tuple(replace(found, message=f"{found.message} [{', '.join(givers[found])}]") for found in givers)
+            variants.setdefault(found, []).append(name)
+    return tuple(
+        replace(found, message=f"{found.message} [{', '.join(variants[found])}]") for found in variants
+    )

@@ -12,17 +12,17 @@ from pathlib import Path
 from vkkit import __version__
 from vkkit.build import embedding
 from vkkit.build.compiling import (
+    CompiledVariant,
     Compilers,
-    Outcome,
-    Shader,
+    LoadedShader,
     compile_variant,
     digest,
     load_shader,
     merged_diagnostics,
 )
 from vkkit.build.manifest import Manifest, read_manifest, shader_files
-from vkkit.build.outputs import Outputs
-from vkkit.build.variant import Variant
+from vkkit.build.outputs import OutputFiles
+from vkkit.build.variant import Variant, compile_options
 from vkkit.errors import CompileError, Diagnostic, FileError, UsageError
 from vkkit.files import PathLike, write_atomically
 from vkkit.glsl.probes import PROBES, supports
@@ -32,11 +32,33 @@ _MAIN = re.compile(r"\bvoid\s+main\b")
 
 @dataclass(frozen=True)
 class Build:
-    """What `build_folder` did."""
+    """What `build_folder` did.
 
-    variants: tuple[str, ...]  # all that the header declares
-    compiled: tuple[str, ...]  # those that were out of date
-    skipped: Mapping[str, list[str]]  # by variant, the extensions that the compiler lacks
+    Attributes
+    ----------
+    variants : tuple of str
+        The names of all the variants that the header declares.
+    compiled : tuple of str
+        Those of them that were out of date, and so were compiled.
+    skipped : mapping of str to list of str
+        For each variant that was left out, the GLSL extensions that the compiler lacks.
+    probes : mapping of str to bool
+        Whether the compiler has each extension that it was asked for.
+    written : tuple of Path
+        The files whose contents changed.
+    warnings : tuple of Diagnostic
+        The compiler's warnings, each with the names of the variants that gave it.
+
+    Examples
+    --------
+    >>> build = vkkit.build.build_folder(".", "built", "built/shaders.hpp", "built/shaders.cpp")
+    >>> "scale" in build.variants, build.skipped
+    (True, {})
+    """
+
+    variants: tuple[str, ...]
+    compiled: tuple[str, ...]
+    skipped: Mapping[str, list[str]]
     probes: Mapping[str, bool]
     written: tuple[Path, ...]
     warnings: tuple[Diagnostic, ...]
@@ -70,10 +92,58 @@ def build_folder(
     jobs: int | None = None,
     stamp: PathLike | None = None,
 ) -> Build:
-    """Compile every `*.comp` in `input_dir`, and embed the modules in C++.
+    """Compile every `*.comp` shader in a folder, and embed the SPIR-V in C++.
 
-    With `split`, each of those files gets a translation unit of its own in `output_dir`. A CompileError
-    lists the errors of all shaders, and then no file has changed.
+    Only what is out of date is compiled. If anything fails, no file changes.
+
+    Parameters
+    ----------
+    input_dir : str or Path
+        The folder of shaders.
+    output_dir : str or Path
+        The folder for each variant's `NAME.spv`.
+    target_hpp, target_cpp : str or Path
+        The header that declares `NAME_data` and `NAME_len`, and the translation unit that defines them.
+    split : bool
+        Give each shader a translation unit of its own, `SHADER.comp.cpp` in `output_dir`.
+    manifest : str or Path, optional
+        A TOML file of variants. By default it is `shaders.toml` in `input_dir`, if that exists.
+    include_dirs : iterable of str or Path
+        More folders to search for includes.
+    glslc : str, optional
+        A glslc program to compile with, in place of libshaderc.
+    debug : bool
+        Keep names, lines and source in the SPIR-V.
+    push_structs : bool
+        Declare a struct `NAME_push` in the header for each push-constant block.
+    clean : bool
+        Delete the outputs of variants that no longer exist.
+    jobs : int, optional
+        How many compiles run at a time. By default, one for each core.
+    stamp : str or Path, optional
+        A file to touch after each success. It gets one depfile, in place of one for each translation unit.
+
+    Returns
+    -------
+    Build
+        What was compiled, skipped and written.
+
+    Raises
+    ------
+    CompileError
+        A shader does not compile. It lists the errors of all shaders.
+    FileError
+        The manifest is wrong, there is no shader, or a file cannot be read or written.
+    SetupError
+        There is no compiler.
+    UsageError
+        `target_hpp` and `target_cpp` are the same file.
+
+    Examples
+    --------
+    >>> build = vkkit.build.build_folder(".", "out", "out/shaders.hpp", "out/shaders.cpp")
+    >>> vkkit.build.build_folder(".", "out", "out/shaders.hpp", "out/shaders.cpp")
+    variants: 0 compiled, ... up to date, 0 skipped
     """
     folder, output, hpp, cpp = map(_absolute, (input_dir, output_dir, target_hpp, target_cpp))
     if hpp == cpp:
@@ -82,33 +152,33 @@ def build_folder(
     searched = [_absolute(path) for path in (*include_dirs, *found.include_dirs)]
     sources = dict.fromkeys(variant.source for variant in (*found.declared, *found.implied))
     shaders = {source: load_shader(source, folder, searched) for source in sources}
-    variants = _chosen(found, shaders, folder)
+    variants = _variants_to_build(found, shaders, folder)
     if debug:
         variants = [replace(variant, flags=(*variant.flags, "-g")) for variant in variants]
 
-    outputs = Outputs(output / f".{hpp.name}.json")
-    run = _Run(variants, shaders, Compilers(glslc), outputs, output, push_structs)
-    run.compile(jobs or _cores())
+    outputs = OutputFiles(output / f".{hpp.name}.json")
+    builder = _Builder(variants, shaders, Compilers(glslc), outputs, output, push_structs)
+    builder.compile(jobs or _cores())
     # The folder is an input too: its time changes when a shader is added.
-    common = [folder, *filter(None, [found.path])]
+    common_inputs = [folder, *filter(None, [found.path])]
     # Even a file that is excluded gets a unit, so that a build system can tell their names in advance.
-    own = {source: output / f"{source.name}.cpp" for source in shader_files(folder)} if split else {}
-    units: dict[Path, list[Path]] = {unit: [] for unit in (cpp, *own.values())}
+    own_units = {source: output / f"{source.name}.cpp" for source in shader_files(folder)} if split else {}
+    units: dict[Path, list[Path]] = {unit: [] for unit in (cpp, *own_units.values())}
     for source in shaders:
-        units[own.get(source, cpp)].append(source)
+        units[own_units.get(source, cpp)].append(source)
     with outputs.replacing(clean) as written:
-        run.draft_modules(hpp)
+        builder.draft_modules(hpp)
         for unit, members in units.items():
-            run.draft_unit(unit, members)
+            builder.draft_unit(unit, members)
         if stamp is not None:
             units = {_absolute(stamp): list(shaders)}
         for target, members in units.items():
-            run.draft_depfile(target, members, common)
+            builder.draft_depfile(target, members, common_inputs)
     if stamp is not None:
         write_atomically(stamp, b"")
-    compiled = tuple(run.outcomes)
-    warnings = merged_diagnostics(run.outcomes)
-    return Build(tuple(run.built), compiled, run.skipped, run.probes, tuple(written), warnings)
+    compiled = tuple(builder.outcomes)
+    warnings = merged_diagnostics(builder.outcomes)
+    return Build(tuple(builder.built), compiled, builder.skipped, builder.probes, tuple(written), warnings)
 
 
 def _absolute(path: PathLike) -> Path:
@@ -119,8 +189,10 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _chosen(manifest: Manifest, shaders: Mapping[Path, Shader], folder: Path) -> list[Variant]:
-    """A `.comp` file that another includes, and that has no main, is no shader."""
+def _variants_to_build(
+    manifest: Manifest, shaders: Mapping[Path, LoadedShader], folder: Path
+) -> list[Variant]:
+    """The variants in order of name, less any `.comp` file that another includes and that has no main."""
     included = {path for shader in shaders.values() for path in list(shader.paths.values())[1:]}
     implied = [
         variant
@@ -138,15 +210,15 @@ def _chosen(manifest: Manifest, shaders: Mapping[Path, Shader], folder: Path) ->
     return sorted(seen.values(), key=lambda variant: variant.name)
 
 
-class _Run:
-    """One build, from finding what is out of date to drafting the files."""
+class _Builder:
+    """The state of one build: it finds what is out of date, compiles that, and drafts the output files."""
 
     def __init__(
         self,
         variants: Sequence[Variant],
-        shaders: Mapping[Path, Shader],
+        shaders: Mapping[Path, LoadedShader],
         compilers: Compilers,
-        outputs: Outputs,
+        outputs: OutputFiles,
         folder: Path,
         push_structs: bool,
     ) -> None:
@@ -156,25 +228,28 @@ class _Run:
         self.probes = {extension: self._probe(extension) for extension in (*PROBES, *required)}
         self.built = {variant.name: variant for variant in variants}
         self.skipped: dict[str, list[str]] = {}
-        self.outcomes: dict[str, Outcome] = {}
+        self.outcomes: dict[str, CompiledVariant] = {}
         self._keys = {variant.name: self._key(variant) for variant in variants}
 
     def _probe(self, extension: str) -> bool:
-        key = digest(self._compilers.usual.fingerprint, extension)
+        """Whether the compiler has the extension. The answer is recorded for the next build."""
+        key = digest(self._compilers.default.fingerprint, extension)
         known = self._outputs.recall(key)
-        supported = supports(self._compilers.usual, extension) if known is None else bool(known)
+        supported = supports(self._compilers.default, extension) if known is None else bool(known)
         self._outputs.note(key, supported)
         return supported
 
     def _key(self, variant: Variant) -> str:
-        options, shader = variant._options, self._shaders[variant.source]
-        fingerprint = self._compilers.suited(options).fingerprint
+        """A digest of everything that decides the variant's outputs."""
+        options, shader = compile_options(variant), self._shaders[variant.source]
+        fingerprint = self._compilers.for_options(options).fingerprint
         return digest(__version__, fingerprint, shader.digest, variant.name, options, self._push_structs)
 
-    def _module(self, name: str) -> Path:
+    def _spv_path(self, name: str) -> Path:
         return self._folder / f"{name}.spv"
 
     def _skip_if_lacking(self, name: str, extensions: Iterable[str]) -> bool:
+        """Skip the variant and return True, if a probe found that one of the extensions is missing."""
         lacking = [extension for extension in extensions if self.probes.get(extension) is False]
         if lacking:
             self.skipped[name] = list(dict.fromkeys(lacking))
@@ -182,7 +257,9 @@ class _Run:
         return bool(lacking)
 
     def compile(self, jobs: int) -> None:
-        def work(variant: Variant) -> Outcome:
+        """Compile the variants that are out of date. Raises CompileError with the errors of all."""
+
+        def work(variant: Variant) -> CompiledVariant:
             shader = self._shaders[variant.source]
             return compile_variant(variant, shader, self._compilers, self._push_structs)
 
@@ -190,7 +267,7 @@ class _Run:
             variant
             for name, variant in list(self.built.items())
             if not self._skip_if_lacking(name, variant.requires)
-            and not self._outputs.keep(self._module(name), self._keys[name])
+            and not self._outputs.keep(self._spv_path(name), self._keys[name])
         ]
         # Threads are enough, since both compilers work outside Python's lock.
         with ThreadPoolExecutor(jobs) as pool:
@@ -205,12 +282,12 @@ class _Run:
             self._outputs.draft(path, key, map(os.fsencode, chunks))
 
     def draft_modules(self, hpp: Path) -> None:
-        """The `.spv` files, and the header that declares them."""
+        """Draft the `.spv` files, and the header that declares them."""
         structs = []
         for name in self.built:
             key, outcome = self._keys[name], self.outcomes.get(name)
             if outcome:
-                self._outputs.draft(self._module(name), key, [outcome.spirv])
+                self._outputs.draft(self._spv_path(name), key, [outcome.spirv])
             if struct := outcome.struct if outcome else self._outputs.recall(key):
                 self._outputs.note(key, struct)
                 structs.append(struct)
@@ -218,8 +295,10 @@ class _Run:
         self._draft_text(hpp, key, embedding.header(self.probes, self.built, structs))
 
     def draft_unit(self, path: Path, sources: Iterable[Path]) -> None:
+        """Draft a translation unit with all the variants of these shaders."""
+
         def spirv(name: str) -> bytes:
-            return self.outcomes[name].spirv if name in self.outcomes else self._module(name).read_bytes()
+            return self.outcomes[name].spirv if name in self.outcomes else self._spv_path(name).read_bytes()
 
         wanted = set(map(str, sources))
         names = [name for name, variant in self.built.items() if str(variant.source) in wanted]
@@ -227,6 +306,7 @@ class _Run:
         self._draft_text(path, digest(__version__, [self._keys[name] for name in names]), text)
 
     def draft_depfile(self, target: Path, sources: Iterable[Path], common: Iterable[Path]) -> None:
+        """Draft `TARGET.d`, which lists these shaders, their includes and the `common` inputs."""
         files = [path for source in sources for path in self._shaders[source].paths.values()]
         inputs = [*map(str, common), *files]
         path = target.with_name(target.name + ".d")

@@ -1,4 +1,4 @@
-"""The files of a build: what the last one left, and replacing them all together or not at all."""
+"""A build's output files: knowing which are up to date, and replacing the rest all together or not at all."""
 
 from __future__ import annotations
 
@@ -6,18 +6,17 @@ import contextlib
 import filecmp
 import json
 import os
-import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from vkkit.errors import FileError
-from vkkit.files import write_atomically
+from vkkit.files import draft_path, write_atomically
 
 FORMAT = 1
 
 
-def _stamp(path: Path) -> list[int] | None:
+def _size_and_time(path: Path) -> list[int] | None:
     try:
         status = path.stat()
     except OSError:
@@ -25,10 +24,12 @@ def _stamp(path: Path) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns]
 
 
-class Outputs:
-    """Each file is made from a key, a digest of all that goes into it. The record keeps the keys.
+class OutputFiles:
+    """The files that a build writes, and a record of them in JSON for the next build.
 
-    A record that is missing, damaged or of another format only means that everything is made again.
+    Each file has a key, which is a digest of all that goes into it. The record holds each file's key, size
+    and time, and facts that are slow to work out. If it is missing, damaged or of another format,
+    everything is made again.
     """
 
     def __init__(self, record: Path) -> None:
@@ -40,10 +41,10 @@ class Outputs:
                 self._before = found
         self._files: dict[str, Any] = {}
         self._facts: dict[str, Any] = {}
-        self._drafts: dict[Path, Path] = {}
+        self._drafts: dict[Path, Path] = {}  # the temporary file that will replace each target
 
     def _name(self, path: Path) -> str:
-        """Relative where it can be, so that a copy of a build folder never cleans the original."""
+        """A file's name in the record. It is relative if possible, so a copied folder cleans only itself."""
         return path.name if path.parent == self._path.parent else str(path)
 
     def recall(self, key: str) -> Any:
@@ -51,21 +52,22 @@ class Outputs:
         return self._before["facts"].get(key)
 
     def note(self, key: str, fact: Any) -> None:
+        """Record a fact for the next build."""
         self._facts[key] = fact
 
     def keep(self, path: Path, key: str) -> bool:
-        """Keep the file, if it was made from this key and has not changed since."""
-        entry = [key, _stamp(path)]
+        """Keep the file and return True, if it was made from this key and has not changed since."""
+        entry = [key, _size_and_time(path)]
         if self._before["files"].get(self._name(path)) != entry:
             return False
         self._files[self._name(path)] = entry
         return True
 
     def draft(self, path: Path, key: str, chunks: Iterable[bytes]) -> None:
-        """Write beside the file. If the bytes are those that it has, it stays untouched."""
+        """Write new contents to a temporary file. If they equal the old ones, the file keeps its time."""
         target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = self._drafts[target] = target.with_name(f".vkkit-{secrets.token_hex(6)}.tmp")
+        draft = self._drafts[target] = draft_path(target)
         with draft.open("wb") as file:
             file.writelines(chunks)
         if target.is_dir():
@@ -73,17 +75,17 @@ class Outputs:
         unchanged = target.exists() and filecmp.cmp(draft, target, shallow=False)
         if unchanged:
             self._drafts.pop(target).unlink()
-        self._files[self._name(path)] = [key, _stamp(target if unchanged else draft)]
+        self._files[self._name(path)] = [key, _size_and_time(target if unchanged else draft)]
 
     @contextlib.contextmanager
     def replacing(self, clean: bool) -> Iterator[list[Path]]:
-        """The drafts made within take their places at the end. Gives the list of those, filled by then."""
+        """Move the drafts into place when the block ends. Yields a list, which then holds their paths."""
         written: list[Path] = []
         try:
             yield written
             for target, draft in self._drafts.items():
                 written.append(draft.replace(target))
-            self._leave_behind(clean)
+            self._handle_obsolete(clean)
         except OSError as error:
             raise FileError(f"cannot write {error.filename or self._path.parent}: {error.strerror}") from None
         finally:
@@ -95,12 +97,15 @@ class Outputs:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(self._path, json.dumps(record, sort_keys=True).encode())
 
-    def _leave_behind(self, clean: bool) -> None:
-        """Cleaning deletes only files in the output folder that are as the last build wrote them."""
+    def _handle_obsolete(self, clean: bool) -> None:
+        """Deal with files in the output folder that the last build made and this one did not.
+
+        With `clean`, delete those that have not changed since. Otherwise keep them all in the record.
+        """
         for name, entry in self._before["files"].items():
             if name in self._files or Path(name).name != name:
                 continue
             if not clean:
                 self._files[name] = entry
-            elif _stamp(self._path.parent / name) == entry[1]:
+            elif _size_and_time(self._path.parent / name) == entry[1]:
                 (self._path.parent / name).unlink()

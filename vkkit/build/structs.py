@@ -19,7 +19,7 @@ _KEYWORDS = """
 
 
 def push_struct(name: str, members: Sequence[Member]) -> str:
-    """It is meant to stand under `#pragma pack(4)`, so that its size is the one to push."""
+    """The struct and its assertions. Under `#pragma pack(4)`, its size is the number of bytes to push."""
     if not members:
         return ""
     block = Struct(name, tuple(members))
@@ -35,38 +35,39 @@ def _identifier(name: str) -> str:
 
 
 def _scalar_name(declared: Scalar | Pointer) -> str:
-    """C++ has no small floats, so those are their bits."""
+    """The C++ type of a scalar. A float of under 32 bits becomes an unsigned integer that holds its bits."""
     kind = declared.name if isinstance(declared, Scalar) else "u64"
     sign = "" if kind[0] == "i" else "u"
     return {"f32": "float", "f64": "double"}.get(kind, f"{sign}int{8 * declared.size}_t")
 
 
 def _in_memory_order(declared: Type) -> Type:
-    """A row-major matrix is an array of its rows."""
+    """A row-major matrix as an array of its rows. Any other type is returned as it is."""
     match declared:
         case Array(Array(Scalar() as scalar, rows, down), columns, across) if down > across:
             return Array(Array(scalar, columns, across), rows, down)
     return declared
 
 
-def _extent(declared: Type) -> int:
+def _cpp_size(declared: Type) -> int:
     """The size in C++, where the last element of an array has its padding too."""
     declared = _in_memory_order(declared)
     if isinstance(declared, Array):
         return (declared.count or 0) * declared.stride
     if isinstance(declared, Struct):
-        return max(member.offset + _extent(member.type) for member in declared.members)
+        return max(member.offset + _cpp_size(member.type) for member in declared.members)
     return declared.size
 
 
 def _body(struct: Struct, size: int) -> list[str]:
+    """The lines that declare the members, with padding between them and up to `size` bytes."""
     lines, end = [], 0
     members = sorted(struct.members, key=lambda member: member.offset)
     for member, limit in zip(members, [*(member.offset for member in members[1:]), None], strict=True):
         if member.offset > end:
             lines.append(f"uint8_t _gap{end}[{member.offset - end}];")
-        lines += _declaration(member.type, _identifier(member.name), _extent(member.type))
-        end = member.offset + _extent(member.type)
+        lines += _declaration(member.type, _identifier(member.name), _cpp_size(member.type))
+        end = member.offset + _cpp_size(member.type)
         if limit is not None and end > limit:
             raise UnsupportedError(f"the member after {member.name} lies in the padding of its last element")
     if size > end:
@@ -75,7 +76,7 @@ def _body(struct: Struct, size: int) -> list[str]:
 
 
 def _declaration(declared: Type, declarator: str, room: int) -> list[str]:
-    """`room` is the bytes to fill: more than the type takes in an array with a wide stride."""
+    """The lines that declare one member of `room` bytes. An array's stride can make that exceed its type."""
     declared = _in_memory_order(declared)
     if isinstance(declared, Struct):
         return ["struct {", *_body(declared, room), f"}} {declarator};"]
@@ -86,6 +87,7 @@ def _declaration(declared: Type, declarator: str, room: int) -> list[str]:
 
 
 def _offsets(struct: Struct, prefix: str, base: int) -> Iterator[tuple[str, int]]:
+    """The dotted name and the offset of each member, nested ones included."""
     for member in struct.members:
         path = prefix + _identifier(member.name)
         yield path, base + member.offset
