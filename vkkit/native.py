@@ -15,11 +15,11 @@ PREFIXES = tuple(
     for prefix in dict.fromkeys((sys.prefix, sys.base_prefix))
     if prefix not in ("/usr", "/usr/local")  # the system finds these itself, and would list a driver twice
 )
-_LIBRARY = {"win32": "bin/{}.dll", "darwin": "lib/lib{}.1.dylib"}.get(sys.platform, "lib/lib{}.so.1")
+_LIBRARY_FILE = {"win32": "bin/{}.dll", "darwin": "lib/lib{}.1.dylib"}.get(sys.platform, "lib/lib{}.so.1")
 # Neither macOS's linker nor the PATH of a program started from the Dock has Homebrew in it.
-_UNSEARCHED = (Path("/opt/homebrew"), Path("/usr/local")) if sys.platform == "darwin" else ()
+_HOMEBREW = (Path("/opt/homebrew"), Path("/usr/local")) if sys.platform == "darwin" else ()
 
-_PACKAGES = {  # on conda-forge, Debian and Homebrew
+_PACKAGES = {  # that provide each part on conda-forge, Debian and Homebrew
     "compiler": ("shaderc", "libshaderc1 glslc", "shaderc"),
     "driver": ("mesa-lavapipe libvulkan-loader", "mesa-vulkan-drivers libvulkan1", "molten-vk vulkan-loader"),
     "layer": ("vulkan-validation-layers", "vulkan-validationlayers", "vulkan-validationlayers"),
@@ -28,23 +28,26 @@ _PACKAGES = {  # on conda-forge, Debian and Homebrew
 
 
 def how_to_install(part: str) -> str:
+    """The commands that install "compiler", "driver", "layer" or "spirv-tools" on this system."""
     conda, debian, homebrew = _PACKAGES[part]
     system = {"win32": "the Vulkan SDK from vulkan.lunarg.com", "darwin": f"`brew install {homebrew}`"}
     return f"`conda install -c conda-forge {conda}`, or {system.get(sys.platform, f'`apt install {debian}`')}"
 
 
 def _roots() -> list[Path]:
-    """The Python environment's own files come first, then the Vulkan SDK's."""
+    """The folders to search before the system's: the Python environment, the Vulkan SDK, then Homebrew."""
     sdk = os.environ.get("VULKAN_SDK")
-    return [*PREFIXES, *([Path(sdk)] if sdk else []), *_UNSEARCHED]
+    return [*PREFIXES, *([Path(sdk)] if sdk else []), *_HOMEBREW]
 
 
 def find_library(*stems: str) -> str | None:
     """A path or name that loads, for the first of `stems` ("vulkan", "vulkan-1") that is installed."""
-    files = [_LIBRARY.format(stem) for stem in stems]
+    files = [_LIBRARY_FILE.format(stem) for stem in stems]
     own = (root / file for root in _roots() for file in files)
     names = [*(str(path) for path in own if path.exists()), *(Path(file).name for file in files)]
-    searched = filter(None, map(ctypes.util.find_library, stems))  # slow, so only if it comes to that
+    searched = filter(
+        None, map(ctypes.util.find_library, stems)
+    )  # slow, so it is evaluated only if no name loads
     return next(filter(_loads, names), None) or next(filter(_loads, searched), None)
 
 
@@ -57,5 +60,6 @@ def _loads(library: str) -> bool:
 
 
 def find_program(name: str) -> str | None:
+    """The path of an installed program, or None."""
     folders = [*(str(root / "bin") for root in _roots()), os.environ.get("PATH", os.defpath)]
     return shutil.which(name, path=os.pathsep.join(folders))

@@ -8,9 +8,9 @@ from functools import cache as once
 
 from vkkit import cache
 from vkkit.errors import CompileError, Diagnostic, FileError, SetupError
-from vkkit.glsl.diagnostics import parse_log
+from vkkit.glsl.diagnostics import parse_log, parse_warnings
 from vkkit.glsl.glslc import Glslc
-from vkkit.glsl.options import Compiler, Options, Output
+from vkkit.glsl.options import Compiler, CompilerOutput, Options
 from vkkit.glsl.shaderc import Shaderc
 from vkkit.glsl.source import Source
 from vkkit.native import find_library, find_program, how_to_install
@@ -25,16 +25,48 @@ COMPILERS = ("auto", "shaderc", "glslc", "naga")
 
 @dataclass(frozen=True)
 class Compiled:
-    """A compiled shader."""
+    """A compiled shader, as `kernel.compile()` returns it.
+
+    Attributes
+    ----------
+    spirv : bytes
+        The SPIR-V module.
+    interface : Interface
+        The shader's bindings, push constants, specialization constants and local size.
+    warnings : tuple of Diagnostic
+        The compiler's warnings, each with its `.file`, `.line` and `.message`.
+
+    Examples
+    --------
+    >>> compiled = kernel.compile()
+    >>> compiled.spirv[:4].hex(), compiled.interface.entry_point, compiled.warnings
+    ('03022307', 'main', ())
+    """
 
     spirv: bytes = field(repr=False)
     interface: Interface
     warnings: tuple[Diagnostic, ...] = ()
-    _named: bytes = field(default=b"", repr=False)  # unoptimised, so with names and unused declarations
-    _glsl: str | None = field(default=None, repr=False)  # preprocessed, for naga's front end
+    _named: bytes = field(default=b"", repr=False)  # see named_spirv
+    _glsl: str | None = field(default=None, repr=False)  # see naga_source
 
     def disassembly(self) -> list[Line]:
-        """Each instruction's `.text`, and its `.file` and `.line` if the kernel has debug=True."""
+        """The SPIR-V as text.
+
+        Returns
+        -------
+        list of Line
+            Each instruction's `.text`, and its source `.file` and `.line` if the kernel has ``debug=True``.
+
+        Raises
+        ------
+        SetupError
+            spirv-dis is not installed.
+
+        Examples
+        --------
+        >>> kernel.compile().disassembly()[0].text.strip()
+        'OpCapability Shader'
+        """
         return disassemble(self.spirv)
 
     def __repr__(self) -> str:
@@ -55,6 +87,7 @@ def naga_source(compiled: Compiled) -> str | None:
 
 @once
 def find_compiler(name: str) -> Compiler:
+    """The compiler "shaderc" or "glslc". Any other name gives the first of them that is installed."""
     if name != "glslc" and (library := find_library("shaderc", "shaderc_shared")):
         return Shaderc(library)
     if name != "shaderc" and (program := find_program("glslc")):
@@ -63,11 +96,12 @@ def find_compiler(name: str) -> Compiler:
     raise SetupError(f"found no {wanted}. Install it: {how_to_install('compiler')}.")
 
 
-def run_cached(compiler: Compiler, source: Source, options: Options) -> Output:
+def run_cached(compiler: Compiler, source: Source, options: Options) -> CompilerOutput:
+    """The compiler's output, from the cache if it is there. Raises CompileError if the compile fails."""
     key = hashlib.sha256(repr((compiler.name, compiler.fingerprint, options, source)).encode()).hexdigest()
     if (entry := cache.load("spirv", key)) is not None:
         log, _, data = entry.partition(b"\0")
-        return Output(data, log.decode())
+        return CompilerOutput(data, log.decode())
     with span("compile", file=source.name, compiler=compiler.name):
         output = compiler.run(source, options)
     if not output.data:
@@ -78,7 +112,7 @@ def run_cached(compiler: Compiler, source: Source, options: Options) -> Output:
 
 
 def load_binary(name: str, spirv: bytes) -> Compiled:
-    """SPIR-V that came from a file, and from any compiler."""
+    """Check and reflect SPIR-V that was compiled elsewhere. `name` stands for it in errors."""
     try:
         require_whole(spirv)
         return Compiled(spirv, reflect(spirv), _named=spirv)
@@ -87,6 +121,10 @@ def load_binary(name: str, spirv: bytes) -> Compiled:
 
 
 def compile_glsl(source: Source, options: Options, compiler_name: str) -> Compiled:
+    """Compile the source, and reflect its unoptimised form, since optimising removes names.
+
+    For "naga", which compiles in the worker, the usual compiler still checks and preprocesses the text.
+    """
     compiler = find_compiler("auto" if compiler_name == "naga" else compiler_name)
     plain = replace(options, optimize=False)
     named = run_cached(compiler, source, plain)
@@ -94,5 +132,4 @@ def compile_glsl(source: Source, options: Options, compiler_name: str) -> Compil
     text = None
     if compiler_name == "naga":
         text = run_cached(compiler, source, replace(plain, preprocess=True)).data.decode()
-    warnings = tuple(replace(found, severity="warning") for found in parse_log(named.log, source))
-    return Compiled(final.data, reflect(named.data), warnings, named.data, text)
+    return Compiled(final.data, reflect(named.data), parse_warnings(named.log, source), named.data, text)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from vkkit.errors import Diagnostic
 from vkkit.glsl.source import Source
@@ -13,7 +14,7 @@ _QUOTED_CHARACTERS = 400
 
 
 def parse_log(log: str, source: Source) -> tuple[Diagnostic, ...]:
-    """Errors come first. A line that fits no known form is kept as an error, so nothing is hidden."""
+    """The log's messages, errors first. A line in no known form counts as an error, so nothing is hidden."""
     found = []
     for text in log.split("\n"):
         if _NOISE.fullmatch(text):
@@ -29,3 +30,8 @@ def parse_log(log: str, source: Source) -> tuple[Diagnostic, ...]:
         message = entry["message"].strip().removeprefix("'' :").strip().replace(" for header name: ", ": ")
         found.append(Diagnostic(file, line, message, entry["severity"], quoted))
     return tuple(sorted(dict.fromkeys(found), key=lambda diagnostic: diagnostic.severity != "error"))
+
+
+def parse_warnings(log: str, source: Source) -> tuple[Diagnostic, ...]:
+    """The messages of a compile that succeeded, so all are warnings."""
+    return tuple(replace(found, severity="warning") for found in parse_log(log, source))

@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from vkkit.errors import FileError, SetupError
-from vkkit.glsl.options import Options, Output, fingerprint_files
+from vkkit.glsl.options import CompilerOutput, Options, fingerprint_files
 from vkkit.glsl.source import INCLUDE, MAX_INCLUDE_DEPTH, NOT_FOUND, TOO_DEEP, Source
 from vkkit.spirv.module import Instruction, Module, string_words
 
-_PATIENCE_SECONDS = 120
-_BEYOND = "vkkit-beyond-"
+_TIMEOUT_SECONDS = 120
+_TOO_DEEP_PREFIX = "vkkit-beyond-"  # starts the name of a copy that is included too deeply
 
 
 class Glslc:
@@ -28,12 +28,12 @@ class Glslc:
     def _call(self, arguments: list[str], folder: str | None = None) -> subprocess.CompletedProcess[bytes]:
         try:
             command = [self.location, *arguments]
-            return subprocess.run(command, cwd=folder, capture_output=True, timeout=_PATIENCE_SECONDS)
+            return subprocess.run(command, cwd=folder, capture_output=True, timeout=_TIMEOUT_SECONDS)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise SetupError(f"cannot run {self.location}: {error}") from None
 
-    def run(self, source: Source, options: Options) -> Output:
-        copies, originals = _copies(source)
+    def run(self, source: Source, options: Options) -> CompilerOutput:
+        copies, originals = _numbered_copies(source)
         flags = {"-O": options.optimize, "-g": options.debug, "-E": options.preprocess}
         arguments = [
             *("-fshader-stage=compute", f"--target-env={options.target}"),
@@ -49,22 +49,22 @@ class Glslc:
                 done = self._call(arguments, folder)
         except OSError as error:
             raise FileError(f"cannot write glslc's input to a temporary folder: {error}") from None
-        log = re.sub(r"Cannot find or open include file\.", NOT_FOUND, done.stderr.decode(errors="replace"))
-        if beyond := re.search(rf"{_BEYOND}\d+\.glsl", log):
-            log = f"{originals[beyond[0]]}: error: {TOO_DEEP}"
+        log = done.stderr.decode(errors="replace").replace("Cannot find or open include file.", NOT_FOUND)
+        if too_deep := re.search(rf"{_TOO_DEEP_PREFIX}\d+\.glsl", log):
+            log = f"{originals[too_deep[0]]}: error: {TOO_DEEP}"
         log = re.sub(r"vkkit-\d+\.glsl", lambda copy: originals.get(copy[0], copy[0]), log)
         if done.returncode < 0:
             log += f"\nglslc crashed (signal {-done.returncode})"
         if done.returncode or options.preprocess or not options.debug:
-            return Output(b"" if done.returncode else done.stdout, log)
-        return Output(_renamed(done.stdout, originals), log)
+            return CompilerOutput(b"" if done.returncode else done.stdout, log)
+        return CompilerOutput(_with_original_names(done.stdout, originals), log)
 
 
-def _copies(source: Source) -> tuple[dict[str, str], dict[str, str]]:
-    """Texts under numbered names, the main one first, and the file that each name stands for.
+def _numbered_copies(source: Source) -> tuple[dict[str, str], dict[str, str]]:
+    """The files to give to glslc, the main one first: the text of each, and the original name of each.
 
-    glslc reads only files, and follows a cycle of includes for ever. So a file has a copy for each depth at
-    which it is included, and one that lies too deep is a syntax error.
+    glslc reads only from disk, and would follow a cycle of includes for ever. So a file gets one copy for
+    each depth at which it is included, and a copy past the greatest depth holds only a syntax error.
     """
     names = {(source.name, 0): "vkkit-0.glsl"}
     pending = [*names]
@@ -76,7 +76,9 @@ def _copies(source: Source) -> tuple[dict[str, str], dict[str, str]]:
                 return directive[0]
             place = found, depth + 1
             if place not in names:
-                names[place] = f"{'vkkit-' if depth < MAX_INCLUDE_DEPTH else _BEYOND}{len(names)}.glsl"
+                names[place] = (
+                    f"{'vkkit-' if depth < MAX_INCLUDE_DEPTH else _TOO_DEEP_PREFIX}{len(names)}.glsl"
+                )
                 pending.append(place)
             return directive[0].replace(directive[1], f'"{names[place]}"')
 
@@ -86,8 +88,8 @@ def _copies(source: Source) -> tuple[dict[str, str], dict[str, str]]:
     return texts, {copy: name for (name, _), copy in names.items()}
 
 
-def _renamed(spirv: bytes, originals: Mapping[str, str]) -> bytes:
-    """Debug information with the files' own names."""
+def _with_original_names(spirv: bytes, originals: Mapping[str, str]) -> bytes:
+    """Replace the copies' names in the module's debug information by the original files' names."""
     module = Module.parse(spirv)
     instructions = (
         Instruction("String", (found.words[0], *string_words(originals[found.text(1)])))

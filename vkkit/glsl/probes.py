@@ -15,6 +15,7 @@ PROBES = (
 
 
 def supports(compiler: Compiler, extension: str) -> bool:
+    """Whether a shader that requires the extension compiles."""
     text = f"#version 460\n#extension {extension} : require\nvoid main() {{}}\n"
     options = Options(target="vulkan1.3")  # some extensions exist only from SPIR-V 1.6 on
     return bool(compiler.run(Source("probe.comp", {"probe.comp": text}, {}), options).data)

@@ -11,11 +11,11 @@ from ctypes import CFUNCTYPE, c_char_p, c_int, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any
 
-from vkkit.glsl.options import TARGETS, Options, Output, fingerprint_files
+from vkkit.glsl.options import TARGETS, CompilerOutput, Options, fingerprint_files
 from vkkit.glsl.source import MAX_INCLUDE_DEPTH, NOT_FOUND, TOO_DEEP, Source
 
-_COMPUTE_SHADER = 2
-_PERFORMANCE = 2
+_COMPUTE_SHADER = 2  # shaderc_shader_kind
+_PERFORMANCE = 2  # shaderc_optimization_level
 # glslang recurses once for each operator in an expression, and an overflow would end the notebook.
 # Untouched stack costs no memory.
 _STACK_BYTES = 255 << 20
@@ -24,6 +24,8 @@ _VERSION = re.compile(r"#[ \t]*version[ \t]+(?!1[1-4]0)\d")
 
 
 class _Included(ctypes.Structure):
+    """shaderc_include_result."""
+
     _fields_ = (
         ("name", c_char_p),
         ("name_length", c_size_t),
@@ -36,6 +38,7 @@ class _Included(ctypes.Structure):
 _Resolve = CFUNCTYPE(c_void_p, c_void_p, c_char_p, c_int, c_char_p, c_size_t)
 _Release = CFUNCTYPE(None, c_void_p, c_void_p)
 _COMPILE = (c_void_p, c_void_p, c_char_p, c_size_t, c_int, c_char_p, c_char_p, c_void_p)
+# Each function without "shaderc_": the type of its result, then those of its arguments.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "compiler_initialize": (c_void_p,),
     "compile_options_initialize": (c_void_p,),
@@ -67,19 +70,20 @@ class Shaderc:
         self.location = _loaded_from(library)
         self.fingerprint = fingerprint_files(Path(self.location))
 
-    def run(self, source: Source, options: Options) -> Output:
+    def run(self, source: Source, options: Options) -> CompilerOutput:
         if not _VERSION.search(source.text):  # glslang would print thousands of lines to standard output
-            return Output(b"", f"{source.name}:1: error: a compute shader starts with `#version 450`")
-        return _on_deep_stack(lambda: self._compile(source, options))
+            return CompilerOutput(b"", f"{source.name}:1: error: a compute shader starts with `#version 450`")
+        return _run_on_large_stack(lambda: self._compile(source, options))
 
-    def _compile(self, source: Source, options: Options) -> Output:
+    def _compile(self, source: Source, options: Options) -> CompilerOutput:
         library = self._library
-        answers: list[_Included] = []
+        answers: list[_Included] = []  # keeps them alive while shaderc reads them
         names = {_encoded(name): name for name in source.texts}
         too_deep = False
 
         def resolve(_: int, requested: bytes, angled: int, includer: bytes, depth: int) -> int:
-            nonlocal too_deep  # from then on, or a file that includes itself twice would take 2^64 turns
+            # Once too deep, refuse every include: a file that includes itself twice would make 2^64 calls.
+            nonlocal too_deep
             too_deep = too_deep or depth > MAX_INCLUDE_DEPTH
             spelled = ("<{}>" if angled else '"{}"').format(requested.decode(errors="replace"))
             found = source.links.get((names.get(includer, ""), spelled))
@@ -94,9 +98,8 @@ class Shaderc:
         callbacks = _Resolve(resolve), _Release(lambda *_: None)
         handle = library.shaderc_compile_options_initialize()
         library.shaderc_compile_options_set_include_callbacks(handle, *callbacks, None)
-        library.shaderc_compile_options_set_target_env(
-            handle, 0, 1 << 22 | TARGETS.index(options.target) << 12
-        )
+        version = 1 << 22 | TARGETS.index(options.target) << 12  # as VK_MAKE_API_VERSION packs it
+        library.shaderc_compile_options_set_target_env(handle, 0, version)
         for name, value in ((name.encode(), value.encode()) for name, value in options.defines):
             library.shaderc_compile_options_add_macro_definition(handle, name, len(name), value, len(value))
         if options.debug:
@@ -115,7 +118,7 @@ class Shaderc:
         log = library.shaderc_result_get_error_message(result).decode(errors="replace")
         library.shaderc_result_release(result)
         library.shaderc_compile_options_release(handle)
-        return Output(data, log)
+        return CompilerOutput(data, log)
 
 
 def _encoded(text: str) -> bytes:
@@ -131,10 +134,11 @@ def _loaded_from(library: str) -> str:
     return next((path for path in paths if "libshaderc" in Path(path).name), library)
 
 
-def _on_deep_stack(work: Callable[[], Output]) -> Output:
-    future: Future[Output] = Future()
+def _run_on_large_stack(work: Callable[[], CompilerOutput]) -> CompilerOutput:
+    """Call `work` on a new thread with a stack of _STACK_BYTES, and wait for its result."""
+    future: Future[CompilerOutput] = Future()
 
-    def settle() -> None:
+    def run() -> None:
         try:
             future.set_result(work())
         except Exception as error:
@@ -143,7 +147,7 @@ def _on_deep_stack(work: Callable[[], Output]) -> Output:
     with _stack_size_lock:
         usual = threading.stack_size(_STACK_BYTES)
         try:
-            threading.Thread(target=settle, name="vkkit-shaderc", daemon=True).start()
+            threading.Thread(target=run, name="vkkit-shaderc", daemon=True).start()
         finally:
             threading.stack_size(usual)
     return future.result()

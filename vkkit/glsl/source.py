@@ -1,6 +1,6 @@
 """A shader's text together with every file that it may include.
 
-Compilers are fed from this and never from the disk, so a cache key and the code it stands for cannot differ.
+Compilers read this snapshot and never the disk, so a file that changes meanwhile cannot spoil the cache.
 """
 
 from __future__ import annotations
@@ -25,12 +25,15 @@ SHADERS = _PACKAGE / "shaders" if (_PACKAGE / "shaders").is_dir() else _PACKAGE.
 NOT_FOUND = "not found beside this file or in include_dirs"
 TOO_DEEP = f"includes nest over {MAX_INCLUDE_DEPTH} deep, as in a cycle with no include guard"
 
-_GAP = r"(?>[ \t]|\\\n|/\*[^\n]{0,200}?\*/)*+"  # never tried again in another way, which could take for ever
+# Blanks, continued lines and comments. It never backtracks, which could take exponential time.
+_GAP = r"(?>[ \t]|\\\n|/\*[^\n]{0,200}?\*/)*+"
 INCLUDE = re.compile(rf'#{_GAP}include{_GAP}("[^"\n]+"|<[^>\n]+>)')
 
 
 @dataclass(frozen=True)
 class Source:
+    """The main file's name, every file's text, and the file that each #include leads to."""
+
     name: str  # an absolute path, or a label for text that has no file
     texts: Mapping[str, str]  # by name; the main file first
     links: Mapping[tuple[str, str], str]  # (including file, "name" or <name>): included file
@@ -41,10 +44,12 @@ class Source:
 
 
 def normalised(text: str) -> str:
+    """The text with no byte order mark, and with Unix line endings."""
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path) -> str:
+    """A UTF-8 file's normalised text."""
     try:
         return normalised(read_bytes(path, MAX_SOURCE_BYTES).decode())
     except UnicodeDecodeError as error:
@@ -53,9 +58,9 @@ def read_text(path: Path) -> str:
 
 
 def gather(name: str, text: str, folders: Sequence[Path], overlay: Mapping[str, str]) -> Source:
-    """Follow every #include, whatever conditions stand around it. `overlay` takes the place of the disk.
+    """Read every file that `text` includes, even inside an #if. `overlay` has texts that replace files.
 
-    One that is not found is left for the compiler to report, if it gets there.
+    An include that is not found is left for the compiler to report, since it may be in an inactive branch.
     """
     texts = {name: text}
     links = {}

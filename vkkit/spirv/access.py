@@ -17,7 +17,7 @@ _WITHOUT_POINTERS = {
 
 
 @dataclass
-class Access:
+class VariableAccess:
     """The ids of module-level variables, by what the code does with them."""
 
     used: set[int] = field(default_factory=set)  # in any way
@@ -35,10 +35,10 @@ def pointer_operands(instruction: Instruction) -> tuple[int, ...]:
     return words[:2] if op == "Store" else words[4:] if op == "ExtInst" else words
 
 
-def find_access(module: Module) -> Access:
+def find_access(module: Module) -> VariableAccess:
     """Follow each pointer back to its variable. Any use that is not known to be a read counts as a write."""
     roots = {result: result for result, found in module.globals.items() if found.op == "Variable"}
-    access = Access()
+    access = VariableAccess()
     for instruction in module.code:
         op, words = instruction
         for variable in (roots[word] for word in pointer_operands(instruction) if word in roots):

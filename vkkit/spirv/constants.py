@@ -13,9 +13,11 @@ Bits = int | tuple["Bits", ...]
 
 
 def _quotient(a: int, b: int) -> int:
+    """Division that rounds towards zero."""
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
+# The operations of OpSpecConstantOp, by whether they take their operands as unsigned or as signed.
 _UNSIGNED: dict[str, Callable[..., int]] = {
     "IAdd": operator.add,
     "ISub": operator.sub,
@@ -88,9 +90,8 @@ class ConstantValues:
 
     def _evaluate(self, constant: int) -> Bits:
         op, (_, _, *operands) = self._module.globals[constant]
-        number = self._module.decorations(constant).get("SpecId")
-        if number and number[0] in self._given:
-            return self._given[number[0]]
+        if (number := self._module.spec_id(constant)) is not None and number in self._given:
+            return self._given[number]
         match op.removeprefix("Spec"):
             case "ConstantTrue":
                 return 1
@@ -119,18 +120,18 @@ class ConstantValues:
             raise UnsupportedError(f"vkkit cannot evaluate Op{op} on specialization constants")
         widths = [self._width(operand) for operand in operands]
 
-        def lanes(*values: Bits) -> Bits:
+        def componentwise(*values: Bits) -> Bits:
             counts = [len(value) for value in values if isinstance(value, tuple)]
             if counts:
                 columns = (value if isinstance(value, tuple) else (value,) * counts[0] for value in values)
-                return tuple(map(lanes, *columns))
+                return tuple(map(componentwise, *columns))
             scalars = [value for value in values if isinstance(value, int)]
-            if op in _SIGNED:
+            if op in _SIGNED:  # read the bits as two's complement
                 scalars = [v - (v >> (w - 1) << w) for v, w in zip(scalars, widths, strict=True)]
             return int(function(*scalars)) % (1 << self._width(constant))
 
         try:
-            return lanes(*(self[operand] for operand in operands))
+            return componentwise(*(self[operand] for operand in operands))
         except ZeroDivisionError:
             name = self._module.name(constant) or "an expression of specialization constants"
             raise UsageError(f"with these constants, {name} divides by zero") from None

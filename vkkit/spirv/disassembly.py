@@ -17,6 +17,16 @@ _INSTRUCTION = re.compile(r'(?:[^"\n]|"(?:[^"\\]|\\.)*")+', re.DOTALL)  # a stri
 
 
 class Line(NamedTuple):
+    """One instruction of a disassembly.
+
+    Attributes
+    ----------
+    text : str
+        The instruction as spirv-dis writes it.
+    file, line : str or None, int or None
+        The source that it was compiled from, if the module has debug information.
+    """
+
     text: str
     file: str | None
     line: int | None
@@ -24,6 +34,7 @@ class Line(NamedTuple):
 
 @well_formed()
 def disassemble(spirv: bytes) -> list[Line]:
+    """The module's instructions, less those that only hold source text and line numbers."""
     program = find_program("spirv-dis")
     if program is None:
         raise SetupError(f"found no spirv-dis. Install it: {how_to_install('spirv-tools')}.")

@@ -8,7 +8,7 @@ from vkkit.errors import UsageError
 from vkkit.spirv.entry_points import entry_point
 from vkkit.spirv.module import CAPABILITY, EXECUTION_MODE, Instruction, Module, string_words, well_formed
 
-# Our name: the execution mode and capability, and the stem of the device property that allows it.
+# Each control's execution mode. Its capability has the same name, and its device property a similar one.
 MODES = {
     "rte": "RoundingModeRTE",
     "rtz": "RoundingModeRTZ",
@@ -16,12 +16,12 @@ MODES = {
     "denorm_flush": "DenormFlushToZero",
     "preserve_special": "SignedZeroInfNanPreserve",
 }
-_RIVALS = (("RoundingModeRTE", "RoundingModeRTZ"), ("DenormPreserve", "DenormFlushToZero"))
+_EXCLUSIVE_PAIRS = (("RoundingModeRTE", "RoundingModeRTZ"), ("DenormPreserve", "DenormFlushToZero"))
 _EXTENSION = "SPV_KHR_float_controls"
 
 
 def parse_controls(controls: Iterable[str]) -> list[tuple[str, int]]:
-    """("RoundingModeRTE", 16) for "rte16", and so on."""
+    """The execution mode and width of each control, such as ("RoundingModeRTE", 16) for "rte16"."""
     known = {f"{name}{width}": (mode, width) for name, mode in MODES.items() for width in (16, 32, 64)}
     for control in controls:
         if control not in known:
@@ -33,16 +33,17 @@ def parse_controls(controls: Iterable[str]) -> list[tuple[str, int]]:
 
 
 def declared_controls(module: Module) -> list[tuple[str, int]]:
-    modes = ((EXECUTION_MODE.name(words[1]), words) for _, words in module.all("ExecutionMode"))
-    return [(mode, words[2]) for mode, words in modes if mode in MODES.values()]
+    """The execution mode and width of each float control that the module has."""
+    return [(mode, operands[0]) for mode, operands in module.execution_modes if mode in MODES.values()]
 
 
 @well_formed()
 def add_float_controls(spirv: bytes, controls: Iterable[str]) -> bytes:
+    """The module with these controls, and with the capabilities and the extension that they need."""
     module = Module.parse(spirv)
     declared = declared_controls(module)
     added = [control for control in dict.fromkeys(parse_controls(controls)) if control not in declared]
-    for one, other in _RIVALS:
+    for one, other in _EXCLUSIVE_PAIRS:
         for mode, width in declared + added:
             if mode == one and (other, width) in declared + added:
                 raise UsageError(f"{one} and {other} cannot both apply to {width}-bit floats")

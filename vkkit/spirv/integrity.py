@@ -1,6 +1,6 @@
-"""Telling a whole module from one that is cut short or damaged, before a driver has to.
+"""Detecting a module that is cut short or damaged, before it can crash a driver.
 
-This is no validator: spirv-val knows the rules, and refuses binaries that engines ship and drivers run.
+This is not full validation, on purpose: spirv-val refuses some binaries that engines ship and drivers run.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ _MAX_BOUND = 4_194_303  # a universal limit of the specification
 
 @lru_cache(maxsize=16)
 def require_whole(spirv: bytes) -> None:
+    """Raise FileError if the module's structure or ids are broken."""
     with well_formed():
         if problem := _problem(Module.parse(spirv)):
             raise FileError(f"the SPIR-V is cut short or damaged: {problem}")

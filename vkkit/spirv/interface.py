@@ -10,7 +10,22 @@ _GLSL_STEMS = {"f": "float", "i": "int", "u": "uint"}
 
 @dataclass(frozen=True)
 class Scalar:
-    name: str  # a tensor type such as "f32" or "u8", or "bool"
+    """The type of a number or a bool.
+
+    Attributes
+    ----------
+    name : str
+        A tensor type such as "f32" or "u8", or "bool".
+    size : int
+        Its size in bytes.
+
+    Examples
+    --------
+    >>> kernel.compile().interface.push_constants[0].type
+    Scalar(name='u32', size=4)
+    """
+
+    name: str
     size: int
 
     def __str__(self) -> str:
@@ -20,14 +35,30 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Array:
-    """An array, a vector, or a matrix as an array of its columns."""
+    """The type of an array, of a vector, or of a matrix as an array of its columns.
+
+    Attributes
+    ----------
+    element : Scalar, Array, Struct or Pointer
+        The type of each element.
+    count : int or None
+        The number of elements, or None if the array runs to the end of the buffer.
+    stride : int
+        Bytes from one element to the next.
+
+    Examples
+    --------
+    >>> kernel.compile().interface.bindings[0].blocks[0].type.members[0].type
+    Array(element=Scalar(name='f32', size=4), count=None, stride=4)
+    """
 
     element: Type
-    count: int | None  # None: as long as the buffer
-    stride: int  # bytes
+    count: int | None
+    stride: int
 
     @property
     def size(self) -> int:
+        """Bytes up to the end of the last element, or 0 if `count` is None."""
         return (self.count - 1) * self.stride + self.element.size if self.count else 0
 
     def __str__(self) -> str:
@@ -37,6 +68,23 @@ class Array:
 
 @dataclass(frozen=True)
 class Member:
+    """One member of a struct or block.
+
+    Attributes
+    ----------
+    name : str
+        Its name in the source, or "" if the module has no names.
+    offset : int
+        Bytes from the start of the struct.
+    type : Scalar, Array, Struct or Pointer
+        Its type.
+
+    Examples
+    --------
+    >>> [(member.name, member.offset) for member in kernel.compile().interface.push_constants]
+    [('n', 0), ('k', 4)]
+    """
+
     name: str
     offset: int
     type: Type
@@ -47,11 +95,27 @@ class Member:
 
 @dataclass(frozen=True)
 class Struct:
+    """The type of a struct or block.
+
+    Attributes
+    ----------
+    name : str
+        The type's name in the source, or "" if the module has no names.
+    members : tuple of Member
+        In the order of their declaration.
+
+    Examples
+    --------
+    >>> [str(member) for member in kernel.compile().interface.bindings[0].blocks[0].type.members]
+    ['float[] src']
+    """
+
     name: str
     members: tuple[Member, ...]
 
     @property
     def size(self) -> int:
+        """Bytes up to the end of the last member."""
         return max((member.offset + member.type.size for member in self.members), default=0)
 
     def __str__(self) -> str:
@@ -60,9 +124,17 @@ class Struct:
 
 @dataclass(frozen=True)
 class Pointer:
-    """A buffer reference."""
+    """The type of a buffer reference (GL_EXT_buffer_reference).
 
-    target: Type | None  # None where the type refers to itself
+    Attributes
+    ----------
+    target : Scalar, Array, Struct, Pointer or None
+        The type that it points to. It is None for a pointer inside another pointer's target.
+    size : int
+        Its size in bytes.
+    """
+
+    target: Type | None
     size: int = 8
 
     def __str__(self) -> str:
@@ -74,7 +146,23 @@ Type = Scalar | Array | Struct | Pointer
 
 @dataclass(frozen=True)
 class Block:
-    """One declaration on a binding. Several give different views of the same bytes."""
+    """One buffer block of the source. Several blocks on one binding are views of the same bytes.
+
+    Attributes
+    ----------
+    instance : str
+        The name after the closing brace, or "".
+    type : Struct
+        The block's name and members.
+    written : bool
+        Whether any instruction can write through it.
+
+    Examples
+    --------
+    >>> block = kernel.compile().interface.bindings[1].blocks[0]
+    >>> block.names[0], block.written
+    ('dst', True)
+    """
 
     instance: str
     type: Struct
@@ -82,7 +170,7 @@ class Block:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The names that stand for the whole buffer."""
+        """The names by which a case can bind the buffer: of its only member, its instance and its type."""
         members = self.type.members
         sole = members[0].name if len(members) == 1 and members[0].offset == 0 else ""
         return tuple(filter(None, (sole, self.instance, self.type.name)))
@@ -90,12 +178,33 @@ class Block:
 
 @dataclass(frozen=True)
 class Binding:
+    """One binding of a descriptor set.
+
+    Attributes
+    ----------
+    set, binding : int
+        The numbers of the set and of the binding.
+    kind : str
+        "storage" or "uniform".
+    blocks : tuple of Block
+        The blocks that are declared on it.
+    asks_length : bool
+        Whether the shader calls ``.length()`` on it.
+    count : int or None
+        The number of descriptors: 1, the length of an array of buffers, or None if that has no length.
+
+    Examples
+    --------
+    >>> [(one.place, one.names[0], one.written) for one in kernel.compile().interface.bindings]
+    [('binding 0', 'src', False), ('binding 1', 'dst', True)]
+    """
+
     set: int
     binding: int
-    kind: str  # "storage" or "uniform"
+    kind: str
     blocks: tuple[Block, ...]
-    asks_length: bool  # the shader calls .length() on it
-    count: int | None = 1  # other than 1 for an array of buffers
+    asks_length: bool
+    count: int | None = 1
 
     @property
     def written(self) -> bool:
@@ -104,10 +213,12 @@ class Binding:
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The names by which a case can bind it: those of all its blocks."""
         return tuple(dict.fromkeys(name for block in self.blocks for name in block.names))
 
     @property
     def place(self) -> str:
+        """Its set and binding in words, for messages."""
         return f"set {self.set}, binding {self.binding}" if self.set else f"binding {self.binding}"
 
     def __str__(self) -> str:
@@ -121,7 +232,25 @@ class Binding:
 
 @dataclass(frozen=True)
 class Constant:
-    """A specialization constant. One id may be declared twice, with two defaults."""
+    """A specialization constant. One id may be declared twice, with two defaults.
+
+    Attributes
+    ----------
+    id : int
+        Its ``constant_id``.
+    name : str
+        Its name in the source, or "" if it has none.
+    type : Scalar
+        Its type.
+    default : bool, int or float
+        Its value when the kernel does not set it.
+
+    Examples
+    --------
+    >>> source = "#version 450\\nlayout(constant_id = 3) const int TILE = 16; void main() {}"
+    >>> vkkit.Kernel(source=source).compile().interface.constants
+    (Constant(id=3, name='TILE', type=Scalar(name='i32', size=4), default=16),)
+    """
 
     id: int
     name: str
@@ -131,19 +260,50 @@ class Constant:
 
 @dataclass(frozen=True)
 class Interface:
+    """What a shader needs from its host, as read from its SPIR-V. It is ``kernel.compile().interface``.
+
+    Attributes
+    ----------
+    entry_point : str
+        The name of the entry point.
+    bindings : tuple of Binding
+        In order of set and binding.
+    push_constants : tuple of Member
+        The members of the push-constant block.
+    constants : tuple of Constant
+        The specialization constants, in order of id.
+    local_size : tuple of int
+        Invocations in a workgroup along x, y and z.
+    local_size_ids : tuple of int or None
+        For each axis, the id of the specialization constant that sets its size, or None.
+    shared_bytes : int
+        Bytes of shared memory that the shader uses.
+    capabilities, extensions : tuple of str
+        The SPIR-V capabilities and extensions that the module declares.
+    prints : bool
+        Whether the shader calls ``debugPrintfEXT``.
+
+    Examples
+    --------
+    >>> interface = kernel.compile().interface
+    >>> interface.local_size, interface.push_bytes, interface.capabilities
+    ((64, 1, 1), 8, ('Shader',))
+    """
+
     entry_point: str
     bindings: tuple[Binding, ...]
     push_constants: tuple[Member, ...]
     constants: tuple[Constant, ...]
     local_size: tuple[int, int, int]
-    local_size_ids: tuple[int | None, ...]  # the constant behind each dimension
+    local_size_ids: tuple[int | None, ...]
     shared_bytes: int
     capabilities: tuple[str, ...]
     extensions: tuple[str, ...]
-    prints: bool  # it calls debugPrintfEXT
+    prints: bool
 
     @property
     def push_bytes(self) -> int:
+        """The size of the push constants in bytes, rounded up to a multiple of 4."""
         return -(-Struct("", self.push_constants).size // 4) * 4
 
     def __str__(self) -> str:

@@ -20,7 +20,7 @@ _RESULT_POSITION: dict[str, int] = _TABLES["result_position"]
 
 
 class SpirvEnum:
-    """Names for the numbers of one SPIR-V enumeration. A number newer than our tables is its own name."""
+    """The names and numbers of one SPIR-V enumeration. An unknown number is named by its digits."""
 
     def __init__(self, title: str) -> None:
         self._names: dict[int, list[str]] = {int(key): names for key, names in _TABLES[title].items()}
@@ -50,6 +50,7 @@ class Instruction(NamedTuple):
 
     @property
     def result(self) -> int | None:
+        """The id that the instruction defines, if any."""
         position = _RESULT_POSITION.get(self.op)
         return None if position is None else self.words[position]
 
@@ -60,13 +61,14 @@ class Instruction(NamedTuple):
 
 
 def string_words(text: str) -> tuple[int, ...]:
+    """A literal string as operands: UTF-8, ended and padded with zeros."""
     data = text.encode(errors="replace")
     return struct.unpack(f"<{len(data) // 4 + 1}I", data.ljust(len(data) // 4 * 4 + 4, b"\0"))
 
 
 @contextmanager
 def well_formed() -> Iterator[None]:
-    """Code that follows ids and operands may trust them inside this block."""
+    """Turn the errors that a wrong id or a missing operand causes inside the block into a FileError."""
     try:
         yield
     except Error:
@@ -75,10 +77,12 @@ def well_formed() -> Iterator[None]:
         raise FileError(f"the SPIR-V is malformed ({error!r}); spirv-val will say where") from error
 
 
-Decorations = dict[str, tuple[int, ...]]
+Decorations = dict[str, tuple[int, ...]]  # the operands of each, by its name
 
 
 class Module:
+    """A module's instructions, with tables that are made on first use. To change it, make a new one."""
+
     def __init__(self, header: tuple[int, ...], instructions: Iterable[Instruction]) -> None:
         self.header = header  # magic, version, generator, id bound, 0
         self.instructions = list(instructions)
@@ -123,6 +127,7 @@ class Module:
         return frozenset(self._by_op)
 
     def all(self, op: str) -> list[Instruction]:
+        """Every instruction with this opcode, in order."""
         return self._by_op.get(op, [])
 
     @cached_property
@@ -164,6 +169,7 @@ class Module:
         }
 
     def name(self, target: int, member: int | None = None) -> str:
+        """The debug name of an id or of one member of a struct type, or "" if it has none."""
         return self._names.get((target, member), "")
 
     @cached_property
@@ -177,6 +183,17 @@ class Module:
 
     def decorations(self, target: int, member: int | None = None) -> Decorations:
         return self._decorations.get((target, member), {})
+
+    def place(self, variable: int) -> tuple[int, int]:
+        """The descriptor set and binding of a variable."""
+        decorations = self.decorations(variable)
+        return decorations.get("DescriptorSet", (0,))[0], decorations["Binding"][0]
+
+    @property
+    def execution_modes(self) -> list[tuple[str, tuple[int, ...]]]:
+        """The name and operands of each execution mode."""
+        found = self.all("ExecutionMode") + self.all("ExecutionModeId")
+        return [(EXECUTION_MODE.name(words[1]), words[2:]) for _, words in found]
 
     def spec_id(self, constant: int) -> int | None:
         """The `constant_id` of a specialization constant, or None for any other constant."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from vkkit.errors import UnsupportedError
@@ -12,14 +13,14 @@ from vkkit.spirv.module import BUILT_IN, DECORATION, EXECUTION_MODE, Instruction
 from vkkit.spirv.naga_support import DEBUG, decoration_of, obstacles
 from vkkit.spirv.non_finite import without_non_finite
 
-_BIT_SCANS = (73, 74, 75)  # in GLSL.std.450
-_MAX_COPIED = 4096  # each element takes an instruction
+_BIT_SCANS = (73, 74, 75)  # FindILsb, FindSMsb and FindUMsb in GLSL.std.450
+_MAX_COPIED = 4096  # array elements in an OpCopyLogical, since each takes an instruction
 Place = tuple[int, int]  # a set and a binding
 
 
 class Lowered(NamedTuple):
     spirv: bytes
-    places: dict[Place, Place]  # each one that the module now has, and whose buffer it takes
+    places: dict[Place, Place]  # the original set and binding of each new one
 
 
 @well_formed()
@@ -29,14 +30,16 @@ def lower_for_naga(
     local_size: tuple[int, int, int],
     writable: Collection[Place],
 ) -> Lowered:
-    """Freeze the constants, and make the storage bindings in `writable` read-write and the rest read-only.
+    """Rewrite a module for naga, or raise UnsupportedError if that cannot be done.
 
-    naga allows one block on a binding, so each block gets a number of its own.
+    Specialization constants become plain ones. Storage bindings in `writable` become read-write, and the
+    rest read-only. naga allows only one block on a binding, so each block gets a binding of its own.
     """
     module = Module.parse(spirv)
     for obstacle in obstacles(module):
         raise UnsupportedError(f"wgpu cannot run {obstacle} faithfully")
-    rewriter = _Rewriter(module, constants)
+    new_ids = itertools.count(module.header[3])
+    rewriter = _Rewriter(module, constants, new_ids)
     workgroup_size = (DECORATION.number("BuiltIn"), BUILT_IN.number("WorkgroupSize"))
     lowered = []
     places: dict[Place, Place] = {}
@@ -54,35 +57,34 @@ def lower_for_naga(
         elif op.startswith("SpecConstant"):
             lowered += rewriter.frozen(instruction)
         elif op == "Decorate" and decoration == "Binding":
-            place = module.decorations(words[0]).get("DescriptorSet", (0,))[0], words[2]
+            place = module.place(words[0])
             lowered.append(Instruction(op, (*words[:2], len(places))))
             places[place[0], len(places)] = place
             if place not in writable:
                 lowered.append(Instruction("Decorate", (words[0], DECORATION.number("NonWritable"))))
         else:
-            lowered += rewriter.mended(instruction)
-    frozen = Module((*module.header[:3], rewriter.bound, 0), lowered)
-    return Lowered(bytes(without_non_finite(frozen)), places)
+            lowered += rewriter.corrected(instruction)
+    finite = without_non_finite(Module(module.header, lowered), new_ids)
+    return Lowered(bytes(Module((*module.header[:3], next(new_ids), 0), finite)), places)
 
 
 class _Rewriter:
     """Replaces one instruction by several, with new ids."""
 
-    def __init__(self, module: Module, constants: Mapping[int, int]) -> None:
+    def __init__(self, module: Module, constants: Mapping[int, int], new_ids: Iterator[int]) -> None:
         self.module = module
         self.values = ConstantValues(module, constants)
-        self.bound = module.header[3]
+        self.new_ids = new_ids
 
-    def mended(self, instruction: Instruction) -> list[Instruction]:
-        """Spell out the operations that naga gets wrong."""
+    def corrected(self, instruction: Instruction) -> list[Instruction]:
+        """Replace an operation that naga gets wrong by equivalent ones that it gets right."""
         op, words = instruction
         made: list[Instruction] = []
         last: tuple[str, *tuple[int, ...]]
 
         def emit(op: str, *operands: int, type_id: int | None = None) -> int:
-            made.append(Instruction(op, (type_id or words[0], self.bound, *operands)))
-            self.bound += 1
-            return self.bound - 1
+            made.append(Instruction(op, (type_id or words[0], result := next(self.new_ids), *operands)))
+            return result
 
         if op == "FUnordNotEqual":  # naga's is false for NaN, so `x != x` would never hold
             last = "LogicalNot", emit("FOrdEqual", *words[2:])
@@ -93,9 +95,11 @@ class _Rewriter:
             last = "Bitcast", emit(op, *words[2:], type_id=self.module.value_types[words[-1]])
         elif op == "SMod":  # naga goes through float32; Vulkan defines it only where the two agree
             last = "SRem", *words[2:]
-        elif op == "InBoundsAccessChain":  # Slang's, which naga does not know
+        elif op == "InBoundsAccessChain":  # Slang emits it, and naga does not know it
             last = "AccessChain", *words[2:]
-        elif op == "CopyLogical":  # between twin types, as when a struct is taken out of a block
+        elif (
+            op == "CopyLogical"
+        ):  # between types that differ only in layout, as when a struct is taken out of a block
             parts = self._converted_parts(words[2], self.module.value_types[words[2]], words[0], emit)
             last = "CompositeConstruct", *parts
         else:
@@ -111,6 +115,7 @@ class _Rewriter:
         return [words[1]] * count
 
     def _converted_parts(self, value: int, source: int, target: int, emit: Callable[..., int]) -> list[int]:
+        """Extract each part of `value`, and convert it to the type that it has in `target`."""
         parts = []
         for i, (old, new) in enumerate(zip(self._part_types(source), self._part_types(target), strict=True)):
             part = emit("CompositeExtract", value, i, type_id=old)
@@ -131,8 +136,7 @@ class _Rewriter:
         if isinstance(bits, tuple):
             if op != "TypeVector":
                 raise UnsupportedError("wgpu cannot run an array or struct computed from constants")
-            ids = range(self.bound, self.bound + len(bits))
-            self.bound = ids.stop
+            ids = [next(self.new_ids) for _ in bits]
             parts = [self._constant(declared[1], *part)[0] for part in zip(ids, bits, strict=True)]
             return [*parts, Instruction("ConstantComposite", (type_id, result, *ids))]
         if op == "TypeBool":

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from vkkit.spirv.module import DECORATION, EXECUTION_MODE, Instruction, Module
+from vkkit.spirv.module import DECORATION, Instruction, Module
 
 _CAPABILITIES = """
     Shader Float16 Float64 Int64 StorageBuffer16BitAccess UniformAndStorageBuffer16BitAccess
@@ -43,6 +43,7 @@ _DECORATIONS = """
 DEBUG = {"Source", "SourceContinued", "SourceExtension", "String", "Line", "NoLine", "ModuleProcessed"}
 
 # naga takes the sign from an operand's type, where SPIR-V takes it from the operation. Optimisers mix them.
+# These tables say whether each operation is signed: in its operands, in its result, or as a GLSL function.
 _COMPARISONS = ("GreaterThan", "GreaterThanEqual", "LessThan", "LessThanEqual")
 _SIGNED_OPS = {
     **{sign + name: sign == "S" for sign in "SU" for name in ("Div", "Mod", "Convert", *_COMPARISONS)},
@@ -58,11 +59,13 @@ _SIGNED_FUNCTIONS = {**dict.fromkeys((5, 7, 39, 42, 45, 74), True), **dict.fromk
 
 
 def decoration_of(instruction: Instruction) -> str | None:
+    """The name of the decoration that an instruction applies, or None if it applies none."""
     position = {"Decorate": 1, "MemberDecorate": 2}.get(instruction.op)
     return None if position is None else DECORATION.name(instruction.words[position])
 
 
 def obstacles(module: Module) -> Iterator[str]:
+    """Name each thing in the module that naga is not known to translate correctly."""
     yield from (f"the capability {name}" for name in module.capabilities if name not in _CAPABILITIES.split())
     yield from (f"Op{op}" for op in sorted(module.ops - set(_OPS.split()) - DEBUG))
     for found in module.all("ExtInstImport"):
@@ -73,13 +76,15 @@ def obstacles(module: Module) -> Iterator[str]:
             yield f"GLSL.std.450 instruction {words[3]}"
     decorations = {decoration_of(found) for found in module.all("Decorate") + module.all("MemberDecorate")}
     yield from (f"the decoration {name}" for name in decorations - set(_DECORATIONS.split()))
-    for _, words in module.all("ExecutionMode") + module.all("ExecutionModeId"):
-        if (mode := EXECUTION_MODE.name(words[1])) not in ("LocalSize", "LocalSizeId"):
+    for mode, _ in module.execution_modes:
+        if mode not in ("LocalSize", "LocalSizeId"):
             yield f"the execution mode {mode}"
     yield from _type_obstacles(module)
 
 
 def _type_obstacles(module: Module) -> Iterator[str]:
+    """The obstacles that depend on the types of values: mixed signs and relaxed precision."""
+
     def innermost(type_id: int) -> Instruction:
         op, words = declared = module.globals[type_id]
         holds = op in ("TypeVector", "TypeMatrix", "TypeArray", "TypePointer")

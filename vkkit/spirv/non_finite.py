@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import struct
+from collections.abc import Iterator
 
 from vkkit.errors import UnsupportedError
 from vkkit.spirv.module import Instruction, Module
 
 _FORMATS = {16: "<e", 32: "<f", 64: "<d"}
 _NONE = slice(0)
-# Of the operations that naga_support allows, those with literal operands, and where their floats can stand.
-_VALUES = {
+# The operands that can be float values, for those operations in naga_support that also have literals.
+_FLOAT_OPERANDS = {
     **dict.fromkeys(("Load", "ArrayLength", "Function", "GroupNonUniformIAdd"), _NONE),
     **dict.fromkeys(("Switch", "LoopMerge", "SelectionMerge", "BranchConditional"), _NONE),
     **dict.fromkeys(("GroupNonUniformFAdd", "GroupNonUniformFMin", "GroupNonUniformFMax"), slice(4, 5)),
@@ -24,18 +24,18 @@ _VALUES = {
 }
 
 
-def without_non_finite(module: Module) -> Module:
-    """For a module whose specialization constants are frozen."""
-    lowering = _Lowering(module)
-    return lowering.lowered() if lowering.constants else module
+def without_non_finite(module: Module, new_ids: Iterator[int]) -> list[Instruction]:
+    """The instructions of a module with no specialization constants, with each infinity and NaN computed."""
+    lowering = _NonFiniteLowering(module, new_ids)
+    return lowering.lowered() if lowering.constants else module.instructions
 
 
-class _Lowering:
-    def __init__(self, module: Module) -> None:
+class _NonFiniteLowering:
+    def __init__(self, module: Module, new_ids: Iterator[int]) -> None:
         self._module = module
-        self._ids = itertools.count(module.header[3])
-        self._added: dict[tuple[str, tuple[int, ...]], int] = {}
-        self.constants: dict[int, Instruction] = {}  # those that must go
+        self._ids = new_ids
+        self._added: dict[tuple[str, tuple[int, ...]], int] = {}  # the ids of new types and constants
+        self.constants: dict[int, Instruction] = {}  # those that are or hold an infinity or NaN
         for result, found in module.globals.items():
             holds = found.op == "ConstantComposite" and self.constants.keys() & found.words[2:]
             if holds or (found.op == "Constant" and not math.isfinite(self._value(found))):
@@ -48,23 +48,20 @@ class _Lowering:
         data = struct.pack(f"<{len(constant.words) - 2}I", *constant.words[2:])
         return float(struct.unpack_from(_FORMATS[width], data)[0]) if op == "TypeFloat" else 0.0
 
-    def lowered(self) -> Module:
-        module = self._module
-        code = module.code
-        starts = [i for i, found in enumerate(code) if found.op == "Function"]
-        functions = [self._function(code[start:end]) for start, end in itertools.pairwise([*starts, None])]
+    def lowered(self) -> list[Instruction]:
+        code = [found for body in self._module.functions.values() for found in self._function(body)]
         kept = [
             found
-            for found in module.instructions[: -len(code)]
+            for found in self._module.declarations
             if (found.words[0] if found.op in ("Name", "Decorate") else found.result) not in self.constants
         ]
         for (op, operands), result in self._added.items():
             words = (operands[0], result, *operands[1:]) if op == "Constant" else (result, *operands)
             kept.append(Instruction(op, words))
-        return Module((*module.header[:3], next(self._ids), 0), itertools.chain(kept, *functions))
+        return kept + code
 
     def _declared(self, op: str, *operands: int) -> int:
-        """The id of a type or constant. A scalar type may be declared only once."""
+        """The id of a type or constant, declared now if need be. SPIR-V forbids declaring a type twice."""
         if op != "Constant":
             for found in self._module.all(op):
                 if found.words[1:] == operands:
@@ -72,14 +69,15 @@ class _Lowering:
         return self._added.setdefault((op, operands), next(self._ids))
 
     def _function(self, code: list[Instruction]) -> list[Instruction]:
+        """The function with a prologue that computes the non-finite constants that it uses."""
         prologue: list[Instruction] = []
-        made: dict[int, int] = {}
+        made: dict[int, int] = {}  # the id of the computed value, by that of the constant
 
         def emit(op: str, type_id: int, *operands: int) -> int:
             prologue.append(Instruction(op, (type_id, result := next(self._ids), *operands)))
             return result
 
-        def scalar(constant: Instruction) -> int:
+        def from_bits(constant: Instruction) -> int:
             single = self._declared("TypeFloat", 32)
             converted = int.from_bytes(struct.pack("<f", self._value(constant)), "little")
             bits = constant.words[2] if constant.words[0] == single else converted
@@ -88,20 +86,20 @@ class _Lowering:
             )
             return value if constant.words[0] == single else emit("FConvert", constant.words[0], value)
 
-        def local(value: int) -> int:
+        def computed(value: int) -> int:
             if value in self.constants and value not in made:
                 op, words = found = self.constants[value]
                 made[value] = (
-                    scalar(found)
+                    from_bits(found)
                     if op == "Constant"
-                    else emit("CompositeConstruct", words[0], *map(local, words[2:]))
+                    else emit("CompositeConstruct", words[0], *map(computed, words[2:]))
                 )
             return made.get(value, value)
 
         body = []
         for op, given in code:
-            words, values = list(given), _VALUES.get(op, slice(None))
-            words[values] = map(local, words[values])
+            words, values = list(given), _FLOAT_OPERANDS.get(op, slice(None))
+            words[values] = map(computed, words[values])
             if op == "Variable" and words != list(given):  # its initializer is no constant any more
                 prologue.append(Instruction("Store", (words[1], words.pop())))
             body.append(Instruction(op, tuple(words)))

@@ -23,9 +23,9 @@ from vkkit.spirv.interface import (
     Struct,
     Type,
 )
-from vkkit.spirv.module import EXECUTION_MODE, STORAGE_CLASS, Decorations, Instruction, Module, well_formed
+from vkkit.spirv.module import STORAGE_CLASS, Decorations, Instruction, Module, well_formed
 
-_MAX_TYPE_PARTS = 100_000  # structs that hold each other twice over could have 2^n
+_MAX_TYPE_PARTS = 100_000  # n nested structs, each with two members of the next, have 2^n parts
 # Slang wraps an array or a matrix in a struct of one member, which its source does not have.
 _WRAPPERS = ("_Array_", "_MatrixStorage_")
 _RESOURCES = {
@@ -40,7 +40,7 @@ _FLOAT_ENCODINGS = {0: "bf16", 4214: "f8e4m3", 4215: "f8e5m2"}
 
 @lru_cache(maxsize=64)
 def reflect(spirv: bytes, constants: tuple[tuple[int, int], ...] = ()) -> Interface:
-    """The interface with `constants`, pairs of id and bits, applied to sizes."""
+    """The module's interface. Sizes follow `constants`: the id and bits of each constant that is set."""
     with well_formed():
         return _Reflector(Module.parse(spirv), dict(constants)).interface()
 
@@ -54,8 +54,9 @@ class _Reflector:
         self.module = module
         self.values = ConstantValues(module, constants)
         self.access = find_access(module)
-        self.parts = 0  # of types, visited so far
-        self.variables: dict[str, list[tuple[int, int]]] = defaultdict(list)  # class: (id, type id)
+        self.types_visited = 0
+        # The id of each variable and of the type that it points to, by storage class.
+        self.variables: dict[str, list[tuple[int, int]]] = defaultdict(list)
         for result, (op, words) in module.globals.items():
             if op == "Variable":
                 pointee = module.globals[words[0]].words[2]
@@ -87,9 +88,10 @@ class _Reflector:
             prints=any(found.text(1) == "NonSemantic.DebugPrintf" for found in module.all("ExtInstImport")),
         )
 
-    def part(self, type_id: int) -> Instruction:
-        self.parts += 1
-        if self.parts > _MAX_TYPE_PARTS:
+    def visit(self, type_id: int) -> Instruction:
+        """The declaration of a type. Each call counts towards _MAX_TYPE_PARTS."""
+        self.types_visited += 1
+        if self.types_visited > _MAX_TYPE_PARTS:
             raise UnsupportedError(f"the shader's blocks have over {_MAX_TYPE_PARTS:,} members")
         return self.module.globals[type_id]
 
@@ -106,8 +108,12 @@ class _Reflector:
         raise UnsupportedError(f"vkkit does not know how Op{op} lies in memory")
 
     def type(self, type_id: int, member: Decorations, inside: tuple[int, ...]) -> Type:
-        """`member` has the matrix layout; `inside` lists the pointers that were followed to get here."""
-        op, words = self.part(type_id)
+        """The memory layout of a type.
+
+        `member` holds the decorations of the enclosing struct member, which give a matrix its layout.
+        `inside` lists the pointers followed so far. Only one is followed, since a type may point to itself.
+        """
+        op, words = self.visit(type_id)
         match op:
             case "TypeVector":
                 component = self.scalar(words[1])
@@ -149,13 +155,14 @@ class _Reflector:
                 uniform = storage == "Uniform" and "BufferBlock" not in self.module.decorations(pointee)
                 written = variable in self.access.written and not uniform
                 block = Block(self.module.name(variable), self.struct(pointee, ()), written)
-                decorations = self.module.decorations(variable)
-                key = decorations.get("DescriptorSet", (0,))[0], decorations["Binding"][0]
+                key = self.module.place(variable)
                 kind, before = "uniform" if uniform else "storage", found.get(key)
                 if before and before.kind != kind:
                     raise UnsupportedError(f"{before.place} is both a uniform and a storage buffer")
-                measured = variable in self.access.length_asked or bool(before and before.asks_length)
-                found[key] = Binding(*key, kind, (*(before.blocks if before else ()), block), measured, count)
+                asks_length = variable in self.access.length_asked or bool(before and before.asks_length)
+                found[key] = Binding(
+                    *key, kind, (*(before.blocks if before else ()), block), asks_length, count
+                )
         return tuple(found[key] for key in sorted(found))
 
     def constants(self) -> tuple[Constant, ...]:
@@ -164,16 +171,16 @@ class _Reflector:
         for result, declared in self.module.globals.items():
             if (number := self.module.spec_id(result)) is not None:
                 scalar = self.scalar(declared.words[0])
-                default = _number(defaults.scalar(result), scalar)
+                default = _value_of(defaults.scalar(result), scalar)
                 found.append(Constant(number, self.module.name(result), scalar, default))
         return tuple(sorted(found, key=lambda constant: (constant.id, not constant.name)))
 
     def local_size(self) -> tuple[tuple[int, ...], tuple[int | None, ...]]:
-        """The WorkgroupSize built-in overrides the execution modes (SPIR-V specification, BuiltIn)."""
-        modes = {
-            EXECUTION_MODE.name(words[1]): words[2:]
-            for _, words in self.module.all("ExecutionMode") + self.module.all("ExecutionModeId")
-        }
+        """The size along each axis, and the id of the specialization constant that sets it, if any.
+
+        The WorkgroupSize built-in overrides the execution modes (SPIR-V specification, BuiltIn).
+        """
+        modes = dict(self.module.execution_modes)
         parts = modes.get("LocalSizeId")
         for constant in self.module.workgroup_sizes:
             parts = self.module.globals[constant].words[2:]
@@ -182,7 +189,7 @@ class _Reflector:
         return tuple(map(self.values.scalar, parts)), tuple(map(self.module.spec_id, parts))
 
     def shared_bytes(self) -> int:
-        """By the storage-buffer layout rules, which is how Vulkan bounds it. Blocks alias each other."""
+        """Bytes of shared memory in use, laid out as a storage buffer, as Vulkan counts. Blocks overlap."""
         end = 0
         for variable, pointee in self.variables["Workgroup"]:
             if variable not in self.access.used:
@@ -190,33 +197,34 @@ class _Reflector:
             if "Block" in self.module.decorations(pointee):
                 end = max(end, self.struct(pointee, ()).size)
             else:
-                size, alignment = self.extent(pointee)
+                size, alignment = self.size_and_alignment(pointee)
                 end = _aligned(end, alignment) + size
         return end
 
-    def extent(self, type_id: int) -> tuple[int, int]:
-        """Size and alignment."""
-        op, words = self.part(type_id)
+    def size_and_alignment(self, type_id: int) -> tuple[int, int]:
+        """The size and alignment of a type that has no explicit layout, by the std430 rules."""
+        op, words = self.visit(type_id)
         if op == "TypeStruct":
             end, largest = 0, 1
-            for size, alignment in map(self.extent, words[1:]):
+            for size, alignment in map(self.size_and_alignment, words[1:]):
                 end, largest = _aligned(end, alignment) + size, max(largest, alignment)
             return _aligned(end, largest), largest
         if op not in ("TypeVector", "TypeMatrix", "TypeArray"):
             size = 8 if op == "TypePointer" else self.scalar(type_id).size
             return size, size
-        size, alignment = self.extent(words[1])
+        size, alignment = self.size_and_alignment(words[1])
         if op == "TypeVector":
             return size * words[2], size * (2 if words[2] == 2 else 4)
         count = self.values.scalar(words[2]) if op == "TypeArray" else words[2]
         return _aligned(size, alignment) * count, alignment
 
 
-def _number(bits: int, scalar: Scalar) -> bool | int | float:
+def _value_of(bits: int, scalar: Scalar) -> bool | int | float:
+    """The value that a bit pattern stands for."""
     if scalar.name == "bool":
         return bool(bits)
     if scalar.name == "bf16":
-        return _number(bits << 16, Scalar("f32", 4))
+        return _value_of(bits << 16, Scalar("f32", 4))
     data = bits.to_bytes(scalar.size, "little")
     if scalar.name in ("f16", "f32", "f64"):
         return float(struct.unpack({2: "<e", 4: "<f", 8: "<d"}[scalar.size], data)[0])
