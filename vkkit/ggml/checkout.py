@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import vkkit
-from vkkit.build.variant import Variant
+from vkkit.build.variant import Variant, compile_options
 from vkkit.errors import CompileError, FileError, NotFoundError, SetupError, UnsupportedError, UsageError
 from vkkit.files import PathLike
 from vkkit.ggml.generator import PROGRAM, find_generator, list_variants
@@ -105,7 +105,7 @@ class Checkout:
     def kernel(self, name: str) -> Kernel:
         """The variant's source, defines and flags. The grid, constants and arguments are yours to give."""
         variant = self._variant(name)
-        options = variant._options
+        options = compile_options(variant)
         settings = {"target": options.target, "optimize": options.optimize, "debug": options.debug}
         return self.shader(variant.source.name, variant.defines, **settings)
 
@@ -142,14 +142,15 @@ class Checkout:
             new, old = self._variant(name), other.variants.get(name)
             if old is None or not other._has(old.source):
                 return True
-            if new._options == old._options and not edited(new.source.name, old.source.name):
+            if compile_options(new) == compile_options(old) and not edited(new.source.name, old.source.name):
                 return False
             if name not in other:
                 return True
             kernels = self.kernel(name), other.kernel(name)
             # Optimising takes ten times as long, and most edits to a shared include reach few variants.
             return not (
-                new._options == old._options and _alike(*(k.replace(optimize=False) for k in kernels))
+                compile_options(new) == compile_options(old)
+                and _alike(*(k.replace(optimize=False) for k in kernels))
             ) and not _alike(*kernels)
 
         candidates = list(self.variants if names is None else names)

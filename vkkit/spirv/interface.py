@@ -287,7 +287,7 @@ class Interface:
     --------
     >>> interface = kernel.compile().interface
     >>> interface.local_size, interface.push_bytes, interface.capabilities
-    ((64, 1, 1), 8, ('Shader',))
+    ((256, 1, 1), 8, ('Shader',))
     """
 
     entry_point: str
