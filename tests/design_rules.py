@@ -103,12 +103,16 @@ def shared_class_names(root):
 
 
 def named_backends(root):
-    """Any such string counts, since one that is put in a constant or a table is compared or passed later."""
+    """A string counts wherever it stands, since one that is put in a constant is compared or passed later."""
     for path, tree in modules(root).items():
         if path.parts[1] == "runtime":
             continue
         calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
         others = {found for call in calls if called_name(call) in NOT_ABOUT_BACKENDS for found in call.args}
+        for table in (node for node in ast.walk(tree) if isinstance(node, ast.Dict)):
+            # One such key among others names something else, as "vulkan" does among the profiles of limits.
+            keys = [key for key in table.keys if getattr(key, "value", None) in BACKENDS]
+            others.update(keys if len(keys) == 1 < len(table.keys) else ())
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant) and node.value in BACKENDS and node not in others:
                 yield f"{path}:{node.lineno}: names the back end {node.value!r}"

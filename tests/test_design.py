@@ -57,7 +57,10 @@ def test_a_shared_class_name_is_caught(tmp_path):
     "use", ["name == 'sim'", "name in ('wgpu', 1)", "check(device='vulkan')", "def f(device='sim'): ..."]
 )
 def test_a_named_back_end_is_caught(tmp_path, use):
-    files = {"runtime/choice.py": use, "model/user.py": f"version('wgpu'), 'vulkan1.2'\n{use}"}
+    files = {
+        "runtime/choice.py": use,
+        "model/user.py": f"version('wgpu'), dict({{'vulkan': 1, 'amd': 2}})\n{use}",
+    }
     (offender,) = named_backends(planted(tmp_path, files))
     assert offender.startswith("vkkit/model/user.py:2:")
 

@@ -4,6 +4,7 @@
 """
 
 import inspect
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -21,17 +22,45 @@ SETTINGS = {
     "html_show_copyright": False,
     "html_copy_source": False,
     "extensions": ["sphinx.ext.autodoc", "numpydoc"],
-    "default_role": "py:obj",
+    "default_role": "literal",
     "add_module_names": False,
     "toc_object_entries_show_parents": "hide",
     "autodoc_typehints": "none",  # the docstrings give the types in words, and inner names stay out of sight
     "numpydoc_show_class_members": False,
+    "numpydoc_xref_param_type": True,
+    "numpydoc_xref_ignore": "all",  # but for vkkit's own classes
 }
 INTRODUCTION = """\
 The public names of vkkit, which later releases keep working. `help(name)`, and Shift-Tab in Jupyter, show the
 same text. The examples start with `vkkit` and `np` imported, the README's `scale.comp` in the current folder,
 and its `kernel`, its `family` with n from 1 to 1000, and `case = family.at(n=100)`.
 """
+
+
+def escaped(text):
+    """Docstrings are written for `help`, where |x| and *.comp are plain text and not markup."""
+
+    def replacement(found):
+        if found["code"]:
+            return found["code"] + "\\ " * text[found.end() :][:1].isalnum()
+        return f"\\{found[0]}"
+
+    return re.sub(r"(?P<code>``.+?``|`[^`]+`)|[|*]|(?<=\w)_(?!\w)", replacement, text, flags=re.DOTALL)
+
+
+def escape_docstring(app, what, name, thing, options, lines):
+    """Leave examples, literal blocks, and the `*` of a parameter, which numpydoc escapes by itself."""
+    paragraphs = "\n".join(lines).split("\n\n")
+    for place, text in enumerate(paragraphs):
+        if ">>>" not in text and not (place and paragraphs[place - 1].endswith("::")):
+            paragraphs[place] = re.sub(
+                r"(?m)^[\w\\*, ]+(?= : |$)", lambda names: names[0].replace("\\*", "*"), escaped(text)
+            )
+    lines[:] = "\n\n".join(paragraphs).split("\n")
+
+
+def setup(app):
+    app.connect("autodoc-process-docstring", escape_docstring, priority=0)  # before numpydoc
 
 
 def heading(text):
@@ -80,7 +109,8 @@ def write_sources(folder):
             name: (inspect.getdoc(thing) or "").partition("\n\n")[0] for name, thing in things.items()
         }
         rows = [
-            f"   * - :doc:`{files[name]}`\n     - {' '.join(summaries[name].split())}\n" for name in things
+            f"   * - :doc:`{files[name]}`\n     - {escaped(' '.join(summaries[name].split()))}\n"
+            for name in things
         ]
         listed = "".join(f"   {file}\n" for file in files.values())
         pages[part] = (
@@ -93,7 +123,11 @@ def write_sources(folder):
     for name, text in pages.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / f"{name}.rst").write_text(text, encoding="utf-8")
-    (folder / "conf.py").write_text("".join(f"{key} = {value!r}\n" for key, value in SETTINGS.items()))
+    links = {thing.__name__: name for name, thing in exported().items() if inspect.isclass(thing)}
+    links |= {name: f"{kind.__module__}.{name}" for name, kind in reached().items()}
+    settings = SETTINGS | {"numpydoc_xref_aliases": {name: f"~{target}" for name, target in links.items()}}
+    lines = ["from build_reference import setup", *(f"{key} = {value!r}" for key, value in settings.items())]
+    (folder / "conf.py").write_text("\n".join(lines))
 
 
 def main(target=ROOT / "site"):

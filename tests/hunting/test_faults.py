@@ -4,6 +4,9 @@ A hunt ends at its first failure, so the ample budget costs nothing and spares a
 benchmarks/hunts.py holds the same kernels to the default budget.
 """
 
+import re
+from collections import Counter
+
 import pytest
 from hunting.faults import PAIRS, TWINS
 from hunting.library import LIBRARY
@@ -12,6 +15,7 @@ from samples import kinds
 import vkkit
 
 SLOW = {"too_many_workgroups", "more_rows_than_the_fold"}  # their kinds have quicker examples
+NOT_SIMULATED = {"mul_mat.tuned"}  # the simulator has no cooperative matrices
 
 
 @pytest.mark.parametrize("name", sorted(PAIRS.keys() - SLOW))
@@ -32,12 +36,27 @@ def test_a_fault_is_found_shrunk_and_reproduced(cpu, name):
         ) & kinds(found)
 
 
+def runs_by_place(hunt):
+    """Read from the line that the user sees, such as "runs: 2 on the simulator ...; 3 on the driver"."""
+    counts = re.findall(r"([\d,]+) on the (simulator|driver|validation layer)", hunt.tried[0])
+    return Counter({place: int(count.replace(",", "")) for count, place in counts})
+
+
+def assert_clean_after_trying(hunt, simulated=True):
+    """However slow the machine, a hunt runs its first cases on the simulator and on the driver."""
+    vkkit.testing.assert_ok(hunt)
+    runs = runs_by_place(hunt)
+    assert hunt.runs == runs.total() >= 2, hunt
+    assert runs["driver"] and bool(runs["simulator"]) == simulated, hunt
+    assert hunt.outputs and all(output.size for output in hunt.outputs.values()), hunt
+
+
 @pytest.mark.parametrize("name", TWINS)
 def test_a_sound_kernel_is_not_blamed(cpu, name):
     pair = TWINS[name]
-    vkkit.testing.assert_ok(vkkit.hunt(pair.kernel(faulty=False), pair.family, device=cpu, budget=0.4))
+    assert_clean_after_trying(vkkit.hunt(pair.kernel(faulty=False), pair.family, device=cpu, budget=0.4))
 
 
 @pytest.mark.parametrize("name", LIBRARY)
 def test_the_library_hunts_clean(cpu, name):
-    vkkit.testing.assert_ok(vkkit.hunt(LIBRARY[name], device=cpu, budget=0.3))
+    assert_clean_after_trying(vkkit.hunt(LIBRARY[name], device=cpu, budget=0.3), name not in NOT_SIMULATED)
