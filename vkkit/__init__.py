@@ -3,6 +3,8 @@
 import importlib as _importlib
 import typing as _typing
 
+from vkkit.version import VERSION as _VERSION
+
 if _typing.TYPE_CHECKING:
     from vkkit import build as build
     from vkkit import ggml as ggml
@@ -54,7 +56,7 @@ if _typing.TYPE_CHECKING:
     from vkkit.workbench.workbench import Workbench as Workbench
     from vkkit.workbench.workbench import edit as edit
 
-__version__ = "0.1.0"
+__version__ = _VERSION
 
 # Each name loads on first use, so that `import vkkit` is instant and a worker imports only its back end.
 _HOMES = {

@@ -108,11 +108,11 @@ def compile_variant(
     return CompiledVariant(output.data, struct, with_paths(parse_warnings(output.log, shader.source)))
 
 
-def merged_diagnostics(outcomes: Mapping[str, CompiledVariant]) -> tuple[Diagnostic, ...]:
+def merged_diagnostics(results: Mapping[str, CompiledVariant]) -> tuple[Diagnostic, ...]:
     """Each message once, with the variants that gave it."""
     variants: dict[Diagnostic, list[str]] = {}
-    for name, outcome in outcomes.items():
-        for found in outcome.diagnostics:
+    for name, result in results.items():
+        for found in result.diagnostics:
             variants.setdefault(found, []).append(name)
     return tuple(
         replace(found, message=f"{found.message} [{', '.join(variants[found])}]") for found in variants

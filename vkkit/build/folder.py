@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from vkkit import __version__
 from vkkit.build import embedding
 from vkkit.build.compiling import (
     CompiledVariant,
@@ -26,6 +25,7 @@ from vkkit.build.variant import Variant, compile_options
 from vkkit.errors import CompileError, Diagnostic, FileError, UsageError
 from vkkit.files import PathLike, write_atomically
 from vkkit.glsl.probes import PROBES, supports
+from vkkit.version import VERSION
 
 _MAIN = re.compile(r"\bvoid\s+main\b")
 
@@ -157,7 +157,9 @@ def build_folder(
         variants = [replace(variant, flags=(*variant.flags, "-g")) for variant in variants]
 
     outputs = OutputFiles(output / f".{hpp.name}.json")
-    builder = _Builder(variants, shaders, Compilers(glslc), outputs, output, push_structs)
+    builder = _Builder(
+        {one.name: one for one in variants}, shaders, Compilers(glslc), outputs, output, push_structs
+    )
     builder.compile(jobs or _cores())
     # The folder is an input too: its time changes when a shader is added.
     common_inputs = [folder, *filter(None, [found.path])]
@@ -176,8 +178,8 @@ def build_folder(
             builder.draft_depfile(target, members, common_inputs)
     if stamp is not None:
         write_atomically(stamp, b"")
-    compiled = tuple(builder.outcomes)
-    warnings = merged_diagnostics(builder.outcomes)
+    compiled = tuple(builder.compiled)
+    warnings = merged_diagnostics(builder.compiled)
     return Build(tuple(builder.built), compiled, builder.skipped, builder.probes, tuple(written), warnings)
 
 
@@ -210,43 +212,40 @@ def _variants_to_build(
     return sorted(seen.values(), key=lambda variant: variant.name)
 
 
+@dataclass
 class _Builder:
     """The state of one build: it finds what is out of date, compiles that, and drafts the output files."""
 
-    def __init__(
-        self,
-        variants: Sequence[Variant],
-        shaders: Mapping[Path, LoadedShader],
-        compilers: Compilers,
-        outputs: OutputFiles,
-        folder: Path,
-        push_structs: bool,
-    ) -> None:
-        self._shaders, self._compilers, self._outputs = shaders, compilers, outputs
-        self._folder, self._push_structs = folder, push_structs
-        required = sorted({extension for variant in variants for extension in variant.requires})
+    built: dict[str, Variant]  # by name; a variant that is skipped leaves it
+    shaders: Mapping[Path, LoadedShader]
+    compilers: Compilers
+    outputs: OutputFiles
+    folder: Path
+    push_structs: bool
+    skipped: dict[str, list[str]] = field(default_factory=dict)
+    compiled: dict[str, CompiledVariant] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        required = sorted({extension for variant in self.built.values() for extension in variant.requires})
         self.probes = {extension: self._probe(extension) for extension in (*PROBES, *required)}
-        self.built = {variant.name: variant for variant in variants}
-        self.skipped: dict[str, list[str]] = {}
-        self.outcomes: dict[str, CompiledVariant] = {}
-        self._keys = {variant.name: self._key(variant) for variant in variants}
+        self._keys = {name: self._key(variant) for name, variant in self.built.items()}
 
     def _probe(self, extension: str) -> bool:
         """Whether the compiler has the extension. The answer is recorded for the next build."""
-        key = digest(self._compilers.default.fingerprint, extension)
-        known = self._outputs.recall(key)
-        supported = supports(self._compilers.default, extension) if known is None else bool(known)
-        self._outputs.note(key, supported)
+        key = digest(self.compilers.default.fingerprint, extension)
+        known = self.outputs.recall(key)
+        supported = supports(self.compilers.default, extension) if known is None else bool(known)
+        self.outputs.note(key, supported)
         return supported
 
     def _key(self, variant: Variant) -> str:
         """A digest of everything that decides the variant's outputs."""
-        options, shader = compile_options(variant), self._shaders[variant.source]
-        fingerprint = self._compilers.for_options(options).fingerprint
-        return digest(__version__, fingerprint, shader.digest, variant.name, options, self._push_structs)
+        options, shader = compile_options(variant), self.shaders[variant.source]
+        fingerprint = self.compilers.for_options(options).fingerprint
+        return digest(VERSION, fingerprint, shader.digest, variant.name, options, self.push_structs)
 
     def _spv_path(self, name: str) -> Path:
-        return self._folder / f"{name}.spv"
+        return self.folder / f"{name}.spv"
 
     def _skip_if_lacking(self, name: str, extensions: Iterable[str]) -> bool:
         """Skip the variant and return True, if a probe found that one of the extensions is missing."""
@@ -260,54 +259,53 @@ class _Builder:
         """Compile the variants that are out of date. Raises CompileError with the errors of all."""
 
         def work(variant: Variant) -> CompiledVariant:
-            shader = self._shaders[variant.source]
-            return compile_variant(variant, shader, self._compilers, self._push_structs)
+            return compile_variant(variant, self.shaders[variant.source], self.compilers, self.push_structs)
 
         stale = [
             variant
             for name, variant in list(self.built.items())
             if not self._skip_if_lacking(name, variant.requires)
-            and not self._outputs.keep(self._spv_path(name), self._keys[name])
+            and not self.outputs.keep(self._spv_path(name), self._keys[name])
         ]
         # Threads are enough, since both compilers work outside Python's lock.
         with ThreadPoolExecutor(jobs) as pool:
-            for variant, outcome in zip(stale, pool.map(work, stale), strict=True):
-                if not self._skip_if_lacking(variant.name, outcome.unknown_extensions):
-                    self.outcomes[variant.name] = outcome
-        if not all(outcome.spirv for outcome in self.outcomes.values()):
-            raise CompileError(merged_diagnostics(self.outcomes))
+            for variant, result in zip(stale, pool.map(work, stale), strict=True):
+                if not self._skip_if_lacking(variant.name, result.unknown_extensions):
+                    self.compiled[variant.name] = result
+        if not all(result.spirv for result in self.compiled.values()):
+            raise CompileError(merged_diagnostics(self.compiled))
 
     def _draft_text(self, path: Path, key: str, chunks: Iterable[str]) -> None:
-        if not self._outputs.keep(path, key):
-            self._outputs.draft(path, key, map(os.fsencode, chunks))
+        if not self.outputs.keep(path, key):
+            self.outputs.draft(path, key, map(os.fsencode, chunks))
 
     def draft_modules(self, hpp: Path) -> None:
         """Draft the `.spv` files, and the header that declares them."""
         structs = []
         for name in self.built:
-            key, outcome = self._keys[name], self.outcomes.get(name)
-            if outcome:
-                self._outputs.draft(self._spv_path(name), key, [outcome.spirv])
-            if struct := outcome.struct if outcome else self._outputs.recall(key):
-                self._outputs.note(key, struct)
+            key, result = self._keys[name], self.compiled.get(name)
+            if result:
+                self.outputs.draft(self._spv_path(name), key, [result.spirv])
+            if struct := result.struct if result else self.outputs.recall(key):
+                self.outputs.note(key, struct)
                 structs.append(struct)
-        key = digest(__version__, self.probes, list(self.built), structs)
+        key = digest(VERSION, self.probes, list(self.built), structs)
         self._draft_text(hpp, key, embedding.header(self.probes, self.built, structs))
 
     def draft_unit(self, path: Path, sources: Iterable[Path]) -> None:
         """Draft a translation unit with all the variants of these shaders."""
 
         def spirv(name: str) -> bytes:
-            return self.outcomes[name].spirv if name in self.outcomes else self._spv_path(name).read_bytes()
+            return self.compiled[name].spirv if name in self.compiled else self._spv_path(name).read_bytes()
 
         wanted = set(map(str, sources))
         names = [name for name, variant in self.built.items() if str(variant.source) in wanted]
         text = embedding.translation_unit((name, spirv(name)) for name in names)
-        self._draft_text(path, digest(__version__, [self._keys[name] for name in names]), text)
+        self._draft_text(path, digest(VERSION, [self._keys[name] for name in names]), text)
 
     def draft_depfile(self, target: Path, sources: Iterable[Path], common: Iterable[Path]) -> None:
         """Draft `TARGET.d`, which lists these shaders, their includes and the `common` inputs."""
-        files = [path for source in sources for path in self._shaders[source].paths.values()]
+        files = [path for source in sources for path in self.shaders[source].paths.values()]
         inputs = [*map(str, common), *files]
         path = target.with_name(target.name + ".d")
         self._draft_text(path, digest(str(target), inputs), embedding.depfile(target, inputs))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -29,6 +29,11 @@ save = click.option(
     type=FILE,
     help="Write the result: .json, .md, .csv, .png, .svg or .pdf. May be repeated.",
 )
+
+
+def for_verbs(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options of a subcommand that runs a verb: --backend, --device, --seed, --save and --json."""
+    return backend(device(seed(save(as_json(command)))))
 
 
 def finish(result: Any, ok: bool, as_json: bool, save: Sequence[Path] = ()) -> NoReturn:

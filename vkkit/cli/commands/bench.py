@@ -21,17 +21,11 @@ from vkkit.cli import options, targets
 )
 @click.option("--against", type=options.FILE, help="Exit 1 if slower than this saved timing.")
 @click.option(
-    "--drift",
-    type=click.FloatRange(0),
-    help="Relative change that counts as noise.  [default: 0.02, CPU 0.25]",
+    "--drift", type=click.FloatRange(0), help="Relative noise between runs.  [default: 0.02, CPU 0.25]"
 )
 @click.option("--no-check", is_flag=True, help="Time the kernel without checking it first.")
-@options.backend
-@options.device
-@options.seed
 @options.timeout
-@options.save
-@options.as_json
+@options.for_verbs
 def command(
     target: str,
     sizes: tuple[str, ...],

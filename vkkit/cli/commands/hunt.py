@@ -23,11 +23,7 @@ from vkkit.cli import options, targets
     help="A limit profile that must hold, or all. May be repeated.",
 )
 @click.option("--save-case", type=options.FILE, help="Write the failing case, if there is one.")
-@options.backend
-@options.device
-@options.seed
-@options.as_json
-@options.save
+@options.for_verbs
 def command(
     target: str,
     save_case: Path | None,

@@ -19,12 +19,8 @@ from vkkit.cli import options, targets
 @options.mode
 @click.option("--budget", default=60.0, show_default=True, help="Seconds for the search.")
 @click.option("--fresh", is_flag=True, help="Measure again what an earlier search has stored.")
-@options.backend
-@options.device
-@options.seed
 @options.timeout
-@options.save
-@options.as_json
+@options.for_verbs
 def command(
     target: str,
     space: tuple[str, ...],
