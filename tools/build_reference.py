@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from numpydoc.xref import DEFAULT_LINKS
 from public_api import exported, is_property, library_ops, members, reached
 from sphinx.cmd.build import build_main
 
@@ -22,6 +23,7 @@ SETTINGS = {
     "html_show_copyright": False,
     "html_copy_source": False,
     "extensions": ["sphinx.ext.autodoc", "numpydoc"],
+    "smartquotes": False,
     "default_role": "literal",
     "add_module_names": False,
     "toc_object_entries_show_parents": "hide",
@@ -125,7 +127,9 @@ def write_sources(folder):
         (folder / f"{name}.rst").write_text(text, encoding="utf-8")
     links = {thing.__name__: name for name, thing in exported().items() if inspect.isclass(thing)}
     links |= {name: f"{kind.__module__}.{name}" for name, kind in reached().items()}
-    settings = SETTINGS | {"numpydoc_xref_aliases": {name: f"~{target}" for name, target in links.items()}}
+    # numpydoc's own links lead to the manuals of Python and NumPy, which the build would have to download.
+    aliases = {name: name for name in DEFAULT_LINKS} | {name: f"~{path}" for name, path in links.items()}
+    settings = SETTINGS | {"numpydoc_xref_aliases": aliases}
     lines = ["from build_reference import setup", *(f"{key} = {value!r}" for key, value in settings.items())]
     (folder / "conf.py").write_text("\n".join(lines))
 
