@@ -40,6 +40,11 @@ def trace(path: PathLike) -> Iterator[None]:
         The JSON file to write when the block ends, even by an exception. Open it at ui.perfetto.dev.
         It holds the first million events.
 
+    Returns
+    -------
+    context manager
+        It records for the length of its `with` block, and gives no value.
+
     Raises
     ------
     FileError

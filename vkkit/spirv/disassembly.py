@@ -25,6 +25,12 @@ class Line(NamedTuple):
         The instruction as spirv-dis writes it.
     file, line : str or None, int or None
         The source that it was compiled from, if the module has debug information.
+
+    Examples
+    --------
+    >>> lines = kernel.replace(debug=True).compile().disassembly()
+    >>> [line.line for line in lines if "OpFMul" in line.text]
+    [6]
     """
 
     text: str

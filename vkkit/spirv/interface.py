@@ -132,6 +132,16 @@ class Pointer:
         The type that it points to. It is None for a pointer inside another pointer's target.
     size : int
         Its size in bytes.
+
+    Examples
+    --------
+    >>> source = '''#version 450
+    ... #extension GL_EXT_buffer_reference : require
+    ... layout(buffer_reference) buffer Row { float x[]; };
+    ... layout(push_constant) uniform Parameters { Row row; };
+    ... void main() { row.x[0] = 1; }'''
+    >>> vkkit.Kernel(source=source).compile().interface.push_constants[0].type.target.name
+    'Row'
     """
 
     target: Type | None
