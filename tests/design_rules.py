@@ -5,6 +5,7 @@ import collections
 import functools
 import graphlib
 import itertools
+import sys
 
 BACKENDS = {"wgpu", "vulkan", "sim"}
 # These take the name of a Python package or a shared library, and two of those are spelled like back ends.
@@ -49,21 +50,31 @@ def imports(path, tree):
             yield from ((node.lineno, (*base, alias.name)) for alias in node.names)
 
 
-def defined_names(tree):
-    """The names that a file gives to functions, classes, parameters, variables and its own attributes."""
+def member_names(tree):
+    """The names that a file gives to its classes' members and to parameters."""
     for node in ast.walk(tree):
         match node:
-            case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.arg(arg=name):
+            case ast.ClassDef(body=body):
+                yield from declared_names(body)
+            case ast.arg(arg=name) | ast.Attribute(value=ast.Name(id="self"), attr=name, ctx=ast.Store()):
                 yield name
-            case ast.Name(id=name, ctx=ast.Store()):
-                yield name
-            case ast.Attribute(value=ast.Name(id="self" | "cls"), attr=name, ctx=ast.Store()):
-                yield name
+
+
+def declared_names(statements):
+    for statement in statements:
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            yield statement.name
+        elif isinstance(statement, ast.Assign | ast.AnnAssign):
+            names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+            yield from (name.id for name in names if isinstance(name.ctx, ast.Store))
 
 
 def used_names(tree):
+    imported = {alias.name for node in tree.body if isinstance(node, ast.Import) for alias in node.names}
     for node in ast.walk(tree):
         match node:
+            case ast.Attribute(value=ast.Name(id=module)) if module in sys.stdlib_module_names & imported:
+                continue  # such as os._exit
             case ast.Attribute(attr=name) | ast.keyword(arg=str(name)):
                 yield node.end_lineno if isinstance(node, ast.Attribute) else node.lineno, name
             case ast.Call(args=arguments) if called_name(node) in BY_NAME:
@@ -75,11 +86,16 @@ def used_names(tree):
 
 
 def foreign_private_names(root):
-    """Types are not inferred, so a private name is taken as a package's own if that package defines it."""
-    owners = collections.defaultdict(set)
+    """Types are not inferred, so a private name is taken as a package's own if that package defines it.
+
+    A class's member goes before a module's function or variable of the same name.
+    """
+    of_members, of_modules = collections.defaultdict(set), collections.defaultdict(set)
     for path, tree in modules(root).items():
-        for name in filter(is_private, defined_names(tree)):
-            owners[name].add(package_of(name_parts(path)))
+        for table, names in ((of_members, member_names(tree)), (of_modules, declared_names(tree.body))):
+            for name in filter(is_private, names):
+                table[name].add(package_of(name_parts(path)))
+    owners = of_modules | of_members
     for path, tree in modules(root).items():
         here = package_of(name_parts(path))
         for line, name in sorted(set(used_names(tree))):
