@@ -1,5 +1,6 @@
 """The workbench from Python, with no browser. Requests go in as the browser's messages do."""
 
+import contextlib
 import sqlite3
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from messages import ask, state, type_in
 from scale_shader import FAMILY, RIGHT, SLOW, SOURCE
 
 import vkkit
+from vkkit.workbench.controls import device_label
 
 WRONG = SOURCE.replace(RIGHT, "dst[i] = src[i];")
 
@@ -123,7 +125,7 @@ def test_a_constant_that_is_a_function_shows_its_value_and_can_be_overruled(edit
 def test_the_library_is_never_overwritten_unasked(edit, shader, tmp_path, monkeypatch):
     library = tmp_path / "library"
     (library / "include/vkkit").mkdir(parents=True)
-    for module in ("glsl.source", "workbench.desk", "workbench.document"):
+    for module in ("glsl.source", "workbench.editor", "workbench.document"):
         monkeypatch.setattr(f"vkkit.{module}.SHADERS", library)
     include, op = library / "include/vkkit/scaled.glsl", library / "scale.comp"
     include.write_text(scale_shader.INCLUDE)
@@ -172,6 +174,23 @@ def test_a_journal_of_format_1_is_read(edit, shader, tmp_path):
     assert ask(workbench, "show", tab="history", newest=9)["rows"][-1]["time"] == "20.00 µs ± 5.0%"
     ask(workbench, "restore", number=1)
     assert workbench.source == "the first revision"
+
+
+@pytest.mark.parametrize("label", ["sim: subgroups of 8", "vulkan: {}", "vulkan: a card that was sold"])
+def test_a_device_that_a_journal_of_format_1_names_is_found_again(edit, shader, tmp_path, vulkan, label):
+    label = label.format(vulkan.name)
+    first = edit(shader, device="wgpu")
+    ask(first, "set", values={"n": 7})
+    first.close()
+    (journal,) = (tmp_path / "state").rglob("*.sqlite")
+    with contextlib.closing(sqlite3.connect(journal, isolation_level=None)) as database:
+        database.execute("UPDATE notes SET value = json_set(value, '$.settings.device', ?)", [label])
+    second = edit(shader, device="wgpu")
+    if "sold" in label:
+        with pytest.raises(vkkit.Error, match="no device 'vulkan: a card that was sold'"):
+            _ = second.report
+    else:
+        assert device_label(second.report.device) == label
 
 
 def test_the_change_from_the_baseline(edit, shader):

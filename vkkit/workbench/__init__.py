@@ -1,1 +1,10 @@
-"""The editor widget. `frontend/` holds the source of the browser's half, and `static/` its bundle."""
+"""The editor widget. `frontend/` holds the source of the browser's half, and `static/` its bundle.
+
+A *document* is one shader or include that is open. A *draft* is the text of every document together with the
+settings of the controls. A *revision* is a draft that the journal has numbered and stored.
+
+An edit arrives in `requests` (from the browser) or `workbench` (from a cell) and changes the `editor`.
+`edit_loop` numbers the new draft and queues it on the `device_thread`, where the `evaluator` checks and times
+it. Each `evaluation` goes to the `journal`, and through the `channel` to the browser, which then asks `views`
+for the contents of its open tab.
+"""

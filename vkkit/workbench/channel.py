@@ -1,4 +1,4 @@
-"""What the browser is told: named parts of one state, each sent only when it changes."""
+"""Messages to the browser: changes to the state that it shows, and answers to its requests."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 
 def jsonable(value: Any) -> Any:
-    """JSON has no NaN or infinity, so those become null."""
+    """The value in types that JSON has. NaN and infinity become null."""
     if value is None or type(value) in (str, int, bool):
         return value
     if isinstance(value, float):
@@ -37,6 +37,7 @@ class Channel:
         self.state: dict[str, Any] = {}  # replaced and never changed, so any thread may read it
 
     def publish(self, **parts: Any) -> None:
+        """Set named parts of the state, and send those that have changed."""
         with self._lock:
             plain = jsonable(parts)
             changed = {name: part for name, part in plain.items() if self.state.get(name, ...) != part}
@@ -44,8 +45,8 @@ class Channel:
                 self.state = self.state | changed
                 self._send({"patch": changed})
 
-    def repeat(self) -> None:
-        """For a page that has just loaded, and may have missed a patch meanwhile."""
+    def send_state(self) -> None:
+        """Send the whole state, for a page that has just loaded and may have missed a change."""
         with self._lock:
             self._send({"patch": self.state})
 

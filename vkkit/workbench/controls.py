@@ -1,4 +1,4 @@
-"""The controls that a kernel and its cases call for."""
+"""The controls beside the editor: for constants, defines, the case and the device."""
 
 from __future__ import annotations
 
@@ -6,32 +6,34 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import vkkit
-from vkkit.errors import Diagnostic, UsageError
-from vkkit.model.chain import Runnable
+from vkkit.errors import Diagnostic, SetupError, UsageError
 from vkkit.model.edges import EDGES
+from vkkit.runtime.backends import SIMULATOR
 from vkkit.runtime.description import DeviceInfo
-from vkkit.spirv.interface import Constant, Interface
-from vkkit.workbench.subject import EVERY_CASE, ORDINARY, RANDOM, Draft, Subject, steps_of
+from vkkit.runtime.observation import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES
+from vkkit.spirv.interface import Interface
+from vkkit.workbench.inputs import Draft, Inputs, compiled_steps, steps_of, with_steps
 
 # A macro with a default that the host may override.
 _OVERRIDABLE = re.compile(r"^[ \t]*#[ \t]*ifndef[ \t]+(\w+)\s+#[ \t]*define[ \t]+\1[ \t]+([-+.\w]+)", re.M)
-_POWERS = [1 << exponent for exponent in range(11)]
+_POWERS = [1 << exponent for exponent in range(11)]  # a slider's stops, unless `space` gives others
+_GIVEN_DEVICE = "default"  # the choice that stands for the `device` of `edit`
 
 
 @dataclass(frozen=True)
 class Control:
-    key: str
+    key: str  # in a draft's settings, such as "constant:WG", "size:n" or "seed"
     kind: str  # "integer", "number", "switch", "choice" or "text"
-    value: Any  # None where a function of the context decides
+    value: Any  # None where the kernel computes it from the case
     choices: Sequence[Any] = ()  # for an integer, the stops of its slider
     limits: tuple[int, int] | None = None
-    moved: bool = False
-    computed: Any = None  # what that function gave for the case in sight
-    label: str = ""  # its name, unless that is a bare id
+    moved: bool = False  # whether the user has set it
+    computed: Any = None  # what the kernel computed for the present case
+    label: str = ""  # its name, or such as "local_size_x" for a constant that has only an id
 
     def __post_init__(self) -> None:
         self.__dict__["label"] = self.label or self.name
@@ -47,13 +49,13 @@ class Control:
                 raise UsageError(f"{self.name} is true or false, not {given!r}")
             return str(given).lower() in ("true", "1")
         if self.kind == "text":
-            return _number(given) if isinstance(given, str) else given
+            return _define_value(given) if isinstance(given, str) else given
         if self.kind == "choice":
-            # A device may go by its back end alone, and a case of a list by "#2".
-            begun = [choice for choice in self.choices if re.match(re.escape(str(given)) + "[: ]", choice)]
-            if str(given) not in self.choices and not begun:
+            # The first word is enough: a device's back end, or "#2" for a case of a list.
+            matches = [choice for choice in self.choices if choice.startswith((f"{given}:", f"{given} "))]
+            if str(given) not in self.choices and not matches:
                 raise UsageError(f"{self.name} is one of {', '.join(self.choices[:20])}, not {given!r}")
-            return str(given) if str(given) in self.choices else begun[0]
+            return str(given) if str(given) in self.choices else matches[0]
         try:
             value = int(str(given)) if self.kind == "integer" else float(given)
         except (TypeError, ValueError):
@@ -61,97 +63,100 @@ class Control:
         if not -math.inf < value < math.inf:
             wanted = "an integer" if self.kind == "integer" else "a finite number"
             raise UsageError(f"{self.name} takes {wanted}, not {given!r}")
-        if self.limits and not self.limits[0] <= value <= self.limits[1]:
-            raise UsageError(
-                f"{self.name} goes from {self.limits[0]:,} to {self.limits[1]:,}, not to {given}"
-            )
+        low, high = self.limits or (value, value)
+        if not low <= value <= high:
+            raise UsageError(f"{self.name} goes from {low:,} to {high:,}, not to {given}")
         return value
 
 
-def _number(text: str) -> Any:
-    """A plain integer as one, and all else as written: to GLSL, 010 is not 10, nor 1.0 the same as 1."""
+def _define_value(text: str) -> Any:
+    """An int for a plain integer. All else stays text: to GLSL, 010 is not 10, nor 1.0 the same as 1."""
     return int(text) if re.fullmatch(r"-?(0|[1-9]\d{0,19})", text.strip()) else text.strip()
 
 
-def with_settings(controls: Sequence[Control], draft: Draft) -> list[Control]:
-    return [
-        replace(control, value=draft.settings[control.key], moved=True)
-        if control.key in draft.settings
-        else control
-        for control in controls
-    ]
+class ControlPanel:
+    """All controls of one workbench."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self.constants: list[Control] | None = None  # of the last draft that compiled
+        self.devices = [_GIVEN_DEVICE]
+
+    def list_devices(self) -> None:
+        self.devices = [_GIVEN_DEVICE, *_real_devices(), *_simulators()]
+
+    def of(self, draft: Draft) -> list[Control]:
+        """The controls that the draft calls for, at its settings."""
+        inputs, moved = self._inputs, draft.settings
+        device = Control("device", "choice", _GIVEN_DEVICE, self.devices)
+        found = [*(self.constants or []), *_define_controls(inputs, draft), *_case_controls(inputs), device]
+        return [replace(c, value=moved[c.key], moved=True) if c.key in moved else c for c in found]
+
+    def by_name(self, draft: Draft) -> dict[str, Control]:
+        """Each control under its name, its label and its key. Of two with one name, the first has it."""
+        return {name: c for c in reversed(self.of(draft)) for name in (c.name, c.label, c.key)}
+
+    def settings_with(self, values: Mapping[Any, Any], draft: Draft) -> dict[str, Any]:
+        """The draft's settings with these controls moved. None puts a control back."""
+        controls, settings = self.by_name(draft), dict(draft.settings)
+        for name, value in values.items():
+            if (control := controls.get(str(name))) is None:
+                labels = ", ".join(control.label for control in self.of(draft))
+                raise UsageError(f"there is no control {name}. There is: {labels}")
+            settings[control.key] = None if value is None else control.parsed(value)
+        return {key: value for key, value in settings.items() if value is not None}
 
 
 def constant_controls(
-    kernel: Runnable, case: vkkit.Case, device: vkkit.Device, space: Mapping[str, Sequence[Any]]
+    inputs: Inputs, draft: Draft, case: vkkit.Case, device: vkkit.Device
 ) -> tuple[list[Control], tuple[Diagnostic, ...]]:
-    """It takes a compile to know them, so the compiler's warnings come along."""
-    computed: dict[Callable[[Any], Any], Any] = {}
+    """Compile the draft. Returns a control for each specialization constant, and the compiler's warnings."""
+    computed: dict[Callable[[Any], Any], Any] = {}  # what each constant that is a function returns
 
-    def noting(function: Callable[[Any], Any], context: Any) -> Any:
+    def record(function: Callable[[Any], Any], context: Any) -> Any:
         computed[function] = function(context)
         return computed[function]
 
-    steps = steps_of(kernel)
-    watched = {
-        step: one.replace(
-            constants={k: partial(noting, v) if callable(v) else v for k, v in one.constants.items()}
-        )
-        for step, one in steps.items()
-    }
-    found = (kernel.replace(steps=watched) if isinstance(kernel, vkkit.Chain) else watched[""]).compile(
-        case, device
-    )
-    compiled = found if isinstance(found, dict) else {"": found}
-    controls = [
-        control
-        for step, one in compiled.items()
-        for control in _step_controls(step, steps[step].constants, computed, one.interface, space)
-    ]
-    return controls, tuple(warning for one in compiled.values() for warning in one.warnings)
+    steps = steps_of(inputs.kernel(draft, declared=()))
+    recording = {}
+    for step, kernel in steps.items():
+        constants = {key: partial(record, v) if callable(v) else v for key, v in kernel.constants.items()}
+        recording[step] = kernel.replace(constants=constants)
+    compiled = compiled_steps(with_steps(inputs.given, recording), case, device)
+    controls: list[Control] = []
+    for step, module in compiled.items():
+        controls += _step_controls(inputs, step, steps[step].constants, computed, module.interface)
+    return controls, tuple(warning for module in compiled.values() for warning in module.warnings)
 
 
 def _step_controls(
-    step: str,
-    given: Mapping[Any, Any],
-    computed: Mapping[Any, Any],
-    interface: Interface,
-    space: Mapping[str, Sequence[Any]],
+    inputs: Inputs, step: str, given: Mapping[Any, Any], computed: Mapping[Any, Any], interface: Interface
 ) -> Iterator[Control]:
-    # Where one id is declared twice, the declaration with a name speaks for it.
+    # Where one id is declared twice, the declaration that has a name is used.
     by_id = {found.id: found for found in sorted(interface.constants, key=lambda c: (c.id, bool(c.name)))}
     for constant in by_id.values():
         values = [value for key, value in given.items() if key in (constant.id, constant.name)]
         unset = None if constant.id in interface.local_size_ids else constant.default
-        value = values[-1] if values else unset
-        name = _qualified(step, constant.name or str(constant.id))
-        label = name
+        setting = values[-1] if values else unset
+        value: Any = computed.get(setting) if callable(setting) else setting
+        name = label = _qualified(step, constant.name or str(constant.id))
         if not constant.name and constant.id in interface.local_size_ids:
             label = _qualified(step, f"local_size_{'xyz'[interface.local_size_ids.index(constant.id)]}")
-        stops = space.get(name) or space.get(label)
-        if callable(value):
-            control = _constant_control(name, constant, computed.get(value), stops)
-            yield replace(control, label=label, value=None, computed=control.value)
-        else:
-            yield replace(_constant_control(name, constant, value, stops), label=label)
+        kind, stops = "switch" if constant.type.name == "bool" else "number", []
+        if constant.type.name[0] in "iu":
+            offered = inputs.space.get(name) or inputs.space.get(label) or _POWERS
+            kind, stops = "integer", sorted({*offered, value} - {None})
+        control = Control(f"constant:{name}", kind, value, stops, label=label)
+        yield replace(control, value=None, computed=value) if callable(setting) else control
 
 
-def _constant_control(name: str, constant: Constant, value: Any, stops: Sequence[Any] | None) -> Control:
-    key = f"constant:{name}"
-    if constant.type.name == "bool":
-        return Control(key, "switch", value)
-    if constant.type.name[0] not in "iu":
-        return Control(key, "number", value)
-    return Control(key, "integer", value, sorted({*(stops or _POWERS), *([] if value is None else [value])}))
-
-
-def define_controls(subject: Subject, draft: Draft, space: Mapping[str, Sequence[Any]]) -> Iterator[Control]:
-    for step, kernel in steps_of(subject.kernel(Draft(draft.texts, {}))).items():
+def _define_controls(inputs: Inputs, draft: Draft) -> Iterator[Control]:
+    for step, kernel in inputs.edited_steps(draft.texts).items():
         main = next(iter(kernel.files.values()), "")
-        defaults = {name: _number(text) for name, text in _OVERRIDABLE.findall(main)}
+        defaults = {name: _define_value(text) for name, text in _OVERRIDABLE.findall(main)}
         for bare, value in {**defaults, **kernel.defines}.items():
             name = _qualified(step, bare)
-            stops = space.get(name, ())
+            stops = inputs.space.get(name, ())
             if isinstance(value, bool):
                 yield Control(f"define:{name}", "switch", value)
             elif stops and all(type(stop) is int for stop in (*stops, value)):
@@ -160,47 +165,57 @@ def define_controls(subject: Subject, draft: Draft, space: Mapping[str, Sequence
                 yield Control(f"define:{name}", "text", value)
 
 
-def case_controls(subject: Subject) -> Iterator[Control]:
-    if subject.family is None:
-        if len(subject.listed) > 1:
-            yield Control("case", "choice", EVERY_CASE, [EVERY_CASE, *subject.labelled()])
+def _case_controls(inputs: Inputs) -> Iterator[Control]:
+    if inputs.family is None:
+        if len(inputs.listed) > 1:
+            yield Control("case", "choice", "all", ["all", *inputs.cases_by_label()])
         return
-    for name, domain in subject.family.sizes.items():
-        value = subject.sizes[name]
+    for name, domain in inputs.family.sizes.items():
+        value = inputs.sizes[name]
         if isinstance(domain, list):
-            yield Control(
-                f"size:{name}", "choice", str(value), list(dict.fromkeys(map(str, [*domain, value])))
-            )
+            choices = list(dict.fromkeys(map(str, [*domain, value])))
+            yield Control(f"size:{name}", "choice", str(value), choices)
         else:
             low, high = min(domain[0], value), max(domain[1], value)
             # Faults show on either side of a round size.
             near = ((1 << power) + side for power in range(high.bit_length() + 1) for side in (-1, 0, 1))
             stops = sorted({low, value, high, *(size for size in near if low <= size <= high)})
             yield Control(f"size:{name}", "integer", value, stops, (low, high))
-    yield Control("seed", "integer", subject.seed, limits=(0, 2**32 - 1))
-    yield Control("values", "choice", ORDINARY, [ORDINARY, *EDGES])
-    if subject.tensors:
-        yield Control("tensor", "choice", RANDOM, [RANDOM, *subject.tensors])
-
-
-def device_labels() -> list[str]:
-    real = (f"{device.backend}: {device.name}" for device in vkkit.devices() if device.backend != "sim")
-    return [*real, *map(_simulator_label, (32, 4, 8, 16, 64, 128))]
+    yield Control("seed", "integer", inputs.seed, limits=(0, 2**32 - 1))
+    yield Control("values", "choice", "uniform", ["uniform", *EDGES])
+    if inputs.tensors:
+        yield Control("tensor", "choice", "random", ["random", *inputs.tensors])
 
 
 def device_label(info: DeviceInfo) -> str:
-    return _simulator_label(info.subgroup_size) if info.backend == "sim" else f"{info.backend}: {info.name}"
+    """The device's entry in the control. Journals store these labels, so their wording must not change."""
+    return f"{info.backend}: {info.name}" if info.abilities.driver else _simulator_label(info.subgroup_size)
+
+
+def labelled_device(draft: Draft) -> vkkit.Device | None:
+    """The device that the draft's control selects, or None for the one that `edit` was given."""
+    label = draft.settings.get("device", _GIVEN_DEVICE)
+    return None if label == _GIVEN_DEVICE else _find_device(label)
+
+
+@cache
+def _find_device(label: str) -> vkkit.Device:
+    if found := _simulators().get(label) or _real_devices().get(label):
+        return found
+    raise SetupError(f"this machine has no device {label!r}. There is: {', '.join(_real_devices())}")
+
+
+def _real_devices() -> dict[str, vkkit.Device]:
+    return {f"{found.backend}: {found.name}": found for found in vkkit.devices() if found.abilities.driver}
+
+
+def _simulators() -> dict[str, vkkit.Device]:
+    sizes = (DEFAULT_SUBGROUP_SIZE, *SUBGROUP_SIZES)
+    return {_simulator_label(size): vkkit.device(SIMULATOR, subgroup_size=size) for size in sizes}
 
 
 def _simulator_label(subgroup_size: int) -> str:
-    return f"sim: subgroups of {subgroup_size}"
-
-
-def labelled_device(label: str) -> vkkit.Device:
-    backend, _, name = label.partition(": ")
-    if backend == "sim":
-        return vkkit.device("sim", subgroup_size=int(name.split()[-1]))
-    return vkkit.device(backend, name)
+    return f"{SIMULATOR}: subgroups of {subgroup_size}"
 
 
 def _qualified(step: str, name: str) -> str:

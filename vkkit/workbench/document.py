@@ -1,11 +1,11 @@
-"""One text in the editor, and how it stands to its file."""
+"""One text in the editor, and its file: following changes on disk, conflicts, and saving."""
 
 from __future__ import annotations
 
 import codecs
-import collections
 import difflib
 import os
+import statistics
 from pathlib import Path
 
 import vkkit
@@ -15,6 +15,7 @@ from vkkit.glsl.source import MAX_SOURCE_BYTES, SHADERS
 
 
 def label(name: str) -> str:
+    """The title of a document's tab: its file's name, or its name without the angle brackets."""
     return Path(name).name if os.path.isabs(name) else name[1:-1]
 
 
@@ -24,36 +25,34 @@ class Document:
         self.path = Path(name) if os.path.isabs(name) else None
         self.in_library = bool(self.path and self.path.resolve().is_relative_to(SHADERS.resolve()))
         self.text = text
-        self._stamp = self._stat()
+        self._last_stat = self._stat()
         # What the file holds, or None if it cannot be read. Without a file, what the notebook gave.
         self.saved = self._read() if self.path else text
         self.conflict = False  # the file changed under unsaved edits
-        self.reloads = 0  # times that the text has followed the file
+        self.reloads = 0  # how often the text was replaced by a change on disk
 
     @property
     def unsaved(self) -> bool:
         return self.text != self.saved
 
     def change(self, text: str, reloads: int | None = None) -> None:
-        """`reloads` is the count that the typist knew of. If it is behind, they never saw the new file."""
+        """Set the text. If the browser's count of `reloads` is behind, it has edited an outdated text."""
         self.text = text
-        crossed = reloads is not None and reloads < self.reloads
-        self.conflict = (self.conflict or crossed) and self.unsaved and self.saved is not None
+        outdated = reloads is not None and reloads < self.reloads
+        self.conflict = (self.conflict or outdated) and self.unsaved and self.saved is not None
 
-    def look(self) -> bool:
-        """Follow the file, unless that would lose an edit. Returns whether the file had changed."""
-        stamp = self._stat()
-        if stamp == self._stamp:
+    def poll(self) -> bool:
+        """Reload the file, unless that would lose an edit. Returns whether the file had changed."""
+        stat = self._stat()
+        if stat == self._last_stat:
             return False
-        self._stamp = stamp
-        return self._follow()
+        self._last_stat = stat
+        return self._reload()
 
-    def _follow(self) -> bool:
+    def _reload(self) -> bool:
         found = self._read()
-        if found == self.saved:
-            return False
-        if found is None:
-            # Some editors remove a file just before they write it again. `saved` still tells edits apart.
+        # A missing file is no change: some editors remove a file just before they write it again.
+        if found is None or found == self.saved:
             return False
         if not self.unsaved:
             self.text = found
@@ -64,15 +63,13 @@ class Document:
 
     def save(self) -> None:
         assert self.path is not None
-        self._follow()
+        self._reload()
         if self.conflict:
             raise FileError(f"{self.label} has changed on disk. Choose which version to keep, then save.")
         if self.unsaved or not self.path.exists():
             before = read_bytes(self.path, MAX_SOURCE_BYTES) if self.path.exists() else b""
             if before and self._read() is None:
-                raise FileError(
-                    f"{self.label} has changed on disk and is no longer UTF-8; it is left as it is"
-                )
+                raise FileError(f"{self.label} is no longer UTF-8 on disk, so it is left as it is")
             write_atomically(self.path, encoded_like(before, self.text))
             self.saved = self.text
 
@@ -91,15 +88,18 @@ class Document:
 
 
 def encoded_like(before: bytes, text: str) -> bytes:
-    """Keep the byte-order mark, and each unchanged line's ending. New lines take the commonest ending."""
+    """Encode `text` with the byte-order mark and line endings of the file that held `before`.
+
+    Each unchanged line keeps its ending, and new lines take the commonest.
+    """
     mark = codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b""
     old = before.removeprefix(mark).splitlines(keepends=True)
     bare = [line.rstrip(b"\r\n") for line in old]
-    had = [line[len(stem) :] for line, stem in zip(old, bare, strict=True)]
-    usual = collections.Counter(filter(None, had)).most_common(1)[0][0] if any(had) else b"\n"
+    old_endings = [line[len(stem) :] for line, stem in zip(old, bare, strict=True)]
+    usual = statistics.mode([ending for ending in old_endings if ending] or [b"\n"])
     *lines, last = text.encode().split(b"\n")
     endings = [usual] * len(lines)
-    if len(set(had) - {b""}) > 1:
+    if len(set(old_endings) - {b""}) > 1:
         for source, target, count in difflib.SequenceMatcher(None, bare, lines).get_matching_blocks():
-            endings[target : target + count] = [ending or usual for ending in had[source : source + count]]
+            endings[target : target + count] = [end or usual for end in old_endings[source : source + count]]
     return mark + b"".join(line + ending for line, ending in zip(lines, endings, strict=True)) + last

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from vkkit.errors import FileError, NotFoundError
-from vkkit.workbench.subject import Draft
+from vkkit.workbench.inputs import Draft
 
 VERSION = 1
 _SCHEMA = f"""
@@ -28,7 +28,7 @@ PRAGMA user_version = {VERSION};
 class Summary:
     """What is kept of a revision's result."""
 
-    verdict: str  # "pass", "fail", or "kept" for a text that was set aside and not run
+    verdict: str  # "pass", "fail", or "kept" for a draft that was stored without being run
     time: float  # seconds since 1970
     findings: list[str] = field(default_factory=list)
     settings: str = ""  # defines and constants
@@ -63,7 +63,7 @@ class Journal:
             raise FileError(f"cannot open {path}: {error}") from None
 
     def detach(self) -> None:
-        """Go on with a private copy, so that a run that ends late does not write to a successor's file."""
+        """Go on with a private copy: the next workbench may open the file while a run of this one ends."""
         with self._lock:
             copy = _connect("")
             with contextlib.suppress(sqlite3.Error):  # on a full disk, say; the file itself is whole
@@ -78,15 +78,16 @@ class Journal:
             except sqlite3.Error as error:
                 raise FileError(f"cannot use the workbench's history: {error}") from None
 
-    def note(self, name: str, value: Any) -> None:
+    def save_note(self, name: str, value: Any) -> None:
+        """Store a JSON value under a name. The names in use are "draft" and "pinned"."""
         self._rows("REPLACE INTO notes VALUES (?, ?)", name, json.dumps(value))
 
-    def recall(self, name: str) -> Any:
+    def load_note(self, name: str) -> Any:
         rows = self._rows("SELECT value FROM notes WHERE name = ?", name)
         return json.loads(rows[0][0]) if rows else None
 
     def add(self, draft: Draft, summary: Summary) -> int:
-        """Returns the revision's number. The same draft again renews the newest revision."""
+        """Store a revision and return its number. A draft equal to the newest revision updates that one."""
         stored = json.dumps({"texts": self._digests(draft.texts), "settings": dict(draft.settings)})
         with self._lock:
             newest = self._rows("SELECT number, draft FROM revisions ORDER BY number DESC LIMIT 1")
@@ -98,7 +99,7 @@ class Journal:
             return int(self._rows("SELECT last_insert_rowid()")[0][0])
 
     def _digests(self, texts: Mapping[str, str]) -> dict[str, str]:
-        """Each text is stored once, however many revisions include it."""
+        """Store each text once under its digest, however many revisions have it. Returns the digests."""
         digests = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
         for name, digest in digests.items():
             self._rows("INSERT OR IGNORE INTO texts VALUES (?, ?)", digest, texts[name])
@@ -125,6 +126,6 @@ class Journal:
         return Summary(**self._revision(number)[1])
 
     def summaries(self, newest: int = -1) -> dict[int, Summary]:
-        """The newest so many, or all; oldest first."""
+        """The summaries of the `newest` revisions, or of all, by number and oldest first."""
         rows = self._rows("SELECT number, result FROM revisions ORDER BY number DESC LIMIT ?", newest)
         return {number: Summary(**json.loads(result)) for number, result in reversed(rows)}

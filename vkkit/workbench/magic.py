@@ -12,7 +12,26 @@ from vkkit.errors import UsageError
 
 
 def load_ipython_extension(shell: Any) -> None:
-    """Called by `%load_ext vkkit`."""
+    """Add the cell magic `%%glsl name`, which makes a `Kernel` of its cell. `%load_ext vkkit` calls this.
+
+    Parameters
+    ----------
+    shell : IPython.InteractiveShell
+        The shell that gets the magic, and in whose namespace the magic assigns `name`.
+
+    Examples
+    --------
+    In a notebook, run `%load_ext vkkit` and begin a cell with `%%glsl empty`. This does the same without one:
+
+    >>> import types, IPython, traitlets.config
+    >>> config = traitlets.config.Config(HistoryManager={"enabled": False})
+    >>> cells = types.ModuleType("cells")
+    >>> shell = IPython.InteractiveShell(config=config, user_module=cells, ipython_dir=".")
+    >>> vkkit.load_ipython_extension(shell)
+    >>> shell.run_cell_magic("glsl", "empty", "#version 450\\nvoid main() {}")
+    >>> shell.user_ns["empty"].name
+    'empty'
+    """
 
     @no_var_expand
     def glsl(line: str, cell: str) -> None:

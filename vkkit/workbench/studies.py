@@ -1,10 +1,9 @@
-"""Longer jobs on the draft, each begun by a button: compare, tune, roofline, hunt and the debugger."""
+"""Studies: the longer work that a button starts, such as a comparison, a search or a hunt."""
 
 from __future__ import annotations
 
 import itertools
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,123 +11,102 @@ import vkkit
 from vkkit.errors import UsageError
 from vkkit.results.result import Result
 from vkkit.runtime.observation import SUBGROUP_SIZES
-from vkkit.workbench.controls import Control
-from vkkit.workbench.loop import Loop, error_text
-from vkkit.workbench.runner import Turn
+from vkkit.workbench.device_thread import Task
+from vkkit.workbench.edit_loop import EditLoop
+from vkkit.workbench.evaluation import Evaluation
+from vkkit.workbench.marks import error_text
 from vkkit.workbench.tabs import debugger
-from vkkit.workbench.trial import Trial
 
-Shown = dict[str, Any]
+Message = dict[str, Any]
 
 
 class Studies:
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
-        self._tickets = itertools.count(1)
-        self._newest: dict[str, int] = {}
+    """The method `_run_NAME` carries out the study NAME, and returns a message for the browser."""
+
+    def __init__(self, loop: EditLoop) -> None:
+        self._loop, self._inputs, self._device = loop, loop.inputs, loop.evaluator.device
+        self._tickets = itertools.count(1)  # one for each press of a button
+        self._newest: dict[str, int] = {}  # each study's last ticket; earlier ones are not run
         self.results: dict[str, tuple[int, Result]] = {}  # by study, each with its draft's serial
-        self._studies: dict[str, Callable[..., Shown]] = {
-            "compare": self._compare,
-            "tune": self._tune,
-            "roofline": self._roofline,
-            "hunt": self._hunt,
-            "trace": self._trace,
-            "lines": self._lines,
-        }
 
     def start(self, study: str, **options: Any) -> None:
-        """It waits for the draft's own run. A change to the draft ends it."""
+        """Queue a study behind the draft's own run. A change to the draft cancels it."""
         self._newest[study] = ticket = next(self._tickets)
         self._loop.after_run(partial(self._carry_out, study, ticket, options))
 
-    def _carry_out(self, study: str, ticket: int, options: Shown, serial: int, turn: Turn) -> None:
+    def _carry_out(self, study: str, ticket: int, options: Message, serial: int, task: Task) -> None:
         if self._newest[study] != ticket:
             return
-        trial = self._loop.trial
+        run = self._loop.evaluation
         try:
-            if trial is None or trial.serial != serial:
+            if run is None or run.serial != serial:
                 raise UsageError("The shader in the editor has not run. Mend it, or run it, first.")
-            shown = self._studies[study](trial, turn, **options)
+            message = getattr(self, f"_run_{study}")(run, task, **options)
         except vkkit.StoppedError:
             return
         except Exception as error:  # a family's `make` is the user's code, and may raise anything
             self.results.pop(study, None)
-            shown = {"error": error_text(error)}
-        self._loop.channel.publish(**{f"study:{study}": {"serial": serial, "ticket": ticket, **shown}})
+            message = {"error": error_text(error)}
+        self._loop.channel.publish(**{f"study:{study}": {"serial": serial, "ticket": ticket, **message}})
 
-    def _progress(self, turn: Turn, activity: str) -> None:
-        turn.pause()
-        self._loop.channel.publish(activity=activity)
-
-    def _compare(self, trial: Trial, turn: Turn, mode: str, everywhere: bool) -> Shown:
-        cases = self._loop.subject.every_case if everywhere else trial.case
-        self.results["compare"] = trial.serial, self._loop.comparison(trial, turn, cases, mode=mode)
+    def _run_compare(self, run: Evaluation, task: Task, mode: str, everywhere: bool) -> Message:
+        cases = (self._inputs.family or self._inputs.listed) if everywhere else run.case
+        self.results["compare"] = run.serial, self._loop.evaluator.comparison(run, task, cases, mode=mode)
         return {}
 
-    def _tune(self, trial: Trial, turn: Turn, space: Mapping[str, str], budget: float) -> Shown:
-        with self._loop.lock:
-            known = {control.name: control for control in reversed(self._loop.controls())}
-        values = {name: _values(known[name], text) for name, text in space.items() if text.strip()}
+    def _run_tune(self, run: Evaluation, task: Task, space: Mapping[str, str], budget: float) -> Message:
+        controls = self._loop.controls.by_name(run.draft)
+        words = {name: text.replace(",", " ").split() for name, text in space.items() if text.strip()}
+        values = {name: [controls[name].parsed(word) for word in words[name]] for name in words}
         if not values:
             raise UsageError("List the values to try for at least one constant or define, as in 32, 64, 128.")
-        with self._loop.using(turn, trial.draft, "tuning") as device:
+        with self._device(task, run.draft, "tuning") as device:
             tuning = vkkit.tune(
-                trial.kernel,
-                trial.case,
+                run.kernel,
+                run.case,
                 values,
                 budget=budget,
-                progress=lambda done, total: self._progress(turn, f"tuning, {done} of {total}"),
+                progress=lambda done, total: task.report(f"tuning, {done} of {total}"),
                 device=device,
-                timeout=self._loop.timeout,
+                timeout=self._inputs.timeout,
             )
-        self.results["tune"] = trial.serial, tuning
-        return {
-            "best": {known[name].key: value for name, value in tuning.settings.items()} if tuning.ok else None
-        }
+        self.results["tune"] = run.serial, tuning
+        return {"best": {controls[k].key: v for k, v in tuning.settings.items()} if tuning.ok else None}
 
-    def _roofline(self, trial: Trial, turn: Turn, mode: str) -> Shown:
-        if not trial.report.ok:
+    def _run_roofline(self, run: Evaluation, task: Task, mode: str) -> Message:
+        if not run.report.ok:
             raise UsageError("The shader is wrong on this case, so its speed has no place under the roof.")
-        with self._loop.using(turn, trial.draft, "measuring the ceilings") as device:
-            timing = vkkit.bench(
-                trial.kernel, trial.case, mode=mode, device=device, timeout=self._loop.timeout
-            )
-            roofline = vkkit.roofline({f"revision {trial.revision}": timing}, device=device)
-        self.results["roofline"] = trial.serial, roofline
+        with self._device(task, run.draft, "measuring the ceilings") as device:
+            timing = vkkit.bench(run.kernel, run.case, mode=mode, device=device, timeout=self._inputs.timeout)
+            roofline = vkkit.roofline({f"revision {run.revision}": timing}, device=device)
+        self.results["roofline"] = run.serial, roofline
         return {}
 
-    def _hunt(self, trial: Trial, turn: Turn, budget: float) -> Shown:
-        subject = self._loop.subject
-        with self._loop.using(turn, trial.draft, "hunting") as device:
+    def _run_hunt(self, run: Evaluation, task: Task, budget: float) -> Message:
+        with self._device(task, run.draft, "hunting") as device:
             hunt = vkkit.hunt(
-                trial.kernel,
-                subject.every_case,
-                seed=subject.seed_of(trial.draft),
+                run.kernel,
+                self._inputs.family or self._inputs.listed,
+                seed=self._inputs.seed_of(run.draft),
                 budget=budget,
                 device=device,
-                progress=lambda share, stage: self._progress(turn, f"hunting, {min(share, 1):.0%}"),
+                progress=lambda share, stage: task.report(f"hunting, {min(share, 1):.0%}"),
             )
-        self.results["hunt"] = trial.serial, hunt
-        self._loop.amend(self._loop.sweep.learn(trial, hunt))
+        self.results["hunt"] = run.serial, hunt
+        self._loop.show(self._loop.evaluator.other_cases.add_hunt(run, hunt))
         return {"test": hunt.test}
 
-    def _trace(self, trial: Trial, turn: Turn, output: str, at: Sequence[int]) -> Shown:
-        with self._loop.using(turn, trial.draft, "simulating") as device:
-            found = self._debugger(trial, device)
-            return {"element": f"{output}{list(at)}", **debugger.trace(found.trace(output, tuple(at)), trial)}
+    def _run_trace(self, run: Evaluation, task: Task, output: str, at: Sequence[int]) -> Message:
+        with self._device(task, run.draft, "simulating") as device:
+            trace = self._debugger(run, device).trace(output, tuple(at))
+            return {"element": f"{output}{list(at)}", **debugger.trace(trace, run)}
 
-    def _lines(self, trial: Trial, turn: Turn) -> Shown:
-        with self._loop.using(turn, trial.draft, "simulating") as device:
-            return {"lines": debugger.counts(self._debugger(trial, device).lines, trial)}
+    def _run_lines(self, run: Evaluation, task: Task) -> Message:
+        with self._device(task, run.draft, "simulating") as device:
+            return {"lines": debugger.counts(self._debugger(run, device).lines, run)}
 
-    def _debugger(self, trial: Trial, device: vkkit.Device) -> vkkit.Debugger:
-        """With the subgroups of the device that gave the result, or it might tell of another one."""
-        size = trial.report.device.subgroup_size
-        like = size if size in SUBGROUP_SIZES else None
-        return vkkit.debug(
-            trial.kernel, trial.case, subgroup_size=like, device=device, timeout=self._loop.timeout
-        )
-
-
-def _values(control: Control, text: str) -> list[Any]:
-    return [control.parsed(word) for word in re.split(r"[,\s]+", text) if word]
+    def _debugger(self, run: Evaluation, device: vkkit.Device) -> vkkit.Debugger:
+        """It simulates the subgroup size of the device that ran the draft, since values may depend on it."""
+        actual = run.report.device.subgroup_size
+        size, timeout = actual if actual in SUBGROUP_SIZES else None, self._inputs.timeout
+        return vkkit.debug(run.kernel, run.case, subgroup_size=size, device=device, timeout=timeout)

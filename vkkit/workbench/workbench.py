@@ -19,16 +19,15 @@ from vkkit.arguments import DEFAULT_TIMEOUT, positive
 from vkkit.errors import FileError, UsageError
 from vkkit.files import PathLike, write_atomically
 from vkkit.model.chain import Runnable, as_runnable
-from vkkit.model.family import Cases
+from vkkit.model.family import Cases, cases_for, each_case
 from vkkit.runtime.device import DeviceLike, as_device
 from vkkit.workbench import notebook
 from vkkit.workbench.channel import Channel
-from vkkit.workbench.desk import Desk
+from vkkit.workbench.edit_loop import EditLoop
+from vkkit.workbench.inputs import Inputs
 from vkkit.workbench.journal import Journal
-from vkkit.workbench.loop import Loop
-from vkkit.workbench.page import history_html, static_html
 from vkkit.workbench.requests import Requests
-from vkkit.workbench.subject import Subject
+from vkkit.workbench.static_html import history_html, static_html
 
 _STATIC = Path(__file__).parent / "static"
 _TICK_SECONDS = 0.1
@@ -51,11 +50,50 @@ def edit(
     timeout: float = DEFAULT_TIMEOUT,
     live: bool = True,
 ) -> Workbench:
-    """An editor that checks and times a kernel, a chain or a library op at every change.
+    """Open an editor that checks and times a shader at every change.
 
-    A family starts at `sizes` and `seed`, and can be fed from `tensors`, such as `vkkit.load(model)`.
-    `space` gives the values that the sliders and the tuner offer. Each edit is timed against `baseline`,
-    another kernel or op, until a revision is pinned. With `live=False`, only Ctrl+Enter runs.
+    Parameters
+    ----------
+    kernel : Kernel, Chain or Op
+        What to edit. It must have GLSL source.
+    cases : Case, list of Case or Family, optional
+        What to check it on. An op brings its own family.
+    sizes : dict, optional
+        The family's sizes to begin with, by name.
+    seed : int
+        The family's seed to begin with.
+    tensors : dict, optional
+        Real tensors by name, such as `vkkit.load(model)`. A control lets one of them replace the first
+        floating-point or quantized tensor that the family draws.
+    space : dict, optional
+        For constants and defines, the lists of values that the sliders and the tab Tune offer.
+    baseline : Kernel, Chain or Op, optional
+        What each edit is timed against, until a revision is pinned.
+    device : Device, DeviceInfo or str, optional
+        Where to run. The workbench starts workers of its own on it.
+    timeout : float
+        Seconds after which a dispatch counts as hung.
+    live : bool
+        If false, typing runs nothing until Ctrl+Enter.
+
+    Returns
+    -------
+    Workbench
+        The widget. As the last line of a cell, it shows itself.
+
+    Raises
+    ------
+    UsageError
+        If an argument is wrong. A shader that does not compile raises nothing here: the editor shows why.
+    FileError
+        If the shader's file cannot be read.
+
+    Examples
+    --------
+    >>> workbench = vkkit.edit(kernel, family, sizes={"n": 100})
+    >>> workbench
+    Workbench(scale...)
+    >>> workbench.close()
     """
     for name, given in (("sizes", sizes), ("tensors", tensors), ("space", space)):
         if given is not None and not isinstance(given, Mapping):
@@ -63,56 +101,79 @@ def edit(
     for name, values in (space or {}).items():
         if not isinstance(values, list | tuple | range) or not values:
             raise UsageError(f"space= takes a list of values for {name}, not {values!r}")
-    chosen = as_device(device)
-    subject = Subject(kernel, cases, sizes or {}, seed, tensors or {})
-    return Workbench(
-        subject,
-        space=space or {},
+    as_runnable(kernel)  # raises unless it is one, and its files can be read
+    cases = cases_for(kernel, cases)
+    family = cases if isinstance(cases, vkkit.Family) else None
+    if family is None and (sizes or tensors):
+        raise UsageError("sizes= and tensors= need a Family; a Case has its tensors already")
+    inputs = Inputs(
+        given=getattr(kernel, "kernel", kernel),
+        family=family,
+        listed=[] if family else list(each_case(cases)),
+        sizes=dict(family.at(seed=seed, **(sizes or {})).sizes) if family else {},
+        seed=seed,
+        tensors=tensors or {},
+        space={str(name): list(values) for name, values in (space or {}).items()},
         baseline=None if baseline is None else as_runnable(baseline),
-        device=chosen,
+        device=as_device(device),
         timeout=positive("timeout", timeout),
-        live=live,
     )
+    if not inputs.files({}):
+        raise UsageError(f"{inputs.given.name} is compiled already, and has no source to edit")
+    return Workbench(inputs, live)
 
 
 class Workbench(anywidget.AnyWidget):
-    """What `edit` gives. Every verb takes it in place of its present kernel."""
+    """A shader in an editor, with its results. `edit` makes one, and every verb takes it as a kernel.
+
+    `case`, `report` and `timing` wait for the present text to run, and raise whatever kept it from running,
+    such as a `CompileError`.
+
+    Examples
+    --------
+    >>> workbench = vkkit.edit(kernel, case, live=False)
+    >>> workbench.source = workbench.source.replace("* k", "+ k")
+    >>> "+ k" in workbench.kernel.source, workbench.report.ok
+    (True, False)
+    >>> workbench.close()
+    """
 
     _esm = _STATIC / "workbench.js"
     _css = _STATIC / "workbench.css"
     # Only a page that loads reads this. From then on it gets patches.
     _state = traitlets.Any().tag(sync=True, to_json=lambda _, widget: widget._channel.state)
-    _open: ClassVar[dict[Path, Workbench]] = {}  # by journal
+    _open: ClassVar[dict[Path, Workbench]] = {}  # by the path of the journal
 
-    def __init__(self, subject: Subject, **options: Any) -> None:
+    def __init__(self, inputs: Inputs, live: bool) -> None:
         self._closed = threading.Event()
         self._channel = Channel(self.send)
         super().__init__()
         self._marker = f"vkkit-static-{self.model_id}"
-        self._static: list[str] = []  # ids of displays
+        self._display_ids: list[str] = []  # of the static results, one for each time that it was shown
         self._drawn: object = None  # what the static result shows
-        journal, notice = self._open_journal(subject)
-        desk = Desk(subject, journal)
-        if desk.resumed:
+        journal, notice = self._open_journal(inputs)
+        self._loop = EditLoop(inputs, journal, self._channel, live)
+        if self._loop.editor.resumed:
             notice = {"text": "Your unsaved changes from last time are back.", "revert": True}
-        self._channel.publish(notice=notice, marker=self._marker, name=subject.given.name)
-        self._loop = Loop(subject, desk, journal, self._channel, **options)
+        space = {name: ", ".join(map(str, values)) for name, values in inputs.space.items()}
+        self._channel.publish(notice=notice, marker=self._marker, name=inputs.given.name, space=space)
         self._requests = Requests(self._loop)
         self.on_msg(lambda _, message, buffers: self._requests.receive(message))
-        self._loop.run()
+        self._loop.refresh(run=True, store=False)
         # Python waits for this thread at exit, and it waits for the others. Ending one by force inside
         # the compiler or NumPy would abort the process.
         threading.Thread(target=self._watch, name="vkkit-watcher", daemon=False).start()
 
-    def _open_journal(self, subject: Subject) -> tuple[Journal, dict[str, Any] | None]:
-        """A cell that is run again closes the workbenches that it made before, and takes their place."""
+    def _open_journal(self, inputs: Inputs) -> tuple[Journal, dict[str, Any] | None]:
+        """The journal, and a notice for the user if it cannot be kept on disk.
+
+        A cell that is run again first closes the workbenches that it made before, and so gets their journals.
+        """
         self._cell, self._execution = notebook.running_cell()
         for other in list(self._open.values()):
             if self._cell and other._cell == self._cell and other._execution != self._execution:
                 other.close()
-        identity = notebook.identity(subject)
-        paths = (notebook.journal_path(identity, rank) for rank in itertools.count())
-        self._path = next(path for path in paths if path not in self._open)
+        self._path = notebook.journal_path(inputs, in_use=self._open)
         self._open[self._path] = self
         try:
             return Journal(self._path), None
@@ -121,73 +182,163 @@ class Workbench(anywidget.AnyWidget):
 
     @property
     def kernel(self) -> Runnable:
-        """With the editor's text and the controls' values."""
-        with self._loop.lock:
-            return self._loop.kernel(self._loop.desk.draft)
+        """The kernel or chain, with the editor's text and the controls' values."""
+        return self._loop.kernel()
 
     @property
     def family(self) -> vkkit.Family | None:
-        return self._loop.subject.family
+        """The family that the cases come from, or None if `edit` was given cases."""
+        return self._loop.inputs.family
 
     @property
     def case(self) -> vkkit.Case:
-        """The case in sight."""
-        return self._loop.settled().case
+        """The case that the controls select. Of several, it is the one with the worst result."""
+        return self._loop.await_result().case
 
     @property
     def report(self) -> vkkit.Report:
-        """The result of `kernel`. It waits for a run in progress, and raises what kept it from running."""
-        return self._loop.settled().final
+        """The check of `kernel` on the selected cases, or on another case if it fails there."""
+        return self._loop.await_result().verdict_report
 
     @property
     def timing(self) -> vkkit.Timing | None:
-        """None if the shader crashed, hung or was stopped."""
-        return self._loop.settled().timing
+        """The time of `kernel` on `case`. None on the simulator, and after a crash, a hang or Stop."""
+        return self._loop.await_result().timing
 
     @property
     def source(self) -> str:
-        """The main shader's text. Assigning to it is an edit."""
+        """The main shader's text. Assigning to it is an edit, and does not change the file."""
         with self._loop.lock:
-            return self._loop.desk.documents[0].text
+            return self._loop.editor.documents[0].text
 
     @source.setter
     def source(self, text: str) -> None:
-        with self._loop.changing(remember=False) as desk:
-            desk.replace_source(text)
+        with self._loop.changing(store=False) as editor:
+            editor.replace_source(text)
 
     def set(self, values: Mapping[Any, Any] | None = None, /, **names: Any) -> None:
-        """Move controls by their labels. None puts one back."""
-        self._loop.wait_for_constants()
-        self._loop.set({**(values or {}), **names}, remember=False)
+        """Move controls, which runs the shader again.
+
+        Parameters
+        ----------
+        values : dict, optional
+            Values by the control's label, for labels such as "step.WG". None puts a control back.
+        **names
+            The same, as keywords.
+
+        Raises
+        ------
+        UsageError
+            If there is no such control, or it does not take the value. No control moves then.
+
+        Examples
+        --------
+        >>> workbench = vkkit.edit(kernel, family)
+        >>> workbench.set(n=7)
+        >>> workbench.case.sizes["n"]
+        7
+        >>> workbench.close()
+        """
+        self._loop.await_compile()  # only then are the constants known
+        self._loop.set({**(values or {}), **names}, store=False)
 
     def pin(self, revision: int | None = None) -> None:
-        """Make a revision the baseline; by default the present one."""
-        self._loop.pin(self._loop.settled().revision if revision is None else revision)
+        """Make a revision the baseline, against which later edits are timed.
+
+        Parameters
+        ----------
+        revision : int, optional
+            Its number in the tab History. By default it is the present one, once that has run.
+
+        Raises
+        ------
+        Error
+            If there is no such revision, or the present text cannot run.
+
+        Examples
+        --------
+        >>> workbench = vkkit.edit(kernel, case)
+        >>> workbench.pin()
+        >>> workbench.close()
+        """
+        self._loop.pin(self._loop.await_result().revision if revision is None else revision)
 
     def save(self, path: PathLike | None = None, *, library: bool = False) -> None:
-        """Write every edited file back; those of vkkit's own library only with `library=True`.
+        """Write every edited file back, or write a copy of the shader.
 
-        With `path`, write a copy of the shader there instead, and copies of edited includes beside it.
+        Parameters
+        ----------
+        path : str or Path, optional
+            Where to write a copy instead. Copies of edited includes go beside it.
+        library : bool
+            Whether files of vkkit's own library may be overwritten.
+
+        Raises
+        ------
+        UsageError
+            If the shader has no file and no `path` is given, or edits to the library were left unsaved.
+        FileError
+            If a file has changed on disk under the edits or cannot be written, or the copy of an include
+            would replace another file.
+
+        Examples
+        --------
+        >>> workbench = vkkit.edit(kernel, case)
+        >>> workbench.save("copy.comp")
+        >>> vkkit.Kernel("copy.comp").source == workbench.source
+        True
+        >>> workbench.close()
         """
-        with self._loop.changing() as desk:
-            if path is None:
-                desk.save(library)
-            else:
-                desk.save_copy(path, overwrite=True)
+        with self._loop.changing() as editor:
+            if path is not None:
+                editor.save_copy(path, overwrite=True)
+                return
+            if not editor.documents[0].path and not any(d.path and d.unsaved for d in editor.documents):
+                raise UsageError("this kernel has no file; give save() a path")
+            editor.save(library)
+            if left := [
+                document.label for document in editor.documents if document.path and document.unsaved
+            ]:
+                raise UsageError(
+                    f"not saved, as part of vkkit's own library: {', '.join(left)}. Keep a copy with "
+                    'save("mine.comp"), or change the installed library with save(library=True).'
+                )
 
     def export(self, path: PathLike) -> None:
-        """Write the whole history as one HTML page."""
+        """Write the whole history as one HTML page, once the present text has run.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write. It must end in .html or .htm.
+
+        Raises
+        ------
+        UsageError
+            If the path has another suffix.
+        FileError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> workbench = vkkit.edit(kernel, case)
+        >>> workbench.export("history.html")
+        >>> workbench.close()
+        """
         if Path(path).suffix.lower() not in (".html", ".htm"):
-            raise UsageError(
-                f"the history is a page, so {path} must end in .html. For a plot, use report.save()"
-            )
+            raise UsageError(f"the history is a page, so {path} must end in .html. For a plot: report.save()")
         with contextlib.suppress(vkkit.Error):  # a broken draft has a history too
-            self._loop.settled()
+            self._loop.await_result()
         loop = self._loop
-        write_atomically(path, history_html(loop.subject.given.name, loop.journal, loop.trial).encode())
+        write_atomically(path, history_html(loop.inputs.given.name, loop.journal, loop.evaluation).encode())
 
     def close(self) -> None:
-        """End its workers and stop watching files. Its edits and history stay for the next `edit`."""
+        """End the workers and stop watching the files. The edits and history stay for the next `edit`.
+
+        Examples
+        --------
+        >>> vkkit.edit(kernel, case).close()
+        """
         if not self._closed.is_set():
             self._closed.set()
             self._loop.stop()
@@ -196,26 +347,28 @@ class Workbench(anywidget.AnyWidget):
         super().close()
 
     def __repr__(self) -> str:
-        return f"Workbench({self._loop.subject.given.name})"
+        return f"Workbench({self._loop.inputs.given.name})"
 
     def _ipython_display_(self) -> None:
         notebook.show((self._repr_mimebundle_() or [{}])[0])
         # Where nobody watches, as under nbconvert, this is the only chance to record a result.
-        self._loop.wait(_FIRST_RESULT_SECONDS)
-        self._static.append(uuid.uuid4().hex)
-        notebook.show(self._static_bundle(), self._static[-1])
+        self._loop.await_run(_FIRST_RESULT_SECONDS)
+        self._display_ids.append(uuid.uuid4().hex)
+        notebook.show(self._static_bundle(), self._display_ids[-1])
 
     def _static_bundle(self) -> dict[str, str]:
-        self._drawn = trial, problem = self._loop.latest()
-        plain = problem or (repr(trial.final) if trial else "Not yet run.")
-        return {"text/html": static_html(trial, problem, self._marker), "text/plain": plain}
+        """The static result: plain HTML that a saved notebook shows where no widget runs."""
+        self._drawn = result, problem = self._loop.latest()
+        plain = problem or (repr(result.verdict_report) if result else "Not yet run.")
+        return {"text/html": static_html(result, problem, self._marker), "text/plain": plain}
 
     def _redraw(self) -> None:
         bundle = self._static_bundle()
-        for place in self._static:
-            notebook.show(bundle, place, update=True)
+        for display_id in self._display_ids:
+            notebook.show(bundle, display_id, update=True)
 
     def _watch(self) -> None:
+        """Until closed: enforce deadlines, poll the files and redraw the static result. Then clean up."""
         loop = self._loop
         for tick in itertools.count(1):
             if self._closed.wait(_TICK_SECONDS):
@@ -223,16 +376,20 @@ class Workbench(anywidget.AnyWidget):
             if not threading.main_thread().is_alive():
                 loop.stop()
                 break
-            loop.runner.tick()
+            loop.thread.enforce_deadlines()
             with contextlib.suppress(FileError):  # a full disk is reported at the next edit
-                loop.follow_files(search=tick % _TICKS_BETWEEN_SEARCHES == 0)
-            if self._static and loop.runner.idle_seconds > _QUIET_SECONDS and self._drawn != loop.latest():
+                loop.poll_files(find_includes=tick % _TICKS_BETWEEN_SEARCHES == 0)
+            if (
+                self._display_ids
+                and loop.thread.idle_seconds > _QUIET_SECONDS
+                and self._drawn != loop.latest()
+            ):
                 self._drawn = loop.latest()
                 self._requests.background.submit(self._redraw)
         deadline = time.monotonic() + _EXIT_SECONDS
-        while not loop.runner.wait(_TICK_SECONDS):
-            loop.runner.tick()
+        while not loop.thread.await_idle(_TICK_SECONDS):
+            loop.thread.enforce_deadlines()
             if not threading.main_thread().is_alive() and time.monotonic() > deadline:
                 break
-        loop.runner.release()
+        loop.thread.end_workers()
         self._requests.background.shutdown(cancel_futures=True)

@@ -8,7 +8,7 @@ from typing import Any
 from vkkit.checking.report import Grid
 from vkkit.glsl.compile import Compiled
 from vkkit.spirv.interface import Interface
-from vkkit.workbench.subject import document_name
+from vkkit.workbench.inputs import document_name
 
 _INSTRUCTIONS = 50_000
 _PRINTED_LINES, _PRINTED_COLUMNS = 500, 500
@@ -16,18 +16,15 @@ _PRINTED_LINES, _PRINTED_COLUMNS = 500, 500
 
 def interface_rows(interface: Interface, grid: Grid | None) -> Iterator[tuple[str, str]]:
     for binding in interface.bindings:
-        place, _, declaration = str(binding).partition(": ")
-        yield place, declaration
+        yield "descriptor", str(binding)
     for member in interface.push_constants:
         yield f"push constant, byte {member.offset}", str(member)
     named = {constant.id for constant in interface.constants if constant.name}
     for constant in interface.constants:
         if not constant.name and constant.id in named:
             continue  # the same id again, as the local size
-        yield (
-            f"constant {constant.id}",
-            f"{constant.type} {constant.name or '(no name)'}, default {constant.default}",
-        )
+        name = constant.name or "(no name)"
+        yield f"constant {constant.id}", f"{constant.type} {name}, default {constant.default}"
     yield "local size", " x ".join(map(str, interface.local_size))
     if grid:
         yield "workgroups", " x ".join(f"{count:,}" for count in grid.groups)

@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from vkkit.runtime.backends import DIRECT
+from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Memory
 
 # Each driver has its own names: "Register Count", "VGPRs", "Spilled VGPRs", "Spill Count", "Stack Size".
@@ -14,12 +16,16 @@ _OVERFLOW = re.compile(r"spill|scratch|stack size", re.I)
 
 
 def headline(statistics: Mapping[str, float]) -> str:
-    """What stands beside the time: registers, and any sign that they ran out."""
+    """For the status line: the register count, and any sign that registers were spilled."""
     registers = [f"{value:,.10g} registers" for name, value in statistics.items() if _REGISTERS.search(name)]
-    spills = [
-        f"{name} {value:,.10g}" for name, value in statistics.items() if value and _OVERFLOW.search(name)
-    ]
+    spills = [f"{name} {n:,.10g}" for name, n in statistics.items() if n and _OVERFLOW.search(name)]
     return ", ".join(registers[:1] + spills[:1])
+
+
+def why_no_statistics(device: DeviceInfo) -> str:
+    lacking = "Its driver lacks VK_KHR_pipeline_executable_properties."
+    reason = lacking if device.abilities.statistics else f"They need the back end {DIRECT}."
+    return f"{device} gives no statistics, such as registers and spills. {reason}"
 
 
 def statistics_table(

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import difflib
+import time
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from vkkit.results.tables import duration
 from vkkit.workbench.charts import Points
 from vkkit.workbench.document import label
+from vkkit.workbench.inputs import Draft
 from vkkit.workbench.journal import Summary
-from vkkit.workbench.subject import Draft
-from vkkit.workbench.trial import clock, time_text
 
 
 def time_chart(summaries: Mapping[int, Summary]) -> Points | None:
-    """Only revisions on the newest one's case and device, since other times say nothing about the edits."""
+    """The time of each revision that ran on the newest one's case and device. Others are not comparable."""
     timed = {number: found for number, found in summaries.items() if found.median_us}
     if not timed:
         return None
@@ -41,11 +42,19 @@ def time_chart(summaries: Mapping[int, Summary]) -> Points | None:
     )
 
 
+def time_text(summary: Summary) -> str:
+    """The median time, plus or minus half the interquartile range."""
+    if not summary.median_us or summary.spread_us is None:
+        return ""
+    share = summary.spread_us / 2 / summary.median_us
+    return f"{duration(summary.median_us)} ± {share:.{int(share < 0.1)}%}"
+
+
 def row(number: int, summary: Summary) -> dict[str, Any]:
     return {
         "revision": number,
         "verdict": summary.verdict,
-        "when": clock(summary.time),
+        "when": time.strftime("%d %b %H:%M:%S", time.localtime(summary.time)),
         "error": "" if summary.max_abs is None else f"{summary.max_abs:.2g}",
         "time": time_text(summary),
         "settings": ", ".join(filter(None, [summary.settings, summary.case])),

@@ -11,32 +11,24 @@ from vkkit.errors import UsageError
 from vkkit.tensor.types import Array
 
 
-def fed_from(family: vkkit.Family, tensor: Any) -> vkkit.Family:
-    """The first tensor that `make` draws, integers aside, takes its values from `tensor`."""
+def with_real_tensor(family: vkkit.Family, tensor: Any) -> vkkit.Family:
+    """A copy of the family in which the first floating-point or quantized draw takes `tensor`'s values."""
 
     def make(draw: Any, **sizes: Any) -> vkkit.Case:
-        waiting = [np.asarray(tensor, np.float32)]
+        unused = [np.asarray(tensor, np.float32)]
 
-        def real_draw(
-            shape: Any,
-            dtype: Any = "f32",
-            low: float | None = None,
-            high: float | None = None,
-            **options: Any,
-        ) -> Any:
+        def real_draw(shape: Any, dtype: Any = "f32", low: Any = None, high: Any = None, **more: Any) -> Any:
             layout = vkkit.empty(shape, dtype)
-            if not waiting or layout.dtype.integer:
-                return draw(shape, dtype, low, high, **options)
+            if not unused or layout.dtype.integer:
+                return draw(shape, dtype, low, high, **more)
             # A stated range may be the op's domain, as for a logarithm.
-            values = np.clip(_fitted(waiting.pop(), layout.shape), low, high)
-            return (
-                vkkit.quantize(values, dtype)
-                if layout.dtype.quantized
-                else values.astype(layout.dtype.storage)
-            )
+            values = np.clip(_fitted(unused.pop(), layout.shape), low, high)
+            if layout.dtype.quantized:
+                return vkkit.quantize(values, dtype)
+            return values.astype(layout.dtype.storage)
 
         case = family.make(real_draw, **sizes)
-        if waiting:
+        if unused:
             raise UsageError(
                 "the family draws no floating-point or quantized tensor for a real one to replace"
             )
@@ -46,7 +38,7 @@ def fed_from(family: vkkit.Family, tensor: Any) -> vkkit.Family:
 
 
 def _fitted(values: Array, shape: tuple[int, ...]) -> Array:
-    """Cut or repeat. Rows stay rows, so that a model's outlying columns stay columns."""
+    """Cut or repeat the values to fill `shape`, row by row, so that a model's outliers stay in columns."""
     if len(shape) > 1 and values.ndim > 1 and values.size:
         values = values.take(np.arange(shape[-1]), axis=-1, mode="wrap")
     return np.resize(values, shape)

@@ -1,4 +1,4 @@
-"""The draft: its documents and settings, and every way in which they change without anything being lost."""
+"""The editor's documents and settings. Whatever replaces an edit first puts that edit in the history."""
 
 from __future__ import annotations
 
@@ -12,71 +12,72 @@ from vkkit.files import PathLike, write_atomically
 from vkkit.glsl.source import MAX_SOURCE_BYTES, SHADERS, normalised
 from vkkit.model.kernel import UNNAMED
 from vkkit.workbench.document import Document
+from vkkit.workbench.inputs import Draft, Inputs
 from vkkit.workbench.journal import Journal, Summary
-from vkkit.workbench.subject import Draft, Subject
 
 
-class Desk:
-    """Not safe between threads; its owner holds a lock."""
+class Editor:
+    """The present draft. It is not safe between threads, so callers hold the lock of the `EditLoop`."""
 
-    def __init__(self, subject: Subject, journal: Journal) -> None:
-        self._subject, self._journal, self._origin = subject, journal, subject.origin
-        self._documents = {name: Document(name, text) for name, text in subject.files({}).items()}
-        self._needed = list(self._documents)
-        if UNNAMED in self._documents and subject.given.name != UNNAMED:
-            self._documents[UNNAMED].label = subject.given.name
+    def __init__(self, inputs: Inputs, journal: Journal) -> None:
+        self._inputs, self._journal, self._fingerprint = inputs, journal, inputs.fingerprint
+        # Every document that was ever needed, by name.
+        self.opened = {name: Document(name, text) for name, text in inputs.files({}).items()}
+        self._needed = list(self.opened)  # the names of the shaders, and of what they now include
+        if UNNAMED in self.opened and inputs.given.name != UNNAMED:
+            self.opened[UNNAMED].label = inputs.given.name
         self.settings: dict[str, Any] = {}
         self._copies: dict[Path, str] = {}  # what save_copy wrote, and so may write over
-        self.resumed = self._resume()
+        self.resumed = self._resume()  # whether changes came back from the journal
 
     def _resume(self) -> bool:
-        stored = self._journal.recall("draft")
+        stored = self._journal.load_note("draft")
         if stored is None:
             return False
         given = self.draft
         for name, edit in stored["edits"].items():
-            document = self._documents.setdefault(name, Document(name, edit["text"]))
+            document = self.opened.setdefault(name, Document(name, edit["text"]))
             document.conflict = edit["conflict"] or document.saved != edit["saved"]
             document.change(edit["text"])
-        if stored["origin"] == self._origin:  # or else they would mask what the user has changed in the cell
+        # If the call of `edit` has changed, stored settings would hide that change.
+        if stored["origin"] == self._fingerprint:
             self.settings = stored["settings"]
-        self.gather()
+        self.open_includes()
         return self.draft != given
 
-    def remember(self) -> None:
+    def store_draft(self) -> None:
+        """Write the unsaved edits and the settings to the journal, for the notebook's next kernel."""
         edits = {
             name: {"text": document.text, "saved": document.saved, "conflict": document.conflict}
-            for name, document in self._documents.items()
+            for name, document in self.opened.items()
             if document.unsaved
         }
-        self._journal.note("draft", {"origin": self._origin, "settings": self.settings, "edits": edits})
+        stored = {"origin": self._fingerprint, "settings": self.settings, "edits": edits}
+        self._journal.save_note("draft", stored)
 
     @property
     def documents(self) -> list[Document]:
-        """One that is no longer included stays in sight while it has unsaved edits."""
-        left = [name for name, document in self._documents.items() if document.unsaved]
-        return [self._documents[name] for name in dict.fromkeys([*self._needed, *left])]
+        """The main shader, then the others. One that is no longer included stays while it is unsaved."""
+        left = [name for name, document in self.opened.items() if document.unsaved]
+        return [self.opened[name] for name in dict.fromkeys([*self._needed, *left])]
 
     @property
     def draft(self) -> Draft:
         return Draft({document.name: document.text for document in self.documents}, dict(self.settings))
 
-    def document(self, name: str) -> Document:
-        return self._documents[name]
-
-    def gather(self) -> bool:
-        """Open the files that the texts now include. Returns whether those are others than before."""
+    def open_includes(self) -> bool:
+        """Open the files that the texts now include. Returns whether that list has changed."""
         before = self._needed
         with contextlib.suppress(FileError):  # the compiler meets the same file, and its error is shown
-            found = self._subject.files({name: document.text for name, document in self._documents.items()})
-            for name in found.keys() - self._documents.keys():
-                self._documents[name] = Document(name, found[name])
+            found = self._inputs.files({name: document.text for name, document in self.opened.items()})
+            for name in found.keys() - self.opened.keys():
+                self.opened[name] = Document(name, found[name])
             self._needed = list(found)
         return self._needed != before
 
-    def look(self) -> bool:
-        """Whether any file has changed."""
-        changed = [document.look() for document in self._documents.values()]
+    def poll(self) -> bool:
+        """Take up changes on disk. Returns whether any file has changed."""
+        changed = [document.poll() for document in self.opened.values()]
         return any(changed)
 
     def write(self, name: str, text: str, reloads: int | None = None) -> None:
@@ -85,62 +86,55 @@ class Desk:
         if len(text) > MAX_SOURCE_BYTES:
             raise UsageError(f"the text is larger than the limit of {MAX_SOURCE_BYTES:,} bytes")
         # Half of a surrogate pair, which a browser can hold, has no UTF-8.
-        self._documents[name].change(normalised(text.encode(errors="replace").decode()), reloads)
+        self.opened[name].change(normalised(text.encode(errors="replace").decode()), reloads)
 
     def replace_source(self, text: str) -> None:
-        """For a cell. Text that was typed but never ran is in no revision yet."""
+        """Set the main shader from a cell. Typed text may never have run, so it goes to the history."""
         before, main = self.draft, self.documents[0]
-        typed = (self._journal.recall("draft") or {"edits": {}})["edits"].get(main.name, {}).get("text")
+        typed = (self._journal.load_note("draft") or {"edits": {}})["edits"].get(main.name, {}).get("text")
         self.write(main.name, text)
         if typed == before.texts[main.name] != main.text:
-            self.set_aside("replaced from a cell", **before.texts)
+            self.keep_in_history("replaced from a cell", **before.texts)
 
-    def set_aside(self, why: str, **texts: str) -> None:
+    def keep_in_history(self, why: str, **texts: str) -> None:
         """Put the draft in the history, with `texts` in place of its own, before something replaces it."""
         draft = Draft({**self.draft.texts, **texts}, self.settings)
         self._journal.add(draft, Summary("kept", time.time(), [why]))
 
     def restore(self, number: int) -> None:
         draft = self._journal.draft(number)
-        self.set_aside(f"replaced by revision {number}")
+        self.keep_in_history(f"replaced by revision {number}")
         for name, text in draft.texts.items():
-            self._documents.setdefault(name, Document(name, text)).change(text)
+            self.opened.setdefault(name, Document(name, text)).change(text)
         self.settings = dict(draft.settings)
 
     def revert(self) -> None:
-        self.set_aside("replaced by the saved source")
-        for document in self._documents.values():
+        """Go back to the saved texts, and put every control back."""
+        self.keep_in_history("replaced by the saved source")
+        for document in self.opened.values():
             document.change(document.text if document.saved is None else document.saved)
         self.settings = {}
 
     def resolve(self, name: str, keep_edits: bool) -> None:
-        """End a conflict. The other side goes to the history."""
-        document = self._documents[name]
+        """End a conflict between a document and its file. The side that loses goes to the history."""
+        document = self.opened[name]
         if not document.conflict or document.saved is None:
             return
         if keep_edits:
-            self.set_aside(f"{document.label} as it was on disk", **{name: document.saved})
+            self.keep_in_history(f"{document.label} as it was on disk", **{name: document.saved})
         else:
-            self.set_aside(f"unsaved edits to {document.label}, replaced by the file")
+            self.keep_in_history(f"unsaved edits to {document.label}, replaced by the file")
             document.change(document.saved)
         document.conflict = False
 
     def save(self, library: bool = False) -> None:
-        """The user's own files are written in any case. vkkit's are written only with `library`."""
-        on_disk = [document for document in self.documents if document.path]
-        if not any(document.unsaved for document in on_disk) and not self.documents[0].path:
-            raise UsageError("this kernel has no file; give save() a path")
-        for document in on_disk:
-            if library or not document.in_library:
+        """Write the edited files. Those of vkkit's own library are written only with `library`."""
+        for document in self.documents:
+            if document.path and (library or not document.in_library):
                 document.save()
-        if held := [document.label for document in on_disk if document.unsaved]:
-            raise UsageError(
-                f"not saved, as part of vkkit's own library: {', '.join(held)}. Keep a copy with "
-                'save("mine.comp"), or change the installed library with save(library=True).'
-            )
 
     def save_copy(self, path: PathLike, overwrite: bool) -> list[Path]:
-        """The main shader at `path`, and beside it whatever else differs from its file, or has none."""
+        """Write the main shader to `path`, and beside it every document that is edited or has no file."""
         main, *others = self.documents
         target = Path(path).expanduser().absolute()
         if main.path and main.path.resolve() == target.resolve():
@@ -159,7 +153,7 @@ class Desk:
             if place.exists() and not ours and not (overwrite and place == target):
                 raise FileError(f"{place} exists already; choose another name or folder")
         for place, text in copies.items():
-            if place != target:  # which comes first, so its folder is there
+            if place != target:  # the target's own folder must exist already
                 with contextlib.suppress(OSError):  # the write says what is wrong
                     place.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(place, text.encode())
@@ -168,7 +162,10 @@ class Desk:
 
 
 def _place_beside(target: Path, main: Document, document: Document) -> Path:
-    """As the #include spells it. The library's go in a folder apart, where they shadow nothing unasked."""
+    """Where the copy of `document` goes, so that the #include in the copy at `target` finds it.
+
+    The library's includes get a folder of their own, so that they replace the originals only if asked to.
+    """
     if document.path is None:
         return target.parent / f"{Path(document.label).name}.comp"
     if document.path.is_relative_to(SHADERS / "include"):

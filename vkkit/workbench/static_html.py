@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from vkkit.workbench import charts
 from vkkit.workbench.document import label
+from vkkit.workbench.evaluation import Evaluation
+from vkkit.workbench.inputs import Draft
 from vkkit.workbench.journal import Journal
-from vkkit.workbench.subject import Draft
+from vkkit.workbench.status import status_line
 from vkkit.workbench.tabs import history
-from vkkit.workbench.trial import Trial
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,7 +33,7 @@ small, .gap, .kept { color: #656d76; font-weight: normal; }
 
 
 def encoded(figure: Figure, suffix: str, dpi: int = 200) -> str:
-    """In base 64."""
+    """The figure as a file of that type, in base 64."""
     from vkkit.plot.style import rendered
 
     return base64.b64encode(rendered(figure, suffix, dpi)).decode()
@@ -42,34 +43,33 @@ def _image(figure: Figure, description: str) -> str:
     return f'<img alt="{description}" src="data:image/png;base64,{encoded(figure, "png", 100)}">'
 
 
-def _result(trial: Trial) -> str:
-    line = trial.line()
-    figures = " · ".join(
-        filter(None, [line["time"], line["rate"], line["change"] and line["change"]["text"]])
-    )
-    plot = _image(trial.final.plot(), "Output against reference, and a map of the error")
-    return f"{trial.final._repr_html_()}<p>{escape(figures)}</p>{plot}"
+def _result_html(result: Evaluation) -> str:
+    line = status_line(result)
+    change = result.change["text"] if result.change else ""
+    figures = " · ".join(filter(None, [line["time"], line["rate"], change]))
+    plot = _image(result.verdict_report.plot(), "Output against reference, and a map of the error")
+    return f"{result.verdict_report._repr_html_()}<p>{escape(figures)}</p>{plot}"
 
 
-def static_html(trial: Trial | None, problem: str, marker: str) -> str:
-    """It holds the source that made the result, so the two cannot part. The live widget hides `marker`."""
+def static_html(result: Evaluation | None, problem: str, marker: str) -> str:
+    """The result together with the source that gave it. A live widget hides the CSS class `marker`."""
     parts = [f"<pre>{escape(problem)}</pre>"] * bool(problem)
-    if trial is not None:
-        source = next(iter(trial.draft.texts.values()))
+    if result is not None:
+        source = next(iter(result.draft.texts.values()))
         cut = source[:_STATIC_CHARACTERS] + "\n..." * (len(source) > _STATIC_CHARACTERS)
         parts += ["<p>The last revision that ran:</p>"] * bool(problem)
-        parts += [f"<pre>{escape(cut)}</pre>", _result(trial)]
+        parts += [f"<pre>{escape(cut)}</pre>", _result_html(result)]
     return f'<div class="{marker} tex2jax_ignore mathjax_ignore">{"".join(parts) or "Not yet run."}</div>'
 
 
-def history_html(name: str, journal: Journal, trial: Trial | None) -> str:
+def history_html(name: str, journal: Journal, result: Evaluation | None) -> str:
     summaries = journal.summaries()
     parts = [f"<h1>{escape(name)}</h1>"]
-    if trial is not None:
-        parts += [f"<h2>Revision {trial.revision}</h2>", _result(trial)]
+    if result is not None:
+        parts += [f"<h2>Revision {result.revision}</h2>", _result_html(result)]
         parts += [
             f"<details><summary>{escape(label(file))}</summary><pre>{escape(text)}</pre></details>"
-            for file, text in trial.draft.texts.items()
+            for file, text in result.draft.texts.items()
         ]
     parts.append("<h2>History</h2>")
     if chart := history.time_chart(summaries):

@@ -1,0 +1,114 @@
+"""The work on each draft: check it, time it, try other cases, and compare it with the baseline."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import vkkit
+from vkkit.errors import UsageError
+from vkkit.model.family import Cases
+from vkkit.workbench.controls import Control, constant_controls, labelled_device
+from vkkit.workbench.device_thread import DeviceThread, Task
+from vkkit.workbench.evaluation import Evaluation
+from vkkit.workbench.inputs import Draft, Inputs
+from vkkit.workbench.journal import Journal
+from vkkit.workbench.other_cases import OtherCase, OtherCases
+from vkkit.workbench.status import change_from_baseline
+
+_TYPING_SECONDS = 0.2  # a typist's next key comes within this pause, and must not wait for a measurement
+_TIMING_SECONDS = 0.12
+_COMPARING_SECONDS = 0.4
+
+
+class Evaluator:
+    """All methods that take a task run on the device thread."""
+
+    def __init__(self, inputs: Inputs, journal: Journal, thread: DeviceThread) -> None:
+        self._inputs, self._journal, self._thread, self._timeout = inputs, journal, thread, inputs.timeout
+        self.other_cases = OtherCases(inputs)
+        self.pinned: int | None = None if inputs.baseline else journal.load_note("pinned")
+
+    @property
+    def baseline_name(self) -> str | None:
+        return f"#{self.pinned}" if self.pinned else "the baseline" if self._inputs.baseline else None
+
+    def pin(self, revision: int | None) -> None:
+        """Make a revision the baseline, in place of any that `edit` was given. None takes the pin away."""
+        if revision is not None:
+            self._journal.summary(revision)  # raises if there is no such revision
+        self.pinned = revision
+        self._journal.save_note("pinned", revision)
+
+    def device(self, task: Task, draft: Draft, activity: str) -> AbstractContextManager[vkkit.Device]:
+        """Use the device that the draft's control selects."""
+        return self._thread.using(task, labelled_device(draft) or self._inputs.device, activity)
+
+    def stages(
+        self, serial: int, draft: Draft, task: Task, on_compiled: Callable[[list[Control]], None]
+    ) -> Iterator[Evaluation]:
+        """Yield the draft's result as soon as it is checked, and again each time that more is known."""
+        task.report("running")
+        cases = self._inputs.cases(draft)
+        with self.device(task, draft, "running") as device:
+            constants, warnings = constant_controls(self._inputs, draft, cases[0], device)
+            on_compiled(constants)
+            kernel = self._inputs.kernel(draft, [control.name for control in constants])
+            report = vkkit.check(kernel, cases, device=device, timeout=self._timeout)
+        worst = next(case for case, found in zip(cases, report.cases, strict=False) if found is report.worst)
+        result = Evaluation(serial, draft, kernel, worst, report, warnings, time.time())
+        check_other = partial(self._check_other, result, task)
+        result = self.other_cases.before_verdict(result, check_other)
+        yield (result := replace(result, revision=self._journal.add(draft, result.summary())))
+        task.raise_if_cancelled(within=_TYPING_SECONDS)
+        if report.outputs:  # with none, the shader crashed or hung
+            yield (result := self._time(result, task))
+            yield (result := self.other_cases.after_verdict(result, check_other))
+            yield self._compare(result, task)
+
+    def _time(self, result: Evaluation, task: Task) -> Evaluation:
+        if not result.report.device.abilities.driver:
+            return result
+        with self.device(task, result.draft, "timing") as device:
+            timing = vkkit.bench(
+                result.kernel, result.case, budget=_TIMING_SECONDS, device=device, timeout=self._timeout
+            )
+        return replace(result, timing=timing)
+
+    def _check_other(self, result: Evaluation, task: Task, other: OtherCase) -> vkkit.Report:
+        wanted = other.device or labelled_device(result.draft) or self._inputs.device
+        with self._thread.using(task, wanted, "trying other cases", secondary=bool(other.device)) as device:
+            return vkkit.check(
+                result.kernel, other.case, device=device, timeout=self._timeout, validate=other.validate
+            )
+
+    def _compare(self, result: Evaluation, task: Task) -> Evaluation:
+        pinned, name = self.pinned, self.baseline_name
+        if name is None or result.timing is None or not result.passed:
+            return result
+        if pinned and self._journal.draft(pinned) == result.draft:
+            return replace(result, change={"verdict": "baseline", "text": "the baseline"})
+        try:
+            comparison = self.comparison(result, task, result.case, budget=_COMPARING_SECONDS)
+        except (UsageError, vkkit.UnsupportedError, vkkit.CompileError):
+            return replace(result, change={"verdict": "unclear", "text": f"{name} cannot run here"})
+        return replace(result, comparison=comparison, change=change_from_baseline(comparison, name))
+
+    def comparison(self, result: Evaluation, task: Task, cases: Cases, **options: Any) -> vkkit.Comparison:
+        """Time the baseline again beside the draft. Its stored time may be under another load or size."""
+        pinned, baseline = self.pinned, self._inputs.baseline
+        with self.device(task, result.draft, "comparing") as device:
+            if pinned:
+                draft = self._journal.draft(pinned)
+                constants, _ = constant_controls(self._inputs, draft, result.case, device)
+                baseline = self._inputs.kernel(draft, [control.name for control in constants])
+            if baseline is None:
+                raise UsageError("pin a revision first, to have a baseline")
+            first = f"pinned #{pinned}" if pinned else "baseline"
+            kernels = {first: baseline, f"revision {result.revision}": result.kernel}
+            seed = self._inputs.seed_of(result.draft)
+            return vkkit.compare(kernels, cases, device=device, timeout=self._timeout, seed=seed, **options)

@@ -1,0 +1,136 @@
+"""The arguments of `edit`, and the kernel and cases that result when a draft is applied to them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import vkkit
+from vkkit.glsl.compile import Compiled
+from vkkit.model.chain import Runnable
+from vkkit.model.edges import EDGES
+from vkkit.model.kernel import UNNAMED
+from vkkit.results.tables import settings_text
+from vkkit.workbench.real_tensors import with_real_tensor
+
+
+@dataclass(frozen=True)
+class Draft:
+    """Everything that the user can change."""
+
+    texts: Mapping[str, str]  # by the name of the document
+    settings: Mapping[str, Any]  # of the controls that were moved, by keys such as "constant:WG" and "seed"
+
+    def group(self, prefix: str) -> dict[str, Any]:
+        """The settings whose keys begin with `prefix` and a colon, by the rest of the key."""
+        pairs = ((key.partition(":"), value) for key, value in self.settings.items())
+        return {name: value for (group, _, name), value in pairs if group == prefix}
+
+
+@dataclass(eq=False)
+class Inputs:
+    """The arguments of `edit`, after it has checked them. They never change."""
+
+    given: Runnable
+    family: vkkit.Family | None
+    listed: list[vkkit.Case]  # the cases, if there is no family
+    sizes: dict[str, Any]  # every size of the family, as the controls begin
+    seed: int
+    tensors: Mapping[str, Any]
+    space: Mapping[str, Sequence[Any]]
+    baseline: Runnable | None
+    device: vkkit.Device
+    timeout: float
+
+    def __post_init__(self) -> None:
+        # The last case is kept, so that an edit to the shader does not compute its reference again.
+        self._cached_case = functools.lru_cache(maxsize=1)(self._family_case)
+
+    @property
+    def fingerprint(self) -> str:
+        """Text that changes when the call's defines, constants or cases do. Journals store it."""
+        settings = [{**kernel.defines, **kernel.constants} for kernel in steps_of(self.given).values()]
+        fixed = [{key: value for key, value in found.items() if not callable(value)} for found in settings]
+        return repr((fixed, self.family, self.sizes, self.seed, len(self.listed)))
+
+    def files(self, texts: Mapping[str, str]) -> dict[str, str]:
+        """The text of each document that `texts` need: the shaders first, then whatever they include."""
+        found = [
+            (position > 0, document_name(step, name), text)
+            for step, kernel in self.edited_steps(texts).items()
+            for position, (name, text) in enumerate(kernel.files.items())
+        ]
+        return {name: text for _, name, text in sorted(found, key=lambda entry: entry[0])}
+
+    def edited_steps(self, texts: Mapping[str, str]) -> dict[str, vkkit.Kernel]:
+        """Each step, reading `texts` in place of its files."""
+        steps = steps_of(self.given)
+        for step, kernel in steps.items():
+            if not kernel.path or kernel.path.suffix.lower() != ".spv":
+                own = document_name(step, UNNAMED)
+                steps[step] = kernel.replace(files={UNNAMED if n == own else n: texts[n] for n in texts})
+        return steps
+
+    def kernel(self, draft: Draft, declared: Collection[str] | None = None) -> Runnable:
+        """The kernel or chain with the draft's texts, defines and constants.
+
+        If `declared` is given, only those constants are set: an edit may remove one whose control was moved.
+        """
+        steps = self.edited_steps(draft.texts)
+        for prefix, setting in (("define", "defines"), ("constant", "constants")):
+            for key, value in draft.group(prefix).items():
+                step, _, name = key.rpartition(".")
+                if step in steps and (prefix == "define" or declared is None or key in declared):
+                    change = {int(name) if name.isdigit() else name: value}
+                    steps[step] = steps[step].replace(**{setting: change})
+        return with_steps(self.given, steps)
+
+    def cases(self, draft: Draft) -> Sequence[vkkit.Case]:
+        """The cases that the draft's controls select."""
+        if self.family:
+            tensor, edge = draft.settings.get("tensor"), draft.settings.get("values")
+            return [self._cached_case(tuple(draft.group("size").items()), self.seed_of(draft), tensor, edge)]
+        chosen = self.cases_by_label().get(draft.settings.get("case", ""))
+        return self.listed if chosen is None else [chosen]
+
+    def cases_by_label(self) -> dict[str, vkkit.Case]:
+        return {f"#{n} {settings_text(case.sizes)}".strip(): case for n, case in enumerate(self.listed)}
+
+    def seed_of(self, draft: Draft) -> int:
+        return int(draft.settings.get("seed", self.seed))
+
+    def _family_case(self, moved: tuple[Any, ...], seed: int, tensor: str, edge: str) -> vkkit.Case:
+        """The case with the `moved` sizes, as pairs of name and value. Those the family lacks are ignored."""
+        assert self.family is not None
+        sizes = dict(self.sizes)
+        for name, value in moved:
+            domain = self.family.sizes.get(name)
+            if isinstance(domain, list):
+                sizes[name] = next((choice for choice in domain if str(choice) == value), sizes[name])
+            elif domain:
+                sizes[name] = value
+        real = self.tensors.get(tensor)
+        family = self.family if real is None else with_real_tensor(self.family, real)
+        return family.at(seed=seed, edge=edge if edge in EDGES else None, **sizes)
+
+
+def steps_of(runnable: Runnable) -> dict[str, vkkit.Kernel]:
+    """The steps of a chain by name. A lone kernel counts as one step, with an empty name."""
+    return dict(runnable.steps) if isinstance(runnable, vkkit.Chain) else {"": runnable}
+
+
+def with_steps(runnable: Runnable, steps: Mapping[str, vkkit.Kernel]) -> Runnable:
+    """The inverse of `steps_of`."""
+    return runnable.replace(steps=steps) if isinstance(runnable, vkkit.Chain) else steps[""]
+
+
+def compiled_steps(runnable: Runnable, case: vkkit.Case, device: vkkit.Device | None) -> dict[str, Compiled]:
+    found = runnable.compile(case, device)
+    return found if isinstance(found, dict) else {"": found}
+
+
+def document_name(step: str, file: str) -> str:
+    """The file's name, or "<step>" for a step without a file, since all such steps use the same name."""
+    return f"<{step}>" if step and file == UNNAMED else file
