@@ -15,6 +15,7 @@ from vkkit.glsl.shaderc import Shaderc
 from vkkit.glsl.source import Source
 from vkkit.native import find_library, find_program, how_to_install
 from vkkit.spirv.disassembly import Line, disassemble
+from vkkit.spirv.entry_points import only_entry_point
 from vkkit.spirv.integrity import require_whole
 from vkkit.spirv.interface import Interface
 from vkkit.spirv.reflect import reflect
@@ -111,10 +112,11 @@ def run_cached(compiler: Compiler, source: Source, options: Options) -> Compiler
     return output
 
 
-def load_binary(name: str, spirv: bytes) -> Compiled:
+def load_binary(name: str, spirv: bytes, entry_point: str | None = None) -> Compiled:
     """Check and reflect SPIR-V that was compiled elsewhere. `name` stands for it in errors."""
     try:
         require_whole(spirv)
+        spirv = only_entry_point(spirv, entry_point)
         return Compiled(spirv, reflect(spirv), _named=spirv)
     except FileError as error:
         raise FileError(f"cannot read {name}: {error}") from error

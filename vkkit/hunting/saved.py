@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from vkkit.errors import FileError, UsageError
 from vkkit.files import PathLike, write_atomically
-from vkkit.model.case import Case, brief, host_values, stated_work, tolerances_of
+from vkkit.model.case import Case, brief, host_values, stated_work, tolerances_of, with_origin
 from vkkit.tensor.tensor import Empty, Layout, Tensor, as_shape, base_of, dense
 from vkkit.tensor.types import Bytes, tensor_type
 
@@ -120,7 +120,7 @@ def _case(description: Mapping[str, Any], blobs: Mapping[str, Bytes]) -> Case:
     case = Case(**arguments).expect(**expected).given(**given).work(**description["work"])
     for limits in description["within"]:
         case = case.within(**limits)
-    return case._with(sizes=sizes, seed=description["seed"])
+    return with_origin(case, sizes, description["seed"])
 
 
 def load_case(path: PathLike) -> Case:

@@ -10,14 +10,24 @@ from typing import Any
 import numpy as np
 
 from vkkit.errors import UsageError
-from vkkit.model.kernel import merged
+from vkkit.model.frozen import Frozen, merged
 from vkkit.tensor.tensor import Empty, Layout, Tensor
 from vkkit.tensor.types import Array, as_array
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """An element passes if |error| <= atol + rtol * |reference|, and if it is within `ulp`."""
+    """The limits that an output must meet. One that is None does not apply.
+
+    Attributes
+    ----------
+    rtol, atol : float or None
+        An element passes if ``|error| <= atol + rtol * |reference|``.
+    ulp : float or None
+        The largest error of an element, in units in the last place of the output's type.
+    nmse : float or None
+        The largest sum of squared errors, as a share of the reference's sum of squares.
+    """
 
     rtol: float | None = None
     atol: float | None = None
@@ -29,18 +39,47 @@ class Tolerance:
 
 
 def normalised_value(name: str, value: Any) -> Any:
-    """Foreign arrays become NumPy's. Scalars, lists, dicts and functions wait until their use is known."""
+    """Convert another library's array to NumPy's. Any other value stays as it is until it is bound."""
     foreign = hasattr(value, "__array__") and not isinstance(value, Layout | np.generic)
     return as_array(value, name) if foreign else value
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class Case:
-    """Arguments by the shader's names. It is immutable, but holds your arrays and not copies of them."""
+class Case(Frozen):
+    """An op's arguments, and what it should give. It is immutable, but holds your arrays and not copies.
+
+    Parameters
+    ----------
+    **arguments
+        By the names in the shader. A buffer takes an array, a `Tensor` or a `vkkit.empty`. A member of a
+        push-constant or uniform block takes a number, a sequence, or a dict for a struct.
+
+    Attributes
+    ----------
+    arguments : dict
+        As given, but read-only.
+    expected : dict
+        The references that `expect` has added, by output.
+    sizes : dict
+        The sizes that a family made it with, or none.
+    seed : int or None
+        The seed that a family made it with.
+
+    Raises
+    ------
+    UsageError
+        If an array does not hold real numbers, or is not in the CPU's memory.
+
+    Examples
+    --------
+    >>> x = np.arange(4, dtype=np.float32)
+    >>> vkkit.Case(src=x, n=4, k=2.0).expect(dst=2 * x)
+    Case(src=float32[4], n=4, k=2.0).expect(dst=float32[4])
+    """
 
     arguments: Mapping[str, Any]
     expected: Mapping[str, Array | Tensor]
-    sizes: Mapping[str, Any]  # those that a family made it with
+    sizes: Mapping[str, Any]
     seed: int | None
     _given: Mapping[str, Any]
     _tolerances: Mapping[str | None, Tolerance]
@@ -48,17 +87,34 @@ class Case:
     _flops: float | None
 
     def __init__(self, /, **arguments: Any) -> None:
-        values = merged({}, {name: normalised_value(name, value) for name, value in arguments.items()})
-        self.__dict__.update(dict.fromkeys(("expected", "sizes", "_given", "_tolerances"), merged({}, {})))
-        self.__dict__.update(dict.fromkeys(("seed", "_bytes", "_flops")), arguments=values)
-
-    def _with(self, **fields: Any) -> Case:
-        made = object.__new__(Case)
-        made.__dict__.update(self.__dict__, **fields)
-        return made
+        values = {name: normalised_value(name, value) for name, value in arguments.items()}
+        self._set(arguments=values, expected={}, sizes={}, seed=None)
+        self._set(_given={}, _tolerances={}, _bytes=None, _flops=None)
 
     def expect(self, /, **outputs: Any) -> Case:
-        """References in any precision. An argument named here is updated in place, unless it is `empty`."""
+        """Add the references that outputs are checked against.
+
+        Parameters
+        ----------
+        **outputs : array or Tensor
+            In any precision. A reference also gives its output's shape. A name that is an argument too is
+            updated in place, unless that argument is a `vkkit.empty`.
+
+        Returns
+        -------
+        Case
+            A copy with the references.
+
+        Raises
+        ------
+        UsageError
+            If a reference's shape differs from that of the argument with its name.
+
+        Examples
+        --------
+        >>> vkkit.Case(x=np.ones(3)).expect(x=np.zeros(3))
+        Case(x=float64[3]).expect(x=float64[3])
+        """
         references = {}
         for name, value in outputs.items():
             reference = value if isinstance(value, Tensor) else as_array(value, f"the reference for {name}")
@@ -77,21 +133,91 @@ class Case:
         nmse: float | None = None,
         output: str | None = None,
     ) -> Case:
-        """Replace the default tolerance, for one output or for all."""
+        """Replace the default tolerance.
+
+        Parameters
+        ----------
+        rtol, atol : float, optional
+            An element passes if ``|error| <= atol + rtol * |reference|``.
+        ulp : float, optional
+            The largest error of an element, in units in the last place of the output's type.
+        nmse : float, optional
+            The largest sum of squared errors, as a share of the reference's sum of squares.
+        output : str, optional
+            The output that this applies to. By default it applies to all that have no tolerance of their own.
+
+        Returns
+        -------
+        Case
+            A copy with the tolerance.
+
+        Raises
+        ------
+        UsageError
+            If no limit is given, or one is negative or not finite.
+
+        Examples
+        --------
+        >>> vkkit.check(kernel, case.within(ulp=1)).ok
+        True
+        """
         tolerance = Tolerance(rtol, atol, ulp, nmse)
-        if not _amounts("within", vars(tolerance)):
+        if not _stated_amounts("within", vars(tolerance)):
             raise UsageError("within() needs at least one of rtol, atol, ulp and nmse")
         return self._with(_tolerances=merged(self._tolerances, {output: tolerance}))
 
     def given(self, /, **values: Any) -> Case:
-        """Add values that only the host uses: a kernel's functions see them, and none has to."""
+        """Add values for a kernel's functions. Unlike an argument, such a value may go unused.
+
+        Parameters
+        ----------
+        **values
+            By the names under which the context has them.
+
+        Returns
+        -------
+        Case
+            A copy with the values.
+
+        Raises
+        ------
+        UsageError
+            If a name is an argument already.
+
+        Examples
+        --------
+        >>> vkkit.check(kernel.replace(groups=lambda a: a.tiles), case.given(tiles=100)).ok
+        True
+        """
         if twice := sorted(values.keys() & self.arguments.keys()):
             raise UsageError(f"{twice[0]} is an argument of the case already")
         return self._with(_given=merged(self._given, {k: normalised_value(k, v) for k, v in values.items()}))
 
     def work(self, *, bytes: float | None = None, flops: float | None = None) -> Case:
-        """State the bytes that the op must move and its floating-point operations, for GB/s and FLOP/s."""
-        stated = _amounts("work", {"bytes": bytes, "flops": flops})
+        """State how much work the op does, so that a timing can give GB/s and FLOP/s.
+
+        Parameters
+        ----------
+        bytes : float, optional
+            The bytes that it must read and write. By default they are counted from the tensors.
+        flops : float, optional
+            Its floating-point operations.
+
+        Returns
+        -------
+        Case
+            A copy with the figures.
+
+        Raises
+        ------
+        UsageError
+            If a figure is negative or not finite.
+
+        Examples
+        --------
+        >>> counted = case.work(bytes=800, flops=100)
+        """
+        stated = _stated_amounts("work", {"bytes": bytes, "flops": flops})
         return self._with(**{"_" + name: value for name, value in stated.items()})
 
     def __repr__(self) -> str:
@@ -101,6 +227,11 @@ class Case:
         return f"Case({listed(self.arguments)})" + (
             f".expect({listed(self.expected)})" if self.expected else ""
         )
+
+
+def with_origin(case: Case, sizes: Mapping[str, Any], seed: int | None) -> Case:
+    """A copy that records the sizes and the seed that a family made it with."""
+    return case._with(sizes=dict(sizes), seed=seed)
 
 
 def output_names(case: Case) -> list[str]:
@@ -130,13 +261,15 @@ def stated_work(case: Case) -> tuple[float | None, float | None]:
 
 
 def brief(value: Any) -> str:
+    """A short text for a value in a message. For a tensor it is the type and the shape."""
     if isinstance(value, np.ndarray | Layout):
         return f"{value.dtype}{list(value.shape)}"
     text = repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def _amounts(method: str, values: Mapping[str, Any]) -> dict[str, float]:
+def _stated_amounts(method: str, values: Mapping[str, Any]) -> dict[str, float]:
+    """Those of a method's arguments that are not None. Each must be finite and not negative."""
     stated = {name: value for name, value in values.items() if value is not None}
     for name, value in stated.items():
         if not isinstance(value, numbers.Real) or not 0 <= float(value) < float("inf"):

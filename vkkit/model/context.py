@@ -1,9 +1,9 @@
-"""What a kernel's functions see."""
+"""The context: the argument of a function that stands for a grid, a define, a constant or a scalar."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,27 +16,28 @@ from vkkit.tensor.tensor import Empty, Layout, byte_span, dense_strides
 from vkkit.tensor.types import tensor_type
 
 MISSING: Any = object()
-_PLACEHOLDER_ADDRESS = 1 << 32
+_PLACEHOLDER_ADDRESS = 1 << 32  # stands in until the buffers are allocated
 
 
 class UnknownName(UsageError, AttributeError):
-    pass
+    """The context has no such name. As an AttributeError, it lets `getattr` fall back to a default."""
 
 
 class Scope:
-    """The names of one call: the case's, and a chain's scratch. It notes what is asked of them."""
+    """The values of one run by name: the case's, and a chain's scratch. It records which are used."""
 
     def __init__(self, case: Case, describe: Callable[[], DeviceInfo], alignment: Callable[[], int]) -> None:
         self.describe = describe
         self.alignment = alignment
         self.values: dict[str, Any] = {**case.sizes, **host_values(case), **case.expected, **case.arguments}
         self.layouts: dict[str, Layout] = {}  # of the tensors whose type is settled
-        self.addresses: Mapping[str, int] = {}
-        self.used: set[str] = set()
-        self.addressed: dict[str, None] = {}  # in order
-        self.realigned: set[str] = set()  # whose misalignment was asked for
+        self.addresses: Mapping[str, int] = {}  # of each tensor, once its buffer is allocated
+        self.used: set[str] = set()  # the names that were looked up
+        self.addressed: dict[str, None] = {}  # tensors whose address was asked for, in that order
+        self.realigned: set[str] = set()  # tensors whose misalignment was asked for
 
     def layout(self, name: str) -> Layout:
+        """A tensor's layout. An array counts as dense, and its booleans or records as bytes."""
         value = self.layouts.get(name, self.values[name])
         if isinstance(value, Layout):
             return value
@@ -45,7 +46,17 @@ class Scope:
 
 
 class TensorFacts:
-    """A tensor as it lies on the device. Counts are in elements, and axes in NumPy's order."""
+    """A tensor in the context, as it lies on the device. Counts are in elements, and axes in NumPy's order.
+
+    Attributes
+    ----------
+    dtype : str
+        The type, such as "f32" or "q4_0".
+    shape, strides : tuple of int
+        The size of each axis, and the step along it.
+    size, ndim, nbytes : int
+        The number of elements, of axes, and of bytes in the elements.
+    """
 
     def __init__(self, scope: Scope, name: str) -> None:
         self._scope, self._name = scope, name
@@ -74,30 +85,32 @@ class TensorFacts:
         return f"the tensor {self._name} ({brief(self._layout)})"
 
 
-class Settings(Protocol):
-    def setting(self, name: str) -> Any:
-        """A define, a constant or `local_size`; MISSING if there is none of that name."""
+class StepSettings(Protocol):
+    """The names that one step adds to the context."""
 
-    def host_value(self, name: str) -> Any:
-        """One that `tune` chose; MISSING if there is none of that name."""
+    tuned: Mapping[str, Any]
+
+    def setting(self, name: str) -> Any:
+        """The value of a define, a constant or `local_size`, or MISSING if there is none of that name."""
 
     def setting_names(self) -> list[str]: ...
 
 
 class Resolver:
-    """Looks names up for one step, calling the functions that stand for values."""
+    """Looks names up in a scope and then in some steps, of which the first that has the name wins."""
 
-    def __init__(self, scope: Scope, settings: Settings) -> None:
+    def __init__(self, scope: Scope, steps: Sequence[StepSettings]) -> None:
         self.scope = scope
-        self._settings = settings
-        self._open: list[str] = []
+        self._steps = steps
+        self._evaluating: list[str] = []  # the functions that have been called and have not returned
 
     def evaluate(self, value: Any, what: str) -> Any:
+        """The value itself, or its result if it is a function. `what` names it in errors."""
         if not callable(value):
             return value
-        if what in self._open:
-            raise UsageError(f"{what} depends on itself: {' needs '.join([*self._open, what])}")
-        self._open.append(what)
+        if what in self._evaluating:
+            raise UsageError(f"{what} depends on itself: {' needs '.join([*self._evaluating, what])}")
+        self._evaluating.append(what)
         try:
             return value(Context(self))
         except Error:
@@ -105,13 +118,15 @@ class Resolver:
         except Exception as error:
             raise UsageError(f"the function for {what} raised {error!r}") from error
         finally:
-            self._open.pop()
+            self._evaluating.pop()
 
     def lookup(self, name: str) -> Any:
+        """The value of a name. A tensor comes as `TensorFacts`."""
         scope = self.scope
-        if (tuned := self._settings.host_value(name)) is not MISSING:
-            scope.used.add(name)
-            return tuned
+        for step in self._steps:
+            if name in step.tuned:
+                scope.used.add(name)
+                return step.tuned[name]
         if name in scope.values:
             scope.used.add(name)
             value = self.evaluate(scope.values[name], name)
@@ -119,18 +134,30 @@ class Resolver:
                 scope.values[name] = value
                 return TensorFacts(scope, name)
             return value
-        found = scope.describe() if name == "device" else self._settings.setting(name)
-        if found is MISSING:
-            names = [*scope.values, *self._settings.setting_names(), "local_size", "device"]
-            asker = f"{self._open[-1]} asks for" if self._open else "there is no"
-            raise UnknownName(
-                f"{asker} {name!r}, but the context has only: {', '.join(dict.fromkeys(names))}"
-            )
-        return found
+        if name == "device":
+            return scope.describe()
+        for step in self._steps:
+            if (found := step.setting(name)) is not MISSING:
+                return found
+        settings = (known for step in self._steps for known in step.setting_names())
+        names = dict.fromkeys([*scope.values, *settings, "local_size", "device"])
+        asker = f"{self._evaluating[-1]} asks for" if self._evaluating else "there is no"
+        raise UnknownName(f"{asker} {name!r}, but the context has only: {', '.join(names)}")
 
 
 class Context:
-    """The argument of a function that stands for a grid, a define, a constant or a scalar."""
+    """The argument of a function that stands for a grid, a define, a constant or a scalar.
+
+    Its attributes are the case's arguments, references, sizes and given values, a chain's scratch, the
+    kernel's defines and constants, `local_size`, and `device`, which is a `DeviceInfo`. A tensor comes as
+    `TensorFacts`. Any other name raises a UsageError that lists these.
+
+    Examples
+    --------
+    >>> by_hand = kernel.replace(groups=lambda a: -(-a.src.size // a.local_size[0]))
+    >>> vkkit.check(by_hand, case).ok
+    True
+    """
 
     def __init__(self, resolver: Resolver) -> None:
         self.__resolver = resolver

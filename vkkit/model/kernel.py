@@ -2,73 +2,101 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from vkkit.errors import UsageError
-from vkkit.files import PathLike, read_bytes
+from vkkit.files import PathLike
 from vkkit.glsl.compile import COMPILERS, Compiled
 from vkkit.glsl.options import TARGETS
-from vkkit.glsl.source import Source, gather, normalised, read_text
+from vkkit.glsl.source import normalised
+from vkkit.model.case import Case, brief
+from vkkit.model.frozen import merged
+from vkkit.model.settings import UNNAMED as UNNAMED
+from vkkit.model.settings import BindKey, Grid, KernelSettings, KernelState
+from vkkit.model.stage import Stage, scope_for_compiling
+from vkkit.runtime.device import DeviceLike
 from vkkit.spirv.float_controls import parse_controls
 
-if TYPE_CHECKING:
-    from vkkit.model.case import Case
-    from vkkit.runtime.device import DeviceLike
-
-Extent = int | Sequence[int]
-Grid = Extent | Callable[[Any], Extent]
-BindKey = str | int | tuple[int, int]  # a name, a binding, or a set and a binding
-
-MAX_SPIRV_BYTES = 64 << 20
-UNNAMED = "<source>"
-
-
-def merged(old: Mapping[Any, Any], new: Mapping[Any, Any]) -> Mapping[Any, Any]:
-    """Newer entries come last, so they win where two keys mean one thing: a constant's name and its id."""
-    if not isinstance(new, Mapping):
-        raise UsageError(f"expected a dict, but got {new!r}")
-    return MappingProxyType({**{key: value for key, value in old.items() if key not in new}, **new})
+_SETTINGS = [found.name for found in fields(KernelSettings)]
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class Kernel:
-    """A compute shader, from a GLSL or .spv file or from text. It is immutable; a file is read at each use.
+class Kernel(KernelSettings):
+    """A compute shader and how to dispatch it. It is immutable, but its files are read again at each use.
 
-    A function of the context may stand for the grid, a subgroup setting, or a define's or constant's value.
+    Give just one of `path`, `source` and `spirv`. The grid, the subgroup settings, and the value of a define
+    or constant may each be a function of the context, such as ``lambda a: a.n``. The context has the case's
+    arguments and sizes, the kernel's defines and constants, ``local_size`` and ``device``.
+
+    Parameters
+    ----------
+    path : str or Path, optional
+        A GLSL file, or a ``.spv`` file.
+    source : str, optional
+        GLSL as text.
+    spirv : bytes, optional
+        A SPIR-V module.
+    entry_point : str, optional
+        Which compute entry point to run. A module that has several needs it.
+    name : str, optional
+        The label in tables, plots and messages. By default it is the file's name.
+    defines : dict, optional
+        Macros by name. None leaves one undefined.
+    constants : dict, optional
+        Specialization constants, by name or id.
+    include_dirs : path or list of paths
+        Searched for includes, after the including file's folder.
+    threads, groups : int, tuple of up to three, or function, optional
+        The grid in invocations, or else in workgroups. The default is one invocation for each element of
+        the first output.
+    compiler : {"auto", "shaderc", "glslc", "naga"}
+        "auto" takes libshaderc, or else the glslc program.
+    target : str
+        The Vulkan version to compile for.
+    optimize, debug : bool
+        Whether to run the optimizer, and to keep line numbers in the SPIR-V.
+    subgroup_size : int or function, optional
+        The subgroup size that the pipeline requires.
+    full_subgroups : bool or function
+        Whether the pipeline requires full subgroups.
+    float_controls : str or list of str
+        Execution modes to write into the SPIR-V, each with a width, such as "rte16".
+    robust : bool
+        Whether to turn on robust buffer access.
+
+    Attributes
+    ----------
+    path, entry_point, defines, constants, include_dirs, threads, groups, compiler, target
+        As given. Paths are absolute, and dicts are read-only.
+    optimize, debug, subgroup_size, full_subgroups, float_controls, robust
+        As given.
+
+    Raises
+    ------
+    UsageError
+        If a setting is invalid, or two exclude each other. The code itself is not read until it is used.
+
+    Examples
+    --------
+    >>> kernel = vkkit.Kernel("scale.comp", threads=lambda a: a.n)
+    >>> vkkit.check(kernel, case).ok
+    True
+    >>> vkkit.Kernel(spirv=kernel.compile().spirv, entry_point="main", name="built")
+    Kernel(built)
     """
-
-    path: Path | None
-    defines: Mapping[str, Any]
-    constants: Mapping[str | int, Any]
-    include_dirs: tuple[Path, ...]
-    threads: Grid | None
-    groups: Grid | None
-    compiler: str
-    target: str
-    optimize: bool
-    debug: bool
-    subgroup_size: int | Callable[[Any], int | None] | None
-    full_subgroups: bool | Callable[[Any], bool]
-    float_controls: tuple[str, ...]
-    robust: bool
-    _name: str | None = None
-    _binds: Mapping[BindKey, Any] = field(default_factory=dict)
-    _host: Mapping[str, Any] = field(default_factory=dict)  # tuned values, which win over a case's
-    _texts: Mapping[str, str] = field(default_factory=dict)  # stand in for files, the main one included
-    _spirv: bytes | None = None  # a snapshot of a .spv file
 
     def __init__(
         self,
         path: PathLike | None = None,
         *,
         source: str | None = None,
+        spirv: bytes | None = None,
+        entry_point: str | None = None,
         name: str | None = None,
         defines: Mapping[str, Any] | None = None,
         constants: Mapping[Any, Any] | None = None,
@@ -84,46 +112,166 @@ class Kernel:
         float_controls: Iterable[str] | str = (),
         robust: bool = False,
     ) -> None:
-        if (path is None) == (source is None):
-            raise UsageError("Kernel takes either a path or source=")
+        if sum(code is not None for code in (path, source, spirv)) != 1:
+            raise UsageError("Kernel takes either a path, source= or spirv=, and only one of them")
+        defines, constants = defines or {}, constants or {}
         given = locals()
-        state = {setting: given[setting] for setting in (*_SETTINGS, "name")}
-        self._become(
-            {"path": None, "defines": {}, "constants": {}},
-            state
-            | ({} if path is None else {"path": path})
-            | {"defines": defines or {}, "constants": constants or {}, "source": source},
-        )
+        settings = [key for key in (*_SETTINGS, "source", "spirv", "name") if given[key] is not None]
+        self._set(**dict.fromkeys(_SETTINGS) | {"defines": {}, "constants": {}})
+        self._apply({"include_dirs": (), "float_controls": ()} | {key: given[key] for key in settings})
 
-    def _become(self, old: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
-        state = {"_binds": {}, "_host": {}, "_texts": {}, "_spirv": None, **old}
-        for name, value in sorted(changes.items(), key=lambda change: change[0] != "path"):
-            if name == "path":
-                state |= _moved(state, value)
-            elif name in ("defines", "constants", "_binds", "_host"):
-                state[name] = merged(state[name], value)
-            elif name == "include_dirs":
-                state[name] = tuple(
-                    map(_absolute, [value] if isinstance(value, str | os.PathLike) else value)
-                )
-            elif name == "float_controls":
-                state[name] = (value,) if isinstance(value, str) else tuple(value or ())
-            elif name in ("source", "files"):
-                texts = value if name == "files" else {} if value is None else {_origin(state["path"]): value}
-                if not all(isinstance(text, str) for text in texts.values()):
-                    raise UsageError("a shader's source must be a str")
-                state["_texts"] = merged(state["_texts"], {str(k): normalised(v) for k, v in texts.items()})
-            elif name == "name":
-                state["_name"] = None if value is None else str(value)
-            elif name in _SETTINGS or name == "_spirv":
-                state[name] = value
-            else:
-                raise UsageError(
-                    f"Kernel has no setting {name!r}. "
-                    f"It has path, name, source, files, {', '.join(_SETTINGS)}"
-                )
-        self.__dict__.update(state)
+    def replace(self, **changes: Any) -> Kernel:
+        """Copy the kernel with other settings.
+
+        Parameters
+        ----------
+        **changes
+            Any argument of `Kernel`. `defines` and `constants` are merged into the present ones. `path` and
+            `spirv` take other code. `source` replaces the text but keeps the path, so includes still
+            resolve. There is also `files`, a dict of texts by path to read in place of those files.
+
+        Returns
+        -------
+        Kernel
+            The copy.
+
+        Raises
+        ------
+        UsageError
+            If a setting is unknown or invalid.
+
+        Examples
+        --------
+        >>> kernel.replace(defines={"A": 1}).replace(defines={"B": 2})
+        Kernel(scale.comp, defines={'A': 1, 'B': 2})
+        """
+        if "path" in changes and changes.get("spirv") is not None:
+            raise UsageError("replace() takes either path= or spirv=, and only one of them")
+        if "threads" in changes or "groups" in changes:
+            changes = {"threads": None, "groups": None} | changes
+        made = self._with()
+        made._apply(changes)
+        return made
+
+    def bind(self, by_number: Mapping[BindKey, Any] | None = None, /, **names: Any) -> Kernel:
+        """Say where the shader's buffers and block members come from, if the case has other names.
+
+        Parameters
+        ----------
+        by_number : dict, optional
+            Like `names`, but each key is a binding's number, or (set, binding).
+        **names
+            For each name in the shader: a name in the case, a value, a function of the context, or None if
+            the shader does not use it.
+
+        Returns
+        -------
+        Kernel
+            A copy, with these added to what was bound before.
+
+        Examples
+        --------
+        >>> bound = kernel.bind(src="x", dst="y", k=3.0, n=lambda a: a.x.size)
+        >>> vkkit.check(bound, vkkit.Case(x=np.ones(4)).expect(y=np.full(4, 3.0))).ok
+        True
+        """
+        return with_state(self, binds=merged(merged(self._state.binds, by_number or {}), names))
+
+    def snapshot(self) -> Kernel:
+        """Read the shader and its includes now, so that later changes to the files have no effect.
+
+        Returns
+        -------
+        Kernel
+            A copy that holds the code. It also runs in another process, where the files may be absent.
+
+        Raises
+        ------
+        FileError
+            If a file cannot be read.
+
+        Examples
+        --------
+        >>> kernel.snapshot().source == kernel.source
+        True
+        """
+        if self._is_binary:
+            return with_state(self, spirv=self._binary())
+        files = self.files
+        folders = self._default_dirs() if len(files) > 1 else ()
+        return with_state(self, texts=merged(self._state.texts, files), default_dirs=folders)
+
+    def compile(self, case: Case | None = None, device: DeviceLike = None) -> Compiled:
+        """Compile the shader without running it.
+
+        Parameters
+        ----------
+        case : Case, optional
+            What the functions among the defines and constants see. Without one, a constant that is a
+            function keeps its default.
+        device : str or Device, optional
+            What those functions see as ``a.device``.
+
+        Returns
+        -------
+        Compiled
+            It has ``.spirv``, ``.interface``, ``.warnings`` and ``.disassembly()``.
+
+        Raises
+        ------
+        CompileError
+            If the GLSL has errors.
+        FileError
+            If a file cannot be read, or the SPIR-V is damaged.
+        UsageError
+            If the shader has no such constant or entry point.
+
+        Examples
+        --------
+        >>> [member.name for member in kernel.compile().interface.push_constants]
+        ['n', 'k']
+        """
+        known = {key: value for key, value in self.constants.items() if case or not callable(value)}
+        return Stage(self.name, self._with(constants=known), scope_for_compiling(case, device)).specialized()
+
+    def _apply(self, changes: Mapping[str, Any]) -> None:
+        """Make these changes to a kernel that is still being made."""
+        # Other code comes first, because it discards the old code's name and texts.
+        for name in sorted(changes, key=lambda name: name not in ("path", "spirv")):
+            self._set(**self._fields_for(name, changes[name]))
         self._validate()
+
+    def _fields_for(self, name: str, value: Any) -> dict[str, Any]:
+        """The new values of the fields that one argument of `replace` changes."""
+        state = self._state
+        match name:
+            case "source" | "spirv" if value is None:
+                return {}
+            case "path":
+                if not isinstance(value, str | os.PathLike) or "\n" in str(value):
+                    raise UsageError("a Kernel's path names a file; pass text as source= and bytes as spirv=")
+                return {"path": _absolute(value), "_state": KernelState(binds=state.binds, tuned=state.tuned)}
+            case "spirv":
+                return {"path": None, "_state": replace(state, spirv=_module_bytes(value), texts={})}
+            case "source":
+                return self._fields_for("files", {self._main_file: value})
+            case "files":
+                if not all(isinstance(text, str) for text in value.values()):
+                    raise UsageError("a shader's source must be a str")
+                texts = {str(path): normalised(text) for path, text in value.items()}
+                return {"_state": replace(state, texts=merged(state.texts, texts))}
+            case "name":
+                return {"_state": replace(state, name=None if value is None else str(value))}
+            case "defines" | "constants":
+                value = merged(getattr(self, name), value)
+            case "include_dirs":
+                value = tuple(map(_absolute, [value] if isinstance(value, str | os.PathLike) else value))
+            case "float_controls":
+                value = (value,) if isinstance(value, str) else tuple(value or ())
+        if name not in _SETTINGS:
+            known = ", ".join(["name", "source", "spirv", "files", *_SETTINGS])
+            raise UsageError(f"Kernel has no setting {name!r}. It has {known}")
+        return {name: value}
 
     def _validate(self) -> None:
         if self.threads is not None and self.groups is not None:
@@ -134,69 +282,11 @@ class Kernel:
         for name in self.defines:
             if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*(\([\w, ]*\))?", name, re.ASCII):
                 raise UsageError(f"{name!r} cannot be the name of a define")
-        if self._is_binary and (self.defines or self._texts or self.compiler == "naga"):
+        if not isinstance(self.entry_point, str | None):
+            raise UsageError(f"entry_point is a name, not {brief(self.entry_point)}")
+        if self._is_binary and (self.defines or self._state.texts or self.compiler == "naga"):
             raise UsageError(f"{self.name} is compiled already, so it takes no defines, source or compiler")
         parse_controls(self.float_controls)
-
-    def replace(self, **changes: Any) -> Kernel:
-        """A copy with other settings. `defines` and `constants` are merged into the present ones.
-
-        `path` takes another file. `source` replaces the text and keeps the path, for includes.
-        `files` replaces texts by path.
-        """
-        if ("threads" in changes) != ("groups" in changes):
-            changes = {"threads": None, "groups": None} | changes
-        made = object.__new__(Kernel)
-        made._become(self.__dict__, changes)
-        return made
-
-    def bind(self, by_number: Mapping[BindKey, Any] | None = None, /, **names: Any) -> Kernel:
-        """Map the shader's names to a case's name, a value, a function of the context, or None if unused.
-
-        A dict may come first, with keys that are a binding's number or (set, binding).
-        """
-        return self.replace(_binds={**(by_number or {}), **names})
-
-    def snapshot(self) -> Kernel:
-        """A copy that holds the present text, includes too, and no longer looks at those files."""
-        if self._is_binary:
-            return self.replace(_spirv=self._binary())
-        return self.replace(files=self.files)
-
-    def compile(self, case: Case | None = None, device: DeviceLike = None) -> Compiled:
-        """SPIR-V and interface. Defines and constants that are functions need a case."""
-        from vkkit.model.stage import compile_kernel
-
-        return compile_kernel(self, case, device)
-
-    @property
-    def name(self) -> str:
-        """For tables, plots and messages. By default, the file's."""
-        return self._name or (self.path.name if self.path else UNNAMED)
-
-    @property
-    def source(self) -> str:
-        if self._is_binary:
-            raise UsageError(f"{self.name} is compiled already, and has no source")
-        origin = _origin(self.path)
-        return self._texts[origin] if origin in self._texts else read_text(Path(origin))
-
-    @property
-    def files(self) -> dict[str, str]:
-        """The text of the shader and then of each file that it may include, by the names in diagnostics."""
-        return {} if self._is_binary else dict(self._gathered().texts)
-
-    @property
-    def _is_binary(self) -> bool:
-        return self.path is not None and self.path.suffix.lower() == ".spv"
-
-    def _binary(self) -> bytes:
-        return self._spirv or read_bytes(Path(_origin(self.path)), MAX_SPIRV_BYTES)
-
-    def _gathered(self) -> Source:
-        # Text with no file includes from the current folder, as it would if it were saved there.
-        folders = (*self.include_dirs, *([] if self.path else [Path.cwd()]))
-        return gather(_origin(self.path), self.source, folders, self._texts)
 
     def __repr__(self) -> str:
         settings: dict[str, Any] = {"defines": self.defines, "constants": self.constants}
@@ -204,31 +294,32 @@ class Kernel:
         return f"Kernel({', '.join([self.name, *shown])})"
 
 
-_SETTINGS = [
-    found.name for found in dataclasses.fields(Kernel) if found.name != "path" and found.name[0] != "_"
-]
+def state_of(kernel: Kernel) -> KernelState:
+    """What the kernel holds besides its public settings."""
+    return kernel._state
+
+
+def with_state(kernel: Kernel, **changes: Any) -> Kernel:
+    """A copy with these fields of its `KernelState` replaced."""
+    return kernel._with(_state=replace(kernel._state, **changes))
 
 
 def binds_of(kernel: Kernel) -> Mapping[BindKey, Any]:
     """What `kernel.bind` has mapped."""
-    return kernel._binds
+    return kernel._state.binds
 
 
 def with_tuned_values(kernel: Kernel, values: Mapping[str, Any]) -> Kernel:
     """A copy whose functions and blocks see these values in place of a case's of the same names."""
-    return kernel.replace(_host=values)
+    return with_state(kernel, tuned=merged(kernel._state.tuned, values))
 
 
-def _moved(state: Mapping[str, Any], path: Any) -> dict[str, Any]:
-    """What another file changes: no frozen text or name of the old one stays."""
-    if not isinstance(path, str | os.PathLike) or "\n" in str(path):
-        raise UsageError("a Kernel's path names a file; pass text as Kernel(source=...)")
-    return {"path": _absolute(path), "_texts": {}, "_spirv": None, "_name": None}
+def _module_bytes(spirv: Any) -> bytes:
+    try:
+        return memoryview(spirv).tobytes()
+    except TypeError:
+        raise UsageError(f"spirv= takes bytes, not {brief(spirv)}. Give a .spv file as the path.") from None
 
 
 def _absolute(path: PathLike) -> Path:
     return Path(path).expanduser().absolute()
-
-
-def _origin(path: Path | None) -> str:
-    return UNNAMED if path is None else str(path)

@@ -9,11 +9,11 @@ from typing import Any
 
 from vkkit.errors import UsageError
 from vkkit.model.case import Case, brief, output_names
-from vkkit.model.chain import Chain, Runnable
+from vkkit.model.chain import Chain, Runnable, stages_of
 from vkkit.model.context import Scope
 from vkkit.model.memory import POISON, Arrangement, Placed, buffer_range
 from vkkit.model.operands import Operands
-from vkkit.model.stage import Stage, stages_of
+from vkkit.model.stage import Stage
 from vkkit.model.wiring import Wiring
 from vkkit.runtime.description import DeviceInfo, Limits
 from vkkit.runtime.job import Dispatch, Job

@@ -13,9 +13,9 @@ import numpy as np
 from vkkit.errors import UnsupportedError, UsageError
 from vkkit.model.case import Case, brief, normalised_value
 from vkkit.model.context import MISSING, TensorFacts
-from vkkit.model.kernel import BindKey
 from vkkit.model.operands import Operands
 from vkkit.model.scalars import pack
+from vkkit.model.settings import BindKey
 from vkkit.model.stage import Stage
 from vkkit.spirv.interface import Binding, Block, Member, Pointer, Struct, Type
 from vkkit.tensor.tensor import Layout, byte_span, empty
@@ -45,8 +45,8 @@ class Wiring:
         self._stage, self._operands = stage, operands
         self._resolver, self._scope = stage.resolver, stage.resolver.scope
         self._interface = interface = stage.interface
-        self._binds = stage.kernel._binds
-        self._offered = {*case.arguments, *case.expected, *scratch, *stage.kernel._host}
+        self._binds = stage.binds
+        self._offered = {*case.arguments, *case.expected, *scratch, *stage.tuned}
         self._consumed: set[BindKey] = set()
         uses = Counter(name for binding in interface.bindings for name in binding.names)
         self._ambiguous = {name for name, count in uses.items() if count > 1}

@@ -18,7 +18,7 @@ import numpy as np
 from vkkit.errors import FileError, UsageError
 from vkkit.files import PathLike, read_bytes
 from vkkit.model.chain import Chain, Runnable
-from vkkit.model.kernel import UNNAMED, Kernel, binds_of
+from vkkit.model.kernel import UNNAMED, Kernel, binds_of, state_of, with_state
 
 VERSION = 1
 MAX_BYTES = 256 << 20
@@ -66,13 +66,13 @@ def _store_kernel(kernel: Runnable) -> dict[str, Any]:
         "defines": kernel.defines,
         "constants": kernel.constants,
         "binds": binds_of(kernel),
-        "host": kernel._host,
+        "host": state_of(kernel).tuned,
     }
     return {
         "path": kernel.path and str(kernel.path),
-        "name": kernel._name,
-        "files": dict(kernel._texts),
-        "spirv": kernel._spirv and base64.b64encode(kernel._spirv).decode(),
+        "name": state_of(kernel).name,
+        "files": dict(state_of(kernel).texts),
+        "spirv": state_of(kernel).spirv and base64.b64encode(state_of(kernel).spirv or b"").decode(),
         "include_dirs": list(map(str, kernel.include_dirs)),
         **{name: [[key, _setting(value)] for key, value in table.items()] for name, table in tables.items()},
         **{
@@ -97,16 +97,16 @@ def _restore_kernel(stored: dict[str, Any], _: Any = None) -> Runnable:
         for name in ("defines", "constants", "binds", "host")
     )
     names = ("threads", "groups", "float_controls", *_PLAIN_SETTINGS)
-    return (Kernel(_local(stored["path"])) if stored["path"] else Kernel(source="")).replace(
+    kernel = (Kernel(_local(stored["path"])) if stored["path"] else Kernel(source="")).replace(
         name=stored["name"],
         files={_local(name): text for name, text in stored["files"].items()},
         include_dirs=list(map(_local, stored["include_dirs"])),
         defines=defines,
         constants=constants,
-        _binds=binds,
-        _host=host,
-        _spirv=stored["spirv"] and base64.b64decode(stored["spirv"]),
         **{name: _restored(stored[name]) for name in names},
+    )
+    return with_state(
+        kernel, binds=binds, tuned=host, spirv=stored["spirv"] and base64.b64decode(stored["spirv"])
     )
 
 
