@@ -51,7 +51,7 @@ def cycle(number, device):
 
 def state(device):
     gc.collect()
-    (session,) = device._sessions.values()
+    (session,) = device._pool.sessions
     notebook, worker = psutil.Process(), psutil.Process(session.worker._process.pid)
     entries = [path.stat().st_blocks for path in Path(os.environ["VKKIT_CACHE_DIR"]).rglob("*")]
     return {

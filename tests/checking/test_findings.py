@@ -88,3 +88,20 @@ def test_run_raises_where_check_reports(device):
 def test_nothing_to_compare_is_an_error():
     with pytest.raises(vkkit.Error, match="nothing to compare"):
         vkkit.check(scale(), Case(src=np.ones(4), n=4, k=1.0, dst=vkkit.empty(4)))
+
+
+def test_a_finding_holds_as_data_what_its_message_says():
+    """The odd name would mislead anything that read the message."""
+    chain = vkkit.Chain({"wide": scale("i < n", "i <= n").bind(dst="a: b")})
+    family = vkkit.Family(
+        lambda draw, n: vkkit.Case(src=np.ones(n + 1), n=n, k=2.0).expect(**{"a: b": np.full(n, 3.0)}),
+        n=(5, 9),
+    )
+    stray, mismatch = vkkit.hunt(chain, family, device="sim", budget=2).findings
+    assert (stray.kind, stray.step, stray.line, stray.sizes, stray.seed) == (
+        "out-of-bounds-write", "wide", 8, {"n": 5}, 0,
+    )  # fmt: skip
+    assert stray.message == f"line 8: {stray.summary} (n=5, seed=0)"
+    assert (mismatch.tensor, mismatch.step, mismatch.line) == ("a: b", "wide", 8)
+    assert mismatch.figures.items() >= {"count": 5, "size": 5, "actual": 2.0, "expected": 3.0}.items()
+    assert mismatch.writer == "invocation 0 of workgroup 0"

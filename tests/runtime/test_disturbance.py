@@ -16,6 +16,7 @@ from samples import SCALES, buffers, kinds, passes, scale, shader
 
 import vkkit
 from vkkit import Case
+from vkkit.runtime.device import session_of
 
 ROUNDS = int(os.environ.get("DISTURBANCE_ROUNDS", 1))
 RIGHT, WRONG = scale(), scale("i < n", "i < n - 1")
@@ -37,7 +38,7 @@ def isolated(backend):
 
 
 def workers(device):
-    return [session.worker._process for session in list(device._sessions.values())]
+    return [session.worker._process for session in device._pool.sessions]
 
 
 @pytest.mark.parametrize("backend", ["wgpu", "vulkan"])
@@ -111,7 +112,7 @@ def test_every_verb_can_be_interrupted_at_any_moment(interrupted, verb):
 def test_a_call_is_not_blamed_for_the_one_that_it_waited_for():
     device = isolated("vulkan")
     passes(vkkit.check(RIGHT, SCALES.at(), device=device))
-    (session,) = device._sessions.values()
+    (session,) = device._pool.sessions
     endless = shader(
         buffers(dst="float"),
         "float x = i; for (int n = 0; n < 60000; n++) x = sin(x) + 1; if (x < 0) dst[0] = x;",
@@ -150,7 +151,7 @@ def test_two_notebooks_share_a_cache_a_device_and_a_file(tmp_path):
 
 def test_edits_leave_descriptors_buffers_and_pipelines_flat(device):
     """benchmarks/endurance.py does the same ten thousand times, and watches memory too."""
-    (session,) = device._candidates()
+    session = session_of(device)
     processes = psutil.Process(), psutil.Process(session.worker._process.pid)
     kernel = shader(buffers(dst="uint") + "layout(constant_id = 0) const uint K = 0;", "dst[i] = K;")
 

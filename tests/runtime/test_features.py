@@ -7,15 +7,23 @@ from samples import SCALES, buffers, passes, scale, shader
 
 import vkkit
 from vkkit import Case
-from vkkit.runtime.seam import Settings
+from vkkit.runtime.device import session_of
+from vkkit.runtime.pool import Pool
+from vkkit.runtime.seam import ACCESSES
 
 X = np.arange(64)
+
+
+class AlwaysValidated(Pool):
+    def session(self, backend, **settings):
+        return super().session(backend, **settings | {"layer": ACCESSES})
 
 
 @pytest.fixture(scope="module")
 def direct():
     """Under the validation layer, whose complaints are findings. It stages, as on a discrete GPU."""
-    made = vkkit.Device(Settings("vulkan", layer="validate", staged=True))
+    made = vkkit.Device("vulkan")
+    made._pool = AlwaysValidated(None, staged=True)
     yield made
     made.close()
 
@@ -145,12 +153,13 @@ def test_float_controls_set_the_rounding(direct, control, expected):
 def test_the_usual_verbs_are_clean_under_the_validation_layer(direct):
     passes(vkkit.check(scale(), SCALES, device=direct))
     vkkit.bench(scale(), SCALES.at(), budget=0.02, device=direct)
-    assert next(direct._candidates()).worker.messages == []
+    assert session_of(direct).worker.messages == []
 
 
 @pytest.mark.parametrize("backend", ["wgpu", "vulkan"])
 def test_staged_copies_longer_than_the_window(backend):
-    staged = vkkit.Device(Settings(backend, staged=True))
+    staged = vkkit.Device(backend)
+    staged._pool = Pool(None, staged=True)
     passes(
         vkkit.check(scale("local_size_x = 64", "local_size_x = 256"), SCALES.at(n=5_000_001), device=staged)
     )

@@ -14,6 +14,7 @@ from samples import SCALES, buffers, kinds, passes, scale, shader
 
 import vkkit
 from vkkit import Case
+from vkkit.runtime.device import session_of
 
 # lavapipe ends any loop after 65,535 turns, so the length comes from the grid.
 ENDLESS = shader(
@@ -33,7 +34,7 @@ def cpu(request):
 
 
 def worker_of(device):
-    return psutil.Process(next(device._candidates()).worker._process.pid)
+    return psutil.Process(session_of(device).worker._process.pid)
 
 
 def when_busy(worker, action):

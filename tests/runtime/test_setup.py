@@ -13,9 +13,9 @@ from samples import SCALES, buffers, passes, scale, shader
 import vkkit
 from vkkit import Case, host, native
 from vkkit.glsl import compile as compiling
+from vkkit.runtime.device import session_of
 from vkkit.runtime.job import Buffer, Job
 from vkkit.runtime.limits import enforce_limits
-from vkkit.runtime.seam import Settings
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_no_compiler_names_the_package(without):
 
 
 def test_no_driver_names_the_package_once_and_a_later_call_finds_it(monkeypatch, tmp_path):
-    device = vkkit.Device(Settings("auto"))
+    device = vkkit.Device("auto")
     with monkeypatch.context() as patch:
         patch.setenv("VK_DRIVER_FILES", str(tmp_path / "absent.json"))  # the loader then looks nowhere else
         with pytest.raises(
@@ -60,7 +60,7 @@ def test_a_process_that_cannot_start_is_an_error_and_leaks_nothing(monkeypatch, 
     monkeypatch.setattr(sys, "executable", str(tmp_path / "absent"))
     before = psutil.Process().num_fds()
     with pytest.raises(vkkit.Error, match="cannot start a process for the vulkan back end"):
-        vkkit.check(scale(), SCALES.at(), device=vkkit.Device(Settings("vulkan")))
+        vkkit.check(scale(), SCALES.at(), device=vkkit.Device("vulkan"))
     assert psutil.Process().num_fds() <= before
 
 
@@ -94,7 +94,7 @@ def test_the_environments_own_library_comes_first(monkeypatch):
 def test_nothing_lies_in_dev_shm(device):
     """A container has 64 MB there by default, and a process that fills it dies of a bus error."""
     passes(vkkit.check(scale(), SCALES.at(), device=device))
-    (session,) = device._candidates()
+    session = session_of(device)
     for process in (psutil.Process(), psutil.Process(session.worker._process.pid)):
         maps = process.memory_maps()
         assert any("memfd:vkkit" in found.path for found in maps)

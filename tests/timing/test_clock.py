@@ -1,5 +1,6 @@
 import pytest
 
+from vkkit.runtime.stopwatch import stopwatch
 from vkkit.timing import clock
 
 
@@ -36,9 +37,8 @@ def test_a_speed_that_is_out_of_reach_is_given_up():
 
 
 def test_the_probe_runs_and_its_time_is_remembered(device):
-    session = next(device._candidates())
-    with session.held():
-        plan = clock._probe_plan(session.info)
-        probe = clock.Probe(session, plan)
+    with stopwatch([], device, timeout=30) as watch:
+        plan = clock.probe_plan(watch.device)
+        probe = clock.ClockProbe(watch, plan)
         probe.wake()
-        assert clock.Probe(session, plan).fastest == probe.fastest > 0
+        assert clock.ClockProbe(watch, plan).fastest == probe.fastest > 0

@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from vkkit.arguments import DEFAULT_TIMEOUT, positive
-from vkkit.checking.accuracy import Accuracy
-from vkkit.checking.finding import Finding, index_text
-from vkkit.checking.measure import measure
-from vkkit.checking.outcome import Outcome
-from vkkit.checking.report import CaseReport, Grid, Report, severity
-from vkkit.checking.simulation import simulated_size, with_first_non_finite
-from vkkit.checking.trial import Trial
-from vkkit.checking.validation import without_access_checks
+from vkkit.arguments import DEFAULT_TIMEOUT, either, positive
+from vkkit.checking.case_run import run_case
+from vkkit.checking.contents import stored_values
+from vkkit.checking.judging import check_case, without_arrays
+from vkkit.checking.report import CaseReport, Report, severity
 from vkkit.errors import ShaderError, UsageError
-from vkkit.model.case import Case, tolerance_for, tolerances_of
-from vkkit.model.chain import Runnable, as_runnable
-from vkkit.model.family import Cases, cases_for, each_case
-from vkkit.model.memory import INPUT_GUARD
-from vkkit.results.tables import settings_text
+from vkkit.model.case import Case
+from vkkit.model.chain import as_runnable
+from vkkit.model.family import Cases, cases_for
+from vkkit.model.sweep import sweep
+from vkkit.progress import ProgressLike, reporting
 from vkkit.runtime.description import DeviceInfo
-from vkkit.runtime.device import Device, DeviceLike, as_device
-from vkkit.tensor.tensor import Tensor
+from vkkit.runtime.device import DeviceLike, as_device
+from vkkit.runtime.execute import Options
+from vkkit.runtime.seam import ACCESSES, CALLS
 from vkkit.tensor.types import Array
 
 _NO_ACCESS_CHECKS = (
@@ -35,24 +31,80 @@ _NO_ACCESS_CHECKS = (
 
 
 class Outputs(dict[str, Array]):
-    """What `run` gives: arrays by name."""
+    """What `run` gives: a dict of arrays by name.
+
+    Attributes
+    ----------
+    device : DeviceInfo
+        Where it ran.
+    printed : tuple of str
+        The lines that `debugPrintfEXT` printed.
+    """
 
     device: DeviceInfo
     printed: tuple[str, ...]
 
 
-def run(kernel: Any, case: Case, *, device: DeviceLike = None, timeout: float = DEFAULT_TIMEOUT) -> Outputs:
-    """Dispatch once and return the outputs, uncompared. Raises ShaderError if the shader misbehaves."""
-    trial = Trial(as_runnable(kernel), case, as_device(device), positive("timeout", timeout))
-    if trial.findings:
-        raise ShaderError("\n".join(finding.message for finding in trial.findings), trial.findings[0].kind)
+def one_case(verb: str, cases: Case | None, case: Case | None) -> Case:
+    """For the verbs that take exactly one case."""
+    given = either(cases, case=case)
+    if not isinstance(given, Case):
+        raise UsageError(f"{verb} expected a Case, but got {type(given).__name__}")
+    return given
+
+
+def run(
+    kernel: Any,
+    cases: Case | None = None,
+    *,
+    device: DeviceLike = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    case: Case | None = None,
+) -> Outputs:
+    """Dispatch once and return the outputs, without comparing them with a reference.
+
+    Parameters
+    ----------
+    kernel : Kernel, Chain, Op or Workbench
+        Anything with a `.kernel` will do.
+    cases : Case
+        One case. Its outputs are those that it expects or that are `empty`. If it expects none, each
+        argument that the shader can write is an output too.
+    device : Device, DeviceInfo or str, optional
+        A device, a back end ("auto", "wgpu", "vulkan", "sim"), or part of a GPU's name.
+    timeout : float
+        Seconds that one dispatch may take.
+    case : Case
+        Another name for `cases`.
+
+    Returns
+    -------
+    dict of str to ndarray
+        Each output by name; bf16 and quantized ones as float32. The dict also has `.device` and `.printed`.
+
+    Raises
+    ------
+    ShaderError
+        If the shader leaves an element unwritten, writes out of bounds, hangs, crashes or exceeds a limit.
+    CompileError, UnsupportedError, UsageError
+        If the source does not compile, no back end can run it, or the case does not fit the shader.
+
+    Examples
+    --------
+    >>> vkkit.run(kernel, vkkit.Case(src=[1.0, 2.0], n=2, k=3.0, dst=vkkit.empty(2)))["dst"]
+    array([3., 6.], dtype=float32)
+    """
+    options = Options(positive("timeout", timeout))
+    done = run_case(as_runnable(kernel), one_case("run", cases, case), as_device(device), options)
+    if done.findings:
+        first, message = done.findings[0], "\n".join(finding.message for finding in done.findings)
+        raise ShaderError(message, first.kind, done.outcome.device, first.step, first.figures)
     outputs = Outputs()
-    for name in trial.names:
-        values = trial.outcome.values(name)
-        outputs[name] = values.astype(
-            np.float32 if values.dtype.name == "bfloat16" else values.dtype, "C", copy=False
-        )
-    outputs.device, outputs.printed = trial.outcome.device, trial.printed
+    for name in done.outputs:
+        values = stored_values(done.outcome, name)
+        dtype = np.float32 if values.dtype.name == "bfloat16" else values.dtype
+        outputs[name] = values.astype(dtype, "C", copy=False)
+    outputs.device, outputs.printed = done.outcome.device, tuple(done.outcome.observed.printed)
     return outputs
 
 
@@ -64,127 +116,58 @@ def check(
     timeout: float = DEFAULT_TIMEOUT,
     seed: int = 0,
     validate: bool = False,
+    progress: ProgressLike = None,
 ) -> Report:
-    """Compare every output with its reference, on a case, a list of cases, or a sample of a family.
+    """Compare every output with its reference, and look for unwritten elements and stray writes.
 
-    With `validate`, the Khronos validation layer checks the module and each of its accesses to a buffer.
+    Parameters
+    ----------
+    kernel : Kernel, Chain, Op or Workbench
+        Anything with a `.kernel` will do.
+    cases : Case, list of Case or Family, optional
+        A family gives the cases of its `sample()`. The default is the op's own family.
+    device : Device, DeviceInfo or str, optional
+        A device, a back end ("auto", "wgpu", "vulkan", "sim"), or part of a GPU's name.
+    timeout : float
+        Seconds that one dispatch may take.
+    seed : int
+        The seed of a family's values.
+    validate : bool
+        Have the Khronos validation layer check the module and each of its accesses to a buffer.
+    progress : bool or function, optional
+        True shows a bar. A function gets one value with `.share`, `.stage`, `.done` and `.total`, and may
+        raise to stop the call.
+
+    Returns
+    -------
+    Report
+        True if nothing was found. A hang, a crash or an exceeded limit is a finding. A hang ends the call.
+
+    Raises
+    ------
+    CompileError, UnsupportedError, UsageError
+        If the source does not compile, no back end can run it, or the case does not fit the shader.
+
+    Examples
+    --------
+    >>> vkkit.check(kernel, family).ok
+    True
     """
     runnable, chosen = as_runnable(kernel), as_device(device)
-    chosen = chosen._validating() if validate else chosen
+    options = Options(positive("timeout", timeout), ACCESSES if validate else None)
     reports: list[CaseReport] = []
-    worst = 0  # only this one keeps its arrays
-    for case in each_case(cases_for(kernel, cases), seed):
-        report = check_case(runnable, case, chosen, positive("timeout", timeout))
-        if chosen._settings.layer == "validate" and any(found.kind == "crash" for found in report.findings):
-            chosen = without_access_checks(chosen)
-            report = check_case(runnable, case, chosen, timeout)
-        reports.append(
-            replace(report, caveat=_NO_ACCESS_CHECKS) if chosen._settings.layer == "calls" else report
-        )
-        if len(reports) > 1:
-            worst, lesser = (
-                (len(reports) - 1, worst) if severity(report) > severity(reports[worst]) else (worst, -1)
-            )
-            reports[lesser] = without_arrays(reports[lesser])
-        if any(finding.kind == "timeout" for finding in reports[-1].findings):
-            break  # each further case would cost the whole timeout too
+    worst = 0  # the index of the one report that keeps its arrays
+    with reporting(progress, "check") as advance:
+        for case in sweep(cases_for(kernel, cases), seed, advance, "checking"):
+            report = check_case(runnable, case, chosen, options)
+            if options.validation == ACCESSES and any(found.kind == "crash" for found in report.findings):
+                options = replace(options, validation=CALLS)
+                report = check_case(runnable, case, chosen, options)
+            if options.validation == CALLS:
+                report = replace(report, caveat=_NO_ACCESS_CHECKS)
+            if reports and severity(report) > severity(reports[worst]):
+                reports[worst], worst = without_arrays(reports[worst]), len(reports)
+            reports.append(report if worst == len(reports) else without_arrays(report))
+            if any(finding.kind == "timeout" for finding in report.findings):
+                break  # each further case would cost the whole timeout too
     return Report(runnable, reports[worst].device, tuple(reports))
-
-
-def without_arrays(report: CaseReport) -> CaseReport:
-    return replace(
-        report, outputs={name: replace(found, _arrays=None) for name, found in report.outputs.items()}
-    )
-
-
-def require_references(case: Case) -> None:
-    if not case.expected:
-        raise UsageError("the case has nothing to compare with; give references with case.expect(name=...)")
-    for name in tolerances_of(case):
-        if name is not None and name not in case.expected:
-            raise UsageError(
-                f"within() names the output {name!r}, but the case expects {', '.join(case.expected)}"
-            )
-
-
-def accuracy_of(case: Case, name: str, kind: Any, actual: Array, unwritten: Array | None = None) -> Accuracy:
-    reference = case.expected[name]
-    expected = reference.numpy() if isinstance(reference, Tensor) else reference
-    if actual.shape != expected.shape:
-        raise UsageError(f"{name} has the shape {actual.shape}, but its reference has {expected.shape}")
-    return measure(name, kind, actual, expected, unwritten, tolerance_for(case, name))
-
-
-def check_case(
-    kernel: Runnable, case: Case, device: Device, timeout: float, used_elsewhere: Collection[str] = ()
-) -> CaseReport:
-    require_references(case)
-    try:
-        trial = Trial(kernel, case, device, timeout, used_elsewhere)
-    except ShaderError as error:
-        return aborted_report(error, case)
-    return trial_report(trial, case)
-
-
-def aborted_report(error: ShaderError, case: Case) -> CaseReport:
-    findings = _placed([Finding(error.kind, str(error))], case)
-    return CaseReport(dict(case.sizes), case.seed, error.device, findings)
-
-
-def trial_report(trial: Trial, case: Case) -> CaseReport:
-    outcome = trial.outcome
-    outputs = {
-        name: accuracy_of(
-            case,
-            name,
-            outcome.plan.placed[name].operand.layout.dtype,
-            outcome.values(name),
-            trial.unwritten.get(name),
-        )
-        for name in case.expected
-        if name in trial.names
-    }
-    findings = [
-        *trial.findings,
-        *(finding for found in outputs.values() for finding in _mismatches(found, outcome)),
-    ]
-    grids = tuple(Grid(d.label, d.groups, d.program.local_size) for d in outcome.plan.job.dispatches)
-    return CaseReport(
-        dict(case.sizes), case.seed, outcome.device, _placed(findings, case), outputs, grids, trial.printed
-    )
-
-
-def _placed(findings: Sequence[Finding], case: Case) -> tuple[Finding, ...]:
-    origin = "" if case.seed is None else f" ({settings_text({**case.sizes, 'seed': case.seed})})"
-    return tuple(replace(found, message=found.message + origin, sizes=dict(case.sizes)) for found in findings)
-
-
-def mismatch_text(found: Accuracy) -> str:
-    if found.wrong:
-        text = f"{found.wrong:,} of {found.size:,} elements are outside {found.tolerance}"
-        if not found.unwritten:
-            at, actual, expected, _ = found.worst[0]
-            text += f"; the worst, at index {index_text(at)}, is {actual:.9g} and should be {expected:.9g}"
-    else:
-        text = f"the NMSE is {found.nmse:.3g}, over the limit of {found.tolerance.nmse:.3g}"
-    limits = found.passing_limits()
-    return f"{found.name}: {text}" + (f". It would pass within {' or '.join(limits)}" if limits else "")
-
-
-def _mismatches(found: Accuracy, outcome: Outcome) -> Iterator[Finding]:
-    if not found.wrong and found.nmse_holds:
-        return
-    text = mismatch_text(found)
-    for name, count in outcome.plan.unheeded_misalignments().items():
-        text += f". {name} starts {count} bytes into its binding, "
-        text += f"and the kernel never asks for a.{name}.misalignment"
-    mismatch = Finding("mismatch", text, subgroup_size=simulated_size(outcome.device))
-    yield with_first_non_finite(mismatch, outcome.observed) if found.max_abs == np.inf else mismatch
-    # Most processors hand a NaN's payload on, and then it tells where the NaN came from.
-    values = outcome.values(found.name)
-    if (
-        found.dtype == "f32"
-        and found.max_abs == np.inf
-        and (values.view(np.uint32) << 1 == INPUT_GUARD << 1).any()
-    ):
-        yield Finding("out-of-bounds-read", f"{found.name} holds values that were read from outside an input")

@@ -20,7 +20,7 @@ _WORST, _SAMPLE = 8, 256
 Tile = tuple[slice, slice]
 
 
-class _Summary(NamedTuple):
+class _TileErrors(NamedTuple):
     excess: float
     wrong: int
     max_abs: float
@@ -31,7 +31,7 @@ class _Summary(NamedTuple):
     cells: list[tuple[int, int, Array]]  # row, first column, and values of the error map
 
 
-class _Comparison:
+class _TiledOutput:
     def __init__(
         self,
         actual: Array,
@@ -62,7 +62,7 @@ class _Comparison:
         unwritten = None if self.unwritten is None else self.unwritten[where]
         return element_errors(self.actual[where], self.expected[where], unwritten, self.bound)
 
-    def summary(self, tile: Tile) -> _Summary:
+    def summary(self, tile: Tile) -> _TileErrors:
         with np.errstate(all="ignore"):
             absolute, magnitude, ulps, excess = self.errors(tile)
             cells = self._cells(tile, excess)
@@ -72,7 +72,7 @@ class _Comparison:
             )
             max_abs = float(absolute.max())
             relative = np.divide(absolute, magnitude, out=magnitude)
-            return _Summary(
+            return _TileErrors(
                 largest,
                 int(np.count_nonzero(excess > 1)) if largest > 1 else 0,
                 max_abs,
@@ -145,23 +145,23 @@ def measure(
     stated: Tolerance | None,
 ) -> Accuracy:
     """`actual` is in the output's own type, and `unwritten` is a mask if there are such elements."""
-    comparison = _Comparison(actual, expected, unwritten, kind, stated)
-    tiles = comparison.tiles
+    output = _TiledOutput(actual, expected, unwritten, kind, stated)
+    tiles = output.tiles
     if len(tiles) > 2:
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            summaries = list(pool.map(comparison.summary, tiles))
+            summaries = list(pool.map(output.summary, tiles))
     else:
-        summaries = list(map(comparison.summary, tiles))
+        summaries = list(map(output.summary, tiles))
 
-    extent, cell = comparison.extent, comparison.cell
+    extent, cell = output.extent, output.cell
     cells = np.zeros((-(-extent[0] // cell[0]), -(-extent[1] // cell[1])))
     for row, column, values in (found for summary in summaries for found in summary.cells):
         part = cells[row, column : column + values.size]
         np.maximum(part, values, out=part)
 
     ranked = sorted(range(len(tiles)), key=lambda i: -summaries[i].excess)[:_WORST]
-    suspects = np.concatenate([np.empty(0, int), *(comparison.worst_in(tiles[i]) for i in ranked)])
-    worst = sorted(comparison.elements(suspects), key=lambda element: (-element.excess, element.at))[:_WORST]
+    suspects = np.concatenate([np.empty(0, int), *(output.worst_in(tiles[i]) for i in ranked)])
+    worst = sorted(output.elements(suspects), key=lambda element: (-element.excess, element.at))[:_WORST]
     spread = np.unique(np.linspace(0, actual.size - 1, min(actual.size, _SAMPLE)).round().astype(int))
 
     missing = 0 if unwritten is None else int(np.count_nonzero(unwritten))
@@ -171,7 +171,7 @@ def measure(
         name=name,
         dtype=str(kind),
         shape=actual.shape,
-        tolerance=comparison.bound.stated,
+        tolerance=output.bound.stated,
         wrong=sum(summary.wrong for summary in summaries) - missing,
         unwritten=missing,
         max_abs=max((summary.max_abs for summary in summaries), default=0.0),
@@ -180,7 +180,7 @@ def measure(
         nmse=error_squares / reference_squares if reference_squares else math.inf if error_squares else 0.0,
         reference_rms=math.sqrt(reference_squares / max(actual.size, 1)),
         worst=tuple(worst),
-        sample=tuple(comparison.elements(spread)),
+        sample=tuple(output.elements(spread)),
         error_map=ErrorMap(extent, cell, _shortened(cells)),
-        _arrays=comparison.arrays,
+        _arrays=output.arrays,
     )

@@ -12,15 +12,19 @@ from typing import Any
 import numpy as np
 
 from vkkit.arguments import DEFAULT_TIMEOUT, positive
-from vkkit.checking.simulation import place_text, simulate, with_lines
+from vkkit.checking.check import one_case
+from vkkit.checking.finding import place_text
+from vkkit.checking.locating import with_lines
 from vkkit.errors import ShaderError, UsageError
 from vkkit.model.case import Case
-from vkkit.model.chain import Chain, Runnable, as_runnable
-from vkkit.model.launch import Ready, ready
+from vkkit.model.chain import Runnable, as_runnable, kernels_of
+from vkkit.model.plan import Plan, planner
 from vkkit.results import tables
-from vkkit.runtime.device import Device, DeviceLike, as_device
-from vkkit.runtime.observation import Assignment, Invocation, LineCounts, Observed, Site, Triple, Write
-from vkkit.runtime.seam import Range
+from vkkit.runtime.backends import SIMULATOR
+from vkkit.runtime.device import Device, DeviceLike, as_device, simulator_beside
+from vkkit.runtime.execute import Options, execute
+from vkkit.runtime.job import Range, Triple
+from vkkit.runtime.observation import Assignment, Invocation, LineCounts, Observed, Watch, Write
 from vkkit.tensor.tensor import byte_count
 
 Index = int | Sequence[int]
@@ -29,19 +33,29 @@ _SHOWN = 40
 
 @dataclass(frozen=True, repr=False)
 class Trace:
-    """One invocation's assignments in order. For an element, `writes` has every store to it, in order."""
+    """What one invocation did.
 
-    invocation: Invocation | None  # None if nothing wrote the element
+    Attributes
+    ----------
+    invocation : Invocation or None
+        None if nothing wrote the element that was asked about.
+    assignments : tuple of Assignment
+        Its assignments, in order.
+    writes : tuple of Write
+        Every store to the element, by any invocation, in order.
+    store : int or None
+        The index of the assignment that stored the element. It is None if an atomic did.
+    """
+
+    invocation: Invocation | None
     assignments: tuple[Assignment, ...] = ()
     writes: tuple[Write, ...] = ()
-    store: int | None = None  # the index of the assignment that stored the element, unless an atomic did
+    store: int | None = None
 
     def __repr__(self) -> str:
         if self.invocation is None:
             return "No invocation wrote this element."
-        lines = [
-            f"{place_text(Site(one.file, one.line))}: {one.name} = {one.value}" for one in self.assignments
-        ]
+        lines = [f"{place_text(one.file, one.line)}: {one.name} = {one.value}" for one in self.assignments]
         if len(lines) > _SHOWN:
             lines[_SHOWN // 2 : -_SHOWN // 2] = [f"... {len(lines) - _SHOWN:,} more in .assignments"]
         others = len({write.invocation for write in self.writes}) - 1
@@ -50,18 +64,25 @@ class Trace:
 
 
 class Debugger:
-    """One case on the simulator. Each question runs it again, which always goes the same way."""
+    """One case on the simulator, as `vkkit.debug` gives it. Each question runs the case again.
+
+    Every run goes the same way. Printing the debugger shows a table of its `lines`.
+
+    Examples
+    --------
+    >>> vkkit.debug(kernel, case).trace("dst", 7).invocation.local
+    (7, 0, 0)
+    """
 
     def __init__(self, kernel: Runnable, case: Case, device: Device, timeout: float) -> None:
-        self._kernel, self._case = with_lines(kernel, device), case
-        self._device, self._timeout = device, timeout
-        with ready([self._kernel], case, device) as (found,):
-            self._plan = found.plan
+        self._kernel, self._device, self._timeout = with_lines(kernel, device), device, timeout
+        self._planner = planner(self._kernel, case)
+        # A run of no work, so that a refusal is raised at once.
+        self._plan = execute(self._planner, device, Options(watch=Watch(work=0), download=False)).job
 
-    def _observe(self, element: tuple[str, Index] | None = None, **wanted: Any) -> Observed:
-        with ready([self._kernel], self._case, self._device) as (found,):
-            watched = _element_bytes(found, *element) if element else None
-            _, observed = simulate(found, self._device, self._timeout, element=watched, **wanted)
+    def _observe(self, watch: Watch) -> Observed:
+        options = Options(self._timeout, watch=watch, download=False)
+        observed = execute(self._planner, self._device, options).observed
         if any(fault.kind == "timeout" for fault in observed.faults):
             problem = f"the simulator did not finish within {self._timeout:g} s; debug a smaller case"
             raise ShaderError(problem, "timeout", self._device.info)
@@ -70,20 +91,67 @@ class Debugger:
     @cached_property
     def lines(self) -> list[LineCounts]:
         """Executions, divergence and bytes moved for each source line that ran."""
-        counts = self._observe(profile=True).lines
+        counts = self._observe(Watch(profile=True)).lines
         return [counts[site] for site in sorted(counts, key=lambda site: (site.file or "", site.line or 0))]
 
     def writes(self, tensor: str, index: Index) -> tuple[Write, ...]:
-        """Every store to one element, given by its index on each axis or by its flat index."""
-        return tuple(self._observe((tensor, index)).writes)
+        """List every store to one element.
+
+        Parameters
+        ----------
+        tensor : str
+            The name of an output or a scratch tensor.
+        index : int or tuple of int
+            The element's index on each axis, or its flat index.
+
+        Returns
+        -------
+        tuple of Write
+            In the order in which they were made.
+
+        Raises
+        ------
+        UsageError
+            If there is no such tensor or element.
+
+        Examples
+        --------
+        >>> len(vkkit.debug(kernel, case).writes("dst", 7))
+        1
+        """
+        return tuple(self._observe(Watch(element=_element_bytes(self._plan, tensor, index))).writes)
 
     def trace(self, tensor: str, index: Index) -> Trace:
-        """Follow the invocation that wrote an element last."""
+        """Follow the invocation that wrote an element last.
+
+        Parameters
+        ----------
+        tensor : str
+            The name of an output or a scratch tensor.
+        index : int or tuple of int
+            The element's index on each axis, or its flat index.
+
+        Returns
+        -------
+        Trace
+
+        Raises
+        ------
+        UsageError
+            If there is no such tensor or element.
+
+        Examples
+        --------
+        >>> vkkit.debug(kernel, case).trace("dst", 7).assignments[0].value  # i
+        7
+        """
         writes = self.writes(tensor, index)
         if not writes:
             return Trace(None)
         last = writes[-1]
-        observed = self._observe((tensor, index), follow=last.invocation)
+        observed = self._observe(
+            Watch(element=_element_bytes(self._plan, tensor, index), follow=last.invocation)
+        )
         steps, at = tuple(observed.assignments), observed.store
         listed = (
             at is not None and at < len(steps) and (steps[at].file, steps[at].line) == (last.file, last.line)
@@ -91,18 +159,40 @@ class Debugger:
         return Trace(last.invocation, steps, writes, at if listed else None)
 
     def follow(self, workgroup: Index = 0, local: Index = 0, step: str | None = None) -> Trace:
-        """Follow an invocation by its ids, in a chain's first step unless `step` names another."""
-        labels = [dispatch.label for dispatch in self._plan.job.dispatches]
+        """Follow one invocation.
+
+        Parameters
+        ----------
+        workgroup, local : int or tuple of int
+            Its `gl_WorkGroupID` and `gl_LocalInvocationID`.
+        step : str, optional
+            The step of a chain. The default is the first.
+
+        Returns
+        -------
+        Trace
+
+        Raises
+        ------
+        UsageError
+            If there is no such step or invocation.
+
+        Examples
+        --------
+        >>> vkkit.debug(kernel, case).follow(local=3).assignments[0].value  # i
+        3
+        """
+        labels = [dispatch.label for dispatch in self._plan.dispatches]
         if step is not None and step not in labels:
             raise UsageError(f"there is no step {step!r}. There is: {', '.join(labels)}")
         number = labels.index(step) if step else 0
-        dispatch = self._plan.job.dispatches[number]
+        dispatch = self._plan.dispatches[number]
         ids = _id("workgroup", workgroup, dispatch.groups), _id("local", local, dispatch.program.local_size)
         invocation = Invocation(*ids, number)
-        return Trace(invocation, tuple(self._observe(follow=invocation).assignments))
+        return Trace(invocation, tuple(self._observe(Watch(follow=invocation)).assignments))
 
     def __repr__(self) -> str:
-        kernels = self._kernel.steps.values() if isinstance(self._kernel, Chain) else [self._kernel]
+        kernels = kernels_of(self._kernel)
         texts = {name: text.split("\n") for kernel in kernels for name, text in kernel.files.items()}
         several = len({line.file for line in self.lines}) > 1
         rows = [
@@ -136,28 +226,59 @@ def _id(what: str, given: Index, extent: Triple) -> Triple:
     return x, y, z
 
 
-def _element_bytes(found: Ready, name: str, index: Index) -> Range:
-    if name not in found.plan.placed:
-        raise UsageError(f"there is no tensor {name!r}. There is: {', '.join(found.plan.placed)}")
-    placed, at = found.plan.placed[name], _integers("the index", index)
+def _element_bytes(plan: Plan, name: str, index: Index) -> Range:
+    if name not in plan.placed:
+        raise UsageError(f"there is no tensor {name!r}. There is: {', '.join(plan.placed)}")
+    placed, at = plan.placed[name], _integers("the index", index)
     layout = placed.operand.layout
     if not isinstance(index, Sequence) and 0 <= at[0] < layout.size:
         at = list(map(int, np.unravel_index(at[0], layout.shape)))
     if len(at) != layout.ndim or not all(0 <= i < count for i, count in zip(at, layout.shape, strict=True)):
         raise UsageError(f"{name} has the shape {layout.shape}, so it has no element {index!r}")
     start = placed.start + byte_count(layout, sum(map(operator.mul, at, layout.strides)))
-    return Range(found.loaded.handles[placed.buffer], start, layout.dtype.block_bytes)
+    return Range(placed.buffer, start, layout.dtype.block_bytes)
 
 
 def debug(
     kernel: Any,
-    case: Case,
+    cases: Case | None = None,
     *,
     subgroup_size: int | None = None,
-    device: DeviceLike = "sim",
+    device: DeviceLike = SIMULATOR,
     timeout: float = DEFAULT_TIMEOUT,
+    case: Case | None = None,
 ) -> Debugger:
-    """Look into one case on the simulator. Closing `device`, whichever it is, stops a question."""
-    owner = as_device(device)
-    simulator = owner._simulator(owner._subgroup_size if subgroup_size is None else subgroup_size)
-    return Debugger(as_runnable(kernel), case, simulator, positive("timeout", timeout))
+    """Open one case on the simulator, to ask who wrote an element and what each line did.
+
+    Parameters
+    ----------
+    kernel : Kernel, Chain, Op or Workbench
+        Anything with a `.kernel` will do.
+    cases : Case
+        One case. It needs no reference.
+    subgroup_size : int, optional
+        A power of two from 4 to 128. The default is that of a simulator given as `device`, or else 32.
+    device : Device, DeviceInfo or str
+        The run is on the simulator whichever this is. Closing it from another thread stops a question.
+    timeout : float
+        Seconds that one question may take.
+    case : Case
+        Another name for `cases`.
+
+    Returns
+    -------
+    Debugger
+
+    Raises
+    ------
+    CompileError, UnsupportedError, UsageError
+        If the source does not compile, no back end can run it, or the case does not fit the shader.
+
+    Examples
+    --------
+    >>> max(line.bytes_written for line in vkkit.debug(kernel, case).lines)
+    400
+    """
+    simulator = simulator_beside(as_device(device), subgroup_size)
+    chosen = one_case("debug", cases, case)
+    return Debugger(as_runnable(kernel), chosen, simulator, positive("timeout", timeout))

@@ -7,16 +7,18 @@ import math
 from dataclasses import replace
 
 from vkkit.arguments import DEFAULT_TIMEOUT
+from vkkit.checking.case_run import CaseRun, run_case
 from vkkit.checking.report import CaseReport
-from vkkit.checking.trial import Trial
 from vkkit.errors import ShaderError, UnsupportedError
-from vkkit.hunting.log import DRIVER, SIMULATOR, Log, place_of
+from vkkit.hunting.log import Log
+from vkkit.hunting.places import DRIVER, SIMULATOR, Place
 from vkkit.hunting.probe import Probe, Sizes
 from vkkit.hunting.scale import Scale, elements
 from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
-from vkkit.runtime.device import Device
-from vkkit.runtime.observation import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Observed
+from vkkit.runtime.device import simulator_beside
+from vkkit.runtime.execute import Options
+from vkkit.runtime.observation import SUBGROUP_SIZES, Observed, Watch
 
 _FEW_ELEMENTS = 1 << 12  # no op on so few has reason to take seconds
 _DRIVER_SHARE, _DRIVER_SECONDS = 0.4, 3.0  # of the budget for one run, and the least
@@ -57,17 +59,20 @@ class Hangs:
     def _growth(self, old: Sizes, new: Sizes) -> float:
         return self._scale.growth(old, new) if self._scale else math.inf
 
-    def trial(self, probe: Probe, case: Case, device: Device, left: float, truncates: bool = False) -> Trial:
-        """`left` is what remains of the budget."""
-        if device.backend == "sim":
+    def run(self, probe: Probe, case: Case, place: Place, left: float, truncates: bool = False) -> CaseRun:
+        """Run a case with the timeout that suits the place. `left` is what remains of the budget."""
+        if place.simulated:
             work = max(self._budget, _LAST_RESORT_SECONDS) if self._last_resort else self._work
-            return Trial(self._kernel, case, device, max(left, 3 * work), work=work, truncates=truncates)
-        compiling = 0.0  # a driver may do so at the first dispatch
-        if not self._timeout and not self._log.runs[place_of(device)]:
-            compiling = DEFAULT_TIMEOUT if SIMULATOR in self._log.refusals else self.ended(probe) * left / 2
-        return Trial(self._kernel, case, device, max(self.patience, compiling))
+            options = Options(max(left, 3 * work), watch=Watch(work=work, truncates=truncates))
+        else:
+            compiling = 0.0  # a driver may compile at the first dispatch
+            if not self._timeout and not self._log.runs[place.name]:
+                unsimulated = SIMULATOR in self._log.refusals
+                compiling = DEFAULT_TIMEOUT if unsimulated else self.ended(probe) * left / 2
+            options = Options(max(self.patience, compiling), place.validation)
+        return run_case(self._kernel, case, place.device, options)
 
-    def excuse(self, probe: Probe, case: Case, driver: Device, new_pipeline: bool) -> str | None:
+    def excuse(self, probe: Probe, case: Case, driver: Place, new_pipeline: bool) -> str | None:
         """Why a driver's timeout is no fault of the shader's, if it is not."""
         if self._timeout or (self.found and not new_pipeline):
             return None
@@ -81,13 +86,13 @@ class Hangs:
             return _COMPILING
         # A CPU is slow: there it hangs only if smaller cases promise an end, even at a quadratic cost.
         promised = self._scale and self._scale.forecast(probe.sizes, power=2).total < self.patience / 10
-        return None if few or promised or driver.info.kind != "cpu" else "sizes that take too long"
+        return None if few or promised or driver.device.info.kind != "cpu" else "sizes that take too long"
 
-    def _ends_on_simulator(self, probe: Probe, case: Case, driver: Device) -> bool | None:
-        size = driver.info.subgroup_size
-        simulator = driver._simulator(size if size in SUBGROUP_SIZES else DEFAULT_SUBGROUP_SIZE)
+    def _ends_on_simulator(self, probe: Probe, case: Case, driver: Place) -> bool | None:
+        size = driver.device.info.subgroup_size
+        simulator = Place(simulator_beside(driver.device, size if size in SUBGROUP_SIZES else None))
         with contextlib.suppress(UnsupportedError, ShaderError):
-            return self.trial(probe, case, simulator, 0).outcome.observed.finished
+            return self.run(probe, case, simulator, 0).outcome.observed.finished
         return None
 
     def without_slowness(self, probe: Probe, observed: Observed, report: CaseReport) -> CaseReport:

@@ -3,102 +3,147 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from vkkit.arguments import positive
+from vkkit.arguments import either, positive
 from vkkit.errors import SetupError, UsageError
 from vkkit.hunting.diagnose import diagnose
-from vkkit.hunting.log import DRIVER
-from vkkit.hunting.probe import Subject
+from vkkit.hunting.log import Log
+from vkkit.hunting.places import DRIVER, Place
+from vkkit.hunting.probe import CaseSource
+from vkkit.hunting.prober import Attempt, Prober
 from vkkit.hunting.profiles import chosen_profiles
 from vkkit.hunting.result import Hunt
-from vkkit.hunting.runner import Attempt, Runner
 from vkkit.hunting.search import Search
 from vkkit.hunting.shrink import Shrinker
-from vkkit.model.chain import Chain, Runnable, as_runnable
+from vkkit.model.chain import Runnable, as_runnable
 from vkkit.model.family import Cases, cases_for
+from vkkit.model.plan import one_backend
+from vkkit.progress import ProgressLike, reporting
 from vkkit.runtime.device import Device, DeviceLike, as_device
 
 _SHRINK_SHARE = 0.2  # of the budget, even when the search has used it all
 
 
-def _driver(kernel: Runnable, device: Device, runner: Runner) -> Device | None:
-    """Left to choose, we take the back end that hides nothing."""
-    steps = kernel.steps.values() if isinstance(kernel, Chain) else [kernel]
-    if device.backend == "sim":
-        runner.log.skip("a real driver")
+def _driver(kernel: Runnable, device: Device, log: Log) -> Place | None:
+    """Where the hunt runs on a real driver. The log is told if there is none, or if it hides faults."""
+    if not device.abilities.driver:
+        log.skip("a real driver")
         return None
     try:
-        backend = "wgpu" if any(step.compiler == "naga" for step in steps) else device.info.backend
+        chosen = one_backend(device, [kernel])
     except SetupError as error:
-        runner.log.refused(device, error)
+        log.refused(DRIVER, error)
         return None
-    if backend == "wgpu":
-        runner.log.skip("the driver without wgpu, which clamps indices and zeroes shared memory")
-    return device._pinned(backend)
+    if chosen.abilities.hides:
+        log.skip(f"the driver without {chosen.backend}: {chosen.abilities.hides.rstrip('.')}")
+    return Place(chosen)
 
 
-def _reproduction(runner: Runner, failure: Attempt, enforced: frozenset[str]) -> str:
-    device, case = failure.device, runner.subject.expression(failure.probe)
+def _reproduction(prober: Prober, failure: Attempt, enforced: frozenset[str]) -> str:
+    """One line of Python that fails as the attempt did."""
+    place, case = failure.place, prober.source.expression(failure.probe)
     if enforced and failure.kinds == {"limit"}:
         return f"vkkit.hunt(kernel, {case}, limits={sorted(enforced)})"
-    if device.backend == "sim":
-        where = f"device={device!r}"
-    else:
-        where = "validate=True" if device._settings.layer else f"device={device.backend!r}"
-    patience = f", timeout={runner.hangs.patience:.2g}" if "timeout" in failure.kinds else ""
+    device = place.device if place.simulated else place.device.backend
+    where = "validate=True" if place.validation else f"device={device!r}"
+    patience = f", timeout={prober.hangs.patience:.2g}" if "timeout" in failure.kinds else ""
     return f"vkkit.check(kernel, {case}, {where}{patience})"
 
 
 def hunt(
     kernel: Any,
-    family: Cases | None = None,
+    cases: Cases | None = None,
     *,
     seed: int = 0,
     budget: float = 10.0,
     device: DeviceLike = None,
     timeout: float | None = None,
     limits: str | Iterable[str] = (),
-    progress: Callable[[float, str], object] | None = None,
+    progress: ProgressLike = None,
+    family: Cases | None = None,
 ) -> Hunt:
-    """Search a family for a failing case, on the driver and the simulator, and shrink it.
+    """Search for a failing case, on the driver and on the simulator, and shrink it.
 
-    `budget` is in seconds; `timeout`, for one dispatch, is two fifths of it by default. `limits` names the
-    profiles that the kernel must fit, or is "all"; the others only warn. `progress` is called between
-    cases with the share of the budget that is spent and the name of the stage.
+    Parameters
+    ----------
+    kernel : Kernel, Chain, Op or Workbench
+        Anything with a `.kernel` will do.
+    cases : Family, Case or list of Case, optional
+        Only a family lets it vary sizes and values. The default is the op's own family.
+    seed : int
+        It decides the values and the order of the cases.
+    budget : float
+        Seconds of searching for the whole call. Shrinking a failure may add a fifth.
+    device : Device, DeviceInfo or str, optional
+        A device, a back end ("auto", "wgpu", "vulkan", "sim"), or part of a GPU's name.
+    timeout : float, optional
+        Seconds that one dispatch may take. The default is two fifths of the budget, and at least 3.
+    limits : str or list of str
+        The devices whose limits the kernel must fit: "vulkan", "amd", "intel", "nvidia", "apple", "adreno",
+        "mali" or "all". The others give only warnings.
+    progress : bool or function, optional
+        True shows a bar. A function gets one value with `.share`, `.stage`, `.done` and `.total`, and may
+        raise to stop the call.
+    family : Family
+        Another name for `cases`.
+
+    Returns
+    -------
+    Hunt
+        True if nothing was found. It says what was tried and what was not.
+
+    Raises
+    ------
+    CompileError, UnsupportedError, UsageError
+        If the source does not compile, no back end can run it, or the case does not fit the shader.
+
+    Examples
+    --------
+    >>> unguarded = kernel.replace(source=kernel.source.replace("if (i < n)", ""))
+    >>> found = vkkit.hunt(unguarded, family, budget=1)
+    >>> found.ok, found.sizes
+    (False, {'n': 1})
     """
-    runnable, subject, owner = as_runnable(kernel), Subject(cases_for(kernel, family)), as_device(device)
+    runnable, owner = as_runnable(kernel), as_device(device)
+    source = CaseSource(cases_for(kernel, either(cases, family=family)))
     if not isinstance(seed, int) or seed < 0:
         raise UsageError(f"a seed is an integer that is not negative, not {seed!r}")
     if math.isinf(positive("budget", budget)):
         raise UsageError("budget must be a finite number of seconds")
     enforced = chosen_profiles(limits)
     patience = None if timeout is None else positive("timeout", timeout)
-    runner = Runner(runnable, subject, float(budget), patience, enforced, progress)
-    search = Search(runner, _driver(runnable, owner, runner), owner, seed)
-    failure, log = search.first_failure(), runner.log
+    with reporting(progress, "hunt") as advance:
+        return _hunt(
+            Prober(runnable, source, float(budget), patience, enforced, advance), owner, seed, enforced
+        )
 
+
+def _hunt(prober: Prober, owner: Device, seed: int, enforced: frozenset[str]) -> Hunt:
+    runnable, source, budget, log = prober.kernel, prober.source, prober.budget, prober.log
+    search = Search(prober, _driver(runnable, owner, log), owner, seed)
+    failure = search.first_failure()
     if failure:
-        runner.stage, runner.hangs.found = "shrinking", "timeout" in failure.kinds
-        deadline = max(budget, runner.elapsed + _SHRINK_SHARE * budget)
-        shrinker = Shrinker(runner, search, failure, deadline)
+        prober.stage, prober.hangs.found = "shrinking", "timeout" in failure.kinds
+        deadline = max(budget, prober.elapsed + _SHRINK_SHARE * budget)
+        shrinker = Shrinker(prober, search, failure, deadline)
         if not shrinker.shrink(seed):
             log.warn("the time was up before the case was as small as it may get")
         failure = shrinker.best
-        runner.stage = "finding the line"
-        failure, cases = diagnose(runner, search, failure)
+        prober.stage = "finding the line"
+        failure, cases = diagnose(prober, search, failure)
     else:
         assert log.worst
         cases = (log.worst,)
-    domains = subject.domains if subject.family and not failure else {}
+    domains = source.domains if source.family and not failure else {}
     result = Hunt(
         runnable,
-        search.driver.info if search.driver and log.runs[DRIVER] else cases[0].device,
+        search.driver.device.info if search.driver and log.runs[DRIVER] else cases[0].device,
         cases,
         runs=log.runs.total(),
-        seconds=runner.elapsed,
+        seconds=prober.elapsed,
         tried=tuple(log.tried(domains)),
         not_tried=tuple(log.not_tried(domains)),
         warnings=tuple(log.all_warnings()),
@@ -111,7 +156,7 @@ def hunt(
         seed=failure.probe.seed,
         sizes=dict(failure.case.sizes),
         edge=failure.probe.edge,
-        subgroup_size=failure.report.device.subgroup_size if failure.device.backend == "sim" else None,
-        reproduction=_reproduction(runner, failure, enforced),
+        subgroup_size=failure.report.device.subgroup_size if failure.place.simulated else None,
+        reproduction=_reproduction(prober, failure, enforced),
         case=failure.case,
     )

@@ -5,20 +5,15 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from vkkit.checking.check import without_arrays
+from vkkit.checking.judging import without_arrays
 from vkkit.checking.report import CaseReport, severity
 from vkkit.errors import Error
+from vkkit.hunting.places import DRIVER, SIMULATOR, Place
 from vkkit.hunting.probe import Domains, Probe
 from vkkit.hunting.profiles import Misfit
 from vkkit.results.tables import listed
-from vkkit.runtime.device import Device
 
-DRIVER, SIMULATOR, LAYER = "the driver", "the simulator", "the validation layer"
 _MOST_REFUSALS = 6
-
-
-def place_of(device: Device) -> str:
-    return SIMULATOR if device.backend == "sim" else LAYER if device._settings.layer else DRIVER
 
 
 class Log:
@@ -35,24 +30,23 @@ class Log:
         self._skipped: dict[str, str] = {}  # what, and an example
         self._misfits: dict[tuple[str, str], dict[str, Misfit]] = defaultdict(dict)
 
-    def ran(self, probe: Probe, device: Device, report: CaseReport) -> None:
-        self.runs[place_of(device)] += 1
+    def ran(self, probe: Probe, place: Place, report: CaseReport) -> None:
+        self.runs[place.name] += 1
         self._probes.append(probe)
-        if device.backend == "sim" and report.device:
+        if place.simulated and report.device:
             self._subgroup_sizes.add(report.device.subgroup_size)
         if report.ok and (self.worst is None or severity(report) > severity(self.worst)):
             self.worst = without_arrays(report) if probe.edge else report
 
-    def given_up(self, device: Device) -> bool:
+    def given_up(self, place: Place) -> bool:
         """Not at the first refusal: other sizes may make another shader."""
-        place = place_of(device)
-        refusing = not self.runs[place] and len(self.refusals.get(place, ())) >= _MOST_REFUSALS
-        return refusing or place in self._stalled
+        refusing = not self.runs[place.name] and len(self.refusals.get(place.name, ())) >= _MOST_REFUSALS
+        return refusing or place.name in self._stalled
 
-    def stalled(self, driver: Device) -> None:
+    def stalled(self, driver: Place) -> None:
         """If it has yet to end a case, each further one would cost as much for nothing."""
-        if not self.runs[place_of(driver)]:
-            self._stalled.add(place_of(driver))
+        if not self.runs[driver.name]:
+            self._stalled.add(driver.name)
             self.drives = False
 
     def warn(self, text: str) -> None:
@@ -61,9 +55,9 @@ class Log:
     def skip(self, what: str, example: str = "") -> None:
         self._skipped.setdefault(what, example)
 
-    def refused(self, device: Device, error: Error) -> None:
-        self.refusals.setdefault(place_of(device), []).append(error)
-        self.drives &= place_of(device) != DRIVER
+    def refused(self, place: str, error: Error) -> None:
+        self.refusals.setdefault(place, []).append(error)
+        self.drives &= place != DRIVER
 
     def misfit(self, misfit: Misfit) -> None:
         known = self._misfits[misfit.step, misfit.unit]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from vkkit.checking.simulation import place_text
+from vkkit.checking.finding import place_text
 from vkkit.runtime.job import Job
 from vkkit.runtime.observation import Observed, Site
 
@@ -41,6 +41,6 @@ class Offsets:
             wraps_at, by_small = large / shares[large], small / shares[small]
             if 1 / _STEADY < wraps_at / by_small < _STEADY and wraps_at < most_elements * self._bytes_each:
                 yield (
-                    f"{place_text(site)} widens an offset that was computed in 32 bits. It will wrap when "
+                    f"{place_text(*site)} widens an offset that was computed in 32 bits. It will wrap when "
                     f"the largest tensor passes about {wraps_at / 2**30:.2g} GiB: widen before you multiply"
                 )

@@ -33,7 +33,7 @@ def ascending(values: list[Any]) -> list[Any]:
     return sorted(values) if all(isinstance(value, numbers.Integral) for value in values) else values
 
 
-class Subject:
+class CaseSource:
     """A family, or fixed cases, which are treated as the choices of one size."""
 
     def __init__(self, cases: Cases) -> None:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from vkkit.errors import UsageError
-from vkkit.model.chain import Chain, Runnable
+from vkkit.model.chain import Runnable, kernels_of
 from vkkit.runtime.description import Limits
 from vkkit.runtime.job import Job
-from vkkit.runtime.limits import needs
+from vkkit.runtime.limits import exceeded
 
 _AMPLE = 1 << 62  # far more than a kernel needs, or not stated in the source
 _KIB, _MIB, _ALL_32_BITS = 1 << 10, 1 << 20, (1 << 32) - 1
@@ -104,11 +104,14 @@ PROFILES = {
 
 @dataclass(frozen=True)
 class Misfit:
+    """A need of one step that is over one profile's limit."""
+
     profile: str
     step: str
     unit: str
     need: int
     allowed: str
+    figures: dict[str, Any]  # for a finding
 
     @property
     def problem(self) -> str:
@@ -131,16 +134,14 @@ def chosen_profiles(given: str | Iterable[str]) -> frozenset[str]:
 
 def misfits(kernel: Runnable, job: Job) -> Iterator[Misfit]:
     """A subgroup size that a function chose is left out, as it would choose another on that device."""
-    steps = list(kernel.steps.values()) if isinstance(kernel, Chain) else [kernel]
-    adapts = any(callable(step.subgroup_size) for step in steps)
+    adapts = any(callable(step.subgroup_size) for step in kernels_of(kernel))
     for name, profile in PROFILES.items():
+        for need in exceeded(job, profile.limits):
+            figures = {"resource": need.resource, "need": need.amount, "limit": need.limit}
+            yield Misfit(name, need.step, need.unit, need.amount, f"{need.limit:,}", figures)
         for dispatch in job.dispatches:
-            pairs = zip(dispatch.ranges, dispatch.extents, strict=True)
-            unguarded = replace(dispatch, ranges=tuple(bound._replace(size=size) for bound, size in pairs))
-            for need, limit, unit, _ in needs(unguarded, job, profile.limits):
-                if need > limit:
-                    yield Misfit(name, dispatch.label, unit, need, f"{limit:,}")
             size, offered = dispatch.program.subgroup_size, profile.subgroup_sizes
             if size and not adapts and offered is not None and size not in offered:
                 allowed = " or ".join(map(str, offered)) or "none to be required"
-                yield Misfit(name, dispatch.label, "as its subgroup size", size, allowed)
+                figures = {"resource": "subgroup_sizes", "need": size, "limit": offered}
+                yield Misfit(name, dispatch.label, "as its subgroup size", size, allowed, figures)

@@ -15,7 +15,7 @@ import numpy as np
 
 from vkkit.checking.accuracy import Accuracy
 from vkkit.checking.tolerance import NMSE_DEVIATIONS, bound_for
-from vkkit.hunting.probe import Probe, Subject
+from vkkit.hunting.probe import CaseSource, Probe
 from vkkit.model.case import Case, tolerance_for
 from vkkit.model.draw import Draw
 from vkkit.tensor.types import Array, is_float, tensor_type
@@ -47,22 +47,22 @@ def _reference(case: Case, name: str) -> Array:
     return np.asarray(case.expected[name]).astype(np.float64)
 
 
-def _ordinary_reference(subject: Subject, probe: Probe, name: str) -> Array:
+def _ordinary_reference(source: CaseSource, probe: Probe, name: str) -> Array:
     """Finite elements from uniform values at these sizes; from several seeds if there are few."""
     parts: list[Array] = []
     while len(parts) < 16 and sum(part.size for part in parts) < _ENOUGH_ELEMENTS:
-        values = _reference(subject.case(replace(probe, seed=probe.seed + len(parts), edge=None)), name)
+        values = _reference(source.case(replace(probe, seed=probe.seed + len(parts), edge=None)), name)
         parts.append(values[np.isfinite(values)])
     return np.concatenate(parts)
 
 
-def _sensitivity(subject: Subject, probe: Probe, case: Case, name: str) -> Array:
+def _sensitivity(source: CaseSource, probe: Probe, case: Case, name: str) -> Array:
     """How far the reference moves when its inputs move by what a sum of them may lose to rounding.
 
     The move for an eighth of that is taken off. Little of a slope goes with it, but all of a jump, so a tie
     that is broken the wrong way is never put down to rounding.
     """
-    assert subject.family
+    assert source.family
     terms = max((max(getattr(value, "shape", ()), default=0) for value in case.arguments.values()), default=0)
     share = _HALF_ULP * min(max(terms if probe.edge else 0, 64), 4096)
     exact = _reference(case, name)
@@ -70,7 +70,7 @@ def _sensitivity(subject: Subject, probe: Probe, case: Case, name: str) -> Array
     for direction in range(_NUDGES):
         try:
             far, near = (
-                _reference(subject.family.make(_Nudged(probe, step, direction), **probe.sizes), name)
+                _reference(source.family.make(_Nudged(probe, step, direction), **probe.sizes), name)
                 for step in (share, share / 8)
             )
             moves = np.fmax(moves, np.abs(far - exact) - np.abs(near - exact))
@@ -79,11 +79,11 @@ def _sensitivity(subject: Subject, probe: Probe, case: Case, name: str) -> Array
     return moves
 
 
-def is_rounding(subject: Subject, probe: Probe, case: Case, found: Accuracy) -> bool:
+def is_rounding(source: CaseSource, probe: Probe, case: Case, found: Accuracy) -> bool:
     """Whether every element that is outside the tolerance is so for no fault of the shader's."""
     stated = tolerance_for(case, found.name)
     by_element = stated is not None and (stated.rtol, stated.atol, stated.ulp) != (None, None, None)
-    if subject.family is None or (by_element and not probe.edge):
+    if source.family is None or (by_element and not probe.edge):
         return False
     actual, expected, excess = found.arrays()
     with warnings.catch_warnings(), np.errstate(all="ignore"):
@@ -96,7 +96,7 @@ def is_rounding(subject: Subject, probe: Probe, case: Case, found: Accuracy) -> 
         if exact or actual.dtype.kind in "iu" or not np.isfinite(actual[wrong] - expected[wrong]).all():
             return not wrong.any() and (found.nmse_holds or bool(undefined.any()))
         errors = np.where(np.isfinite(expected), np.abs(actual.astype(np.float64) - expected), 0)
-        ordinary = _ordinary_reference(subject, probe, found.name)
+        ordinary = _ordinary_reference(source, probe, found.name)
         scale = _root_mean_square(ordinary)
         slack = _EDGE_SLACK if probe.edge else 1
         floor = _default_floor(ordinary) if stated is None else 0.0
@@ -110,7 +110,7 @@ def is_rounding(subject: Subject, probe: Probe, case: Case, found: Accuracy) -> 
             return True
         if beyond.max() > _GROSS * max(scale, _root_mean_square(expected)):
             return False
-        return bool((beyond <= _sensitivity(subject, probe, case, found.name)[wrong]).all())
+        return bool((beyond <= _sensitivity(source, probe, case, found.name)[wrong]).all())
 
 
 def _default_floor(ordinary: Array) -> float:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vkkit import host
-from vkkit.hunting.probe import Probe, Sizes, Subject
+from vkkit.hunting.probe import CaseSource, Probe, Sizes
 from vkkit.model.case import Case
 
 _LADDER = (2, 4, 8, 16, 32, 64)  # times a size's lowest value
@@ -40,14 +40,14 @@ class Cost(NamedTuple):
     total: float  # seconds to make it, run it on the driver and compare
 
 
-def _ladder(subject: Subject, name: str) -> Iterator[tuple[Sizes, Cost]]:
+def _ladder(source: CaseSource, name: str) -> Iterator[tuple[Sizes, Cost]]:
     """Small cases in which one size doubles."""
-    domain = subject.domains[name]
+    domain = source.domains[name]
     for rung, factor in enumerate(_LADDER if isinstance(domain, tuple) else ()):
-        sizes, started = {**subject.smallest, name: count(domain[0]) * factor}, time.monotonic()
+        sizes, started = {**source.smallest, name: count(domain[0]) * factor}, time.monotonic()
         if sizes[name] > domain[1]:
             return
-        size = max(1, elements(subject.case(Probe(sizes, 0))))
+        size = max(1, elements(source.case(Probe(sizes, 0))))
         yield sizes, Cost(size, time.monotonic() - started, math.inf)
         if size > _LADDER_ELEMENTS[rung > 0]:
             return
@@ -67,9 +67,9 @@ class Scale:
         self._costs = np.empty((0, len(Cost._fields)))
 
     @classmethod
-    def of(cls, subject: Subject) -> Scale:
+    def of(cls, source: CaseSource) -> Scale:
         """Found by making a few small cases."""
-        ladders = {name: list(_ladder(subject, name)) for name in subject.domains}
+        ladders = {name: list(_ladder(source, name)) for name in source.domains}
         scale = cls({name: _power([cost for _, cost in rungs]) for name, rungs in ladders.items()})
         for sizes, cost in itertools.chain(*ladders.values()):
             scale.note(sizes, cost)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from vkkit.hunting.probe import Probe, Sizes, ascending
-from vkkit.hunting.runner import Attempt, Runner
+from vkkit.hunting.prober import Attempt, Prober
 from vkkit.hunting.scale import count, elements
 from vkkit.hunting.search import Search
 from vkkit.model.edges import EDGES
@@ -29,8 +29,8 @@ def _finite(attempt: Attempt) -> bool:
 
 
 class Shrinker:
-    def __init__(self, runner: Runner, search: Search, failure: Attempt, deadline: float) -> None:
-        self._runner, self._space, self._deadline = runner, search.space, deadline
+    def __init__(self, prober: Prober, search: Search, failure: Attempt, deadline: float) -> None:
+        self._prober, self._space, self._deadline = prober, search.space, deadline
         self._simulator = search.simulators[0]
         self._kinds = failure.kinds
         self._passed: set[str] = set()
@@ -46,7 +46,7 @@ class Shrinker:
                 self._prefer_simulator()
                 self._fails(replace(self.best.probe, seed=seed, edge=None))
                 self._fails(replace(self.best.probe, sizes=self._space.smallest))
-                for name in self._space.ranged if self._runner.hangs.found else ():
+                for name in self._space.ranged if self._prober.hangs.found else ():
                     self._scan(name)  # from below, since each run that hangs is costly
                 for name in sorted(self._space.domains, key=lambda name: count(self._size(name))):
                     self._bisect(name)
@@ -66,17 +66,17 @@ class Shrinker:
     def _prefer_simulator(self) -> None:
         """If it knows the cause, it shows that at sizes too small for the result to be wrong."""
         if (
-            self.best.device.backend == "sim"
-            or self._runner.hangs.found
+            self.best.place.simulated
+            or self._prober.hangs.found
             or elements(self.best.case) > _CHEAP_ELEMENTS
         ):
             return
-        attempt = self._runner.attempt(self.best.probe, self._simulator)
+        attempt = self._prober.attempt(self.best.probe, self._simulator)
         if attempt and attempt.kinds & _SEEN_BY_LUCK:
             self.best, self._kinds, self._passed = attempt, attempt.kinds, set()
 
     def _cheap(self, changed: Sizes) -> bool:
-        return self._runner.scale.forecast({**self.best.probe.sizes, **changed}).elements <= _CHEAP_ELEMENTS
+        return self._prober.scale.forecast({**self.best.probe.sizes, **changed}).elements <= _CHEAP_ELEMENTS
 
     def _vary_values(self, smaller: Sizes) -> bool:
         """Where these values pass, others may fail still."""
@@ -90,9 +90,9 @@ class Shrinker:
         key = probe.arguments()
         if key == self.best.probe.arguments() or key in self._passed:
             return key not in self._passed
-        if self._runner.elapsed > self._deadline:
+        if self._prober.elapsed > self._deadline:
             raise _OutOfTime
-        attempt = self._runner.attempt(probe, self.best.device)
+        attempt = self._prober.attempt(probe, self.best.place)
         if attempt and self._kinds & attempt.kinds and not (alike and _finite(attempt) != _finite(self.best)):
             self.best = attempt
             return True

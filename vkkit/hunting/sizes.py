@@ -8,7 +8,7 @@ import random
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from vkkit.hunting.probe import Sizes, Subject, ascending
+from vkkit.hunting.probe import CaseSource, Sizes, ascending
 from vkkit.hunting.scale import Scale, count
 from vkkit.runtime.description import Limits
 from vkkit.runtime.job import Job
@@ -55,8 +55,8 @@ class Space:
     question alone, and not on what was asked before.
     """
 
-    def __init__(self, subject: Subject, scale: Scale, multiples: list[int], seed: int) -> None:
-        self.domains, self.smallest = subject.domains, subject.smallest
+    def __init__(self, source: CaseSource, scale: Scale, multiples: list[int], seed: int) -> None:
+        self.domains, self.smallest = source.domains, source.smallest
         self.volume, self._powers = scale.volume, scale.powers
         self._multiples, self._seed = multiples, seed
         self.values = {name: self._values(domain) for name, domain in self.domains.items()}

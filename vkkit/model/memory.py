@@ -6,9 +6,10 @@ import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
 from vkkit.runtime.description import Limits
-from vkkit.runtime.job import Buffer, Segment
-from vkkit.runtime.seam import Range
+from vkkit.runtime.job import Buffer, BufferDescriptor, Segment
 from vkkit.tensor.tensor import Layout, Tensor, base_of, byte_span
 
 FRONT_GUARD_BYTES = 4096  # a multiple of every device's offset alignment
@@ -52,6 +53,8 @@ def buffer_range(layout: Layout, alignment: int) -> BufferRange:
 
 @dataclass(frozen=True)
 class Placed:
+    """Where an operand lies in a job's buffers."""
+
     operand: Operand
     buffer: int
     start: int  # the byte of its first element
@@ -91,22 +94,18 @@ class Arrangement:
         guard = OUTPUT_GUARD if outputs else INPUT_GUARD
         self.buffers.append(Buffer(size, tuple(segments), guard, poison, written or outputs))
 
-    def extent(self, name: str) -> int:
-        """Bytes from the start of a tensor's binding to its end."""
-        operand = self.placed[name].operand
-        return operand.shift + buffer_range(operand.layout, self._limits.offset_alignment).size
-
-    def bound(self, name: str, exact: bool) -> Range:
-        """Unless exact, the range takes in the guard, or drivers would drop stray writes unseen."""
+    def descriptor(self, name: str, exact: bool) -> BufferDescriptor:
+        """Unless `exact`, the range includes the guard zone, or drivers would drop stray writes unseen."""
         placed = self.placed[name]
         found = buffer_range(placed.operand.layout, self._limits.offset_alignment)
         offset = placed.start - found.misalignment - placed.operand.shift
-        size = self.extent(name)
-        fenced = min(size + GUARD_BYTES, self._limits.storage_range) // 4 * 4
+        extent = placed.operand.shift + found.size
+        guarded = min(extent + GUARD_BYTES, self._limits.storage_range) // 4 * 4
         # No API binds 0 bytes. One byte holds no element of the usual types, so .length() is 0.
-        return Range(placed.buffer, offset, max(size, 1) if exact else max(size, fenced))
+        size = max(extent, 1 if exact else guarded)
+        return BufferDescriptor(placed.buffer, offset, size, size - extent)
 
-    def add_uniform(self, data: bytes) -> Range:
-        tensor = Tensor.from_bytes(data, "u8", len(data))
-        self.buffers.append(Buffer(len(data), (Segment(0, len(data), base_of(tensor)),), 0, 0, False))
-        return Range(len(self.buffers) - 1, 0, len(data))
+    def add_uniform(self, data: bytes) -> BufferDescriptor:
+        segment = Segment(0, len(data), np.frombuffer(data, np.uint8))
+        self.buffers.append(Buffer(len(data), (segment,), 0, 0, False))
+        return BufferDescriptor(len(self.buffers) - 1, 0, len(data))

@@ -3,37 +3,38 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from vkkit.errors import UsageError
+from vkkit.errors import UnsupportedError, UsageError
 from vkkit.model.case import Case, brief, output_names
-from vkkit.model.chain import Chain, Runnable, stages_of
+from vkkit.model.chain import Chain, Runnable, kernels_of, stages_of
 from vkkit.model.context import Scope
 from vkkit.model.memory import POISON, Arrangement, Placed, buffer_range
 from vkkit.model.operands import Operands
 from vkkit.model.stage import Stage
 from vkkit.model.wiring import Wiring
-from vkkit.runtime.description import DeviceInfo, Limits
-from vkkit.runtime.job import Dispatch, Job
-from vkkit.runtime.seam import Range, Slot
+from vkkit.runtime.backends import Abilities
+from vkkit.runtime.device import Device, choose
+from vkkit.runtime.job import Dispatch, Job, Slot
+from vkkit.runtime.loading import Target
 from vkkit.spirv.interface import Array, Scalar
 
 
-class Plan:
-    """A job, and where in its buffers each of the case's tensors lies."""
+class Plan(Job):
+    """The job for a kernel or chain and a case, which also knows where each of the case's tensors lies."""
 
     def __init__(
         self,
         runnable: Runnable,
         case: Case,
-        limits: Limits,
-        describe: Callable[[], DeviceInfo],
+        target: Target,
         poison: int = POISON,
         addresses: Mapping[str, int] | None = None,
     ) -> None:
-        self._again = partial(Plan, runnable, case, limits, describe, poison)
+        self._with_addresses = partial(Plan, runnable, case, target, poison)
+        limits, describe = target
         self.case, self._limits = case, limits
         self._scope = scope = Scope(case, describe, lambda: limits.offset_alignment)
         scope.addresses = addresses or {}
@@ -64,19 +65,21 @@ class Plan:
         self._memory = Arrangement(operands.found.values(), self.written, limits, poison)
         self.placed: dict[str, Placed] = self._memory.placed
         dispatches = tuple(map(self._dispatch, self.stages, self._wirings))
-        self.job = Job(tuple(self._memory.buffers), dispatches)
+        super().__init__(tuple(self._memory.buffers), dispatches)
 
     @property
     def used(self) -> set[str]:
+        """The names that some binding, block or function of the kernel has asked for."""
         return self._scope.used
 
-    @property
-    def needs_addresses(self) -> bool:
-        return bool(self._scope.addressed)
-
     def at(self, addresses: Sequence[int]) -> Plan:
-        """The plan for buffers at these device addresses, which may go into any block, table or constant."""
-        return self._again({name: addresses[at.buffer] + at.start for name, at in self.placed.items()})
+        """A kernel's functions may put an address into any block or table, so the plan is made again."""
+        if not self._scope.addressed:
+            return self
+        if not addresses[0]:
+            raise UnsupportedError("the back end has no buffer addresses (bufferDeviceAddress)")
+        placed = self.placed.items()
+        return self._with_addresses({name: addresses[at.buffer] + at.start for name, at in placed})
 
     def unused_error(self, name: str) -> UsageError:
         return self._wirings[-1].error(
@@ -84,7 +87,7 @@ class Plan:
             f"If only the host needs it, pass it with case.given({name}=...)."
         )
 
-    def unheeded_misalignments(self) -> dict[str, int]:
+    def ignored_misalignments(self) -> dict[str, int]:
         """Bytes by which a tensor is off the start of its binding, where the kernel never asked."""
         bound = {name for wiring in self._wirings for wire in wiring.wires for name in wire.names}
         alignment = self._limits.offset_alignment
@@ -99,29 +102,20 @@ class Plan:
 
     def _dispatch(self, stage: Stage, wiring: Wiring) -> Dispatch:
         wires = {wire.binding: wire for wire in wiring.wires}
-        ranges: list[Range] = []
-        extents = []
+        descriptors = {}
         for binding in stage.interface.bindings:
             if binding.kind == "uniform":
-                ranges.append(self._memory.add_uniform(wiring.uniform(binding)))
-                extents.append(ranges[-1].size)
+                descriptors[binding] = self._memory.add_uniform(wiring.uniform(binding))
                 continue
             name = wires[binding].names[-1]
             unused = name not in self._scope.used and not self.placed[name].operand.layout.size
-            exact = (binding.asks_length or stage.kernel.robust) and not (unused and not binding.asks_length)
-            ranges.append(self._memory.bound(name, exact))
-            extents.append(self._memory.extent(name))
-        pairs = list(zip(stage.interface.bindings, ranges, strict=True))
-        changing = {bound.buffer for binding, bound in pairs if binding.written}
-        slots = tuple(Slot(b.set, b.binding, b.kind, bound.buffer in changing) for b, bound in pairs)
-        return Dispatch(
-            stage.label,
-            stage.program(slots),
-            tuple(ranges),
-            wiring.push(),
-            self._groups(stage, wiring),
-            tuple(extents),
-        )
+            exact = binding.asks_length or (stage.kernel.robust and not unused)
+            descriptors[binding] = self._memory.descriptor(name, exact)
+        written = {found.buffer for binding, found in descriptors.items() if binding.written}
+        slots = tuple(Slot(b.set, b.binding, b.kind, d.buffer in written) for b, d in descriptors.items())
+        bindings = tuple((descriptor,) for descriptor in descriptors.values())
+        program = stage.program(slots)
+        return Dispatch(stage.label, program, bindings, wiring.push(), self._groups(stage, wiring))
 
     def _groups(self, stage: Stage, wiring: Wiring) -> tuple[int, int, int]:
         kernel = stage.kernel
@@ -146,6 +140,35 @@ class Plan:
         if outputs and self.placed[first].operand.role == "input":
             first = outputs[0]
         return self.placed[first].operand.layout.size
+
+
+def planner(
+    runnable: Runnable, case: Case, used_elsewhere: Collection[str] = (), poison: int = POISON
+) -> Callable[[Target], Plan]:
+    """What the runtime calls to make the job for a back end. Each of the case's arguments must be used."""
+    if not isinstance(case, Case):
+        raise UsageError(f"expected a Case, but got {type(case).__name__}")
+
+    def plan(target: Target) -> Plan:
+        made = Plan(runnable, case, target, poison)
+        require_used([made], used_elsewhere)
+        return made
+
+    return plan
+
+
+def require_used(plans: Sequence[Plan], used_elsewhere: Collection[str]) -> None:
+    """An argument that none of the plans uses is most likely a misspelled name."""
+    for first in plans[:1]:
+        for name in first.case.arguments:
+            if name not in used_elsewhere and not any(name in plan.used for plan in plans):
+                raise first.unused_error(name)
+
+
+def one_backend(device: Device, runnables: Iterable[Runnable]) -> Device:
+    """The device held to one back end for all cases: if it may choose, one that adds and hides nothing."""
+    glsl = any(kernel.compiler == "naga" for runnable in runnables for kernel in kernels_of(runnable))
+    return next(choose(device, Abilities(glsl=glsl, exact=not glsl)))
 
 
 def _extent(value: Any, what: str) -> tuple[int, int, int]:

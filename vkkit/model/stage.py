@@ -19,7 +19,7 @@ from vkkit.model.scalars import scalar_bytes
 from vkkit.model.settings import KernelSettings
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import DeviceLike, as_device
-from vkkit.runtime.seam import Program, Slot
+from vkkit.runtime.job import Program, Slot
 from vkkit.spirv.entry_points import only_entry_point
 from vkkit.spirv.float_controls import add_float_controls
 from vkkit.spirv.interface import Constant, Interface

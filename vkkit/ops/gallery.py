@@ -14,7 +14,7 @@ from vkkit.errors import UnsupportedError
 from vkkit.files import write_atomically
 from vkkit.ops.op import Op
 from vkkit.ops.operands import BLOCKS
-from vkkit.runtime.device import BACKENDS
+from vkkit.runtime.backends import DRIVER_BACKENDS as BACKENDS
 
 _BETWEEN_MARKS = re.compile(r"(?<=<!-- gallery -->\n).*?(?=<!-- end of gallery -->)", re.DOTALL)
 

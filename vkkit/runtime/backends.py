@@ -58,3 +58,8 @@ BACKENDS = {
     SIMULATOR: Abilities(exact=True, observes=True),
 }
 DRIVER_BACKENDS = tuple(name for name, abilities in BACKENDS.items() if abilities.driver)
+IMPLEMENTATIONS = {  # of the seam's Backend, which only a worker imports
+    "wgpu": "vkkit.runtime.webgpu.backend:WgpuBackend",
+    DIRECT: "vkkit.runtime.vulkan.backend:VulkanBackend",
+    SIMULATOR: "vkkit.runtime.sim.backend:SimBackend",
+}

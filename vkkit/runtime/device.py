@@ -1,29 +1,37 @@
-"""Device: what users pick and verbs take."""
+"""Device: what users pick and verbs take, and the one function that chooses among its back ends."""
 
 from __future__ import annotations
 
 import contextlib
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
-from vkkit.errors import SetupError, UnsupportedError, UsageError
-from vkkit.native import how_to_install
-from vkkit.runtime.backends import AUTO, DIRECT, Abilities
-from vkkit.runtime.backends import BACKENDS as ABILITIES
+from vkkit.errors import SetupError, UsageError
+from vkkit.runtime.adapters import NoSuchDevice
+from vkkit.runtime.backends import AUTO, BACKENDS, DIRECT, DRIVER_BACKENDS, SIMULATOR, Abilities
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.observation import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES
-from vkkit.runtime.seam import HOW_TO_INSTALL, Program, Settings
+from vkkit.runtime.pool import Pool
+from vkkit.runtime.seam import HOW_TO_INSTALL
 from vkkit.runtime.session import Session
 
-BACKENDS = ("wgpu", "vulkan")  # in the order in which "auto" tries them
-_LAYER = "VK_LAYER_KHRONOS_validation"
+_SIMULATOR_NAME = "simulator"
+_CHOICES = f"{AUTO}, {', '.join(DRIVER_BACKENDS)} or {SIMULATOR}"
 
 
 @dataclass(frozen=True)
 class Memory:
-    """Bytes of device memory that vkkit has allocated, and bytes it has sent, since its workers started."""
+    """What vkkit has put on a device since its workers started.
+
+    Attributes
+    ----------
+    in_use, peak : int
+        Bytes that are allocated now, and the most that have been.
+    uploaded : int
+        Bytes that were sent to the device.
+    """
 
     in_use: int
     peak: int
@@ -31,37 +39,65 @@ class Memory:
 
 
 class Device:
-    """A driver and the back end that reaches it. Workers start when needed, and again after a crash."""
+    """A driver and the back end that reaches it. Workers start when they are needed, and again after a crash.
 
-    def __init__(self, settings: Settings, subgroup_size: int = DEFAULT_SUBGROUP_SIZE) -> None:
-        self._settings = settings
-        self._subgroup_size = subgroup_size  # the simulator's; one worker serves every size
-        self._sessions: dict[Settings, Session] = {}
-        self._absent: dict[str, SetupError] = {}  # back ends that "auto" could not start
-        self._lock = threading.RLock()
+    `vkkit.device` gives the one that all calls share; this makes one with workers of its own. A device that
+    is pickled stands for the device of the same name in the process that receives it.
+
+    Parameters
+    ----------
+    backend, name, subgroup_size
+        As for `vkkit.device`.
+
+    Raises
+    ------
+    UsageError
+        If there is no such back end, or it takes no such subgroup size.
+
+    Examples
+    --------
+    >>> own = vkkit.Device("sim", subgroup_size=8)
+    >>> own.info.subgroup_size
+    8
+    >>> own.close()
+    """
+
+    def __init__(
+        self, backend: str = AUTO, name: str | None = None, *, subgroup_size: int | None = None
+    ) -> None:
+        _require_valid(backend, name, subgroup_size)
+        self._backend, self._pool = backend, Pool(None if backend == SIMULATOR else name)
+        self._subgroup_size = int(subgroup_size or DEFAULT_SUBGROUP_SIZE)  # the simulator's
 
     @property
     def backend(self) -> str:
-        return self._settings.backend
+        """The back end that was asked for: "auto", "wgpu", "vulkan" or "sim"."""
+        return self._backend
 
     @property
     def abilities(self) -> Abilities:
         """What its back end can do, known without opening it. For "auto", that of the direct back end."""
-        return ABILITIES[DIRECT if self.backend == AUTO else self.backend]
+        return BACKENDS[DIRECT if self._backend == AUTO else self._backend]
 
     @property
     def info(self) -> DeviceInfo:
-        """Driver, limits and features. For "auto", those of its most capable back end."""
-        info = next(self._candidates(BACKENDS[::-1])).info
-        return replace(info, subgroup_size=self._subgroup_size) if self.backend == "sim" else info
+        """Driver, limits and features; for "auto", the most capable back end's. May raise SetupError."""
+        info = session_of(next(choose(self, Abilities(exact=True)))).info
+        return replace(info, subgroup_size=self._subgroup_size) if self.abilities.observes else info
 
     @property
     def name(self) -> str:
-        return self._settings.name or next(self._candidates()).info.name
+        """The device's name, as its driver gives it."""
+        if self.abilities.observes:
+            return _SIMULATOR_NAME
+        if not self._pool.whole_name:
+            session_of(next(choose(self)))
+        return str(self._pool.name)
 
     @property
     def memory(self) -> Memory:
-        live = [session for session in list(self._sessions.values()) if session.worker.alive]
+        """The bytes that its workers hold, and have been sent."""
+        live = [session for session in self._pool.sessions if session.worker.alive]
         return Memory(
             sum(session.allocated_bytes for session in live),
             sum(session.peak_bytes for session in live),
@@ -69,137 +105,193 @@ class Device:
         )
 
     def isolated(self) -> Device:
-        """The same device with workers of its own, which neither wait for this one's nor close with them."""
-        return Device(self._settings, self._subgroup_size)
+        """The same device with workers of its own, which neither wait for this one's nor close with them.
+
+        Returns
+        -------
+        Device
+
+        Examples
+        --------
+        >>> vkkit.device("sim").isolated().memory.in_use
+        0
+        """
+        return _sibling(self, self._backend, pool=Pool(self._pool.name, self._pool.whole_name))
 
     def close(self) -> None:
-        """End the workers and free their memory. A call running in another thread raises StoppedError."""
-        for session in list(self._sessions.values()):
-            session.worker.stop()
-            if session.lock.acquire(blocking=False):  # or else its holder cleans up
-                session.worker.end()
-                session.lock.release()
+        """End the workers and free their memory. A call running in another thread raises StoppedError.
+
+        Examples
+        --------
+        >>> own = vkkit.device("sim").isolated()
+        >>> own.close()
+        >>> vkkit.check(kernel, case, device=own).ok  # starts a new worker
+        True
+        """
+        self._pool.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _shared_device, (self._backend, self._pool.name, self._subgroup_size)
 
     def __repr__(self) -> str:
-        if self.backend == "sim":
-            return f"vkkit.device('sim', subgroup_size={self._subgroup_size})"
-        return f"vkkit.device({self.backend!r}, {self._settings.name!r})"
-
-    def _sibling(self, settings: Settings, subgroup_size: int) -> Device:
-        """A device whose workers are kept, and closed, with this one's."""
-        sibling = Device(settings, subgroup_size)
-        sibling._sessions, sibling._lock = self._sessions, self._lock
-        return sibling
-
-    def _pinned(self, backend: str) -> Device:
-        """This device, held to one back end."""
-        return self._sibling(replace(self._settings, backend=backend), self._subgroup_size)
-
-    def _simulator(self, subgroup_size: int) -> Device:
-        if subgroup_size not in SUBGROUP_SIZES:
-            sizes = ", ".join(map(str, SUBGROUP_SIZES))
-            raise UsageError(f"the simulator's subgroup size is one of {sizes}, not {subgroup_size!r}")
-        return self._sibling(Settings("sim", "simulator"), int(subgroup_size))
-
-    def _validating(self) -> Device:
-        """This device under the Khronos validation layer."""
-        if self.backend == "sim":
-            raise UsageError("validate=True needs a real driver; the simulator makes its own checks")
-        _require_layer(self._pinned("vulkan").info, "validate=True")
-        settings = replace(self._settings, backend="vulkan", name=self.name, layer="validate")
-        return self._sibling(settings, self._subgroup_size)
-
-    def _session(self, settings: Settings) -> Session:
-        with self._lock:
-            session = self._sessions.get(settings)
-            if session is None or session.spent:
-                session = Session(settings)
-                # From here on, every back end must open this same device.
-                self._settings = replace(self._settings, name=session.info.name)
-                self._sessions[replace(settings, name=session.info.name)] = session
-            return session
-
-    def _candidates(self, order: Sequence[str] = BACKENDS) -> Iterator[Session]:
-        """A session for each back end that may run a job, started only when reached."""
-        if self.backend != "auto":
-            yield self._session(self._settings)
-            return
-        for backend in order:
-            if backend not in self._absent:
-                try:
-                    session = self._session(replace(self._settings, backend=backend))
-                except SetupError as error:
-                    self._absent[backend] = error
-                else:
-                    yield session
-        if len(self._absent) == len(BACKENDS):
-            reasons, self._absent = dict.fromkeys(map(str, self._absent.values())), {}
-            # With no driver, each back end would give the same advice. The last one knows more of the cause.
-            raise SetupError("\n".join([*reasons][-1:] if HOW_TO_INSTALL in [*reasons][-1] else reasons))
-
-    def _as_seen_from(self, session: Session) -> DeviceInfo:
-        """What a kernel's functions see. With "auto" they may count on any back end's features."""
-        best = self.info
-        return replace(best, backend=session.info.backend, limits=session.info.limits)
-
-    def _suited(self, session: Session, programs: Sequence[Program], printing: bool) -> Session:
-        """`session`, or its sibling with what these programs need set for the whole process."""
-        if session.info.backend != "vulkan":
-            return session
-        settings = replace(self._settings, backend="vulkan")
-        if "pipelineRobustness" not in session.info.features and any(p.robust for p in programs):
-            settings = replace(settings, robust=True)
-        if printing and not settings.layer and any(program.prints for program in programs):
-            _require_layer(session.info, "debugPrintfEXT")
-            settings = replace(settings, layer="printf")
-        return self._session(settings)
+        if self.abilities.observes:
+            return f"vkkit.device({self._backend!r}, subgroup_size={self._subgroup_size})"
+        return f"vkkit.device({self._backend!r}, {self._pool.name!r})"
 
 
-def _require_layer(info: DeviceInfo, what: str) -> None:
-    if _LAYER not in info.features:
-        raise UnsupportedError(f"{what} needs the Khronos validation layer: {how_to_install('layer')}")
+def choose(device: Device, wanted: Abilities | None = None) -> Iterator[Device]:
+    """The device held to each back end that may run a job, best first. This alone resolves "auto".
+
+    Those that have the `wanted` abilities come first. Each is started only when it is reached, and one that
+    cannot start is passed over. If none can, SetupError says why.
+    """
+    if device.backend != AUTO:
+        yield device
+        return
+    needed = [name for name, value in vars(wanted or Abilities()).items() if value]
+    absent = device._pool.absent
+    for backend in sorted(DRIVER_BACKENDS, key=lambda b: [not getattr(BACKENDS[b], n) for n in needed]):
+        if backend not in absent:
+            try:
+                device._pool.session(backend)
+            except SetupError as error:
+                absent[backend] = error
+            else:
+                yield _sibling(device, backend)
+    if len(absent) == len(DRIVER_BACKENDS):
+        errors, device._pool.absent = [absent[name] for name in DRIVER_BACKENDS], {}
+        # With no driver, each back end gives the same advice. The direct one knows more of the cause.
+        same_advice = HOW_TO_INSTALL in str(errors[-1])
+        raise type(errors[-1])("\n".join(dict.fromkeys(map(str, errors[-1:] if same_advice else errors))))
 
 
-_SIMULATOR = Device(Settings("sim", "simulator"))
-_shared: dict[tuple[str, str], Device] = {}
+def session_of(device: Device, **settings: Any) -> Session:
+    """The session of a device that `choose` gave. `settings` are further fields of WorkerSettings."""
+    return device._pool.session(device.backend, **settings)
+
+
+def absent_backends(device: Device) -> dict[str, SetupError]:
+    """The back ends that `choose` has passed over, each with its reason."""
+    return dict(device._pool.absent) if device.backend == AUTO else {}
+
+
+def direct(device: Device) -> Device:
+    """The same driver through the back end that can run under the validation layer."""
+    return _sibling(device, DIRECT)
+
+
+def simulator_beside(device: Device, subgroup_size: int | None = None) -> Device:
+    """A simulator whose worker is closed with `device`. By default it has that one's simulated size."""
+    _require_valid(SIMULATOR, None, subgroup_size)
+    return _sibling(device, SIMULATOR, subgroup_size)
+
+
+def simulated_subgroup_size(device: Device) -> int:
+    return device._subgroup_size
+
+
+def _sibling(device: Device, backend: str, size: int | None = None, pool: Pool | None = None) -> Device:
+    made = object.__new__(Device)
+    made._backend, made._pool = backend, pool or device._pool
+    made._subgroup_size = int(size or device._subgroup_size)
+    return made
+
+
+def _require_valid(backend: object, name: object, subgroup_size: object) -> None:
+    if backend not in (AUTO, *BACKENDS):
+        raise UsageError(f"{backend!r} is not a back end; use {_CHOICES}")
+    if not isinstance(name, str | None):
+        raise UsageError(f"a device's name is a str, not {name!r}")
+    if backend == SIMULATOR and (name or "").lower() not in _SIMULATOR_NAME:
+        raise NoSuchDevice(f"no device has {name!r} in its name. There is: {_SIMULATOR_NAME}")
+    if backend != SIMULATOR and subgroup_size is not None:
+        raise UsageError(
+            'only device("sim") takes a subgroup size; a real one runs Kernel(subgroup_size=...)'
+        )
+    if subgroup_size not in (None, *SUBGROUP_SIZES):
+        sizes = ", ".join(map(str, SUBGROUP_SIZES))
+        raise UsageError(f"the simulator's subgroup size is one of {sizes}, not {subgroup_size!r}")
+
+
+_SIMULATOR = Device(SIMULATOR)
+_shared: dict[tuple[str, str | None], Device] = {}  # by back end and name
+
+
+def _shared_device(backend: str, name: str | None, subgroup_size: int | None = None) -> Device:
+    """The device that all calls share under this name. Nothing is started."""
+    if backend == SIMULATOR:
+        return simulator_beside(_SIMULATOR, subgroup_size)
+    return _shared.setdefault((backend, name), Device(backend, name))
 
 
 @cache
-def _named(backend: str, name: str | None) -> Device:
-    made = Device(Settings(backend, name))
-    kept = _shared.setdefault(
-        (backend, made.name if name is None else next(made._candidates()).info.name), made
-    )
+def _opened(backend: str, name: str | None) -> Device:
+    """Two parts of one device's name give the same Device."""
+    made = Device(backend, name)
+    kept = _shared.setdefault((backend, made.name), made)
     if kept is not made:
         made.close()
     return kept
 
 
-def device(backend: str = "auto", name: str | None = None, *, subgroup_size: int | None = None) -> Device:
-    """The best device whose name contains `name`: a GPU if there is one, or else lavapipe.
+def device(backend: str = AUTO, name: str | None = None, *, subgroup_size: int | None = None) -> Device:
+    """Open the best device whose name contains `name`: a GPU if there is one, or else lavapipe.
 
-    "sim" is the simulator, whose `subgroup_size` is a power of two from 4 to 128; 32 by default.
+    Parameters
+    ----------
+    backend : str
+        "vulkan" hands the exact SPIR-V to the driver, "wgpu" translates it first, and "sim" is the simulator.
+        "auto" checks on wgpu where that is faithful and on vulkan otherwise, and times on vulkan.
+    name : str, optional
+        Part of the device's name, in any case.
+    subgroup_size : int, optional
+        For the simulator alone: a power of two from 4 to 128. The default is 32.
+
+    Returns
+    -------
+    Device
+        Calls that name the same device share its workers, and so what is uploaded.
+
+    Raises
+    ------
+    UsageError
+        If there is no such back end, or it takes no such subgroup size.
+    SetupError
+        If there is no driver, or no device has that name.
+
+    Examples
+    --------
+    >>> vkkit.device("vulkan", "llvmpipe").info.kind
+    'cpu'
     """
-    if backend not in ("auto", *BACKENDS, "sim"):
-        raise UsageError(f"{backend!r} is not a back end; use auto, {', '.join(BACKENDS)} or sim")
-    if backend == "sim":
-        if (name or "").lower() not in _SIMULATOR.name:
-            raise SetupError(f"no device has {name!r} in its name. There is: {_SIMULATOR.name}")
-        return _SIMULATOR._simulator(DEFAULT_SUBGROUP_SIZE if subgroup_size is None else subgroup_size)
-    if subgroup_size is not None:
-        raise UsageError(
-            'only device("sim") takes a subgroup size; a real one runs Kernel(subgroup_size=...)'
-        )
-    return _named(backend, name)
+    _require_valid(backend, name, subgroup_size)
+    return _shared_device(backend, name, subgroup_size) if backend == SIMULATOR else _opened(backend, name)
 
 
 def devices() -> list[Device]:
-    """Every device, once for each back end that reaches it, and last the simulator."""
+    """List every device, once for each back end that reaches it.
+
+    Returns
+    -------
+    list of Device
+        The simulator is the last.
+
+    Raises
+    ------
+    SetupError
+        If there is no driver.
+
+    Examples
+    --------
+    >>> vkkit.devices()[-1]
+    vkkit.device('sim', subgroup_size=32)
+    """
     found = []
-    for backend in BACKENDS:
+    for backend in DRIVER_BACKENDS:
         with contextlib.suppress(SetupError):
-            for name in next(device(backend)._candidates()).worker.names:
-                found.append(_shared.setdefault((backend, name), Device(Settings(backend, name))))
+            found += [_shared_device(backend, name) for name in session_of(device(backend)).worker.names]
+    for one in found:
+        one._pool.whole_name = True
     if not found:
         raise SetupError(f"found no device. {HOW_TO_INSTALL}")
     return [*found, _SIMULATOR]
@@ -209,9 +301,15 @@ DeviceLike = Device | DeviceInfo | str | None
 
 
 def as_device(given: DeviceLike) -> Device:
+    """What a verb's `device=` stands for. Text is a back end, or else a part of a device's name."""
     if isinstance(given, Device):
         return given
     if isinstance(given, DeviceInfo):
-        simulated = given.subgroup_size if given.backend == "sim" else None
-        return device(given.backend, given.name, subgroup_size=simulated)
-    return device(given or "auto")
+        size = given.subgroup_size if given.abilities.observes else None
+        return device(given.backend, given.name, subgroup_size=size)
+    if not given or not isinstance(given, str) or given in (AUTO, *BACKENDS):
+        return device(given or AUTO)
+    try:
+        return device(AUTO, given)
+    except NoSuchDevice as error:
+        raise UsageError(f"{given!r} is not a back end ({_CHOICES}), and {error}") from None

@@ -1,19 +1,20 @@
-"""A job: buffers and dispatches as plain data, with no names left to resolve."""
+"""A job: buffers and commands as plain data, with no names left to resolve."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 import numpy.typing as npt
 import xxhash
 
-from vkkit.runtime.seam import Program, Range
-
 Bytes = npt.NDArray[np.uint8]
+Triple = tuple[int, int, int]
 _HASHED_BYTES = 16 << 20  # by one thread at a time
 
 
@@ -25,6 +26,8 @@ def _digest(piece: memoryview) -> bytes:
 
 @dataclass(frozen=True, eq=False)
 class Segment:
+    """The part of a buffer that holds a tensor, or the views of one array."""
+
     offset: int
     size: int
     data: Bytes | None = field(repr=False)  # None: poison
@@ -48,20 +51,32 @@ def repeated(word: int, start: int, stop: int) -> Bytes:
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """Device memory and what it holds before the first dispatch: segments, and `guard` around them."""
+    """Device memory, and what it holds before the first command."""
 
     size: int  # a multiple of 4
-    segments: tuple[Segment, ...]
-    guard: int
-    poison: int
-    written: bool  # by some dispatch, so each run needs a fresh one
+    segments: tuple[Segment, ...]  # in ascending order
+    guard: int  # the 32-bit word that fills the guard zones, which are all that no segment covers
+    poison: int  # the word that fills a segment with no data
+    written: bool  # by some command, so that each run needs a fresh copy
 
     @property
     def key(self) -> tuple[object, ...]:
         """Equal for buffers that start with the same bytes."""
         return self.size, self.guard, self.poison, *((s.offset, s.size, s.digest) for s in self.segments)
 
+    @property
+    def has_data(self) -> bool:
+        """Whether any segment starts with data, and not with poison."""
+        return any(segment.data is not None for segment in self.segments)
+
+    def guards_intact(self, data: Bytes) -> bool:
+        """Whether `data`, the buffer's bytes after a run, still has all guard zones as they were."""
+        edges = [0, *(edge for s in self.segments for edge in (s.offset, s.offset + s.size)), self.size]
+        zones = zip(edges[::2], edges[1::2], strict=True)
+        return all(np.array_equal(data[a:b], repeated(self.guard, a, b)) for a, b in zones if a < b)
+
     def initial(self, start: int, stop: int, out: Bytes | None = None) -> Bytes:
+        """Bytes `start` to `stop` before the first command, written into `out` if that is given."""
         out = np.empty(stop - start, np.uint8) if out is None else out
         done = start
         for segment in self.segments:
@@ -78,17 +93,97 @@ class Buffer:
         return out
 
 
+class Slot(NamedTuple):
+    """One binding of a pipeline's layout."""
+
+    set: int
+    binding: int
+    kind: str  # the descriptor type: "storage" or "uniform"
+    writable: bool  # its buffer is written in this dispatch, through this slot or another
+    descriptors: int = 1  # more for an array of descriptors
+
+
+@dataclass(frozen=True)
+class Program:
+    """Everything that a pipeline is made from."""
+
+    spirv: bytes = field(repr=False)
+    entry_point: str  # the module may have others
+    constants: tuple[tuple[int, bytes], ...]  # the id and value of each specialization constant
+    local_size: Triple
+    shared_bytes: int
+    slots: tuple[Slot, ...]
+    push_bytes: int
+    subgroup_size: int | None = None
+    full_subgroups: bool = False
+    robust: bool = False
+    prints: bool = False  # it calls debugPrintfEXT
+    glsl: str | None = field(default=None, repr=False)  # for naga's front end, in place of `spirv`
+
+
+class Range(NamedTuple):
+    """Bytes of a buffer. In a job, `buffer` is an index into its buffers; at the seam it is a handle."""
+
+    buffer: int
+    offset: int
+    size: int
+
+
+class BufferDescriptor(NamedTuple):
+    """A range of a buffer, as a shader binds it."""
+
+    buffer: int
+    offset: int
+    size: int
+    guard: int = 0  # bytes at the end of the range that are guard zone, and so out of bounds
+
+    @property
+    def extent(self) -> int:
+        """The bytes that the shader may access."""
+        return self.size - self.guard
+
+
+Descriptor = BufferDescriptor  # the union of all types of resource that a binding can hold
+Bindings = tuple[tuple[Descriptor, ...], ...]  # for each slot of a program, its descriptors
+
+
+class Fill(NamedTuple):
+    """Repeat a 32-bit word over a range, whose offset and size are multiples of 4."""
+
+    target: Range
+    word: int
+
+
+class Copy(NamedTuple):
+    """Copy between two ranges of one size that do not overlap."""
+
+    source: Range
+    target: Range
+
+
 @dataclass(frozen=True)
 class Dispatch:
-    label: str  # for messages
+    """One run of a program over a grid."""
+
+    label: str  # the name of the kernel, or of the chain's step
     program: Program
-    ranges: tuple[Range, ...]  # one for each of the program's slots; `buffer` indexes the job's buffers
+    bindings: Bindings
     push: bytes
-    groups: tuple[int, int, int]
-    extents: tuple[int, ...] = ()  # for each range, its bytes without the guard zone
+    groups: Triple
+    indirect: Range | None = None  # 12 bytes from which the device reads the grid, in place of `groups`
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """Commands that run in order, each after the last has ended."""
+
     buffers: tuple[Buffer, ...]
-    dispatches: tuple[Dispatch, ...]
+    commands: tuple[Dispatch | Copy | Fill, ...]
+
+    @cached_property
+    def dispatches(self) -> tuple[Dispatch, ...]:
+        return tuple(command for command in self.commands if isinstance(command, Dispatch))
+
+    def at(self, addresses: Sequence[int]) -> Self:
+        """The job for buffers at these device addresses. It is another only if the job holds addresses."""
+        return self

@@ -4,52 +4,108 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from vkkit import host
 from vkkit.errors import ShaderError, UnsupportedError
 from vkkit.runtime.description import DeviceInfo, Limits
-from vkkit.runtime.job import Dispatch, Job
+from vkkit.runtime.job import Copy, Dispatch, Job
 
-_FOLD = " Fold the grid: see docs/kernels.md"
+# By the field of Limits: what it counts, and what to do about it.
+_UNITS = {
+    "workgroup_size": ("as its local size in {}", ""),
+    "workgroup_count": ("workgroups in {}", " Fold the grid: see docs/kernels.md"),
+    "workgroup_invocations": ("invocations in a workgroup", ""),
+    "shared_bytes": ("bytes of shared memory", ""),
+    "push_bytes": ("bytes of push constants", " Use a uniform buffer."),
+    "storage_buffers": ("storage buffers", ""),
+    "uniform_buffers": ("uniform buffers", ""),
+    "descriptor_sets": ("descriptor sets", ""),
+    "storage_range": ("bytes at binding {}", " Split the tensor, or use its address."),
+    "uniform_range": ("bytes at binding {}", " Split the tensor, or use its address."),
+    "buffer_bytes": ("bytes in one buffer", ""),
+}
+# The resources of which a call needs more only because its tensors are large.
+TENSOR_SPACE = ("storage_range", "uniform_range", "buffer_bytes", "memory")
 
 
-def needs(dispatch: Dispatch, job: Job, limits: Limits) -> Iterator[tuple[int, int, str, str]]:
-    """Need, limit, unit and advice."""
+class Need(NamedTuple):
+    """How much of a limited resource one dispatch takes."""
+
+    step: str
+    resource: str  # a field of Limits
+    amount: int
+    limit: int
+    where: object = None  # the axis or the binding
+
+    @property
+    def unit(self) -> str:
+        return _UNITS[self.resource][0].format(self.where)
+
+
+def exceeded(job: Job, limits: Limits) -> Iterator[Need]:
+    """Each need of the job that is over its limit. An indirect dispatch's grid is not known here."""
+    largest = max((buffer.size for buffer in job.buffers), default=0)
+    for dispatch in job.dispatches:
+        for resource, amount, where in (*_amounts(dispatch), ("buffer_bytes", largest, None)):
+            limit = getattr(limits, resource)
+            limit = limit["xyz".index(str(where))] if isinstance(limit, tuple) else limit
+            if amount > limit:
+                yield Need(dispatch.label, resource, amount, limit, where)
+
+
+def _amounts(dispatch: Dispatch) -> Iterator[tuple[str, int, object]]:
     program = dispatch.program
-    for i, axis in enumerate("xyz"):
-        yield program.local_size[i], limits.workgroup_size[i], f"as its local size in {axis}", ""
-        yield dispatch.groups[i], limits.workgroup_count[i], f"workgroups in {axis}", _FOLD
-    yield math.prod(program.local_size), limits.workgroup_invocations, "invocations in a workgroup", ""
-    yield program.shared_bytes, limits.shared_bytes, "bytes of shared memory", ""
-    yield program.push_bytes, limits.push_bytes, "bytes of push constants", " Use a uniform buffer."
-    kinds = [slot.kind for slot in program.slots]
-    yield kinds.count("storage"), limits.storage_buffers, "storage buffers", ""
-    yield kinds.count("uniform"), limits.uniform_buffers, "uniform buffers", ""
-    for slot, bound in zip(program.slots, dispatch.ranges, strict=True):
-        yield slot.set + 1, limits.descriptor_sets, "descriptor sets", ""
-        most = limits.storage_range if slot.kind == "storage" else limits.uniform_range
-        yield bound.size, most, f"bytes at binding {slot.binding}", " Split the tensor, or use its address."
-    for buffer in job.buffers:
-        yield buffer.size, limits.buffer_bytes, "bytes in one buffer", ""
+    for axis, size, count in zip("xyz", program.local_size, dispatch.groups, strict=True):
+        yield "workgroup_size", size, axis
+        yield "workgroup_count", count, axis
+    yield "workgroup_invocations", math.prod(program.local_size), None
+    yield "shared_bytes", program.shared_bytes, None
+    yield "push_bytes", program.push_bytes, None
+    for kind in ("storage", "uniform"):
+        yield f"{kind}_buffers", sum(slot.descriptors for slot in program.slots if slot.kind == kind), None
+    for slot, descriptors in zip(program.slots, dispatch.bindings, strict=True):
+        yield "descriptor_sets", slot.set + 1, None
+        yield f"{slot.kind}_range", max(descriptor.extent for descriptor in descriptors), slot.binding
+
+
+def out_of_memory(problem: str, device: DeviceInfo, need: int, limit: int) -> ShaderError:
+    return ShaderError(problem, "limit", device, figures={"resource": "memory", "need": need, "limit": limit})
 
 
 def enforce_limits(job: Job, device: DeviceInfo) -> None:
+    """Raise a ShaderError of kind "limit" for a job that is too much for the device.
+
+    Raise UnsupportedError for one that only this back end cannot express.
+    """
+    for need in exceeded(job, device.limits):
+        problem = f"{need.step} needs {need.amount:,} {need.unit}; {device} allows {need.limit:,}."
+        figures = {"resource": need.resource, "need": need.amount, "limit": need.limit}
+        raise ShaderError(problem + _UNITS[need.resource][1], "limit", device, need.step, figures)
+    for source, target in (command for command in job.commands if isinstance(command, Copy)):
+        whole_words = not any(number % 4 for number in (source.offset, *target[1:]))
+        if not device.abilities.exact and (source.buffer == target.buffer or not whole_words):
+            raise WrongBackend(f"{device} copies only whole 32-bit words, and only between two buffers")
     for dispatch in job.dispatches:
-        for need, limit, unit, advice in needs(dispatch, job, device.limits):
-            if need > limit:
-                message = f"{dispatch.label} needs {need:,} {unit}; {device} allows {limit:,}.{advice}"
-                raise ShaderError(message, "limit", device)
-        for slot, bound in zip(dispatch.program.slots, dispatch.ranges, strict=True):
-            if bound.size % device.limits.range_multiple:
+        if dispatch.program.glsl is not None and not device.abilities.glsl:
+            raise WrongBackend('compiler="naga" gives no SPIR-V, so only the wgpu back end runs it')
+        for slot, descriptors in zip(dispatch.program.slots, dispatch.bindings, strict=True):
+            if slot.descriptors > 1 and not device.abilities.descriptor_arrays:
+                raise WrongBackend(f"{device} cannot bind an array of descriptors (binding {slot.binding})")
+            for size in (found.size for found in descriptors if found.size % device.limits.range_multiple):
                 raise UnsupportedError(
-                    f"{dispatch.label} needs exactly {bound.size:,} bytes at binding {slot.binding}; "
+                    f"{dispatch.label} needs exactly {size:,} bytes at binding {slot.binding}; "
                     f"{device} binds only multiples of {device.limits.range_multiple}"
                 )
     _require_memory(job, device)
 
 
+class WrongBackend(UnsupportedError):
+    """The job needs an ability that this back end lacks on every device."""
+
+
 def _require_memory(job: Job, device: DeviceInfo) -> None:
-    """The host takes a copy of what is written, and holds everything for a device with no memory."""
+    """The host holds a copy of each written buffer, and every buffer of a device with no memory."""
     total = sum(buffer.size for buffer in job.buffers)
     written = sum(buffer.size for buffer in job.buffers if buffer.written)
     own = device.kind not in ("cpu", "integrated")
@@ -60,4 +116,4 @@ def _require_memory(job: Job, device: DeviceInfo) -> None:
     for place, need, limit in places:
         if need > limit > 0:
             message = f"{place} has no room for this call: it needs {need:,} bytes of memory, of {limit:,}"
-            raise ShaderError(message, "limit", device)
+            raise out_of_memory(message, device, need, limit)

@@ -1,4 +1,4 @@
-"""What the simulator is asked to look for in a run, and what it saw."""
+"""What a back end that observes is asked to look for in a run, and what was seen."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from vkkit.runtime.seam import Range
+from vkkit.runtime.job import Range, Triple
 
 SUBGROUP_SIZES = (4, 8, 16, 32, 64, 128)
 DEFAULT_SUBGROUP_SIZE = 32
-Triple = tuple[int, int, int]
 
 
 class Site(NamedTuple):
@@ -25,9 +24,19 @@ class Site(NamedTuple):
 
 @dataclass(frozen=True)
 class Invocation:
+    """One invocation of a dispatch.
+
+    Attributes
+    ----------
+    workgroup, local : tuple of int
+        Its `gl_WorkGroupID` and `gl_LocalInvocationID`.
+    step : int
+        Which of a chain's steps it belongs to, counted from 0.
+    """
+
     workgroup: Triple
     local: Triple
-    step: int = 0  # of a chain
+    step: int = 0
 
     def __str__(self) -> str:
         local, group = (ids if any(ids[1:]) else ids[0] for ids in (self.local, self.workgroup))
@@ -36,29 +45,44 @@ class Invocation:
 
 @dataclass(frozen=True)
 class Watch:
-    subgroup_size: int = DEFAULT_SUBGROUP_SIZE
-    seconds: float = math.inf
-    work: float = math.inf  # at which the run ends, as it does when its seconds are up
-    extents: tuple[tuple[int, ...], ...] = ()  # for each launch and range, its bytes without the guard zone
-    tensors: tuple[Range, ...] = ()  # all that a buffer address may reach
-    poison: dict[int, int] = field(default_factory=dict)  # by buffer: the word that unwritten elements hold
+    """What to note in a run, beside the faults that are always noted."""
+
+    work: float = math.inf  # the run ends after this much of `Observed.work`, as it does when its time is up
     truncates: bool = False  # conversions to f16 that state no rounding mode go toward zero
-    profile: bool = False
+    profile: bool = False  # count what each source line does
     element: Range | None = None  # bytes whose writers are wanted
     follow: Invocation | None = None  # whose assignments are wanted; the run ends when it does
+
+    # `execute` fills these in, from the device, the timeout and the job.
+    subgroup_size: int = DEFAULT_SUBGROUP_SIZE
+    seconds: float = math.inf
+    tensors: tuple[Range, ...] = ()  # all that a buffer address may reach
+    poison: dict[int, int] = field(default_factory=dict)  # by buffer: the word that unwritten elements hold
 
 
 @dataclass(frozen=True)
 class Fault:
+    """Something wrong that the simulator or the validation layer saw."""
+
     kind: str
     message: str
     site: Site
-    invocation: Invocation
+    invocation: Invocation | None
     other: Site | None = None  # the other access of a race, or the use of an undefined value
 
 
 @dataclass(frozen=True)
 class Write:
+    """One store to a watched element.
+
+    Attributes
+    ----------
+    invocation : Invocation
+        The invocation that made it.
+    file, line : str or None, int or None
+        Where in the source.
+    """
+
     invocation: Invocation
     file: str | None
     line: int | None
@@ -66,7 +90,17 @@ class Write:
 
 @dataclass(frozen=True)
 class Assignment:
-    """A variable or an element took a value: a number, a list of them, or None where it is undefined."""
+    """A variable or an element took a value.
+
+    Attributes
+    ----------
+    file, line : str or None, int or None
+        Where in the source.
+    name : str
+        What was assigned, such as "sum" or "dst[3]".
+    value : number, list or None
+        A list for a vector or an aggregate. None stands for an undefined value.
+    """
 
     file: str | None
     line: int | None
@@ -79,28 +113,45 @@ class Assignment:
 
 @dataclass
 class LineCounts:
-    """What all invocations together did on one source line."""
+    """What all invocations together did on one source line.
+
+    Attributes
+    ----------
+    file, line : str or None, int or None
+        The line.
+    executions : int
+        How often an invocation ran it.
+    divergence : float
+        The share of its runs by a subgroup in which some of the invocations were inactive.
+    bytes_read, bytes_written : int
+        Its traffic with buffers.
+    shared_bytes : int
+        Bytes of shared memory that it read and wrote.
+    """
 
     file: str | None
     line: int | None
-    executions: int = 0  # by invocations
-    divergence: float = 0.0  # the share of its executions by subgroups in which some invocations sat out
-    bytes_read: int = 0  # of storage buffers
+    executions: int = 0
+    divergence: float = 0.0
+    bytes_read: int = 0
     bytes_written: int = 0
-    shared_bytes: int = 0  # read and written
+    shared_bytes: int = 0
 
 
 @dataclass
 class Observed:
+    """What was seen in a run. On a driver, that is only what the validation layer says."""
+
     faults: list[Fault] = field(default_factory=list)
+    printed: list[str] = field(default_factory=list)  # by debugPrintfEXT
     non_finite: list[Fault] = field(default_factory=list)  # of kind "NaN" or "infinity", in order of time
-    writes: list[Write] = field(default_factory=list)
-    assignments: list[Assignment] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)  # to the watched element
+    assignments: list[Assignment] = field(default_factory=list)  # by the followed invocation
     store: int | None = None  # how many assignments came before the last store to the watched element
-    truncated: list[Site] = field(default_factory=list)  # where that made a difference
+    truncated: list[Site] = field(default_factory=list)  # where `Watch.truncates` changed a value
     lines: dict[Site, LineCounts] = field(default_factory=dict)
-    # Where 32 bits are widened to 64: the largest share of their range that they held.
+    # For each place that widens a 32-bit integer to 64 bits: its largest value, as a share of the range.
     widened: dict[Site, float] = field(default_factory=dict)
-    finished: bool = True
-    blocks: int = 0  # that were run
-    work: float = 0.0  # in nominal seconds, which do not depend on the machine or its load
+    finished: bool = True  # False if the run was ended early
+    blocks: int = 0  # basic blocks that were run
+    work: float = 0.0  # an estimate of the run's seconds that does not depend on the machine or its load

@@ -14,7 +14,7 @@ import numpy as np
 
 from vkkit.errors import Error, SetupError, ShaderError, StoppedError
 from vkkit.runtime.description import DeviceInfo
-from vkkit.runtime.seam import DeviceLost, Settings
+from vkkit.runtime.seam import DeviceLost, WorkerSettings
 from vkkit.runtime.spawn import spawn
 
 PATIENCE_SECONDS = 120.0  # for everything but a dispatch
@@ -36,7 +36,7 @@ class Worker:
     info: DeviceInfo
     names: list[str]
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: WorkerSettings) -> None:
         self.messages: list[tuple[str, str]] = []
         self._stopped = False
         self._killed = False  # from outside, which says nothing of the driver
@@ -50,7 +50,8 @@ class Worker:
         except Error as error:
             self.end()
             if isinstance(error, ShaderError):
-                kind = Error if self._killed else SetupError  # "auto" gives a back end up after a SetupError
+                # "auto" gives a back end up after a SetupError, which a worker that was killed is not.
+                kind = Error if self._killed else SetupError
                 raise kind(f"the {settings.backend} back end did not start: {error}") from None
             raise
 
@@ -72,7 +73,7 @@ class Worker:
             self._connection.send((method, arguments))
             reply = self._connection.recv() if self._answers_within(timeout) else None
         except (EOFError, OSError):
-            self._fail(self._obituary(), "crash")
+            self._fail(self._exit_reason(), "crash")
         except BaseException:  # an interrupt: the answer would arrive in the middle of the next call
             self.end()
             raise
@@ -99,7 +100,8 @@ class Worker:
             raise StoppedError("stopped: the device was closed during this call") from None
         raise ShaderError(message, kind, getattr(self, "info", None)) from None
 
-    def _obituary(self) -> str:
+    def _exit_reason(self) -> str:
+        """How the process ended, and the last that the driver printed."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         status = self._process.returncode or 0
@@ -107,21 +109,21 @@ class Worker:
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         if self._killed:
             cause = f"{cause}: by another program, or by the system for want of memory"
-        last_words = ""
+        printed = ""
         if not self._log.closed:
             self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - 1500))
-            last_words = self._log.read().decode(errors="replace").strip()
-        return f"the driver's process died ({cause})\n{last_words}".strip()
+            printed = self._log.read().decode(errors="replace").strip()
+        return f"the driver's process died ({cause})\n{printed}".strip()
 
 
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 
 
-def _let_go() -> None:
+def _end_inherited_workers() -> None:
     """A forked child must neither talk to its parent's workers nor keep them alive."""
     for worker in list(_workers):
         worker.end()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_let_go)
+    os.register_at_fork(after_in_child=_end_inherited_workers)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from vkkit.errors import Error, SetupError
+from vkkit.errors import Error
 from vkkit.native import how_to_install
 from vkkit.runtime.description import DeviceInfo
+from vkkit.runtime.job import Bindings, Copy, Fill, Program, Range, Triple
+from vkkit.runtime.observation import Observed, Watch
 
 WINDOW_BYTES = 16 << 20  # the most that one read or write carries
-KINDS = ("discrete", "integrated", "virtual", "other", "cpu")  # in order of preference
+LAYER = "VK_LAYER_KHRONOS_validation"
+# The layer's tasks: checking the module and the API calls; that and each access by the shader; printing.
+CALLS, ACCESSES, PRINTF = "calls", "accesses", "printf"
 HOW_TO_INSTALL = (
     "vkkit needs Vulkan 1.2. Install your GPU's own driver, or else a free one with the loader: "
     f"{how_to_install('driver')}."
@@ -20,102 +23,45 @@ HOW_TO_INSTALL = (
 
 
 @dataclass(frozen=True)
-class Settings:
+class WorkerSettings:
     """What is fixed for the life of a worker."""
 
     backend: str
     name: str | None = None
-    layer: str | None = None  # the Khronos layer's task: "validate" or "printf"
+    layer: str | None = None  # what the Khronos layer does: PRINTF, or a kind of validation
     robust: bool = False  # for the whole device, where it cannot be set for each pipeline
     staged: bool = False  # copy through a staging buffer even where memory is unified
 
 
-class Adapter(NamedTuple):
-    name: str
-    kind: str
-    driver: str
-
-
-def choose(adapters: Sequence[Adapter], wanted: str | None) -> tuple[int, list[str]]:
-    """The index of the adapter to open, and a distinct name for each."""
-    if not adapters:
-        raise SetupError(f"found no Vulkan device. {HOW_TO_INSTALL}")
-    names = []
-    for i, adapter in enumerate(adapters):
-        twins = sum(other.name == adapter.name for other in adapters[:i])
-        names.append(f"{adapter.name} #{twins + 1}" if twins else adapter.name)
-
-    def preference(i: int) -> tuple[object, ...]:
-        _, kind, driver = adapters[i]
-        # A system's lavapipe may stand beside a newer one in the environment.
-        age = [-int(number) for number in re.findall(r"\d+", driver)] if kind == "cpu" else []
-        return names[i] != wanted, KINDS.index(kind), age
-
-    matches = [i for i, name in enumerate(names) if (wanted or "").lower() in name.lower()]
-    if not matches:
-        raise SetupError(f"no device has {wanted!r} in its name. There is: {'; '.join(names)}")
-    return min(matches, key=preference), names
-
-
-class Slot(NamedTuple):
-    set: int
-    binding: int
-    kind: str  # "storage" or "uniform"
-    writable: bool  # its buffer is written in this dispatch, through this slot or another
-
-
-@dataclass(frozen=True)
-class Program:
-    """Everything that a pipeline is made from."""
-
-    spirv: bytes = field(repr=False)
-    entry_point: str
-    constants: tuple[tuple[int, bytes], ...]
-    local_size: tuple[int, int, int]
-    shared_bytes: int
-    slots: tuple[Slot, ...]
-    push_bytes: int
-    subgroup_size: int | None = None
-    full_subgroups: bool = False
-    robust: bool = False
-    prints: bool = False
-    glsl: str | None = field(default=None, repr=False)  # for naga's front end, in place of `spirv`
-
-
-class Range(NamedTuple):
-    buffer: int
-    offset: int
-    size: int
-
-
-class Fill(NamedTuple):
-    target: Range  # offset and size are multiples of 4
-    word: int
-
-
-class Copy(NamedTuple):
-    source: int
-    target: int
-    size: int
-
-
 class Launch(NamedTuple):
+    """A job's dispatch, with handles in place of its program and of its buffers' indices."""
+
     pipeline: int
-    ranges: tuple[Range, ...]
+    bindings: Bindings
     push: bytes
-    groups: tuple[int, int, int]
+    groups: Triple
+    indirect: Range | None = None
+
+
+Command = Launch | Copy | Fill
 
 
 class Pass(NamedTuple):
-    launches: tuple[Launch, ...]
+    """Commands that run in order. A timed pass has a timestamp before the first and after the last."""
+
+    commands: tuple[Command, ...]
     timed: bool = False
 
 
-Command = Fill | Copy | Pass
+class Submitted(NamedTuple):
+    """What a back end answers when it has run some passes."""
+
+    microseconds: list[float]  # of each timed pass
+    observed: Observed
 
 
 def durations(ticks: Sequence[int], valid_bits: int, microseconds_per_tick: float) -> list[float]:
-    """From pairs of timestamps. The counter may wrap between the two."""
+    """Microseconds between each pair of timestamps. The counter may wrap between the two."""
     pairs = zip(ticks[::2], ticks[1::2], strict=True)
     return [(end - start) % (1 << valid_bits) * microseconds_per_tick for start, end in pairs]
 
@@ -129,7 +75,7 @@ class DeviceLost(Error):
 
 
 class Backend(Protocol):
-    """Buffers and pipelines go by handles that the caller picks."""
+    """What a worker calls. Buffers and pipelines go by handles that the caller picks."""
 
     info: DeviceInfo
     names: list[str]  # of all the devices that it could have opened
@@ -149,5 +95,5 @@ class Backend(Protocol):
 
     def discard(self, handle: int) -> None: ...
 
-    def submit(self, commands: Sequence[Command]) -> list[float]:
-        """Run each command and launch after the last has ended. Returns microseconds of each timed pass."""
+    def submit(self, passes: Sequence[Pass], watch: Watch | None) -> Submitted:
+        """Run every command after the last has ended. Only a back end that `observes` is given a `watch`."""

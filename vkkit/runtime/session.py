@@ -9,59 +9,56 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from vkkit.errors import Error, ShaderError
-from vkkit.runtime.job import Buffer, Bytes, Job
+from vkkit.errors import Error
+from vkkit.runtime.job import Buffer, Bytes, Copy, Dispatch, Fill, Job, Program, Range
+from vkkit.runtime.limits import out_of_memory
+from vkkit.runtime.observation import Watch
 from vkkit.runtime.process import Worker
-from vkkit.runtime.seam import (
-    WINDOW_BYTES,
-    Command,
-    Copy,
-    Fill,
-    Launch,
-    OutOfMemory,
-    Pass,
-    Program,
-    Range,
-    Settings,
-)
+from vkkit.runtime.seam import WINDOW_BYTES, Command, Launch, OutOfMemory, Pass, Submitted, WorkerSettings
 from vkkit.tracing import span
 
 log = logging.getLogger("vkkit")
 
-_COPIERS = 4
+J = TypeVar("J", bound=Job)
+
+_COPIERS = 4  # threads that copy a download out of the shared window
+# How much is kept for later calls of what the latest call did not use.
 _IDLE_PIPELINES = 32
 _IDLE_BUFFERS = 128
 _IDLE_BYTES = 1 << 30  # or a quarter of a discrete device's memory
 
 
 @dataclass
-class _Allocation:
+class _DeviceBuffer:
     handle: int
     size: int
     address: int
-    last_hold: int = 0
+    last_hold: int = 0  # the number of the last `held` block that used it
 
 
 @dataclass(frozen=True)
-class Loaded:
-    """A job on the device."""
+class Loaded(Generic[J]):
+    """A job whose buffers and pipelines are on the device."""
 
-    handles: tuple[int, ...]
-    addresses: tuple[int, ...]
-    resets: tuple[tuple[Command, ...], ...]  # for each buffer, what gives it its initial bytes
-    launches: tuple[Launch, ...]
-    statistics: tuple[dict[str, float], ...]  # the driver's, for each launch
+    job: J
+    handles: tuple[int, ...]  # of its buffers
+    resets: tuple[tuple[Command, ...], ...]  # for each buffer, the commands that give it its initial bytes
+    commands: tuple[Command, ...]
+    statistics: tuple[dict[str, float], ...]  # the driver's, for each dispatch
 
     @property
-    def reset(self) -> list[Command]:
-        return [command for commands in self.resets for command in commands]
+    def reset(self) -> Pass:
+        return Pass(tuple(itertools.chain(*self.resets)))
 
 
 class Session:
-    def __init__(self, settings: Settings) -> None:
+    """A worker, and the record of what it holds. Buffers are known by their content."""
+
+    def __init__(self, settings: WorkerSettings) -> None:
         self.worker = Worker(settings)
         self.info = self.worker.info
         self._settings = replace(settings, name=self.info.name)
@@ -69,10 +66,10 @@ class Session:
         self.peak_bytes = 0
         self.lock = threading.RLock()
         self._handles = itertools.count(1)
-        self._hold = 0
-        self._depth = 0  # of holds, by the thread that has the lock
+        self._hold = 0  # counts the `held` blocks
+        self._depth = 0  # of nested `held` blocks
         # Both in order of last use.
-        self._buffers: dict[object, _Allocation] = {}
+        self._buffers: dict[object, _DeviceBuffer] = {}
         self._pipelines: dict[Program, tuple[int, dict[str, float]]] = {}
 
     @property
@@ -80,8 +77,8 @@ class Session:
         return sum(allocation.size for allocation in list(self._buffers.values()))
 
     @property
-    def spent(self) -> bool:
-        """Its worker is gone, and no thread is in line to start another."""
+    def abandoned(self) -> bool:
+        """Whether the worker was closed, or has died with no thread holding the session to restart it."""
         if self.worker.alive or self.worker.stopped:
             return self.worker.stopped
         if unused := self.lock.acquire(blocking=False):
@@ -90,12 +87,12 @@ class Session:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Sole use of the worker. What is loaded inside stays valid to the end."""
+        """Lock the worker for this thread. What is loaded inside the block stays on the device to its end."""
         with self.lock:
             try:
                 self._depth += 1
                 if self._depth == 1 and not self.worker.alive and not self.worker.stopped:
-                    self._restart()  # or this call would get the blame for the one that it waited for
+                    self._restart()  # the call that this one waited for has crashed or timed out
                 self.worker.messages.clear()
                 self._trim()
                 self._hold += 1
@@ -112,7 +109,8 @@ class Session:
         self._buffers, self._pipelines = {}, {}
         self.worker = Worker(self._settings)
 
-    def pipeline(self, program: Program) -> tuple[int, dict[str, float]]:
+    def _pipeline(self, program: Program) -> tuple[int, dict[str, float]]:
+        """The handle of the program's pipeline, and the driver's statistics for it."""
         found = self._pipelines.pop(program, None)
         if found is None:
             handle = next(self._handles)
@@ -121,39 +119,53 @@ class Session:
         self._pipelines[program] = found
         return found
 
-    def load(self, job: Job, replica: int = 0, apart: Collection[int] = ()) -> Loaded:
-        """Jobs share memory wherever they can, but each `replica` has its own copy of the buffers `apart`."""
-        pipelines = [self.pipeline(dispatch.program) for dispatch in job.dispatches]
-        placed = [
-            self._place(buffer, index, replica * (index in apart)) for index, buffer in enumerate(job.buffers)
-        ]
-        handles = tuple(allocation.handle for allocation, _ in placed)
-        launches = (
-            Launch(handle, tuple(r._replace(buffer=handles[r.buffer]) for r in d.ranges), d.push, d.groups)
-            for d, (handle, _) in zip(job.dispatches, pipelines, strict=True)
-        )
+    def load(self, job: J, replica: int = 0, apart: Collection[int] = ()) -> Loaded[J]:
+        """Put a job on the device. Jobs share buffers wherever they can.
+
+        Each `replica` other than 0 has its own copy of the buffers whose indices are in `apart`.
+        """
+        # Pipelines come first, so that nothing is uploaded for a shader that the back end refuses.
         for dispatch in job.dispatches:
-            log.debug(
-                "dispatch %s: %s workgroups of %s",
-                dispatch.label,
-                dispatch.groups,
-                dispatch.program.local_size,
-            )
+            self._pipeline(dispatch.program)
+
+        def place(job: Job) -> list[tuple[_DeviceBuffer, tuple[Command, ...]]]:
+            return [self._place(buffer, i, replica * (i in apart)) for i, buffer in enumerate(job.buffers)]
+
+        placed = place(job)
+        if (addressed := job.at([buffer.address for buffer, _ in placed])) is not job:
+            job, placed = addressed, place(addressed)  # a tensor that is reached by address stays in place
+        handles = tuple(buffer.handle for buffer, _ in placed)
         return Loaded(
+            job,
             handles,
-            tuple(allocation.address for allocation, _ in placed),
             tuple(reset for _, reset in placed),
-            tuple(launches),
-            tuple(statistics for _, statistics in pipelines),
+            tuple(self._command(command, handles) for command in job.commands),
+            tuple(self._pipeline(dispatch.program)[1] for dispatch in job.dispatches),
         )
 
-    def submit(self, commands: Sequence[Command], timeout: float) -> list[float]:
-        launches = sum(len(command.launches) for command in commands if isinstance(command, Pass))
-        with span("dispatch", launches=launches) as details:
-            microseconds: list[float] = self.worker.call("submit", commands, timeout=timeout)
-            if microseconds:
-                details["device_us"] = sum(microseconds)
-        return microseconds
+    def _command(self, command: Dispatch | Copy | Fill, handles: Sequence[int]) -> Command:
+        """A job's command, with handles in place of its program and of its buffers' indices."""
+
+        def by_handle(bytes_of: Any) -> Any:
+            return bytes_of and bytes_of._replace(buffer=handles[bytes_of.buffer])
+
+        if isinstance(command, Fill):
+            return Fill(by_handle(command.target), command.word)
+        if isinstance(command, Copy):
+            return Copy(*map(by_handle, command))
+        program = command.program
+        log.debug("dispatch %s: %s workgroups of %s", command.label, command.groups, program.local_size)
+        bindings = tuple(tuple(map(by_handle, descriptors)) for descriptors in command.bindings)
+        pipeline, _ = self._pipeline(program)
+        return Launch(pipeline, bindings, command.push, command.groups, by_handle(command.indirect))
+
+    def submit(self, passes: Sequence[Pass], timeout: float, watch: Watch | None = None) -> Submitted:
+        launches = sum(isinstance(command, Launch) for one in passes for command in one.commands)
+        with span("simulate" if watch else "dispatch", launches=launches) as details:
+            submitted: Submitted = self.worker.call("submit", passes, watch, timeout=timeout)
+            if submitted.microseconds:
+                details["device_us"] = sum(submitted.microseconds)
+        return submitted
 
     def download(self, handle: int, size: int) -> Bytes:
         data = np.empty(size, np.uint8)
@@ -173,18 +185,20 @@ class Session:
         for key in list(self._buffers):
             self._free(key)
 
-    def _place(self, buffer: Buffer, index: int, replica: int) -> tuple[_Allocation, tuple[Command, ...]]:
+    def _place(self, buffer: Buffer, index: int, replica: int) -> tuple[_DeviceBuffer, tuple[Command, ...]]:
+        """The device buffer that a run uses, and the commands that give it its initial bytes."""
         if not buffer.written and not replica:
             return self._original(buffer), ()
-        # What a run writes is reset before it, so any job's will do. An input's copy is made only once.
+        # A written buffer is reset before each run, so all jobs share one for each index and size.
         key = (index, buffer.size) if buffer.written else buffer.key
         work = self._allocation(("work", replica, key), buffer.size)
-        if any(segment.data is not None for segment in buffer.segments):
-            return work, (Copy(self._original(buffer).handle, work.handle, buffer.size),)
+        if buffer.has_data:
+            original = self._original(buffer)
+            return work, (Copy(Range(original.handle, 0, buffer.size), Range(work.handle, 0, buffer.size)),)
         return work, tuple(_fills(buffer, work.handle))
 
-    def _original(self, buffer: Buffer) -> _Allocation:
-        """The buffer's initial bytes on the device. No dispatch that can write is given these."""
+    def _original(self, buffer: Buffer) -> _DeviceBuffer:
+        """The buffer's initial bytes on the device. No command may write to this copy."""
         present = buffer.key in self._buffers
         allocation = self._allocation(buffer.key, buffer.size)
         if not present:
@@ -204,28 +218,27 @@ class Session:
         self.uploaded_bytes += buffer.size
         log.debug("upload %d bytes to buffer %d", buffer.size, handle)
 
-    def _allocation(self, key: object, size: int) -> _Allocation:
+    def _allocation(self, key: object, size: int) -> _DeviceBuffer:
         allocation = self._buffers.pop(key, None) or self._allocate(size)
         allocation.last_hold = self._hold
         self._buffers[key] = allocation
         self.peak_bytes = max(self.peak_bytes, self.allocated_bytes)
         return allocation
 
-    def _allocate(self, size: int) -> _Allocation:
+    def _allocate(self, size: int) -> _DeviceBuffer:
         handle = next(self._handles)
         while True:
             try:
                 address = self.worker.call("allocate", handle, size)
                 log.debug("allocate buffer %d: %d bytes", handle, size)
-                return _Allocation(handle, size, address)
+                return _DeviceBuffer(handle, size, address)
             except OutOfMemory:
                 if not (idle := self._idle()):
-                    raise ShaderError(
-                        f"{self.info} has no room for {size:,} bytes beside the {self.allocated_bytes:,} "
-                        "that this call holds already",
-                        "limit",
-                        self.info,
-                    ) from None
+                    held = self.allocated_bytes
+                    problem = (
+                        f"has no room for {size:,} bytes beside the {held:,} that this call holds already"
+                    )
+                    raise out_of_memory(f"{self.info} {problem}", self.info, held + size, held) from None
                 self._free(idle[0])
 
     def _idle(self) -> list[object]:
@@ -238,6 +251,7 @@ class Session:
         log.debug("free buffer %d: %d bytes", allocation.handle, allocation.size)
 
     def _trim(self) -> None:
+        """Free the buffers and pipelines that were used longest ago, down to what may be kept idle."""
         budget = max(_IDLE_BYTES, self.info.memory_bytes // 4 if self.info.kind == "discrete" else 0)
         newest_first = self._idle()[::-1]
         totals = list(itertools.accumulate(self._buffers[key].size for key in newest_first))
@@ -249,7 +263,10 @@ class Session:
 
 
 def _fills(buffer: Buffer, handle: int) -> Iterator[Fill]:
-    """Cut the buffer at the words in which segments start and end; each piece then repeats one word."""
+    """Fills that give a buffer of only poison and guard zones its bytes, with no upload.
+
+    A word in which a segment starts or ends mixes the two patterns, and gets a fill of its own.
+    """
     edges = [edge for segment in buffer.segments for edge in (segment.offset, segment.offset + segment.size)]
     cuts = sorted(
         {0, buffer.size, *(edge // 4 * 4 for edge in edges), *(-(-edge // 4) * 4 for edge in edges)}

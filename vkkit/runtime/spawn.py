@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple
 
 from vkkit.errors import SetupError
 from vkkit.native import PREFIXES
-from vkkit.runtime.seam import WINDOW_BYTES, Settings
+from vkkit.runtime.seam import ACCESSES, PRINTF, WINDOW_BYTES, WorkerSettings
 
 _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 
@@ -29,7 +29,7 @@ class Link(NamedTuple):
     window: mmap.mmap
 
 
-def spawn(settings: Settings) -> tuple[subprocess.Popen[bytes], Link, IO[bytes]]:
+def spawn(settings: WorkerSettings) -> tuple[subprocess.Popen[bytes], Link, IO[bytes]]:
     """The process, the parent's end, and the file that takes what the driver prints."""
     try:
         with ExitStack() as ours, ExitStack() as theirs:
@@ -71,7 +71,7 @@ def _anonymous_file() -> IO[bytes]:
     return open(descriptor, "r+b") if descriptor >= 0 else tempfile.TemporaryFile()
 
 
-def _environment(settings: Settings) -> dict[str, str]:
+def _environment(settings: WorkerSettings) -> dict[str, str]:
     """The loader does not look in a conda environment for its drivers and layers."""
 
     def installed(*patterns: str) -> list[Path]:
@@ -88,13 +88,13 @@ def _environment(settings: Settings) -> dict[str, str]:
         if paths:
             present = filter(None, environment.get(name, "").split(os.pathsep))
             environment[name] = os.pathsep.join(dict.fromkeys([*present, *map(str, paths)]))
-    if settings.layer == "printf":
+    if settings.layer == PRINTF:
         environment |= {
             "VK_LAYER_PRINTF_ONLY_PRESET": "1",
             "VK_LAYER_PRINTF_BUFFER_SIZE": str(64 << 10),
             "VK_LAYER_ENABLE_MESSAGE_LIMIT": "0",
         }
-    if settings.layer == "validate":
+    if settings.layer == ACCESSES:
         environment["VK_LAYER_GPUAV_ENABLE"] = "1"  # the layer then checks each access that a shader makes
     return environment
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import pkgutil
 import sys
 import threading
 import traceback
@@ -11,23 +12,16 @@ from typing import Any
 
 from vkkit.errors import Error
 from vkkit.native import find_library
-from vkkit.runtime.seam import Backend, DeviceLost, Settings
+from vkkit.runtime.backends import BACKENDS, IMPLEMENTATIONS
+from vkkit.runtime.seam import DeviceLost, WorkerSettings
 from vkkit.runtime.spawn import attach
 
 
-def _open(settings: Settings) -> Backend:
-    if settings.backend == "sim":
-        from vkkit.runtime.sim.backend import SimBackend
-
-        return SimBackend()
-    find_library("vulkan", "vulkan-1")  # loads it; wgpu asks for it by name, and must get the same one
-    if settings.backend == "wgpu":
-        from vkkit.runtime.webgpu.backend import WgpuBackend
-
-        return WgpuBackend(settings)
-    from vkkit.runtime.vulkan.backend import VulkanBackend
-
-    return VulkanBackend(settings)
+def _open(settings: WorkerSettings) -> Any:
+    """Import only the back end that is asked for, since each takes a while to load."""
+    if BACKENDS[settings.backend].driver:
+        find_library("vulkan", "vulkan-1")  # loads it; wgpu asks for it by name, and must get the same one
+    return pkgutil.resolve_name(IMPLEMENTATIONS[settings.backend])(settings)
 
 
 def _end_with_parent(lifeline: Any) -> None:

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from vkkit.arguments import DEFAULT_TIMEOUT, positive
-from vkkit.model.case import stated_work
-from vkkit.model.chain import Chain, as_runnable
-from vkkit.model.family import Cases, cases_for, each_case
-from vkkit.model.launch import Ready, ready
-from vkkit.model.plan import Plan
-from vkkit.runtime.device import DeviceLike
+from vkkit.model.case import Case, stated_work
+from vkkit.model.chain import Chain, Runnable, as_runnable
+from vkkit.model.family import Cases, cases_for
+from vkkit.model.plan import Plan, planner
+from vkkit.model.sweep import count_cases, sweep
+from vkkit.progress import ProgressLike, reporting
+from vkkit.runtime.device import Device, DeviceLike
+from vkkit.runtime.stopwatch import stopwatch
 from vkkit.tensor.tensor import Tensor, byte_span
 from vkkit.timing.clock import at_full_clock
 from vkkit.timing.sampler import ROUND_SECONDS, WARM_UP_SECONDS, Sampler, require_mode, timing_device
@@ -21,6 +23,7 @@ from vkkit.timing.timing import Measurement, Timing
 
 # Samples from one submission are too much alike to vouch for the median by themselves.
 _MIN_ROUNDS, _MIN_SAMPLES = 4, 10
+_CASE_SECONDS = 0.5
 _FEWEST_SAMPLES = 3  # whatever the budget
 
 
@@ -30,31 +33,82 @@ def bench(
     *,
     mode: str = "warm",
     precision: float = 0.005,
-    budget: float = 0.5,
+    budget: float | None = None,
     device: DeviceLike = None,
     timeout: float = DEFAULT_TIMEOUT,
     seed: int = 0,
+    progress: ProgressLike = None,
 ) -> Timing:
     """Time a kernel by device timestamps. It does not check the result.
 
-    Each case is sampled until its median is known to `precision` (a share of it), or for `budget` seconds.
+    Parameters
+    ----------
+    kernel : Kernel, Chain, Op or Workbench
+        Anything with a `.kernel` will do.
+    cases : Case, list of Case or Family, optional
+        A family gives the cases of its `sample()`. The default is the op's own family.
+    mode : str
+        "warm" runs with the data in the caches; "cold" flushes them before each sample.
+    precision : float
+        A case is done once its median is known to this share of itself.
+    budget : float, optional
+        Seconds of sampling for the whole call, which the cases share. The default is 0.5 for each case.
+    device : Device, DeviceInfo or str, optional
+        A device, a back end ("auto", "wgpu", "vulkan", "sim"), or part of a GPU's name.
+    timeout : float
+        Seconds that one dispatch may take.
+    seed : int
+        The seed of a family's values.
+    progress : bool or function, optional
+        True shows a bar. A function gets one value with `.share`, `.stage`, `.done` and `.total`, and may
+        raise to stop the call.
+
+    Returns
+    -------
+    Timing
+
+    Raises
+    ------
+    ShaderError
+        If the shader hangs, crashes or exceeds a limit.
+    CompileError, UnsupportedError, UsageError
+        If the source does not compile, no back end can run it, or the case does not fit the shader.
+
+    Examples
+    --------
+    >>> vkkit.bench(kernel, case, budget=0.05).median_us > 0
+    True
     """
     require_mode(mode)
-    runnable = as_runnable(kernel)
+    runnable, cases = as_runnable(kernel), cases_for(kernel, cases)
     chosen = timing_device(device, [runnable])
-    limits = positive("precision", precision), positive("budget", budget), positive("timeout", timeout)
-    measurements = []
-    for case in each_case(cases_for(kernel, cases), seed):
-        with ready([runnable], case, chosen) as (found,):
-            measurements.append(measure_time(found, mode, *limits, steps=isinstance(runnable, Chain)))
-    return Timing(runnable, chosen.info, mode, tuple(measurements))
+    seconds = _CASE_SECONDS if budget is None else positive("budget", budget) / count_cases(cases)
+    limits = (
+        positive("precision", precision),
+        seconds,
+        positive("timeout", timeout),
+        isinstance(runnable, Chain),
+    )
+    with reporting(progress, "bench") as advance:
+        each = sweep(cases, seed, advance, "timing")
+        measurements = tuple(time_case(runnable, case, chosen, mode, *limits) for case in each)
+    return Timing(runnable, chosen.info, mode, measurements)
 
 
-def measure_time(
-    found: Ready, mode: str, precision: float, budget: float, timeout: float, steps: bool = False
+def time_case(
+    kernel: Runnable,
+    case: Case,
+    device: Device,
+    mode: str,
+    precision: float,
+    seconds: float,
+    timeout: float,
+    steps: bool,
 ) -> Measurement:
-    sampler = Sampler(found, mode, timeout)
-    return at_full_clock(found.session, lambda: _sampled(sampler, precision, budget, steps))
+    """With `steps`, each step of a chain is timed by itself too."""
+    with stopwatch([planner(kernel, case)], device, timeout) as watch:
+        sampler = Sampler(watch, 0, mode)
+        return at_full_clock(watch, lambda: _sampled(sampler, precision, seconds, steps))
 
 
 def _sampled(sampler: Sampler, precision: float, budget: float, steps: bool) -> Measurement:
@@ -78,7 +132,7 @@ def _sampled(sampler: Sampler, precision: float, budget: float, steps: bool) -> 
 def measurement(
     sampler: Sampler, samples: Sequence[float], stopped_by: str, steps: dict[str, float]
 ) -> Measurement:
-    plan, loaded = sampler.ready.plan, sampler.ready.loaded
+    plan, loaded = sampler.loaded.job, sampler.loaded
     several = len(plan.stages) > 1
     statistics = {
         f"{stage.label}: {name}" if several else name: value

@@ -18,11 +18,10 @@ from vkkit.arguments import DEFAULT_TIMEOUT
 from vkkit.errors import SetupError
 from vkkit.model.case import Case
 from vkkit.model.kernel import Kernel
-from vkkit.model.launch import load
 from vkkit.model.plan import Plan
 from vkkit.runtime.description import DeviceInfo
-from vkkit.runtime.seam import Pass
-from vkkit.runtime.session import Session
+from vkkit.runtime.loading import target_of
+from vkkit.runtime.stopwatch import Sample, Stopwatch
 from vkkit.tensor.tensor import empty
 from vkkit.tracing import span
 
@@ -44,12 +43,12 @@ _NOISE = 1.03
 _FALLEN = 1.15  # more than a heavy kernel's own power draw takes off the clock
 
 
-def at_full_clock(session: Session, measure: Callable[[], T]) -> T:
-    """Call `measure` once the clock is up, and once more if it fell meanwhile."""
-    plan = None if session.info.kind == "cpu" else _probe_plan(session.info)
+def at_full_clock(stopwatch: Stopwatch[Plan], measure: Callable[[], T]) -> T:
+    """Call `measure` once the clock is up, and once more if the clock fell meanwhile."""
+    plan = None if stopwatch.device.kind == "cpu" else probe_plan(stopwatch.device)
     if plan is None:
         return measure()
-    probe = Probe(session, plan)
+    probe = ClockProbe(stopwatch, plan)
     probe.wake()
     result = measure()
     if probe.take(0) > probe.fastest * _FALLEN:
@@ -59,26 +58,25 @@ def at_full_clock(session: Session, measure: Callable[[], T]) -> T:
 
 
 @once
-def _probe_plan(device: DeviceInfo) -> Plan | None:
+def probe_plan(device: DeviceInfo) -> Plan | None:
     case = Case(dst=empty(64, "f32"), steps=_STEPS)
     try:
-        return Plan(Kernel(source=_PROBE, name="clock probe"), case, device.limits, lambda: device)
+        return Plan(Kernel(source=_PROBE, name="clock probe"), case, target_of(device))
     except SetupError:  # a .spv file can be timed with no compiler
         return None
 
 
-class Probe:
-    def __init__(self, session: Session, plan: Plan) -> None:
-        self._session = session
-        self._launches = load(session, plan, replica=-1, apart=[0]).loaded.launches
-        info = session.info
+class ClockProbe:
+    """A shader of fixed work, whose time tells the clock. Its best time on each device is kept on disk."""
+
+    def __init__(self, stopwatch: Stopwatch[Plan], plan: Plan) -> None:
+        self._stopwatch, info = stopwatch.beside(plan, DEFAULT_TIMEOUT), stopwatch.device
         self._key = hashlib.sha256(repr((info.backend, info.name, info.driver, _STEPS)).encode()).hexdigest()
         self.fastest = float(cache.load("clock", self._key) or 0)
 
     def take(self, burst: int) -> float:
         """The probe's microseconds, after `burst` runs that only keep the device busy."""
-        commands = [Pass(self._launches * (burst + 1)), *[Pass(self._launches, timed=True)] * 2]
-        return max(1.0, min(self._session.submit(commands, DEFAULT_TIMEOUT)))
+        return max(1.0, min(self._stopwatch.time([Sample(0, lead_in=burst + 1), Sample(0)])))
 
     def wake(self) -> None:
         with span("warm-up"):

@@ -7,15 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from vkkit.arguments import DEFAULT_TIMEOUT, positive
-from vkkit.checking.check import check_case, require_references
+from vkkit.checking.judging import check_case, require_references
 from vkkit.errors import UsageError
 from vkkit.model.case import Case, stated_work
 from vkkit.model.chain import Chain, Runnable, as_runnable
-from vkkit.model.family import Cases, cases_for, each_case
+from vkkit.model.family import Cases, cases_for
 from vkkit.model.kernel import Kernel
-from vkkit.model.launch import ready
+from vkkit.model.plan import planner, require_used
+from vkkit.model.sweep import count_cases, sweep
+from vkkit.progress import ProgressLike, reporting
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device, DeviceLike
+from vkkit.runtime.execute import Options
+from vkkit.runtime.stopwatch import stopwatch
 from vkkit.timing.bench import measurement, stated_bytes
 from vkkit.timing.comparison import CaseComparison, Comparison, Entry
 from vkkit.timing.peers import Peer
@@ -41,10 +45,47 @@ def compare(
     device: DeviceLike = None,
     timeout: float = DEFAULT_TIMEOUT,
     seed: int = 0,
+    progress: ProgressLike = None,
 ) -> Comparison:
-    """Check each kernel, then time those that are right against the first, for up to `budget` seconds a case.
+    """Check each kernel, then time those that are right against the first, in turns.
 
-    A Python function of the case's names may stand for a kernel.
+    Parameters
+    ----------
+    kernels : dict
+        At least two, by name; the first is the baseline. Each is a kernel, a chain, an op, or a Python
+        function that takes some of the case's names and returns its outputs.
+    cases : Case, list of Case or Family, optional
+        A family gives the cases of its `sample()`. The default is the op's own family.
+    mode : str
+        "warm" runs with the data in the caches; "cold" flushes them before each sample.
+    budget : float, optional
+        Seconds of sampling for the whole call, which the cases share. The default for each case is 0.4 on a
+        GPU and 2 on a CPU driver. Sampling ends sooner once the verdict is sure.
+    device : Device, DeviceInfo or str, optional
+        A device, a back end ("auto", "wgpu", "vulkan", "sim"), or part of a GPU's name.
+    timeout : float
+        Seconds that one dispatch may take.
+    seed : int
+        The seed of a family's values.
+    progress : bool or function, optional
+        True shows a bar. A function gets one value with `.share`, `.stage`, `.done` and `.total`, and may
+        raise to stop the call.
+
+    Returns
+    -------
+    Comparison
+        True if every kernel is right, however fast it is.
+
+    Raises
+    ------
+    CompileError, UnsupportedError, UsageError
+        If the source does not compile, no back end can run it, or the case does not fit the shader.
+
+    Examples
+    --------
+    >>> wrong = kernel.replace(source=kernel.source.replace("* k", "+ k"))
+    >>> vkkit.compare({"old": kernel, "new": wrong}, case, budget=0.05).rows[0]["verdict"]
+    'wrong'
     """
     require_mode(mode)
     if not isinstance(kernels, Mapping) or len(kernels) < 2:
@@ -56,9 +97,13 @@ def compare(
     }
     shaders = {name: found for name, found in entrants.items() if isinstance(found, Kernel | Chain)}
     chosen = timing_device(device, shaders.values())
-    seconds = default_budget(chosen.info) if budget is None else positive("budget", budget)
+    seconds = (
+        default_budget(chosen.info) if budget is None else positive("budget", budget) / count_cases(cases)
+    )
     contest = _Contest(entrants, shaders, chosen, mode, seconds, positive("timeout", timeout))
-    return Comparison(shaders, chosen.info, mode, tuple(map(contest.on, each_case(cases, seed))))
+    with reporting(progress, "compare") as advance:
+        compared = tuple(map(contest.on, sweep(cases, seed, advance, "comparing")))
+    return Comparison(shaders, chosen.info, mode, compared)
 
 
 @dataclass(frozen=True)
@@ -72,8 +117,9 @@ class _Contest:
 
     def on(self, case: Case) -> CaseComparison:
         require_references(case)
+        options = Options(self.timeout)
         problems = {
-            name: list(map(str, check_case(kernel, case, self.device, self.timeout, case.arguments).findings))
+            name: list(map(str, check_case(kernel, case, self.device, options, case.arguments).findings))
             for name, kernel in self.kernels.items()
         }
         peers = {
@@ -86,18 +132,14 @@ class _Contest:
         if len(right) < len(self.kernels) or not right:
             used = set(case.arguments)  # a wrong kernel may have been their only user
         problems |= {name: peer.problems for name, peer in peers.items()}
-        with ready(list(right.values()), case, self.device, used_elsewhere=used) as loaded:
-            everyone: dict[str, Contender] = {
-                **{
-                    name: Sampler(found, self.mode, self.timeout)
-                    for name, found in zip(right, loaded, strict=True)
-                },
-                **peers,
-            }
+        planners = [planner(kernel, case, case.arguments) for kernel in right.values()]
+        with stopwatch(planners, self.device, self.timeout) as watch:
+            plans = [loaded.job for loaded in watch.loaded]
+            require_used(plans, used)
+            samplers = {name: Sampler(watch, job, self.mode) for job, name in enumerate(right)}
+            everyone: dict[str, Contender] = {**samplers, **peers}
             contenders = {name: everyone[name] for name in self.entrants if not problems[name]}
-            measured = self._race(
-                contenders, case, stated_bytes(loaded[0].plan) if loaded else stated_work(case)[0]
-            )
+            measured = self._race(contenders, case, stated_bytes(plans[0]) if plans else stated_work(case)[0])
         baseline, *_ = self.entrants
         entries = []
         for name in self.entrants:
@@ -113,7 +155,7 @@ class _Contest:
     ) -> dict[str, Measurement]:
         if not contenders:
             return {}
-        samples, stopped_by = Race(list(contenders.values()), self.mode, self.timeout).run(self.budget)
+        samples, stopped_by = Race(list(contenders.values()), self.mode).run(self.budget)
         return {
             name: measurement(found, taken, stopped_by, {})
             if isinstance(found, Sampler)

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from vkkit.checking.check import accuracy_of, mismatch_text
+from vkkit.checking.judging import accuracy_of, mismatch_finding
 from vkkit.errors import UsageError
 from vkkit.model.case import Case, host_values
+from vkkit.runtime.stopwatch import FLUSH_BYTES, MAX_RUNS
 from vkkit.tensor.tensor import Empty, Tensor
 from vkkit.tensor.types import as_array, tensor_type
-from vkkit.timing.sampler import FLUSH_BYTES, MAX_BATCH, SAMPLE_MICROSECONDS
+from vkkit.timing.sampler import SAMPLE_MICROSECONDS
 
 _CYCLES_PER_SECOND = 3e9  # no GPU's clock is faster
 
@@ -70,7 +71,7 @@ class Peer:
         values = as_array(output.cpu() if hasattr(output, "cpu") else output, f"what {self._name} returns")
         values = values.astype(np.float32) if values.dtype == np.float64 else values  # as a kernel's would be
         found = accuracy_of(self._case, name, tensor_type(values.dtype), values)
-        return "" if found.ok else mismatch_text(found)
+        return "" if found.ok else mismatch_finding(found).message
 
     def calibrate(self) -> None:
         if self._mode == "cold":
@@ -80,7 +81,7 @@ class Peer:
                     FLUSH_BYTES["discrete"], dtype=self._torch.uint8, device="cuda"
                 )
         else:
-            self.batch = min(MAX_BATCH, math.ceil(SAMPLE_MICROSECONDS / max(min(self.take(2)), 0.1)))
+            self.batch = min(MAX_RUNS, math.ceil(SAMPLE_MICROSECONDS / max(min(self.take(2)), 0.1)))
         self.take(1)
 
     def take(self, count: int) -> list[float]:

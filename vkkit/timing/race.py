@@ -6,10 +6,9 @@ import random
 import time
 from collections.abc import Sequence
 
-from vkkit.runtime.seam import Command, Pass
 from vkkit.timing.clock import at_full_clock
 from vkkit.timing.peers import Peer
-from vkkit.timing.sampler import MAX_PASSES, ROUND_SECONDS, WARM_UP_SECONDS, Sampler
+from vkkit.timing.sampler import MAX_ROUND_SAMPLES, ROUND_SECONDS, WARM_UP_SECONDS, Sampler
 from vkkit.timing.statistics import settled
 
 Contender = Sampler | Peer
@@ -20,20 +19,21 @@ _MIN_ROUNDS = 4
 class Race:
     """Sample i of each contender is taken at about the same time, in an order drawn afresh."""
 
-    def __init__(self, contenders: Sequence[Contender], mode: str, timeout: float) -> None:
-        self._contenders, self._timeout = contenders, timeout
+    def __init__(self, contenders: Sequence[Contender], mode: str) -> None:
+        """All samplers are of one stopwatch."""
+        self._contenders = contenders
         self._samplers = [found for found in contenders if isinstance(found, Sampler)]
         self._peers = [found for found in contenders if isinstance(found, Peer)]
         self._random = random.Random()
         # A warm sample must not find another contender's buffers in the cache.
-        memories = {frozenset(sampler.ready.loaded.handles) for sampler in self._samplers}
-        self._lead_in = mode == "warm" and (len(memories) > 1 or bool(self._peers))
+        shared = all(sampler.stopwatch.share_buffers for sampler in self._samplers) and not self._peers
+        self._lead_in = int(mode == "warm" and not shared)
 
     def run(self, budget: float) -> tuple[list[list[float]], str]:
         """Each contender's samples, and what ended the sampling. The first contender is the baseline."""
         if not self._samplers:
             return self._run(budget)
-        return at_full_clock(self._samplers[0].ready.session, lambda: self._run(budget))
+        return at_full_clock(self._samplers[0].stopwatch, lambda: self._run(budget))
 
     def _calibrate(self) -> None:
         for contender in self._contenders:
@@ -65,7 +65,7 @@ class Race:
         return sum(contender.seconds for contender in self._contenders)
 
     def _round(self) -> list[list[float]]:
-        count = max(1, min(MAX_PASSES // len(self._contenders), int(ROUND_SECONDS / self._seconds)))
+        count = max(1, min(MAX_ROUND_SAMPLES // len(self._contenders), int(ROUND_SECONDS / self._seconds)))
         taken: dict[Contender, list[float]] = {}
         turns: list[Peer | None] = [None, *self._peers]
         for peer in self._random.sample(turns, len(turns)):
@@ -75,13 +75,8 @@ class Race:
     def _submit(self, count: int) -> dict[Contender, list[float]]:
         samplers = self._samplers
         order = [sampler for _ in range(count) for sampler in self._random.sample(samplers, len(samplers))]
-        commands: list[Command] = []
-        for sampler in order:
-            if self._lead_in:
-                commands += [*sampler.preparation(), Pass(sampler.ready.loaded.launches)]
-            commands += sampler.commands
+        samples = [sampler.sample._replace(lead_in=self._lead_in) for sampler in order]
         taken: dict[Contender, list[float]] = {sampler: [] for sampler in samplers}
-        times = samplers[0].ready.session.submit(commands, self._timeout * len(order)) if order else []
-        for sampler, microseconds in zip(order, times, strict=True):
-            taken[sampler].append(microseconds / sampler.batch)
+        for sampler, time_us in zip(order, samplers[0].stopwatch.time(samples) if order else [], strict=True):
+            taken[sampler].append(time_us)
         return taken

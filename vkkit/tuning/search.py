@@ -38,7 +38,7 @@ def settings_at(space: Space, point: Point) -> Settings:
     return {key: values[i] for (key, values), i in zip(space.items(), point, strict=True)}
 
 
-class Search(Protocol):
+class Strategy(Protocol):
     method: str
     size: int
 
@@ -48,17 +48,17 @@ class Search(Protocol):
     def tell(self, point: Point, microseconds: float | None) -> None: ...
 
 
-def plan_search(space: Space, allowed: Callable[[Point], bool], seed: int) -> Search:
+def plan_search(space: Space, allowed: Callable[[Point], bool], seed: int) -> Strategy:
     size = math.prod(map(len, space.values()))
     if size <= _FILTERED:
         points = list(filter(allowed, itertools.product(*(range(len(values)) for values in space.values()))))
         if len(points) <= _ENUMERATED:
-            return _Enumeration(points, seed)
+            return _Exhaustive(points, seed)
         size = len(points)
     return _Guided(space, allowed, size, seed)
 
 
-class _Enumeration:
+class _Exhaustive:
     method = "enumeration"
 
     def __init__(self, points: list[Point], seed: int) -> None:

@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
-import json
-from dataclasses import replace
 
-import numpy as np
-import xxhash
-
-from vkkit import cache
-from vkkit.checking.check import check_case
+from vkkit.checking.judging import check_case
 from vkkit.errors import CompileError, Error, ShaderError, UnsupportedError, UsageError
-from vkkit.model.case import Case, tolerances_of
+from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
-from vkkit.model.launch import ready
 from vkkit.model.plan import Plan
 from vkkit.runtime.device import Device
-from vkkit.timing.bench import measure_time
+from vkkit.runtime.execute import Options
+from vkkit.runtime.loading import target_of
+from vkkit.timing.bench import time_case
 from vkkit.tuning.knobs import Knob, Settings, configured, require_used
+from vkkit.tuning.store import TrialStore
 from vkkit.tuning.tuning import Trial
 
-_FORMAT = 1  # part of each key, so that a change of format or method starts afresh
 _SECONDS, _PRECISION = 0.02, 0.01
 
 
@@ -32,21 +26,7 @@ class Trials:
     ) -> None:
         self._kernel, self._knobs, self._case = kernel, knobs, case
         self._device, self._mode, self._timeout = device, mode, timeout
-        self._info = info = device.info
-        references = {
-            name: xxhash.xxh3_128_hexdigest(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
-            for name, values in case.expected.items()
-        }
-        self._context = (
-            _FORMAT,
-            info.backend,
-            info.name,
-            info.driver,
-            mode,
-            timeout,
-            references,
-            tolerances_of(case),
-        )
+        self._target, self._store = target_of(device.info), TrialStore(device.info, case, mode, timeout)
         self._keys_checked = False
         self.refusals: list[Error] = []  # of the candidates that could not even be dispatched
 
@@ -61,7 +41,7 @@ class Trials:
     def run(self, settings: Settings, resume: bool) -> Trial:
         try:
             candidate = self.candidate(settings)
-            plan = Plan(candidate, self._case, self._info.limits, lambda: self._info)
+            plan = Plan(candidate, self._case, self._target)
         except (CompileError, UsageError) as error:
             self.refusals.append(error)
             return Trial(
@@ -72,30 +52,20 @@ class Trials:
         if not self._keys_checked:
             require_used(self._knobs, plan.used, self._kernel)
             self._keys_checked = True
-        key = self._key(plan)
-        if resume and (stored := cache.load("tuning", key)):
-            return Trial(settings, **json.loads(stored), resumed=True)
+        key = self._store.key(plan)
+        if resume and (stored := self._store.load(key, settings)):
+            return stored
         trial = self._measured(settings, candidate)
-        if trial.status != "crash":  # that may have been someone else's doing
-            kept = {name: getattr(trial, name) for name in ("status", "median_us", "reason", "statistics")}
-            cache.store("tuning", key, json.dumps(kept).encode())
+        if trial.status != "crash":  # another program may have caused that
+            self._store.save(key, trial)
         return trial
 
-    def _key(self, plan: Plan) -> str:
-        """Of all that the device is given, so that it covers the kernel's functions as well as its text."""
-        digest = hashlib.sha256(repr((self._context, [buffer.key for buffer in plan.job.buffers])).encode())
-        for dispatch in plan.job.dispatches:
-            digest.update(repr(replace(dispatch, label="")).encode() + dispatch.program.spirv)
-            digest.update((dispatch.program.glsl or "").encode())
-        return digest.hexdigest()
-
     def _measured(self, settings: Settings, candidate: Runnable) -> Trial:
+        case, device, timeout = self._case, self._device, self._timeout
         try:
-            findings = check_case(candidate, self._case, self._device, self._timeout).findings
-            if findings:
+            if findings := check_case(candidate, case, device, Options(timeout)).findings:
                 return Trial(settings, findings[0].kind, reason=findings[0].message)
-            with ready([candidate], self._case, self._device) as (found,):
-                measured = measure_time(found, self._mode, _PRECISION, _SECONDS, self._timeout)
+            measured = time_case(candidate, case, device, self._mode, _PRECISION, _SECONDS, timeout, False)
         except UnsupportedError as error:
             return Trial(settings, "unsupported", reason=_first_line(error))
         except ShaderError as error:

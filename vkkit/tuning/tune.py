@@ -6,61 +6,112 @@ import itertools
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from vkkit.arguments import DEFAULT_TIMEOUT, positive
-from vkkit.checking.check import check, require_references
+from vkkit.arguments import DEFAULT_TIMEOUT, either, positive
+from vkkit.checking.check import check
+from vkkit.checking.judging import require_references
 from vkkit.errors import UsageError
 from vkkit.model.case import Case
 from vkkit.model.chain import as_runnable
 from vkkit.model.family import Family, cases_for
-from vkkit.model.launch import ready
+from vkkit.model.plan import planner
+from vkkit.progress import Progress, ProgressLike, Reporter, reporting
 from vkkit.runtime.device import Device, DeviceLike
+from vkkit.runtime.stopwatch import stopwatch
 from vkkit.timing.compare import default_budget
 from vkkit.timing.race import Race
 from vkkit.timing.sampler import Sampler, require_mode, timing_device
 from vkkit.timing.statistics import paired_speedup
 from vkkit.tuning.knobs import Settings, find_knobs
-from vkkit.tuning.search import Search, Space, as_space, plan_search, settings_at
+from vkkit.tuning.search import Space, Strategy, as_space, plan_search, settings_at
 from vkkit.tuning.trials import Trials
 from vkkit.tuning.tuning import Trial, Tuning
 
 Constraint = Callable[[Any], bool]
-Progress = Callable[[int, int], None]
 _FINALISTS = 5
 _BATCH = 8  # candidates that are compiled together, while nothing is being timed
 
 
 def tune(
     kernel: Any,
-    case: Case | Family | None = None,
+    cases: Case | Family | None = None,
     space: Mapping[Any, Iterable[Any]] | None = None,
     *,
     constraints: Constraint | Sequence[Constraint] = (),
     budget: float = 60.0,
     mode: str = "warm",
     resume: bool = True,
-    progress: Progress | bool = True,
+    progress: ProgressLike = True,
     device: DeviceLike = None,
     timeout: float = DEFAULT_TIMEOUT,
     seed: int = 0,
+    case: Case | Family | None = None,
 ) -> Tuning:
-    """Search `space` for the fastest settings that are right, for about `budget` seconds at most.
+    """Search a space of settings for the fastest that are right.
 
-    A constraint sees the settings as attributes. With a family, the search is on its middling case, and the
-    winner must be right on all of its sample. `progress` may be a function of (done, total).
+    Parameters
+    ----------
+    kernel : Kernel, Chain, Op or Workbench
+        Anything with a `.kernel` will do.
+    cases : Case or Family, optional
+        With a family, the search is on `family.at()`, and the winner must be right on all of its sample.
+        The default is the op's own family.
+    space : dict
+        The values to try for each define, specialization constant, or name that the kernel's functions use.
+        A chain's key may be "step.NAME".
+    constraints : function or list of functions
+        Each gets a candidate's settings as attributes, and says whether it is allowed.
+    budget : float
+        Seconds of searching for the whole call. The best few are then timed side by side.
+    mode : str
+        "warm" runs with the data in the caches; "cold" flushes them before each sample.
+    resume : bool
+        Take the trials that an earlier search has stored. They cost none of the budget.
+    progress : bool or function, optional
+        True shows a bar. A function gets one value with `.share`, `.stage`, `.done` and `.total`, and may
+        raise to stop the call.
+    device : Device, DeviceInfo or str, optional
+        A device, a back end ("auto", "wgpu", "vulkan", "sim"), or part of a GPU's name.
+    timeout : float
+        Seconds that one dispatch may take.
+    seed : int
+        The seed of a family's values.
+    case : Case or Family
+        Another name for `cases`.
+
+    Returns
+    -------
+    Tuning
+        Every candidate that was tried. One that fails stays in the table, with its reason.
+
+    Raises
+    ------
+    UsageError
+        If nothing uses a key of the space, or the constraints allow no candidate.
+    CompileError
+        If no candidate compiles.
+
+    Examples
+    --------
+    >>> sized = kernel.replace(source=kernel.source.replace("256", "WG"))
+    >>> vkkit.tune(sized, case, {"WG": [64]}, progress=False).flags
+    '-DWG=64'
     """
     require_mode(mode)
-    runnable, cases, values = as_runnable(kernel), cases_for(kernel, case), as_space(space)
+    runnable, given, values = (
+        as_runnable(kernel),
+        cases_for(kernel, either(cases, case=case)),
+        as_space(space),
+    )
     budget, timeout = positive("budget", budget), positive("timeout", timeout)
-    one = cases.at(seed=seed) if isinstance(cases, Family) else cases
+    one = given.at(seed=seed) if isinstance(given, Family) else given
     if not isinstance(one, Case):
         raise UsageError(f"tune takes one Case or a Family, but got {type(one).__name__}")
     require_references(one)
@@ -69,7 +120,7 @@ def tune(
     trials = Trials(runnable, knobs, one, chosen, mode, timeout)
     rules = [constraints] if callable(constraints) else constraints
     search = plan_search(values, lambda point: _allows(rules, settings_at(values, point)), seed)
-    with _reporting(progress, search.size) as advance:
+    with reporting(progress, "tune") as advance:
         tried = _explore(search, values, trials, budget, resume, advance)
     if not tried:
         raise UsageError("the constraints allow no point of the space")
@@ -77,10 +128,10 @@ def tune(
         raise trials.refusals[0]
 
     def holds_on_family(index: int) -> bool:
-        if not isinstance(cases, Family):
+        if not isinstance(given, Family):
             return True
         findings = check(
-            trials.candidate(tried[index].settings), cases, device=chosen, timeout=timeout, seed=seed
+            trials.candidate(tried[index].settings), given, device=chosen, timeout=timeout, seed=seed
         ).findings
         if findings:
             tried[index] = Trial(tried[index].settings, findings[0].kind, reason=findings[0].message)
@@ -116,23 +167,8 @@ def _allows(rules: Sequence[Constraint], settings: Settings) -> bool:
         raise UsageError(f"a constraint raised {error!r} on {settings}") from error
 
 
-@contextmanager
-def _reporting(progress: Progress | bool, total: int) -> Iterator[Callable[[int], None]]:
-    if callable(progress):
-        yield lambda done: progress(done, total)
-        return
-    from tqdm.auto import tqdm
-
-    with tqdm(total=total, desc="tune", unit=" candidates", disable=not progress, leave=False) as bar:
-
-        def advance(done: int) -> None:
-            bar.update(done - bar.n)
-
-        yield advance
-
-
 def _explore(
-    search: Search, space: Space, trials: Trials, budget: float, resume: bool, advance: Callable[[int], None]
+    search: Strategy, space: Space, trials: Trials, budget: float, resume: bool, advance: Reporter
 ) -> list[Trial]:
     """Trials that were stored earlier cost none of the budget."""
     tried: list[Trial] = []
@@ -145,9 +181,10 @@ def _explore(
             for point, settings in zip(points, batch, strict=True):
                 tried.append(trials.run(settings, resume))
                 search.tell(point, tried[-1].median_us)
-                advance(len(tried))
                 spent += 0 if tried[-1].resumed else time.perf_counter() - mark
                 mark = time.perf_counter()
+                share = min(1, max(len(tried) / search.size, spent / budget))
+                advance(Progress(share, "searching", len(tried), search.size))
                 if spent > budget:
                     return tried
     return tried
@@ -159,8 +196,9 @@ def _final(
     """The finalists timed side by side, the winner first. The search's own figures favour the lucky."""
     if not finalists:
         return []
-    with ready([trials.candidate(trial.settings) for trial in finalists], case, device) as loaded:
-        race = Race([Sampler(found, mode, timeout) for found in loaded], mode, timeout)
+    planners = [planner(trials.candidate(trial.settings), case) for trial in finalists]
+    with stopwatch(planners, device, timeout) as watch:
+        race = Race([Sampler(watch, job, mode) for job in range(len(finalists))], mode)
         samples, _ = race.run(default_budget(device.info))
     ranked = sorted(
         zip(finalists, samples, strict=True), key=lambda pair: -paired_speedup(samples[0], pair[1]).value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Sequence
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from vkkit.errors import UnsupportedError
 from vkkit.runtime.description import DeviceInfo, Limits
+from vkkit.runtime.job import Copy, Fill, Program, Range
 from vkkit.runtime.observation import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Observed, Watch
-from vkkit.runtime.seam import Command, Copy, Fill, OutOfMemory, Program
+from vkkit.runtime.seam import OutOfMemory, Pass, Submitted, WorkerSettings
 from vkkit.runtime.sim.lanes import Array
 from vkkit.runtime.sim.machine import Machine, Stop, in_words
 from vkkit.runtime.sim.shader import Shader
@@ -71,7 +73,7 @@ _INFO = DeviceInfo(
 
 
 class SimBackend:
-    def __init__(self) -> None:
+    def __init__(self, settings: WorkerSettings) -> None:
         self.info, self.names = _INFO, [_INFO.name]
         self.messages: list[tuple[str, str]] = []
         self._buffers: dict[int, Array] = {}
@@ -106,31 +108,26 @@ class SimBackend:
     def discard(self, handle: int) -> None:
         del self._shaders[handle]
 
-    def submit(self, commands: Sequence[Command]) -> list[float]:
-        if any(getattr(command, "timed", False) for command in commands):
-            raise UnsupportedError(
-                "the simulator has no clock worth reading; time the kernel on a real device"
-            )
-        self.simulate(commands, Watch())
-        return []
-
-    def simulate(self, commands: Sequence[Command], watch: Watch) -> Observed:
-        """What `submit` does, and what was seen meanwhile."""
-        observed, deadline = Observed(), time.monotonic() + watch.seconds
+    def submit(self, passes: Sequence[Pass], watch: Watch | None) -> Submitted:
+        if any(one.timed for one in passes):
+            raise UnsupportedError("the simulator has no clock worth reading; time on a real device")
+        watch = watch or Watch()
+        observed, deadline, steps = Observed(), time.monotonic() + watch.seconds, itertools.count()
         try:
-            for command in commands:
+            for command in (command for one in passes for command in one.commands):
                 if isinstance(command, Fill):
-                    handle, offset, size = command.target
-                    self._buffers[handle][offset : offset + size].view("<u4")[:] = command.word
+                    self._bytes(command.target).view("<u4")[:] = command.word
                 elif isinstance(command, Copy):
-                    self._buffers[command.target][: command.size] = self._buffers[command.source][
-                        : command.size
-                    ]
+                    self._bytes(command.target)[:] = self._bytes(command.source)
                 else:
-                    for step, launch in enumerate(command.launches):
-                        Machine(
-                            self._shaders[launch.pipeline], launch, step, self._buffers, watch, observed
-                        ).run(deadline)
+                    if command.indirect:
+                        x, y, z = self._bytes(command.indirect).view("<u4").tolist()
+                        command = command._replace(groups=(x, y, z))
+                    shader = self._shaders[command.pipeline]
+                    Machine(shader, command, next(steps), self._buffers, watch, observed).run(deadline)
         except Stop:
             observed.finished = False
-        return observed
+        return Submitted([], observed)
+
+    def _bytes(self, place: Range) -> Array:
+        return self._buffers[place.buffer][place.offset : place.offset + place.size]

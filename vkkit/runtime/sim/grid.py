@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from vkkit.runtime.observation import Invocation, Triple
+from vkkit.runtime.job import Triple
+from vkkit.runtime.observation import Invocation
 from vkkit.runtime.sim.lanes import Array, Mask, Value
 
 

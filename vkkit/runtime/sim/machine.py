@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from vkkit.runtime.job import Program, Range
 from vkkit.runtime.observation import Observed, Site, Watch
-from vkkit.runtime.seam import Launch, Program, Range
+from vkkit.runtime.seam import Launch
 from vkkit.runtime.sim.code import Function
 from vkkit.runtime.sim.grid import Batch, Grid
 from vkkit.runtime.sim.lanes import NEVER_WRITTEN, Array, Mask
@@ -77,11 +78,12 @@ class Machine:
         self._bind(program, launch, buffers, watch)
 
     def _bind(self, program: Program, launch: Launch, buffers: Mapping[int, Array], watch: Watch) -> None:
-        shader, slots = self._shader, list(zip(program.slots, launch.ranges, strict=True))
+        shader, descriptors = self._shader, [descriptor for (descriptor,) in launch.bindings]
+        slots = list(zip(program.slots, descriptors, strict=True))
         tensors = watch.tensors or [Range(handle, 0, data.size) for handle, data in buffers.items()]
         tensors = tensors if shader.address_granule else []
         memories = {}
-        for handle in {bound.buffer for bound in (*launch.ranges, *tensors)}:
+        for handle in {d.buffer for d in descriptors} | {tensor.buffer for tensor in tensors}:
             own = [slot for slot, bound in slots if bound.buffer == handle]
             granule = min([shader.address_granule or 8, *(shader.granules.get(slot[:2], 8) for slot in own)])
             changes = shader.writes_by_address or any(slot.writable for slot in own)
@@ -90,11 +92,10 @@ class Machine:
             memory.poison = watch.poison.get(handle)
             if watch.element and watch.element.buffer == handle:
                 memory.watched = watch.element.offset, watch.element.offset + watch.element.size
-        extents = watch.extents[self._grid.step] if watch.extents else [bound.size for bound in launch.ranges]
         self.addresses = Addresses(memories, tensors)
         self.bindings = {
-            slot[:2]: Binding(memories[bound.buffer], bound.offset, extent, program.robust)
-            for (slot, bound), extent in zip(slots, extents, strict=True)
+            slot[:2]: Binding(memories[bound.buffer], bound.offset, bound.extent, program.robust)
+            for slot, bound in slots
         }
 
     def shared(self, variable: int | None, zeroed: bool) -> Shared:

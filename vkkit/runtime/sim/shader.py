@@ -7,15 +7,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from vkkit.runtime.job import Program
 from vkkit.runtime.observation import Site
-from vkkit.runtime.seam import Program
 from vkkit.runtime.sim import arithmetic, barriers, composites, extended, pointers, subgroups
 from vkkit.runtime.sim.code import Declarations, Op, Step, Translator
 from vkkit.runtime.sim.flow import FunctionTranslator, function_call
 from vkkit.runtime.sim.types import Type, refuse
 from vkkit.runtime.sim.variables import zeros
 from vkkit.spirv.access import find_access
-from vkkit.spirv.entry_points import entry_point
+from vkkit.spirv.entry_points import entry_point, only_entry_point
 from vkkit.spirv.module import OP, Instruction, Module
 
 _TRANSLATORS: dict[str, Translator] = {
@@ -40,10 +40,8 @@ _LITERALS = (
 
 class Shader:
     def __init__(self, program: Program) -> None:
-        if program.glsl is not None:
-            raise refuse('compiler="naga", which gives no SPIR-V')
         self.program = program
-        self._module = module = Module.parse(program.spirv)
+        self._module = module = Module.parse(only_entry_point(program.spirv, program.entry_point))
         for capability in module.capabilities:
             if capability.startswith(_REFUSED_CAPABILITIES):
                 raise refuse(f"the capability {capability}")

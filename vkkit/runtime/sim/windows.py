@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from vkkit.runtime.job import Range
 from vkkit.runtime.observation import Site
-from vkkit.runtime.seam import Range
 from vkkit.runtime.sim.access import Access
 from vkkit.runtime.sim.code import Place
 from vkkit.runtime.sim.lanes import NEVER_WRITTEN, Array, Leaf, Mask, Tainted, Value, in_lane, moved, select

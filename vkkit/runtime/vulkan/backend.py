@@ -2,53 +2,51 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
 
 from vkkit.errors import UnsupportedError
-from vkkit.runtime.seam import WINDOW_BYTES, Command, Copy, Fill, Launch, Pass, Program, Settings, durations
+from vkkit.runtime.job import Copy, Fill, Program
+from vkkit.runtime.observation import Observed, Watch
+from vkkit.runtime.seam import WINDOW_BYTES, Command, Launch, Pass, Submitted, WorkerSettings, durations
 from vkkit.runtime.vulkan.api import NULL, VK, array, ffi, struct
 from vkkit.runtime.vulkan.gpu import Gpu
 from vkkit.runtime.vulkan.memory import DEVICE, STAGING, UNIFIED, Allocation
-from vkkit.runtime.vulkan.pipeline import DESCRIPTOR_TYPES, Pipeline
+from vkkit.runtime.vulkan.pipeline import DESCRIPTOR_TYPES, VulkanPipeline
 
-_COMPUTE = VK.PIPELINE_STAGE_COMPUTE_SHADER_BIT
-_DEVICE = _COMPUTE | VK.PIPELINE_STAGE_TRANSFER_BIT
+_COMPUTE, _BOTTOM = VK.PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
+_ANY_STAGE = _COMPUTE | VK.PIPELINE_STAGE_TRANSFER_BIT | VK.PIPELINE_STAGE_DRAW_INDIRECT_BIT
 _SHADER_ACCESS = VK.ACCESS_SHADER_READ_BIT | VK.ACCESS_SHADER_WRITE_BIT
 _WRITES = VK.ACCESS_SHADER_WRITE_BIT | VK.ACCESS_TRANSFER_WRITE_BIT
-_ANY_ACCESS = _SHADER_ACCESS | _WRITES | VK.ACCESS_TRANSFER_READ_BIT | VK.ACCESS_UNIFORM_READ_BIT
+_OTHER_READS = VK.ACCESS_TRANSFER_READ_BIT | VK.ACCESS_UNIFORM_READ_BIT | VK.ACCESS_INDIRECT_COMMAND_READ_BIT
 
 
 def _barrier(before: int, written: int, after: int, access: int) -> tuple[Any, ...]:
-    """The arguments of vkCmdPipelineBarrier."""
-    return (
-        before,
-        after,
-        0,
-        1,
-        struct("MemoryBarrier", srcAccessMask=written, dstAccessMask=access),
-        0,
-        NULL,
-        0,
-        NULL,
-    )
+    """The arguments of vkCmdPipelineBarrier for one global memory barrier."""
+    memory = struct("MemoryBarrier", srcAccessMask=written, dstAccessMask=access)
+    return before, after, 0, 1, memory, 0, NULL, 0, NULL
 
 
-_BETWEEN_LAUNCHES = _barrier(_COMPUTE, VK.ACCESS_SHADER_WRITE_BIT, _COMPUTE, _SHADER_ACCESS)
-_BETWEEN_COMMANDS = _barrier(_DEVICE, _WRITES, _DEVICE, _ANY_ACCESS)
-_TO_HOST = _barrier(_DEVICE, _WRITES, VK.PIPELINE_STAGE_HOST_BIT, VK.ACCESS_HOST_READ_BIT)
+# Dispatches have narrow barriers between them, so that a chain costs what it would in an engine.
+_BETWEEN_DISPATCHES = _barrier(_COMPUTE, VK.ACCESS_SHADER_WRITE_BIT, _COMPUTE, _SHADER_ACCESS)
+_BEFORE_UNIFORMS = _barrier(
+    _COMPUTE, VK.ACCESS_SHADER_WRITE_BIT, _COMPUTE, _SHADER_ACCESS | VK.ACCESS_UNIFORM_READ_BIT
+)
+_BETWEEN_COMMANDS = _barrier(_ANY_STAGE, _WRITES, _ANY_STAGE, _SHADER_ACCESS | _WRITES | _OTHER_READS)
+_TO_HOST = _barrier(_ANY_STAGE, _WRITES, VK.PIPELINE_STAGE_HOST_BIT, VK.ACCESS_HOST_READ_BIT)
 
 
 class VulkanBackend:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: WorkerSettings) -> None:
         self._gpu = gpu = Gpu(settings)
         self._vk = gpu.vk
         self.info, self.names, self.messages = gpu.info, gpu.names, gpu.messages
         self._placement = DEVICE if settings.staged or self.info.kind == "discrete" else UNIFIED
         self._buffers: dict[int, Allocation] = {}
-        self._pipelines: dict[int, Pipeline] = {}
+        self._pipelines: dict[int, VulkanPipeline] = {}
         self._pool = gpu.vk.create("CommandPool", gpu.device, queueFamilyIndex=gpu.family)
         self._recorded = ffi.new("VkCommandBuffer*")
         request = struct("CommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=1)
@@ -62,7 +60,7 @@ class VulkanBackend:
         self._buffers.pop(handle).destroy()
 
     def prepare(self, handle: int, program: Program) -> dict[str, float]:
-        self._pipelines[handle] = Pipeline(self._gpu, program)
+        self._pipelines[handle] = VulkanPipeline(self._gpu, program)
         return self._pipelines[handle].statistics()
 
     def discard(self, handle: int) -> None:
@@ -94,14 +92,14 @@ class VulkanBackend:
             self._copy(recorder, source, staging, size=len(into), srcOffset=offset)
         into[:] = mapped[: len(into)]
 
-    def submit(self, commands: Sequence[Command]) -> list[float]:
+    def submit(self, passes: Sequence[Pass], watch: Watch | None) -> Submitted:
         gpu, vk = self._gpu, self._vk
-        passes = [command for command in commands if isinstance(command, Pass)]
-        stamps = 2 * sum(command.timed for command in passes)
+        stamps = 2 * sum(one.timed for one in passes)
         if stamps and not gpu.timestamp_bits:
             raise UnsupportedError(f"{self.info.name} has no timestamps on its compute queue")
         with ExitStack() as cleanup:
-            sets = self._descriptor_sets({launch for one in passes for launch in one.launches}, cleanup)
+            launches = {found for one in passes for found in one.commands if isinstance(found, Launch)}
+            sets = self._descriptor_sets(launches, cleanup)
             if stamps:
                 queries = vk.create(
                     "QueryPool", gpu.device, queryType=VK.QUERY_TYPE_TIMESTAMP, queryCount=stamps
@@ -110,26 +108,15 @@ class VulkanBackend:
             with self._recording() as recorder:
                 if stamps:
                     vk.CmdResetQueryPool(recorder, queries, 0, stamps)
-                stamp = 0
-                for command in commands:
-                    if isinstance(command, Fill):
-                        handle, offset, size = command.target
-                        vk.CmdFillBuffer(recorder, self._buffers[handle].buffer, offset, size, command.word)
-                    elif isinstance(command, Copy):
-                        source, target = self._buffers[command.source], self._buffers[command.target]
-                        self._copy(recorder, source, target, size=command.size)
-                    elif command.timed:
-                        # At the bottom of the pipe, the first stamp waits for all that came before it.
-                        vk.CmdWriteTimestamp(recorder, VK.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries, stamp)
-                        self._launch(recorder, command.launches, sets)
-                        vk.CmdWriteTimestamp(
-                            recorder, VK.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries, stamp + 1
-                        )
-                        stamp += 2
-                    else:
-                        self._launch(recorder, command.launches, sets)
+                stamp = itertools.count()
+                for commands, timed in passes:
+                    if timed:  # at the bottom of the pipe, a timestamp waits for all that came before it
+                        vk.CmdWriteTimestamp(recorder, _BOTTOM, queries, next(stamp))
+                    self._record(recorder, commands, sets)
+                    if timed:
+                        vk.CmdWriteTimestamp(recorder, _BOTTOM, queries, next(stamp))
                     vk.CmdPipelineBarrier(recorder, *_BETWEEN_COMMANDS)
-            return self._durations(queries, stamps) if stamps else []
+            return Submitted(self._durations(queries, stamps) if stamps else [], Observed())
 
     @contextmanager
     def _recording(self) -> Iterator[Any]:
@@ -150,29 +137,47 @@ class VulkanBackend:
     def _copy(self, recorder: Any, source: Allocation, target: Allocation, **region: int) -> None:
         self._vk.CmdCopyBuffer(recorder, source.buffer, target.buffer, 1, struct("BufferCopy", **region))
 
-    def _launch(self, recorder: Any, launches: Sequence[Launch], sets: dict[Launch, Any]) -> None:
-        vk, point = self._vk, VK.PIPELINE_BIND_POINT_COMPUTE
-        previous = None
-        for launch in launches:
+    def _record(self, recorder: Any, commands: Sequence[Command], sets: dict[Launch, Any]) -> None:
+        vk, buffers = self._vk, self._buffers
+        for previous, command in itertools.pairwise((None, *commands)):
             if previous is not None:
-                vk.CmdPipelineBarrier(recorder, *_BETWEEN_LAUNCHES)
-            if launch is not previous:
-                pipeline = self._pipelines[launch.pipeline]
-                vk.CmdBindPipeline(recorder, point, pipeline.handle)
-                if bound := sets.get(launch):
-                    vk.CmdBindDescriptorSets(recorder, point, pipeline.layout, 0, len(bound), bound, 0, NULL)
-                if launch.push:
-                    stage = VK.SHADER_STAGE_COMPUTE_BIT
-                    vk.CmdPushConstants(recorder, pipeline.layout, stage, 0, len(launch.push), launch.push)
-            vk.CmdDispatch(recorder, *launch.groups)
-            previous = launch
+                vk.CmdPipelineBarrier(recorder, *self._barrier_between(previous, command))
+            if isinstance(command, Fill):
+                handle, offset, size = command.target
+                vk.CmdFillBuffer(recorder, buffers[handle].buffer, offset, size, command.word)
+            elif isinstance(command, Copy):
+                source, target = command
+                region = {"srcOffset": source.offset, "dstOffset": target.offset, "size": source.size}
+                self._copy(recorder, buffers[source.buffer], buffers[target.buffer], **region)
+            elif isinstance(command, Launch):
+                if command is not previous:
+                    self._bind(recorder, command, sets.get(command))
+                if grid := command.indirect:
+                    vk.CmdDispatchIndirect(recorder, buffers[grid.buffer].buffer, grid.offset)
+                else:
+                    vk.CmdDispatch(recorder, *command.groups)
+
+    def _barrier_between(self, first: Command, second: Command | None) -> tuple[Any, ...]:
+        if not isinstance(first, Launch) or not isinstance(second, Launch) or second.indirect:
+            return _BETWEEN_COMMANDS
+        uniforms = any(slot.kind == "uniform" for slot in self._pipelines[second.pipeline].slots)
+        return _BEFORE_UNIFORMS if uniforms else _BETWEEN_DISPATCHES
+
+    def _bind(self, recorder: Any, launch: Launch, sets: Any) -> None:
+        vk, point, pipeline = self._vk, VK.PIPELINE_BIND_POINT_COMPUTE, self._pipelines[launch.pipeline]
+        vk.CmdBindPipeline(recorder, point, pipeline.handle)
+        if sets:
+            vk.CmdBindDescriptorSets(recorder, point, pipeline.layout, 0, len(sets), sets, 0, NULL)
+        if launch.push:
+            stage = VK.SHADER_STAGE_COMPUTE_BIT
+            vk.CmdPushConstants(recorder, pipeline.layout, stage, 0, len(launch.push), launch.push)
 
     def _descriptor_sets(self, launches: set[Launch], cleanup: ExitStack) -> dict[Launch, Any]:
         vk, device = self._vk, self._gpu.device
-        pipelines = {launch: self._pipelines[launch.pipeline] for launch in launches if launch.ranges}
+        pipelines = {launch: self._pipelines[launch.pipeline] for launch in launches if launch.bindings}
         if not pipelines:
             return {}
-        count = sum(len(launch.ranges) for launch in pipelines)
+        count = sum(len(descriptors) for launch in pipelines for descriptors in launch.bindings)
         sizes = [
             struct("DescriptorPoolSize", type=kind, descriptorCount=count)
             for kind in DESCRIPTOR_TYPES.values()
@@ -185,9 +190,9 @@ class VulkanBackend:
             pPoolSizes=array("VkDescriptorPoolSize", sizes),
         )
         cleanup.callback(vk.DestroyDescriptorPool, device, pool, NULL)
-        return {launch: self._describe(launch, pipeline, pool) for launch, pipeline in pipelines.items()}
+        return {launch: self._written_sets(launch, pipeline, pool) for launch, pipeline in pipelines.items()}
 
-    def _describe(self, launch: Launch, pipeline: Pipeline, pool: Any) -> Any:
+    def _written_sets(self, launch: Launch, pipeline: VulkanPipeline, pool: Any) -> Any:
         layouts = array("VkDescriptorSetLayout", pipeline.set_layouts)
         sets = ffi.new("VkDescriptorSet[]", len(layouts))
         request = struct(
@@ -202,13 +207,15 @@ class VulkanBackend:
                 "WriteDescriptorSet",
                 dstSet=sets[slot.set],
                 dstBinding=slot.binding,
+                dstArrayElement=element,
                 descriptorCount=1,
                 descriptorType=DESCRIPTOR_TYPES[slot.kind],
                 pBufferInfo=struct(
                     "DescriptorBufferInfo", buffer=self._buffers[handle].buffer, offset=offset, range=size
                 ),
             )
-            for slot, (handle, offset, size) in zip(pipeline.slots, launch.ranges, strict=True)
+            for slot, descriptors in zip(pipeline.slots, launch.bindings, strict=True)
+            for element, (handle, offset, size, _) in enumerate(descriptors)
         ]
         self._vk.UpdateDescriptorSets(
             self._gpu.device, len(writes), array("VkWriteDescriptorSet", writes), 0, NULL

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from vkkit.errors import SetupError
+from vkkit.runtime.adapters import Adapter, pick_adapter
 from vkkit.runtime.description import DeviceInfo, Limits, MatrixShape
-from vkkit.runtime.seam import HOW_TO_INSTALL, Adapter, Settings, choose
+from vkkit.runtime.seam import HOW_TO_INSTALL, LAYER, WorkerSettings
 from vkkit.runtime.vulkan.api import (
     NULL,
     REGISTRY,
@@ -21,7 +22,6 @@ from vkkit.runtime.vulkan.api import (
     text,
 )
 
-LAYER = "VK_LAYER_KHRONOS_validation"
 _NEWEST_MINOR = 4
 _MAX_MESSAGES = 1000
 _KINDS = ("other", "integrated", "discrete", "virtual", "cpu")  # by VkPhysicalDeviceType
@@ -46,7 +46,7 @@ def _flags(structure: Any) -> list[str]:
 class Gpu:
     """An instance, a device and its compute queue."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: WorkerSettings) -> None:
         self.vk = Commands()
         self.messages: list[tuple[str, str]] = []
         layers = self.vk.enumerate("EnumerateInstanceLayerProperties", "LayerProperties")
@@ -57,14 +57,14 @@ class Gpu:
             for handle in self.vk.enumerate("EnumeratePhysicalDevices", "PhysicalDevice", self.vk.instance)
             if (described := self._adapter(handle))
         ]
-        index, self.names = choose([described for _, described in usable], settings.name)
+        index, self.names = pick_adapter([described for _, described in usable], settings.name)
         self.physical, adapter = usable[index]
         self._open_device(settings)
         self.memory = struct("PhysicalDeviceMemoryProperties")
         self.vk.GetPhysicalDeviceMemoryProperties(self.physical, self.memory)
         self.info = self._describe(adapter._replace(name=self.names[index]))
 
-    def _open_instance(self, settings: Settings) -> None:
+    def _open_instance(self, settings: WorkerSettings) -> None:
         vk = self.vk
         offered = vk.enumerate("EnumerateInstanceExtensionProperties", "ExtensionProperties", NULL)
         # MoltenVK is listed only for those who ask.
@@ -88,7 +88,7 @@ class Gpu:
             raise SetupError(f"found no Vulkan driver ({error}). {advice}") from None
         vk.instance = instance[0]
         if settings.layer:
-            self._listener = ffi.callback("PFN_vkDebugUtilsMessengerCallbackEXT", self._hear)
+            self._listener = ffi.callback("PFN_vkDebugUtilsMessengerCallbackEXT", self._on_message)
             listener = struct(
                 "DebugUtilsMessengerCreateInfoEXT",
                 messageSeverity=VK.DEBUG_UTILS_MESSAGE_SEVERITY_INFO_BIT_EXT
@@ -99,7 +99,7 @@ class Gpu:
             )
             vk.CreateDebugUtilsMessengerEXT(vk.instance, listener, NULL, ffi.new("VkDebugUtilsMessengerEXT*"))
 
-    def _hear(self, severity: int, _: int, data: Any, __: Any) -> int:
+    def _on_message(self, severity: int, _: int, data: Any, __: Any) -> int:
         printed = data.pMessageIdName != NULL and "PRINTF" in text(data.pMessageIdName).upper()
         if len(self.messages) < _MAX_MESSAGES:
             if printed:
@@ -121,7 +121,7 @@ class Gpu:
         description = f"{text(driver.driverName)} {text(driver.driverInfo)}"
         return Adapter(text(found.properties.deviceName), _KINDS[found.properties.deviceType], description)
 
-    def _open_device(self, settings: Settings) -> None:
+    def _open_device(self, settings: WorkerSettings) -> None:
         vk = self.vk
         minor = min(self._properties(self.physical).properties.apiVersion >> 12 & 0x3FF, _NEWEST_MINOR)
         self.features |= {f"VK_VERSION_1_{number}" for number in range(minor + 1)}

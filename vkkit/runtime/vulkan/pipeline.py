@@ -6,7 +6,7 @@ import itertools
 from typing import Any
 
 from vkkit.errors import UnsupportedError
-from vkkit.runtime.seam import Program
+from vkkit.runtime.job import Program
 from vkkit.runtime.vulkan.api import NULL, VK, Failure, array, ffi, struct, text
 from vkkit.runtime.vulkan.gpu import Gpu
 from vkkit.runtime.vulkan.requirements import require_support
@@ -18,7 +18,7 @@ DESCRIPTOR_TYPES = {
 _STATISTIC_FIELDS = ("b32", "i64", "u64", "f64")  # by VkPipelineExecutableStatisticFormatKHR
 
 
-class Pipeline:
+class VulkanPipeline:
     def __init__(self, gpu: Gpu, program: Program) -> None:
         require_support(program, gpu)
         self._gpu = gpu
@@ -48,7 +48,7 @@ class Pipeline:
                 "DescriptorSetLayoutBinding",
                 binding=slot.binding,
                 descriptorType=DESCRIPTOR_TYPES[slot.kind],
-                descriptorCount=1,
+                descriptorCount=slot.descriptors,
                 stageFlags=VK.SHADER_STAGE_COMPUTE_BIT,
             )
             for slot in self.slots

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from vkkit.errors import UnsupportedError
-from vkkit.runtime.seam import Program
+from vkkit.runtime.job import Program
 from vkkit.runtime.vulkan.api import REGISTRY
 from vkkit.runtime.vulkan.gpu import Gpu
 from vkkit.spirv.float_controls import declared_controls
@@ -34,8 +34,6 @@ def _alternatives(program: Program) -> Iterator[tuple[str, list[str]]]:
 
 def require_support(program: Program, gpu: Gpu) -> None:
     info = gpu.info
-    if program.glsl is not None:
-        raise UnsupportedError('compiler="naga" gives no SPIR-V, so only the wgpu back end runs it')
     for what, features in _alternatives(program):
         if not info.features.intersection(features):
             lacking = " or ".join(features) or "a Vulkan feature for it"

@@ -7,8 +7,9 @@ from typing import Any
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
+from vkkit.runtime.adapters import Adapter, pick_adapter
 from vkkit.runtime.description import DeviceInfo, Limits
-from vkkit.runtime.seam import Adapter, Settings, choose
+from vkkit.runtime.seam import WorkerSettings
 
 _KINDS = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "CPU": "cpu"}
 _FEATURES = {
@@ -22,7 +23,7 @@ _SUBGROUP_PROBE = """
 """
 
 
-def open_device(settings: Settings) -> tuple[Any, DeviceInfo, list[str]]:
+def open_device(settings: WorkerSettings) -> tuple[Any, DeviceInfo, list[str]]:
     set_instance_extras(backends=["Primary"], flags=["Empty"])
     everything: list[Any] = wgpu.gpu.enumerate_adapters_sync()
     adapters = [found for found in everything if found.info["backend_type"] == "Vulkan"] or everything
@@ -34,7 +35,7 @@ def open_device(settings: Settings) -> tuple[Any, DeviceInfo, list[str]]:
         )
         for info in (found.info for found in adapters)
     ]
-    index, names = choose(described, settings.name)
+    index, names = pick_adapter(described, settings.name)
     _, kind, driver = described[index]
     unified = kind in ("integrated", "cpu") and not settings.staged
     features = adapters[index].features & (_FEATURES | ({MAPPABLE} if unified else set()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,38 +10,40 @@ import wgpu
 from wgpu.backends.wgpu_native._ffi import lib
 
 from vkkit.errors import UnsupportedError
+from vkkit.runtime.job import Copy, Fill, Program
+from vkkit.runtime.observation import Observed, Watch
 from vkkit.runtime.seam import (
     WINDOW_BYTES,
     Command,
-    Copy,
-    Fill,
     Launch,
     OutOfMemory,
     Pass,
-    Program,
-    Settings,
+    Submitted,
+    WorkerSettings,
     durations,
 )
 from vkkit.runtime.webgpu.adapter import MAPPABLE, open_device
-from vkkit.runtime.webgpu.pipeline import Pipeline
+from vkkit.runtime.webgpu.pipeline import WgpuPipeline
 
 _PATTERN_BYTES = 4 << 20
 
 
 class WgpuBackend:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: WorkerSettings) -> None:
         self._device, self.info, self.names = open_device(settings)
         self.messages: list[tuple[str, str]] = []
         self._unified = MAPPABLE in self.info.features
         self._buffers: dict[int, Any] = {}
-        self._pipelines: dict[int, Pipeline] = {}
+        self._pipelines: dict[int, WgpuPipeline] = {}
         self._patterns: dict[int, Any] = {}
         self._microseconds_per_tick = lib.wgpuQueueGetTimestampPeriod(self._device.queue._internal) / 1000
         self._outbound = self._device.create_buffer(size=WINDOW_BYTES, usage="MAP_WRITE|COPY_SRC")
         self._inbound = self._device.create_buffer(size=WINDOW_BYTES, usage="MAP_READ|COPY_DST")
 
     def allocate(self, handle: int, size: int) -> int:
-        usage = "STORAGE|UNIFORM|COPY_SRC|COPY_DST" + ("|MAP_READ|MAP_WRITE" if self._unified else "")
+        usage = "STORAGE|UNIFORM|INDIRECT|COPY_SRC|COPY_DST" + (
+            "|MAP_READ|MAP_WRITE" if self._unified else ""
+        )
         try:
             self._buffers[handle] = self._device.create_buffer(size=size, usage=usage)
         except wgpu.GPUError as error:
@@ -51,7 +54,7 @@ class WgpuBackend:
         self._buffers.pop(handle).destroy()
 
     def prepare(self, handle: int, program: Program) -> dict[str, float]:
-        self._pipelines[handle] = Pipeline(self._device, program)
+        self._pipelines[handle] = WgpuPipeline(self._device, program)
         return {}
 
     def discard(self, handle: int) -> None:
@@ -78,14 +81,13 @@ class WgpuBackend:
         encoder.copy_buffer_to_buffer(*arguments)
         self._device.queue.submit([encoder.finish()])
 
-    def submit(self, commands: Sequence[Command]) -> list[float]:
-        passes = [command for command in commands if isinstance(command, Pass)]
-        stamps = 2 * sum(command.timed for command in passes)
+    def submit(self, passes: Sequence[Pass], watch: Watch | None) -> Submitted:
+        stamps = 2 * sum(one.timed for one in passes)
         if stamps and "timestamp-query" not in self.info.features:
             raise UnsupportedError(f"wgpu has no timestamps on {self.info.name}")
         try:
             queries = self._device.create_query_set(type="timestamp", count=stamps) if stamps else None
-            encoder = self._record(commands, queries)
+            encoder = self._record(passes, queries)
             if stamps:
                 resolved = self._device.create_buffer(size=8 * stamps, usage="QUERY_RESOLVE|COPY_SRC")
                 encoder.resolve_query_set(queries, 0, stamps, resolved, 0)
@@ -96,33 +98,42 @@ class WgpuBackend:
         self._device.queue.submit([recorded])
         self._device._poll_wait()
         if not stamps:
-            return []
+            return Submitted([], Observed())
         ticks = memoryview(bytearray(8 * stamps))
         _read_mapped(self._inbound, 0, ticks)
-        return durations(ticks.cast("Q"), 64, self._microseconds_per_tick)
+        return Submitted(durations(ticks.cast("Q"), 64, self._microseconds_per_tick), Observed())
 
-    def _record(self, commands: Sequence[Command], queries: Any) -> Any:
+    def _record(self, passes: Sequence[Pass], queries: Any) -> Any:
         encoder = self._device.create_command_encoder()
         groups: dict[Launch, list[Any]] = {}
-        stamp = 0
-        for command in commands:
-            if isinstance(command, Fill):
-                self._fill(encoder, command)
-            elif isinstance(command, Copy):
-                encoder.copy_buffer_to_buffer(
-                    self._buffers[command.source], 0, self._buffers[command.target], 0, command.size
-                )
-            else:
-                writes = {
-                    "query_set": queries,
-                    "beginning_of_pass_write_index": stamp,
-                    "end_of_pass_write_index": stamp + 1,
-                }
-                compute = encoder.begin_compute_pass(timestamp_writes=writes if command.timed else None)
-                self._launch(compute, command.launches, groups)
-                compute.end()
-                stamp += 2 * command.timed
+        stamp = itertools.count()
+        for commands, timed in passes:
+            # Dispatches go in compute passes, and only those take timestamps. So the first part and the
+            # last are always dispatches, even if they are none; transfers stand between.
+            parts: list[list[Command]] = [[]]
+            for command in commands:
+                if isinstance(command, Launch):
+                    parts[-1].append(command)
+                else:
+                    parts += [[command], []]
+            for i, part in enumerate(parts):
+                ends = {"beginning": i == 0, "end": i == len(parts) - 1} if timed else {}
+                writes = {f"{end}_of_pass_write_index": next(stamp) for end, here in ends.items() if here}
+                if i % 2:
+                    self._transfer(encoder, *part)
+                elif part or writes:
+                    stamps = {"query_set": queries, **writes} if writes else None
+                    compute = encoder.begin_compute_pass(timestamp_writes=stamps)
+                    self._launch(compute, part, groups)
+                    compute.end()
         return encoder
+
+    def _transfer(self, encoder: Any, command: Command) -> None:
+        if isinstance(command, Fill):
+            self._fill(encoder, command)
+        elif isinstance(command, Copy):
+            (source, start, size), (target, offset, _) = command
+            encoder.copy_buffer_to_buffer(self._buffers[source], start, self._buffers[target], offset, size)
 
     def _fill(self, encoder: Any, fill: Fill) -> None:
         """WebGPU can only clear to zero, so copy from a buffer that repeats the word."""
@@ -136,7 +147,7 @@ class WgpuBackend:
                 self._patterns[fill.word], 0, self._buffers[handle], offset + start, part
             )
 
-    def _launch(self, compute: Any, launches: Sequence[Launch], groups: dict[Launch, list[Any]]) -> None:
+    def _launch(self, compute: Any, launches: Sequence[Any], groups: dict[Launch, list[Any]]) -> None:
         previous = None
         for launch in launches:
             if launch is not previous:
@@ -147,12 +158,16 @@ class WgpuBackend:
                     compute.set_bind_group(number, group)
                 if launch.push:
                     compute.set_immediates(0, launch.push, 0, len(launch.push))
-            compute.dispatch_workgroups(*launch.groups)
+            if grid := launch.indirect:
+                compute.dispatch_workgroups_indirect(self._buffers[grid.buffer], grid.offset)
+            else:
+                compute.dispatch_workgroups(*launch.groups)
             previous = launch
 
     def _bind_groups(self, launch: Launch) -> list[Any]:
         resources = [
-            {"buffer": self._buffers[r.buffer], "offset": r.offset, "size": r.size} for r in launch.ranges
+            {"buffer": self._buffers[d.buffer], "offset": d.offset, "size": d.size}
+            for (d,) in launch.bindings
         ]
         return self._pipelines[launch.pipeline].bind_groups(resources)
 

@@ -9,7 +9,8 @@ from typing import Any
 import wgpu
 
 from vkkit.errors import CompileError, Diagnostic, UnsupportedError
-from vkkit.runtime.seam import Program, Slot
+from vkkit.runtime.job import Program, Slot
+from vkkit.spirv.entry_points import only_entry_point
 from vkkit.spirv.naga import Place, lower_for_naga
 
 
@@ -30,10 +31,12 @@ def _code(program: Program) -> tuple[str | bytes, Mapping[Place, Place]]:
         return program.glsl, {slot[:2]: slot[:2] for slot in program.slots}
     constants = {number: int.from_bytes(value, "little") for number, value in program.constants}
     writable = {slot[:2] for slot in program.slots if slot.writable or slot.kind == "uniform"}
-    return lower_for_naga(program.spirv, constants, program.local_size, writable)
+    return lower_for_naga(
+        only_entry_point(program.spirv, program.entry_point), constants, program.local_size, writable
+    )
 
 
-class Pipeline:
+class WgpuPipeline:
     def __init__(self, device: Any, program: Program) -> None:
         if program.subgroup_size or program.full_subgroups:
             raise UnsupportedError("wgpu cannot require a subgroup size or full subgroups")

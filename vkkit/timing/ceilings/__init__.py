@@ -18,22 +18,24 @@ _FMA_CHAINS, _FMA_LOCAL_SIZE = 16, 128  # as in fma.comp
 _MATRIX_CHAINS = 8
 
 
-class Probe(NamedTuple):
+class CeilingKernel(NamedTuple):
     ceiling: str
     kernel: Kernel
     case: Case
 
 
-def probes(device: DeviceInfo) -> Iterator[Probe]:
+def probes(device: DeviceInfo) -> Iterator[CeilingKernel]:
     yield from _copies(device)
     workgroups = 16 if device.kind == "cpu" else 8192
-    yield Probe("f32", Kernel(_HERE / "fma.comp"), _multiply_adds(workgroups))
+    yield CeilingKernel("f32", Kernel(_HERE / "fma.comp"), _multiply_adds(workgroups))
     if device.features & {"shaderFloat16", "shader-f16"}:
-        yield Probe("f16", Kernel(_HERE / "fma.comp", defines={"HALF": 1}), _multiply_adds(workgroups))
+        yield CeilingKernel(
+            "f16", Kernel(_HERE / "fma.comp", defines={"HALF": 1}), _multiply_adds(workgroups)
+        )
     yield from _matrices(device, workgroups)
 
 
-def _copies(device: DeviceInfo) -> Iterator[Probe]:
+def _copies(device: DeviceInfo) -> Iterator[CeilingKernel]:
     """Over several times the largest cache."""
     words = min((64 if device.kind == "cpu" else 256) << 20, device.limits.storage_range) // 4 >> 16 << 16
     source = np.arange(words, dtype=np.uint32)
@@ -41,7 +43,7 @@ def _copies(device: DeviceInfo) -> Iterator[Probe]:
     for size, items in ((128, 2), (256, 1), (256, 4), (512, 1), (1024, 1)):
         groups = words // 4 // size // items
         if size <= device.limits.workgroup_invocations and groups <= device.limits.workgroup_count[0]:
-            yield Probe(
+            yield CeilingKernel(
                 "bandwidth", Kernel(_HERE / "copy.comp", constants={0: size, 1: items}, groups=groups), case
             )
 
@@ -53,7 +55,7 @@ def _multiply_adds(workgroups: int) -> Case:
     return case.work(flops=2 * _FMA_CHAINS * _STEPS * sums.size)
 
 
-def _matrices(device: DeviceInfo, workgroups: int) -> Iterator[Probe]:
+def _matrices(device: DeviceInfo, workgroups: int) -> Iterator[CeilingKernel]:
     shapes = [
         shape for shape in device.matrix_shapes if (shape.operands, shape.accumulator) == ("f16", "f32")
     ]
@@ -73,4 +75,6 @@ def _matrices(device: DeviceInfo, workgroups: int) -> Iterator[Probe]:
         groups=workgroups,
         full_subgroups=True,
     )
-    yield Probe("matrix f16", kernel, case.work(flops=2 * m * n * k * _MATRIX_CHAINS * steps * workgroups))
+    yield CeilingKernel(
+        "matrix f16", kernel, case.work(flops=2 * m * n * k * _MATRIX_CHAINS * steps * workgroups)
+    )

@@ -1,0 +1,54 @@
+"""Naming a device, sending one to another process, and hearing why no back end will do."""
+
+import pickle
+import subprocess
+import sys
+
+import pytest
+from samples import SCALES, buffers, passes, scale, shader
+
+import vkkit
+
+
+def test_device_takes_a_gpus_name():
+    assert passes(vkkit.check(scale(), SCALES.at(), device="LLVMpipe")).device.name.startswith("llvmpipe")
+    assert vkkit.bench(scale(), SCALES.at(), device="llvmpipe", budget=0.01).device.backend == "vulkan"
+    with pytest.raises(vkkit.UsageError, match=r"'vulcan' is not a back end \(auto.*There is: .*llvmpipe"):
+        vkkit.check(scale(), SCALES.at(), device="vulcan")
+
+
+def test_a_device_can_be_constructed():
+    own = vkkit.Device("vulkan", "llvm")
+    assert own.info == vkkit.device("vulkan", "llvmpipe").info and own.name == own.info.name
+    own.close()
+    with pytest.raises(vkkit.SetupError, match="no device has 'absent'"):
+        _ = vkkit.Device("vulkan", "absent").info
+    for wrong in (("cuda",), (3,), ("vulkan", 0)):
+        with pytest.raises(vkkit.UsageError):
+            vkkit.Device(*wrong)
+
+
+def test_a_device_and_its_description_reach_another_process():
+    devices = [vkkit.device(), vkkit.device("wgpu").isolated(), vkkit.device("sim", subgroup_size=8)]
+    script = """import pickle, sys
+print([(repr(device), device.info == info) for device, info in pickle.load(sys.stdin.buffer)])"""
+    sent = pickle.dumps([(device, device.info) for device in devices])
+    printed = subprocess.check_output([sys.executable, "-c", script], input=sent)
+    assert printed.decode().strip() == str([(repr(device), True) for device in devices])
+    assert pickle.loads(pickle.dumps(vkkit.device())) is vkkit.device()
+
+
+def test_each_back_end_says_why_it_cannot_run_a_kernel():
+    with pytest.raises(vkkit.UnsupportedError) as caught:
+        vkkit.check(scale(subgroup_size=2), SCALES.at())
+    _, wgpu, vulkan = str(caught.value).splitlines()
+    assert "wgpu: wgpu cannot require a subgroup size" in wgpu
+    assert "vulkan: the kernel requires subgroup size 2" in vulkan
+
+
+@pytest.mark.parametrize("compiler", ["auto", "naga"])
+def test_a_limit_on_every_back_end_is_one_finding_with_its_figures(compiler):
+    kernel = shader(buffers(dst="float"), "dst[0] = 1;", groups=(1, 70_000), compiler=compiler)
+    (finding,) = vkkit.check(kernel, vkkit.Case().expect(dst=[1.0])).findings
+    assert finding.kind == "limit" and "wgpu: " in finding.message and "vulkan: " in finding.message
+    assert finding.figures == {"resource": "workgroup_count", "need": 70_000, "limit": 65_535}

@@ -1,0 +1,61 @@
+"""Running one case, and finding what can be found without a reference."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from vkkit.checking.contents import poisoned, stray_writes, unwritten_finding
+from vkkit.checking.finding import Finding
+from vkkit.checking.locating import fault_findings, with_lines, with_writer
+from vkkit.model.case import Case, output_names
+from vkkit.model.chain import Runnable
+from vkkit.model.memory import POISON
+from vkkit.model.plan import Plan, planner
+from vkkit.runtime.device import Device
+from vkkit.runtime.execute import Options, Outcome, execute
+from vkkit.runtime.observation import Watch
+from vkkit.tensor.types import Array
+
+
+@dataclass(frozen=True)
+class CaseRun:
+    outcome: Outcome[Plan]
+    outputs: list[str]  # the tensors that count as results; none if the run did not finish
+    unwritten: dict[str, Array]  # a mask for each output that has such elements
+    findings: list[Finding]
+
+
+def run_case(
+    kernel: Runnable, case: Case, device: Device, options: Options, used_elsewhere: Collection[str] = ()
+) -> CaseRun:
+    """`used_elsewhere` names the arguments that this kernel need not use."""
+    kernel = with_lines(kernel, device, options.validation)
+    plan = planner(kernel, case, used_elsewhere)
+    outcome = execute(plan, device, options)
+    if not outcome.observed.finished:
+        return CaseRun(outcome, [], {}, list(fault_findings(outcome)))
+
+    # With no reference, whatever the shader can write is taken to be a result.
+    written = [name for name in case.arguments if name in outcome.job.written and not case.expected]
+    outputs = list(dict.fromkeys([*output_names(case), *written]))
+    unwritten = {name: mask for name in outputs if (mask := poisoned(outcome, name)) is not None}
+    types = {name: outcome.job.placed[name].operand.layout.dtype for name in unwritten}
+    if ambiguous := [name for name, kind in types.items() if kind.integer or kind.quantized]:
+        # Any bits may be a right integer. Only an unwritten one holds another poison in a second run.
+        other_poison = planner(kernel, case, used_elsewhere, POISON ^ 0xFFFFFFFF)
+        again = execute(other_poison, device, replace(options, watch=Watch()))
+        for name in ambiguous:
+            first, second = unwritten.pop(name), poisoned(again, name)
+            if second is not None and (first & second).any():
+                unwritten[name] = first & second
+
+    findings = [*fault_findings(outcome), *(unwritten_finding(*pair) for pair in unwritten.items())]
+    for finding, byte in stray_writes(outcome, outputs):
+        if outcome.device.abilities.observes:  # it can run again, and see who writes that byte
+            watched = execute(
+                plan, device, Options(options.timeout, watch=Watch(element=byte), download=False)
+            )
+            finding = with_writer(finding, outcome.job, watched.observed.writes)
+        findings.append(finding)
+    return CaseRun(outcome, outputs, unwritten, findings)

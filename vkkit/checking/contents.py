@@ -1,0 +1,132 @@
+"""Reading from the buffers what a run wrote, what it left unwritten, and what it should not have changed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from vkkit.checking.finding import Finding, index_text, new_finding
+from vkkit.model.memory import Placed
+from vkkit.model.plan import Plan
+from vkkit.runtime.execute import Outcome
+from vkkit.runtime.job import Buffer, Bytes, Range
+from vkkit.tensor.tensor import Empty, Tensor, blocks_in, byte_span
+from vkkit.tensor.types import Array
+
+_CHUNK = 1 << 22  # bytes that are compared at once
+
+
+def stored_blocks(outcome: Outcome[Plan], name: str) -> Array:
+    """A tensor as the run left it: its elements, or its blocks if it is quantized."""
+    placed = outcome.job.placed[name]
+    return blocks_in(placed.operand.layout, outcome.buffers[placed.buffer], placed.start)
+
+
+def stored_values(outcome: Outcome[Plan], name: str) -> Array:
+    """A tensor's values in its own type, or in float32 if that is quantized."""
+    blocks, layout = stored_blocks(outcome, name), outcome.job.placed[name].operand.layout
+    return Tensor.from_bytes(blocks, layout.dtype, layout.shape).numpy() if layout.dtype.quantized else blocks
+
+
+def poisoned(outcome: Outcome[Plan], name: str) -> Array | None:
+    """A mask of the tensor's elements that still hold poison, or None if there are none."""
+    placed = outcome.job.placed[name]
+    layout, blocks = placed.operand.layout, stored_blocks(outcome, name)
+    if not isinstance(layout, Empty) or not layout.size:
+        return None
+    pattern = outcome.job.buffers[placed.buffer].poison.to_bytes(4, "little") * 2
+    if layout.dtype.quantized or blocks.itemsize == 1:  # these may start at any byte of the pattern
+        raw = blocks[..., None].view(np.uint8)
+        mask = ((raw == pattern[0]) | (raw == pattern[1])).all(axis=-1)
+        mask = mask.repeat(layout.dtype.block_size, axis=-1) if layout.dtype.quantized else mask
+    else:
+        mask = blocks.view(f"u{blocks.itemsize}") == int.from_bytes(pattern[: blocks.itemsize], "little")
+    return np.asarray(mask) if mask.any() else None
+
+
+def unwritten_finding(name: str, mask: Array) -> Finding:
+    count, index = int(np.count_nonzero(mask)), _first_index(mask)
+    summary = f"{count:,} of {mask.size:,} elements were never written, from index {index_text(index)} on"
+    figures = {"count": count, "size": mask.size, "index": index}
+    return new_finding("unwritten", summary, tensor=name, figures=figures)
+
+
+def stray_writes(outcome: Outcome[Plan], outputs: Collection[str]) -> Iterator[tuple[Finding, Range]]:
+    """Each change outside `outputs` and scratch tensors, with the first byte that shows it."""
+    for index, data in outcome.buffers.items():
+        tensors = [placed for placed in outcome.job.placed.values() if placed.buffer == index]
+        writable = [p for p in tensors if p.operand.name in outputs or p.operand.role == "scratch"]
+        changed = _changed_bytes(outcome.job.buffers[index], data, writable)
+        if changed is None:
+            continue
+        for placed in tensors:
+            flags = _flags_of(placed, changed)
+            if flags.any():
+                byte = int(np.dot(_first_index(flags), flags.strides)) + placed.start
+                yield _input_changed(placed, np.asarray(flags.any(axis=-1))), Range(index, byte, 1)
+        for placed in tensors:
+            _flags_of(placed, changed)[...] = 0
+        if changed.any():
+            yield _out_of_bounds(changed, writable or tensors), Range(index, int(changed.argmax()), 1)
+
+
+def _flags_of(placed: Placed, flags: Bytes) -> Bytes:
+    """One tensor's part of a buffer's per-byte flags, with one more axis for the bytes of each block."""
+    return blocks_in(placed.operand.layout, flags, placed.start)[..., None].view(np.uint8)
+
+
+def _changed_bytes(buffer: Buffer, data: Bytes, writable: list[Placed]) -> Bytes | None:
+    """For each byte outside the `writable` tensors, whether it differs from before; None if none does."""
+    spans = [(0, buffer.size)]
+    for placed in writable:
+        first, end = byte_span(placed.operand.layout)
+        if end - first == placed.operand.layout.nbytes:  # no gaps, so there is nothing to look at inside
+            low, high = placed.start, placed.start + end - first
+            spans = [part for a, b in spans for part in ((a, min(b, low)), (max(a, high), b))]
+    changed = None
+    for start, stop in (
+        (at, min(at + _CHUNK, end)) for begin, end in spans for at in range(begin, end, _CHUNK)
+    ):
+        differs = data[start:stop] != buffer.initial(start, stop)
+        if differs.any():
+            changed = np.zeros(buffer.size, np.uint8) if changed is None else changed
+            changed[start:stop] = differs
+    if changed is not None:
+        for placed in writable:
+            _flags_of(placed, changed)[...] = 0
+    return changed
+
+
+def _first_index(mask: Array) -> tuple[int, ...]:
+    return tuple(int(i) for i in np.unravel_index(int(mask.argmax()), mask.shape))
+
+
+def _input_changed(placed: Placed, blocks: Array) -> Finding:
+    count, index = int(np.count_nonzero(blocks)), _first_index(blocks)
+    unit = "blocks" if placed.operand.layout.dtype.quantized else "elements"
+    summary = (
+        f"{count:,} of {blocks.size:,} {unit} of this input were changed, from index {index_text(index)} on. "
+        "If it is updated in place, name it in expect()"
+    )
+    figures = {"count": count, "size": blocks.size, "index": index}
+    return new_finding("input-changed", summary, tensor=placed.operand.name, figures=figures)
+
+
+def _out_of_bounds(changed: Bytes, tensors: list[Placed]) -> Finding:
+    """The changed bytes are put down to the nearest tensor that starts before the first of them."""
+    places = np.flatnonzero(changed)
+    first = int(places[0])
+    placed = min(tensors, key=lambda tensor: (tensor.start > first, abs(tensor.start - first)))
+    layout = placed.operand.layout
+    unit, (low, high) = layout.dtype.block_bytes, byte_span(layout)
+    count = np.unique((places - placed.start) // unit).size * layout.dtype.block_size
+    offset = (first - placed.start) // unit * layout.dtype.block_size
+    past = first - placed.start >= high - low
+    side = "before its start" if offset < 0 else "past its end" if past else "in its gaps"
+    summary = (
+        f"{count:,} element{'s' * (count != 1)} outside the tensor {'were' if count != 1 else 'was'} "
+        f"written, the first {side}, at offset {offset:,}; it has {layout.size:,}"
+    )
+    figures = {"count": count, "size": layout.size, "offset": offset}
+    return new_finding("out-of-bounds-write", summary, tensor=placed.operand.name, figures=figures)

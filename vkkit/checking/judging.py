@@ -1,0 +1,119 @@
+"""Holding one case's outputs against its references."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vkkit.checking.accuracy import Accuracy
+from vkkit.checking.case_run import CaseRun, run_case
+from vkkit.checking.contents import stored_values
+from vkkit.checking.finding import Finding, amended, index_text, new_finding
+from vkkit.checking.locating import simulated_size, with_first_non_finite
+from vkkit.checking.measure import measure
+from vkkit.checking.report import CaseReport, Grid
+from vkkit.errors import ShaderError, UsageError
+from vkkit.model.case import Case, tolerance_for, tolerances_of
+from vkkit.model.chain import Runnable
+from vkkit.model.memory import INPUT_GUARD
+from vkkit.model.plan import Plan
+from vkkit.runtime.device import Device
+from vkkit.runtime.execute import Options, Outcome
+from vkkit.tensor.tensor import Tensor
+from vkkit.tensor.types import Array
+
+
+def without_arrays(report: CaseReport) -> CaseReport:
+    return replace(
+        report, outputs={name: replace(found, _arrays=None) for name, found in report.outputs.items()}
+    )
+
+
+def require_references(case: Case) -> None:
+    if not case.expected:
+        raise UsageError("the case has nothing to compare with; give references with case.expect(name=...)")
+    for name in tolerances_of(case):
+        if name is not None and name not in case.expected:
+            raise UsageError(
+                f"within() names the output {name!r}, but the case expects {', '.join(case.expected)}"
+            )
+
+
+def accuracy_of(case: Case, name: str, kind: Any, actual: Array, unwritten: Array | None = None) -> Accuracy:
+    reference = case.expected[name]
+    expected = reference.numpy() if isinstance(reference, Tensor) else reference
+    if actual.shape != expected.shape:
+        raise UsageError(f"{name} has the shape {actual.shape}, but its reference has {expected.shape}")
+    return measure(name, kind, actual, expected, unwritten, tolerance_for(case, name))
+
+
+def check_case(
+    kernel: Runnable, case: Case, device: Device, options: Options, used_elsewhere: Collection[str] = ()
+) -> CaseReport:
+    require_references(case)
+    try:
+        return case_report(run_case(kernel, case, device, options, used_elsewhere), case)
+    except ShaderError as error:
+        return aborted_report(error, case)
+
+
+def aborted_report(error: ShaderError, case: Case) -> CaseReport:
+    """The report of a case that crashed, timed out or was over a limit."""
+    finding = new_finding(error.kind, str(error), step=error.step, figures=error.figures)
+    return CaseReport(dict(case.sizes), case.seed, error.device, _on_case([finding], case))
+
+
+def case_report(run: CaseRun, case: Case) -> CaseReport:
+    outcome, plan = run.outcome, run.outcome.job
+    outputs = {}
+    for name in (name for name in case.expected if name in run.outputs):
+        kind = plan.placed[name].operand.layout.dtype
+        outputs[name] = accuracy_of(case, name, kind, stored_values(outcome, name), run.unwritten.get(name))
+    mismatches = (finding for found in outputs.values() for finding in _mismatches(found, outcome))
+    findings = _on_case([*run.findings, *mismatches], case)
+    grids = tuple(Grid(d.label, d.groups, d.program.local_size) for d in plan.dispatches)
+    printed = tuple(outcome.observed.printed)
+    return CaseReport(dict(case.sizes), case.seed, outcome.device, findings, outputs, grids, printed)
+
+
+def _on_case(findings: Sequence[Finding], case: Case) -> tuple[Finding, ...]:
+    return tuple(amended(finding, sizes=dict(case.sizes), seed=case.seed) for finding in findings)
+
+
+def mismatch_finding(found: Accuracy) -> Finding:
+    figures: dict[str, Any] = {"count": found.wrong, "size": found.size, "nmse": found.nmse}
+    if not found.wrong:
+        text = f"the NMSE is {found.nmse:.3g}, over the limit of {found.tolerance.nmse:.3g}"
+    else:
+        text = f"{found.wrong:,} of {found.size:,} elements are outside {found.tolerance}"
+        if not found.unwritten:
+            at, actual, expected, _ = found.worst[0]
+            text += f"; the worst, at index {index_text(at)}, is {actual:.9g} and should be {expected:.9g}"
+            figures |= {"index": at, "actual": actual, "expected": expected}
+    if limits := found.passing_limits():
+        text += f". It would pass within {' or '.join(limits)}"
+    return new_finding("mismatch", text, tensor=found.name, figures=figures)
+
+
+def _mismatches(found: Accuracy, outcome: Outcome[Plan]) -> Iterator[Finding]:
+    if not found.wrong and found.nmse_holds:
+        return
+    mismatch = mismatch_finding(found)
+    hints = (
+        f"{name} starts {count} bytes into its binding, and the kernel never asks for a.{name}.misalignment"
+        for name, count in outcome.job.ignored_misalignments().items()
+    )
+    summary = ". ".join([mismatch.summary, *hints])
+    mismatch = amended(mismatch, summary=summary, subgroup_size=simulated_size(outcome))
+    if found.max_abs != np.inf:
+        yield mismatch
+        return
+    yield with_first_non_finite(mismatch, outcome)
+    # Most processors hand a NaN's payload on, so the guard zones' own NaN shows where it came from.
+    values = stored_values(outcome, found.name)
+    if found.dtype == "f32" and (values.view(np.uint32) << 1 == INPUT_GUARD << 1).any():
+        problem = f"{found.name} holds values that were read from outside an input"
+        yield new_finding("out-of-bounds-read", problem)

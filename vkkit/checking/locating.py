@@ -1,0 +1,62 @@
+"""Putting findings on the lines of the source, from what the simulator or the validation layer saw."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from vkkit.checking.finding import Finding, amended, new_finding, place_text
+from vkkit.model.chain import Runnable
+from vkkit.model.plan import Plan
+from vkkit.runtime.device import Device
+from vkkit.runtime.execute import Outcome
+from vkkit.runtime.observation import Invocation, Site, Write
+from vkkit.runtime.seam import ACCESSES
+
+
+def with_lines(kernel: Runnable, device: Device, validation: str | None = None) -> Runnable:
+    """The kernel with debug information, if the run will be able to say which line did what."""
+    if device.abilities.observes:
+        return kernel.replace(debug=True, optimize=False, compiler="auto")
+    return kernel.replace(debug=True) if validation == ACCESSES else kernel
+
+
+def simulated_size(outcome: Outcome[Plan]) -> int | None:
+    """The subgroup size of a simulated run; None for a driver's."""
+    return outcome.device.subgroup_size if outcome.device.abilities.observes else None
+
+
+def _located(plan: Plan, invocation: Invocation | None, site: Site, other: Site | None) -> dict[str, Any]:
+    """The fields of a finding that say where it is."""
+    step = invocation and plan.dispatches[invocation.step].label
+    return dict(zip(_WHERE, (step, *site, *(other or Site())), strict=True))
+
+
+_WHERE = ("step", "file", "line", "other_file", "other_line")
+
+
+def fault_findings(outcome: Outcome[Plan]) -> Iterator[Finding]:
+    for fault in outcome.observed.faults:
+        where = _located(outcome.job, fault.invocation, fault.site, fault.other)
+        yield new_finding(fault.kind, fault.message, subgroup_size=simulated_size(outcome), **where)
+
+
+def with_writer(finding: Finding, plan: Plan, writes: Sequence[Write]) -> Finding:
+    """Put a finding about one element at the last of the stores to it."""
+    if not writes:
+        return finding
+    last = writes[-1]
+    where = _located(plan, last.invocation, Site(last.file, last.line), None)
+    return amended(finding, writer=str(last.invocation), **where)
+
+
+def with_first_non_finite(mismatch: Finding, outcome: Outcome[Plan]) -> Finding:
+    """Put a mismatch where the run's first infinity and its first NaN arose."""
+    events = outcome.observed.non_finite
+    firsts = sorted({event.kind: event for event in reversed(events)}.values(), key=events.index)
+    if not firsts:
+        return mismatch
+    notes = (f"The first {e.kind} arose at {place_text(*e.site)}, from {e.message}" for e in firsts)
+    first, *second = firsts
+    where = _located(outcome.job, first.invocation, first.site, second[0].site if second else None)
+    return amended(mismatch, summary=". ".join([mismatch.summary, *notes]), **where)

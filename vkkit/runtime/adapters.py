@@ -1,0 +1,43 @@
+"""Picking one of the devices that a driver API lists, in the same way for every back end."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from vkkit.errors import SetupError
+from vkkit.runtime.seam import HOW_TO_INSTALL
+
+_KINDS = ("discrete", "integrated", "virtual", "other", "cpu")  # in order of preference
+
+
+class NoSuchDevice(SetupError):
+    """There are devices, but none with the name that was asked for."""
+
+
+class Adapter(NamedTuple):
+    name: str
+    kind: str
+    driver: str
+
+
+def pick_adapter(adapters: Sequence[Adapter], wanted: str | None) -> tuple[int, list[str]]:
+    """The index of the adapter to open, and a distinct name for each."""
+    if not adapters:
+        raise SetupError(f"found no Vulkan device. {HOW_TO_INSTALL}")
+    names = []
+    for i, adapter in enumerate(adapters):
+        twins = sum(other.name == adapter.name for other in adapters[:i])
+        names.append(f"{adapter.name} #{twins + 1}" if twins else adapter.name)
+
+    def preference(i: int) -> tuple[object, ...]:
+        _, kind, driver = adapters[i]
+        # A system's lavapipe may stand beside a newer one in the environment.
+        age = [-int(number) for number in re.findall(r"\d+", driver)] if kind == "cpu" else []
+        return names[i] != wanted, _KINDS.index(kind), age
+
+    matches = [i for i, name in enumerate(names) if (wanted or "").lower() in name.lower()]
+    if not matches:
+        raise NoSuchDevice(f"no device has {wanted!r} in its name. There is: {'; '.join(names)}")
+    return min(matches, key=preference), names

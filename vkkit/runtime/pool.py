@@ -1,0 +1,44 @@
+"""The workers that one device has started."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import replace
+from typing import Any
+
+from vkkit.errors import SetupError
+from vkkit.runtime.backends import AUTO, BACKENDS
+from vkkit.runtime.seam import WorkerSettings
+from vkkit.runtime.session import Session
+
+
+class Pool:
+    """A session for each back end and its settings, started when it is first needed."""
+
+    def __init__(self, name: str | None, whole_name: bool = False, staged: bool = False) -> None:
+        self.name, self.whole_name = name, whole_name  # a part of the name serves until a driver gives all
+        self.absent: dict[str, SetupError] = {}  # the back ends that "auto" could not start
+        self._template = WorkerSettings(AUTO, staged=staged)
+        self._sessions: dict[WorkerSettings, Session] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def sessions(self) -> list[Session]:
+        return list(self._sessions.values())
+
+    def session(self, backend: str, **settings: Any) -> Session:
+        """`settings` are further fields of WorkerSettings."""
+        key = replace(self._template, backend=backend, **settings)
+        with self._lock:
+            if key not in self._sessions or self._sessions[key].abandoned:
+                self._sessions[key] = Session(replace(key, name=self.name))
+                if BACKENDS[backend].driver:  # every other back end must open this same device
+                    self.name, self.whole_name = self._sessions[key].info.name, True
+            return self._sessions[key]
+
+    def close(self) -> None:
+        for session in self.sessions:
+            session.worker.stop()
+            if session.lock.acquire(blocking=False):  # or else the thread that holds it cleans up
+                session.worker.end()
+                session.lock.release()

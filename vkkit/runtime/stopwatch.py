@@ -1,0 +1,96 @@
+"""Timing jobs. It is `execute` held open: the jobs stay loaded, and run again for each sample."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Generic, NamedTuple
+
+from vkkit.runtime.device import Device
+from vkkit.runtime.job import Buffer, Job
+from vkkit.runtime.loading import Work, held
+from vkkit.runtime.seam import Pass
+from vkkit.runtime.session import J, Loaded, Session
+
+MAX_RUNS = 256  # in one sample
+FLUSH_BYTES = {"discrete": 256 << 20, "other": 96 << 20}  # twice the largest caches
+_MAX_REPLICAS = 32
+# The copies for a warm sample must all fit in the cache; those for a cold one only on the device.
+_WARM_REPLICA_BYTES, _COLD_REPLICA_BYTES = 8 << 20, 512 << 20
+
+
+class Sample(NamedTuple):
+    """Runs of one job between two timestamps, each on inputs that no earlier run has changed."""
+
+    job: int  # its index in the stopwatch
+    runs: int = 1
+    cold: bool = False  # flush the caches first, and give each run its own copy of every buffer
+    lead_in: int = 0  # untimed runs that go first
+    command: int | None = None  # time only this one, after a sample of the command before it
+
+
+class Stopwatch(Generic[J]):
+    """Jobs on one back end, which no other thread uses meanwhile."""
+
+    def __init__(self, session: Session, loaded: Sequence[Loaded[J]], timeout: float) -> None:
+        self.device = session.info
+        self.loaded = list(loaded)
+        self._session, self._timeout = session, timeout
+        self._passes: dict[Sample, list[Pass]] = {}
+        for one in loaded:  # some drivers compile at the first dispatch
+            session.submit([one.reset, Pass(one.commands)], timeout)
+
+    @property
+    def share_buffers(self) -> bool:
+        """Whether all its jobs use the very same buffers, so that each leaves the cache warm for the next."""
+        return len({frozenset(one.handles) for one in self.loaded}) <= 1
+
+    def beside(self, job: Job, timeout: float) -> Stopwatch[Job]:
+        """A stopwatch for one more job, with buffers of its own, on the same worker."""
+        return Stopwatch(self._session, [self._session.load(job, -1, range(len(job.buffers)))], timeout)
+
+    def most_runs(self, job: int, cold: bool) -> int:
+        """How many runs one sample may hold."""
+        size = sum(self.loaded[job].job.buffers[i].size for i in self._private_buffers(job, cold))
+        room = _COLD_REPLICA_BYTES if cold else _WARM_REPLICA_BYTES
+        return max(1, min(_MAX_REPLICAS, room // size)) if size else MAX_RUNS
+
+    def record(self, sample: Sample) -> list[Pass]:
+        """The sample's passes. The first call for a sample also puts its copies of buffers on the device."""
+        if sample not in self._passes:
+            self._passes[sample] = self._recorded(sample)
+        return self._passes[sample]
+
+    def time(self, samples: Sequence[Sample]) -> list[float]:
+        """Take the samples in one submission. Returns the microseconds of one run, for each."""
+        passes = [one for sample in samples for one in self.record(sample)]
+        totals = self._session.submit(passes, self._timeout * len(samples)).microseconds
+        return [total / sample.runs for sample, total in zip(samples, totals, strict=True)]
+
+    def _private_buffers(self, job: int, cold: bool) -> list[int]:
+        """The buffers of which each run needs its own copy: all if cold, or else those updated in place."""
+        return [i for i, b in enumerate(self.loaded[job].job.buffers) if cold or (b.written and b.has_data)]
+
+    def _recorded(self, sample: Sample) -> list[Pass]:
+        session, first = self._session, self.loaded[sample.job]
+        private, in_place = (self._private_buffers(sample.job, cold) for cold in (sample.cold, False))
+        replicas = [session.load(first.job, n, private) for n in range(1, sample.runs if private else 1)]
+        if replicas:
+            session.submit([replica.reset for replica in replicas], self._timeout)
+        copies = [first, *replicas]
+        prepare = [Pass(copy.resets[i]) for copy in copies for i in in_place]  # untimed
+        if sample.cold:  # writing a large buffer pushes everything else out of the caches
+            size = FLUSH_BYTES.get(self.device.kind, FLUSH_BYTES["other"])
+            prepare.append(session.load(Job((Buffer(size, (), 0x01010101, 0, True),), ())).reset)
+        if sample.command is not None:
+            return [*(() if sample.command else prepare), Pass((first.commands[sample.command],), timed=True)]
+        lead_in = [*prepare, Pass(first.commands * sample.lead_in)] if sample.lead_in else []
+        runs = tuple(command for run in range(sample.runs) for command in copies[run % len(copies)].commands)
+        return [*lead_in, *prepare, Pass(runs, timed=True)]
+
+
+@contextmanager
+def stopwatch(works: Sequence[Work[J]], device: Device, timeout: float) -> Iterator[Stopwatch[J]]:
+    """Hold jobs on the first back end that can run them all. `timeout` is for one sample."""
+    with held(works, device) as (session, loaded):
+        yield Stopwatch(session, loaded, timeout)
