@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 
 import matplotlib.image
 import numpy as np
@@ -7,7 +9,10 @@ from matplotlib.colors import to_rgb
 from samples import SCALES, scale
 
 import vkkit
+from vkkit.checking.charts import error_chart
 from vkkit.plot.style import RED
+from vkkit.workbench.channel import jsonable
+from vkkit.workbench.tabs.output import OutputView
 
 
 def report_with(shape, wrong):
@@ -47,3 +52,34 @@ def test_a_figure_names_its_kernel_device_and_driver():
     figure.draw_without_rendering()
     assert figure.get_suptitle().startswith("cost $1 or $2^: ")
     assert f"{timing.device} ({timing.device.driver})" in figure.get_supxlabel()
+
+
+@pytest.mark.parametrize("shape", [(200,), (20, 30)])
+def test_a_report_and_the_workbench_chart_the_same_errors(shape):
+    output = report_with(shape, [77]).outputs["dst"]
+    report, workbench = map(jsonable, (error_chart(output), OutputView(output).view()["charts"][2]))
+    values = "y" if len(shape) == 1 else "values"
+    np.testing.assert_allclose(report[values], workbench[values], rtol=2**-7)  # a report keeps 8 bits
+    for name in report.keys() - {"title", "x_label", "x_range", values}:
+        assert report[name] == workbench[name]
+
+
+def test_results_with_nothing_to_chart_still_draw():
+    wrong, case = scale("src[i] * k", "k"), SCALES.at(n=10)
+    too_large = vkkit.check(wrong.replace(groups=(1 << 30, 1, 1)), case)
+    assert not too_large.outputs
+    for result in (
+        too_large,
+        report_with((0,), []),
+        vkkit.compare({"a": wrong, "b": wrong}, case, budget=0.01),
+        vkkit.tune(scale("src[i] * k", "K"), case, {"K": [1, 2]}, progress=False, resume=False),
+    ):
+        figure = result.plot()
+        figure.draw_without_rendering()
+        assert repr(result).startswith(figure.get_suptitle().partition(" (shown")[0])
+
+
+def test_results_and_the_workbench_load_without_matplotlib():
+    names = "Hunt, Timing, Comparison, Roofline, Tuning, Workbench"
+    code = f"import sys; from vkkit import {names}; assert 'matplotlib' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -8,9 +8,9 @@ import pytest
 
 import vkkit
 from vkkit.checking.report import Grid
-from vkkit.workbench import charts
+from vkkit.plot.draw import chart_figure
 from vkkit.workbench.channel import jsonable
-from vkkit.workbench.tabs.output import Output
+from vkkit.workbench.tabs.output import OutputView
 
 FAULTY = """#version 450
 layout(local_size_x = 64) in;
@@ -28,7 +28,7 @@ def output(device, shape, at, value=-1e9):
     case = vkkit.Case(n=size, fault=int(np.ravel_multi_index(at, shape)) if shape else 0, value=value)
     expected = np.arange(size, dtype=np.float64).reshape(shape)
     report = vkkit.check(vkkit.Kernel(source=FAULTY), case.expect(dst=expected), device=device)
-    return Output(report.outputs["dst"])
+    return OutputView(report.outputs["dst"])
 
 
 @pytest.mark.parametrize("value", [-1e9, math.nan, math.inf])
@@ -50,7 +50,7 @@ def test_one_wrong_element_is_never_lost(vulkan, shape, at, value):
     assert np.count_nonzero((error.values if error.kind == "cells" else error.y) > 1) == 1
     assert [near["index"] for near in view["neighbours"] if near["bad"]] == [", ".join(map(str, at))]
     assert len(json.dumps(jsonable(view), allow_nan=False)) < 300_000
-    assert len(charts.figure("", "", view["charts"]).axes) >= 3
+    assert len(chart_figure("", "", view["charts"]).axes) >= 3
 
 
 def test_windows_and_slices(vulkan):
@@ -81,4 +81,4 @@ def test_the_mark_is_on_the_element_that_the_finding_names(vulkan):
     expected[5, 3] += 60  # a lead that float32 cannot hold
     case = vkkit.Case(n=64, fault=64, value=0.0).expect(dst=expected).within(atol=0.9)
     found = vkkit.check(vkkit.Kernel(source=FAULTY), case, device=vulkan).outputs["dst"]
-    assert Output(found).view()["focus"] == found.worst[0].at == (5, 3)
+    assert OutputView(found).view()["focus"] == found.worst[0].at == (5, 3)

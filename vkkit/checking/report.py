@@ -1,4 +1,4 @@
-"""What `check` gives."""
+"""The result of `check`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from vkkit.checking.accuracy import Accuracy
+from vkkit.checking.charts import error_chart, reference_chart
 from vkkit.checking.finding import Finding
+from vkkit.errors import UsageError
 from vkkit.model.chain import Runnable
 from vkkit.results.result import Result
 from vkkit.results.tables import settings_text
@@ -20,7 +22,22 @@ _FINDINGS_SHOWN = 8
 
 @dataclass(frozen=True)
 class Grid:
-    """How one step was dispatched."""
+    """How one step was dispatched.
+
+    Attributes
+    ----------
+    step : str
+        The name of the step.
+    groups : tuple of int
+        The number of workgroups in x, y and z.
+    local_size : tuple of int
+        The number of invocations of each workgroup in x, y and z.
+
+    Examples
+    --------
+    >>> vkkit.check(kernel, case).worst.grids[0].groups
+    (..., 1, 1)
+    """
 
     step: str
     groups: tuple[int, int, int]
@@ -29,22 +46,55 @@ class Grid:
 
 @dataclass(frozen=True)
 class CaseReport:
+    """The check of one case. A report's `.cases` lists them.
+
+    Attributes
+    ----------
+    sizes : dict
+        The sizes at which a family made the case. It is empty for a case that was written by hand.
+    seed : int or None
+        The seed with which a family made the case.
+    device : DeviceInfo
+        The device that ran it.
+    findings : tuple of Finding
+        All that the shader did wrong.
+    outputs : dict of str to Accuracy
+        The errors of each output. It is empty if the dispatch did not finish.
+    grids : tuple of Grid
+        How each step was dispatched.
+    printed : tuple of str
+        The lines that the shader printed with `debugPrintfEXT`.
+    caveat : str or None
+        A check that was asked for and could not be made, with the reason.
+
+    Examples
+    --------
+    >>> (checked,) = vkkit.check(kernel, case).cases
+    >>> checked.sizes, checked.ok
+    ({'n': 100}, True)
+    """
+
     sizes: dict[str, Any]
     seed: int | None
     device: DeviceInfo
     findings: tuple[Finding, ...]
     outputs: dict[str, Accuracy] = field(default_factory=dict)
     grids: tuple[Grid, ...] = ()
-    printed: tuple[str, ...] = ()  # by debugPrintfEXT
-    caveat: str | None = None  # a check that was asked for and could not be made
+    printed: tuple[str, ...] = ()
+    caveat: str | None = None
 
     @property
     def ok(self) -> bool:
+        """Whether the case has no findings."""
         return not self.findings
 
 
 def severity(case: CaseReport) -> tuple[float, ...]:
-    """A sort key for how much a case shows. An excess is often infinite, so errors break ties."""
+    """A sort key that is largest for the case that is most worth showing.
+
+    Cases with outputs come before those without, failures before passes, and then large errors before
+    small ones. The excess is often infinite, so the absolute error and the counts break ties.
+    """
     outputs = case.outputs.values()
     return (
         bool(case.outputs),
@@ -58,7 +108,25 @@ def severity(case: CaseReport) -> tuple[float, ...]:
 
 @dataclass(frozen=True, repr=False)
 class Report(Result):
-    """Whether a kernel is right on some cases, and where it is not."""
+    """Whether a kernel is right on some cases, and where it is not. `vkkit.check` returns it.
+
+    A report is true if it has no findings, so `assert vkkit.check(...)` fails for a wrong kernel.
+
+    Attributes
+    ----------
+    kernel : Kernel or Chain
+        What was checked.
+    device : DeviceInfo
+        The device that ran it.
+    cases : tuple of CaseReport
+        The check of each case.
+
+    Examples
+    --------
+    >>> report = vkkit.check(kernel, case)
+    >>> report.ok, report.findings, report.outputs["dst"].wrong
+    (True, [], 0)
+    """
 
     kernel: Runnable = field(compare=False)
     device: DeviceInfo
@@ -66,47 +134,77 @@ class Report(Result):
 
     @property
     def findings(self) -> list[Finding]:
+        """The findings of all cases."""
         return [finding for case in self.cases for finding in case.findings]
 
     @property
     def ok(self) -> bool:
+        """Whether no case has a finding."""
         return not self.findings
 
     def __bool__(self) -> bool:
-        """So that `assert vkkit.check(...)` cannot pass a wrong kernel."""
         return self.ok
 
     @property
     def worst(self) -> CaseReport:
+        """The case that is most worth a look: a failing one if any gave output, with the largest error."""
         return max(self.cases, key=severity)
 
     @property
     def outputs(self) -> dict[str, Accuracy]:
-        """The error figures of the worst case, by output."""
+        """The errors of each output of the worst case, by name."""
         return self.worst.outputs
 
     def plot(self, output: str | None = None) -> Figure:
-        """Output against reference, and where the error lies, for the worst case."""
-        from vkkit.plot.errors import error_figure
+        """Draw one output of the worst case against its reference, beside a map of its errors.
 
-        return error_figure(self, output)
+        Parameters
+        ----------
+        output : str, optional
+            The output's name. By default, the one with the largest error for its tolerance.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            Each mark or cell of the map is the worst of the elements under it, so no wrong one is lost.
+
+        Raises
+        ------
+        UsageError
+            If there is no output of that name.
+
+        Examples
+        --------
+        >>> vkkit.check(kernel, case).plot("dst").get_suptitle()
+        'PASS scale.comp (shown: n=100)'
+        """
+        from vkkit.plot.draw import chart_figure, text_figure
+
+        case = self.worst
+        if output is not None and output not in case.outputs:
+            raise UsageError(f"the report has no output {output!r}. It has: {', '.join(case.outputs)}")
+        title = self._headline()[0] + (f" (shown: {settings_text(case.sizes)})" if case.sizes else "")
+        footer = f"{case.device} ({case.device.driver})"
+        if not case.outputs:
+            return text_figure(title, footer, "\n".join(map(str, case.findings)))
+        shown = (
+            case.outputs[output] if output else max(case.outputs.values(), key=lambda o: (not o.ok, o.excess))
+        )
+        return chart_figure(title, footer, [reference_chart(shown), error_chart(shown)], widths=(4, 6))
 
     def _headline(self) -> list[str]:
-        findings = self.findings
+        findings, count = self.findings, len(self.cases)
         failed = sum(not case.ok for case in self.cases)
-        verdict = f"FAIL {self.kernel.name}" if findings else f"PASS {self.kernel.name}"
-        if len(self.cases) > 1:
-            verdict += (
-                f": {failed} of {len(self.cases)} cases fail" if failed else f": {len(self.cases)} cases"
-            )
+        verdict = f"{'FAIL' if findings else 'PASS'} {self.kernel.name}"
+        if count > 1:
+            verdict += f": {failed} of {count} cases fail" if failed else f": {count} cases"
         hidden = len(findings) - _FINDINGS_SHOWN
-        printed = self.worst.printed
         return [
             verdict,
             *map(str, findings[:_FINDINGS_SHOWN]),
             *([f"... and {hidden} more in .findings"] if hidden > 0 else []),
             *dict.fromkeys(f"not checked: {case.caveat}" for case in self.cases if case.caveat),
-            *(f"printed: {line}" for line in printed[:_FINDINGS_SHOWN]),
+            *(f"printed: {line}" for line in self.worst.printed[:_FINDINGS_SHOWN]),
         ]
 
     def _table(self) -> list[dict[str, Any]]:

@@ -11,7 +11,8 @@ from vkkit.errors import FileError
 from vkkit.files import PathLike, read_bytes
 from vkkit.model.kernel import Kernel
 from vkkit.runtime.description import DeviceInfo, Limits
-from vkkit.timing.timing import Measurement, Timing
+from vkkit.timing.measurement import Measurement
+from vkkit.timing.timing import Timing
 
 MAX_BYTES = 64 << 20
 _INSERT = re.compile(r"INSERT INTO test_backend_ops \(([\w, ]+)\) VALUES \((.*)\);")

@@ -1,4 +1,4 @@
-"""What `hunt` gives."""
+"""The result of `hunt`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,45 @@ from vkkit.model.case import Case
 
 @dataclass(frozen=True, repr=False)
 class Hunt(Report):
-    """The smallest failing case that was found, or else what was tried in vain and what was not tried."""
+    """The smallest failing case that `vkkit.hunt` found, or what it tried without finding one.
+
+    A hunt is a `Report`, and is true if nothing failed. The failing case can be made again with
+    `family.at(**hunt.sizes, seed=hunt.seed, edge=hunt.edge)`.
+
+    Attributes
+    ----------
+    kernel, device : Kernel or Chain, DeviceInfo
+        What was searched, and on which device.
+    cases : tuple of CaseReport
+        The checks of the failing case, or of the passing case with the largest error.
+    runs : int
+        How many times the kernel was run.
+    seconds : float
+        How long the hunt took.
+    tried, not_tried : tuple of str
+        What the hunt covered, and what it left out and why, in sentences.
+    warnings : tuple of str
+        What is suspicious but is not a failure.
+    seed : int
+        The seed of the failing case, or the hunt's own if nothing failed.
+    sizes : dict
+        The sizes of the failing case.
+    edge : str or None
+        The kind of edge values in the failing case, if it has any.
+    subgroup_size : int or None
+        The subgroup size at which it failed, if it was the simulator that showed the failure.
+    reproduction : str or None
+        One line of Python that shows the failure again.
+    case : Case or None
+        The failing case with its tensors. A hunt that was read from a file has none.
+
+    Examples
+    --------
+    >>> wrong = vkkit.Kernel(source=kernel.source.replace("* k", "+ k"))
+    >>> hunt = vkkit.hunt(wrong, family)
+    >>> hunt.ok, hunt.findings[0].kind
+    (False, 'mismatch')
+    """
 
     runs: int
     seconds: float
@@ -22,16 +60,15 @@ class Hunt(Report):
     not_tried: tuple[str, ...]
     warnings: tuple[str, ...]
     seed: int
-    # Of a failure: it is `family.at(**sizes, seed=seed, edge=edge)`.
     sizes: dict[str, Any] = field(default_factory=dict)
     edge: str | None = None
-    subgroup_size: int | None = None  # if it was the simulator that showed it
-    reproduction: str | None = None  # one line of Python
+    subgroup_size: int | None = None
+    reproduction: str | None = None
     case: Case | None = field(default=None, compare=False, metadata={"transient": True})
 
     @property
     def test(self) -> str | None:
-        """A pytest test that fails as the hunt did, to paste beside the kernel and its family."""
+        """The source of a pytest test that shows the failure, or None if nothing failed."""
         if self.reproduction is None:
             return None
         name = f"{self.kernel.name.partition('.')[0]} {self.findings[0].kind}".strip("<")
@@ -39,7 +76,25 @@ class Hunt(Report):
         return f"def test_{'_'.join(words)}():\n    vkkit.testing.assert_ok({self.reproduction})\n"
 
     def save_case(self, path: PathLike) -> None:
-        """Write the failing case, tensors and all, for `vkkit.testing.load_case`."""
+        """Write the failing case with its tensors to a file that `vkkit.testing.load_case` opens.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write.
+
+        Raises
+        ------
+        UsageError
+            If nothing failed, or the hunt was read from a file and so has no tensors.
+
+        Examples
+        --------
+        >>> wrong = vkkit.Kernel(source=kernel.source.replace("* k", "+ k"))
+        >>> vkkit.hunt(wrong, family).save_case("failure.npz")
+        >>> vkkit.check(wrong, vkkit.testing.load_case("failure.npz")).ok
+        False
+        """
         if self.case is None:
             why = "the hunt found no failure" if self.ok else "a hunt that is read from a file has no tensors"
             raise UsageError(f"there is no case to save: {why}")
@@ -57,5 +112,5 @@ class Hunt(Report):
         ]
 
     def _shown(self) -> list[dict[str, Any]]:
-        """One case among hundreds that pass says little, and the findings say all there is of a failure."""
+        """No table: the findings describe a failure, and one passing case of hundreds says little."""
         return []

@@ -1,1 +1,1 @@
-"""Figures. They read results and know nothing of how those were made."""
+"""Charts as plain data, and the matplotlib style of every figure. Nothing here knows a result class."""

@@ -1,4 +1,4 @@
-"""The base of every result."""
+"""The base class of every result: how it prints, and how it is saved."""
 
 from __future__ import annotations
 
@@ -20,26 +20,34 @@ _FORMATS = (*_PICTURES, "md", "csv", "json")
 
 
 class Result(abc.ABC):
-    """Plain data that prints, plots and saves."""
+    """Plain data that prints, plots and saves. A subclass supplies its text, its table and its figure.
+
+    Attributes
+    ----------
+    device : DeviceInfo
+        The device that gave the result.
+    """
 
     device: DeviceInfo
 
     @abc.abstractmethod
-    def plot(self) -> Figure: ...
+    def plot(self) -> Figure:
+        """Draw the result as a matplotlib figure."""
 
     @abc.abstractmethod
     def _headline(self) -> list[str]:
-        """The verdict, then whatever else must be read."""
+        """The lines above the table. The first is the verdict, which is also the title of the figure."""
 
     @abc.abstractmethod
     def _table(self) -> list[dict[str, Any]]:
-        """Rows of exact values."""
+        """The rows of the CSV file, with exact values."""
 
     def _shown(self) -> list[dict[str, Any]]:
-        """Rows for people."""
+        """The rows of the printed table, with values rounded for people."""
         return self._table()
 
     def _footer(self) -> str:
+        """The line below the table and the figure, which names the device."""
         return f"{self.device} ({self.device.driver})"
 
     def __repr__(self) -> str:
@@ -50,28 +58,65 @@ class Result(abc.ABC):
         lines = "".join(f'<div style="white-space: pre-wrap">{line}</div>' for line in rest)
         footer = f'<div style="opacity: 0.7; font-size: smaller">{html.escape(self._footer())}</div>'
         # The classes keep MathJax away from dollar signs in users' text.
-        body = f"<b>{first}</b>{lines}{tables.markup(self._shown())}{footer}"
+        body = f"<b>{first}</b>{lines}{tables.html_table(self._shown())}{footer}"
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
     def markdown(self) -> str:
-        """The result as text to paste into a pull request."""
-        first, *rest = map(tables.escape_markdown, self._headline())
-        parts = [
-            f"**{first}**",
-            *rest,
-            tables.markdown(self._shown()),
-            tables.escape_markdown(self._footer()),
-        ]
+        """Format the result as Markdown, to paste into a pull request.
+
+        Returns
+        -------
+        str
+            The verdict, the table and the device.
+
+        Examples
+        --------
+        >>> vkkit.check(kernel, case).markdown().splitlines()[0]
+        '**PASS scale.comp**'
+        """
+        first, *rest, footer = map(tables.escape_markdown, [*self._headline(), self._footer()])
+        parts = [f"**{first}**", *rest, tables.markdown(self._shown()), footer]
         return "\n\n".join(filter(None, parts)) + "\n"
 
     def json(self) -> str:
-        """Everything in the result, as `vkkit.read` takes it."""
+        """Format the whole result as JSON, with the kernel's source but without tensors.
+
+        Returns
+        -------
+        str
+            The text that `save` writes to a .json file, and that `vkkit.read` opens.
+
+        Examples
+        --------
+        >>> import json
+        >>> json.loads(vkkit.check(kernel, case).json())["format"]
+        'vkkit.Report'
+        """
         from vkkit.results.stored import dump
 
         return dump(self)
 
     def save(self, path: PathLike) -> None:
-        """Write a picture (.png, .svg, .pdf), a table (.md, .csv), or everything (.json)."""
+        """Write the result to a file, in the format that its extension names.
+
+        Parameters
+        ----------
+        path : str or Path
+            .png, .svg or .pdf for the figure, .md or .csv for the table, or .json for everything.
+
+        Raises
+        ------
+        UsageError
+            If the extension is none of those.
+        FileError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> vkkit.check(kernel, case).save("report.json")
+        >>> vkkit.read("report.json").ok
+        True
+        """
         suffix = Path(path).suffix.lower()[1:]
         if suffix not in _FORMATS:
             raise UsageError(f"cannot save {path}: the extension must be one of .{', .'.join(_FORMATS)}")
@@ -82,8 +127,8 @@ class Result(abc.ABC):
             from vkkit.plot.style import rendered
 
             return rendered(self.plot(), suffix)
-        if suffix == "json":
-            return self.json().encode()
-        where = {"device": self.device.name, "backend": self.device.backend, "driver": self.device.driver}
-        rows = [row | {key: value for key, value in where.items() if key not in row} for row in self._table()]
-        return (self.markdown() if suffix == "md" else tables.comma_separated(rows)).encode(errors="replace")
+        if suffix == "csv":
+            where = {"device": self.device.name, "backend": self.device.backend, "driver": self.device.driver}
+            rows = [row | {key: where[key] for key in where if key not in row} for row in self._table()]
+            return tables.comma_separated(rows).encode(errors="replace")
+        return (self.json() if suffix == "json" else self.markdown()).encode(errors="replace")

@@ -1,4 +1,4 @@
-"""Rows as text, HTML, Markdown and CSV. Whatever users wrote stays text in each."""
+"""Numbers and tables as text, HTML, Markdown and CSV. Users' text is escaped as each format needs."""
 
 from __future__ import annotations
 
@@ -14,17 +14,19 @@ Rows = Sequence[Mapping[str, Any]]
 
 
 def duration(microseconds: float) -> str:
+    """Such as "1.250 ms": four digits, in the unit that suits them."""
     scale, unit = (1e6, "s") if microseconds >= 1e6 else (1e3, "ms") if microseconds >= 1e3 else (1, "µs")
     return f"{microseconds / scale:#.4g} {unit}"
 
 
 def rounded_up(value: float) -> str:
-    """Two digits that are no less than `value`."""
+    """The value rounded up to two significant digits."""
     unit = 10.0 ** (math.floor(math.log10(value)) - 1) if value > 1e-300 else 1e-300
     return f"{math.ceil(value * (1 + 1e-9) / unit) * unit:.2g}"
 
 
 def settings_text(settings: Mapping[Any, Any]) -> str:
+    """Such as "m=4, n=8"."""
     return ", ".join(f"{name}={value}" for name, value in settings.items())
 
 
@@ -35,6 +37,7 @@ def listed(things: Iterable[object]) -> str:
 
 
 def number(value: float) -> str:
+    """Three significant digits, or a whole number with commas from a thousand to ten million."""
     return f"{value:,.0f}" if 999.5 <= abs(value) < 1e7 else f"{value:.3g}"
 
 
@@ -55,12 +58,13 @@ def _grid(rows: Rows) -> list[list[str]]:
 
 
 def plain(rows: Rows) -> str:
+    """A table of text in aligned columns."""
     grid = _grid(rows)
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in grid)
 
 
-def markup(rows: Rows) -> str:
+def html_table(rows: Rows) -> str:
     def line(tag: str, cells: list[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
@@ -72,6 +76,7 @@ def markup(rows: Rows) -> str:
 
 
 def escape_markdown(text: str) -> str:
+    """The text on one line, with a backslash before whatever Markdown would read as markup."""
     escaped = re.sub(r"[\\`*\[\]<>|$~&#@]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
     return re.sub(r"^(?:([-+])|(\d+)([.)]))(?= )", r"\2\\\1\3", escaped)  # or it would start a list
 
@@ -83,13 +88,13 @@ def markdown(rows: Rows) -> str:
 
 
 def comma_separated(rows: Rows) -> str:
-    def inert(value: Any) -> Any:
-        """A spreadsheet would run text that starts like a formula."""
+    def as_text(value: Any) -> Any:
+        """Put a quote before text that starts like a formula, or a spreadsheet would run it."""
         return "'" + value if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
     text = io.StringIO()
     columns = _columns(rows)
     csv.writer(text).writerows(
-        [map(inert, columns), *([inert(row.get(key)) for key in columns] for row in rows)]
+        [map(as_text, columns), *([as_text(row.get(key)) for key in columns] for row in rows)]
     )
     return text.getvalue()

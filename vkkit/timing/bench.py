@@ -17,9 +17,10 @@ from vkkit.runtime.device import Device, DeviceLike
 from vkkit.runtime.stopwatch import stopwatch
 from vkkit.tensor.tensor import Tensor, byte_span
 from vkkit.timing.clock import at_full_clock
+from vkkit.timing.measurement import Measurement
 from vkkit.timing.sampler import ROUND_SECONDS, WARM_UP_SECONDS, Sampler, require_mode, timing_device
 from vkkit.timing.statistics import uncertainty
-from vkkit.timing.timing import Measurement, Timing
+from vkkit.timing.timing import Timing
 
 # Samples from one submission are too much alike to vouch for the median by themselves.
 _MIN_ROUNDS, _MIN_SAMPLES = 4, 10

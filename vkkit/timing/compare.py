@@ -22,11 +22,11 @@ from vkkit.runtime.execute import Options
 from vkkit.runtime.stopwatch import stopwatch
 from vkkit.timing.bench import measurement, stated_bytes
 from vkkit.timing.comparison import CaseComparison, Comparison, Entry
+from vkkit.timing.measurement import Measurement
 from vkkit.timing.peers import Peer
 from vkkit.timing.race import Contender, Race
 from vkkit.timing.sampler import Sampler, require_mode, timing_device
 from vkkit.timing.statistics import paired_speedup
-from vkkit.timing.timing import Measurement
 
 Entrants = Mapping[str, Runnable | Callable[..., Any]]
 

@@ -1,19 +1,17 @@
-"""What `compare` gives."""
+"""The result of `compare` and of `Timing.against`."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from vkkit.errors import UsageError
 from vkkit.model.chain import Runnable
 from vkkit.results.result import Result
 from vkkit.results.tables import duration, settings_text
 from vkkit.runtime.description import DeviceInfo
-from vkkit.timing.statistics import Speedup, unpaired_speedup
-from vkkit.timing.timing import Measurement, Timing, timing_footer
+from vkkit.timing.measurement import Measurement, timing_footer
+from vkkit.timing.statistics import Speedup
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,28 +21,87 @@ _PROBLEMS_SHOWN = 4
 
 @dataclass(frozen=True)
 class Entry:
-    """One kernel on one case. A wrong one is not timed."""
+    """One kernel on one case of a comparison.
+
+    Attributes
+    ----------
+    name : str
+        The kernel's key in the dict that was compared.
+    measurement : Measurement or None
+        Its samples. A wrong kernel is not timed, and has None.
+    speedup : Speedup or None
+        Its speedup over the baseline. None for the baseline itself, and if either kernel is wrong.
+    problems : tuple of str
+        The ways in which the kernel is wrong on this case.
+    clock : str
+        What timed it: "device" for a shader, and "host" or "CUDA events" for a Python function.
+
+    Examples
+    --------
+    >>> comparison = vkkit.compare({"old": kernel, "new": kernel}, case, budget=0.05)
+    >>> old, new = comparison.cases[0].entries
+    >>> old.speedup, new.name, new.problems
+    (None, 'new', ())
+    """
 
     name: str
     measurement: Measurement | None
-    speedup: Speedup | None  # None for the baseline, and where it or this kernel is wrong
+    speedup: Speedup | None
     problems: tuple[str, ...] = ()
-    clock: str = "device"  # for a Python function, "host" or "CUDA events"
+    clock: str = "device"
 
     @property
     def verdict(self) -> str:
+        """The speedup's verdict, "wrong" for a wrong kernel, or "unclear" if there is no speedup."""
         return "wrong" if self.problems else self.speedup.verdict if self.speedup else "unclear"
 
 
 @dataclass(frozen=True)
 class CaseComparison:
+    """All kernels of a comparison on one case.
+
+    Attributes
+    ----------
+    sizes : dict
+        The sizes at which a family made the case.
+    entries : tuple of Entry
+        One for each kernel, the baseline first.
+
+    Examples
+    --------
+    >>> comparison = vkkit.compare({"old": kernel, "new": kernel}, case, budget=0.05)
+    >>> [entry.name for entry in comparison.cases[0].entries]
+    ['old', 'new']
+    """
+
     sizes: dict[str, Any]
-    entries: tuple[Entry, ...]  # the baseline first
+    entries: tuple[Entry, ...]
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Result):
-    """Kernels against the first of them."""
+    """The speed of kernels against the first of them, the baseline. `vkkit.compare` returns it.
+
+    A comparison is true if every kernel is right, whichever is faster.
+
+    Attributes
+    ----------
+    kernels : dict of str to Kernel or Chain
+        The shaders that were compared, by name.
+    device : DeviceInfo
+        The device that ran them.
+    mode : str
+        "warm" if the caches kept their contents between runs, or "cold".
+    cases : tuple of CaseComparison
+        The times and speedups on each case.
+
+    Examples
+    --------
+    >>> comparison = vkkit.compare({"old": kernel, "new": kernel}, case, budget=0.05)
+    >>> (row,) = comparison.rows
+    >>> comparison.ok, row["kernel"], row["low"] <= row["speedup"] <= row["high"]
+    (True, 'new', True)
+    """
 
     kernels: dict[str, Runnable] = field(compare=False)
     device: DeviceInfo
@@ -53,7 +110,12 @@ class Comparison(Result):
 
     @property
     def rows(self) -> list[dict[str, Any]]:
-        """One for each case and each kernel after the first. `low` and `high` bound the speedup at 99%."""
+        """A dict for each case and each kernel but the baseline, ready for `pandas.DataFrame`.
+
+        The keys are "kernel", "sizes", "verdict", "speedup" with its 99% interval from "low" to "high",
+        "median_us", "baseline_us", "gb_per_s", "gflop_per_s", and "statistics": the old and the new value
+        of each of the driver's statistics that differs from the baseline's.
+        """
         return [
             {
                 "kernel": entry.name,
@@ -64,7 +126,7 @@ class Comparison(Result):
                 "baseline_us": baseline.measurement and baseline.measurement.median_us,
                 "gb_per_s": entry.measurement and entry.measurement.gb_per_s,
                 "gflop_per_s": entry.measurement and entry.measurement.gflop_per_s,
-                "statistics": _changes(baseline, entry),
+                "statistics": _changed_statistics(baseline, entry),
             }
             for case in self.cases
             for baseline in case.entries[:1]
@@ -73,48 +135,53 @@ class Comparison(Result):
 
     @property
     def ok(self) -> bool:
-        """Whether every kernel is right, the first included."""
+        """Whether every kernel is right, the baseline included."""
         return not any(entry.problems for case in self.cases for entry in case.entries)
 
     def __bool__(self) -> bool:
         return self.ok
 
     def plot(self) -> Figure:
-        """Speedups with their intervals, beside the samples or the times against size."""
-        from vkkit.plot.speedups import comparison_figure
+        """Draw the speedups with their intervals, beside the samples or the times against size.
 
-        return comparison_figure(self)
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> comparison = vkkit.compare({"old": kernel, "new": kernel}, case, budget=0.05)
+        >>> comparison.plot().get_suptitle()
+        'Against old: new: ...'
+        """
+        from vkkit.timing.figures import comparison_figure
+
+        series = {
+            entry.name: [timed for case in self.cases if (timed := case.entries[i].measurement)]
+            for i, entry in enumerate(self.cases[0].entries)
+        }
+        return comparison_figure(self._headline()[0], self._footer(), self.rows, series)
 
     def _headline(self) -> list[str]:
-        baseline, *others = self.cases[0].entries
-        rows = self.rows
-        parts = []
-        for other in others:
-            verdicts = Counter(row["verdict"] for row in rows if row["kernel"] == other.name)
+        baseline, *others = self.cases[-1].entries
+        summaries, driver_lines = [], []
+        for i, other in enumerate(others, 1):
+            verdicts = Counter(case.entries[i].verdict for case in self.cases)
             summary = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
             if len(self.cases) == 1:
                 summary = other.verdict + (f" ({other.speedup.value:.3f}x)" if other.speedup else "")
-            parts.append(f"{other.name}: {summary}")
-        return [f"Against {baseline.name}: {'; '.join(parts)}", *self._remarks()]
-
-    def _remarks(self) -> Iterator[str]:
-        entries = [entry for case in self.cases for entry in case.entries]
-        yield from [f"{entry.name} is wrong: {entry.problems[0]}" for entry in entries if entry.problems][
-            :_PROBLEMS_SHOWN
-        ]
-        baseline, *others = self.cases[-1].entries
-        for other in others:
-            if changes := _changes(baseline, other):
-                listed = (f"{name} {old:,} -> {new:,}" for name, (old, new) in changes.items())
-                yield f"driver, for {other.name}: {', '.join(listed)}"
+            summaries.append(f"{other.name}: {summary}")
+            if changes := _changed_statistics(baseline, other):
+                texts = (f"{name} {old:,} -> {new:,}" for name, (old, new) in changes.items())
+                driver_lines.append(f"driver, for {other.name}: {', '.join(texts)}")
+        wrong = [entry for case in self.cases for entry in case.entries if entry.problems]
+        problems = (f"{entry.name} is wrong: {entry.problems[0]}" for entry in wrong[:_PROBLEMS_SHOWN])
+        return [f"Against {baseline.name}: {'; '.join(summaries)}", *problems, *driver_lines]
 
     def _table(self) -> list[dict[str, Any]]:
+        baseline = self.cases[0].entries[0].name
         return [
-            {
-                "case": settings_text(row["sizes"]),
-                "baseline": self.cases[0].entries[0].name,
-                "mode": self.mode,
-            }
+            {"case": settings_text(row["sizes"]), "baseline": baseline, "mode": self.mode}
             | {key: value for key, value in row.items() if key not in ("sizes", "statistics")}
             for row in self.rows
         ]
@@ -142,32 +209,7 @@ class Comparison(Result):
         return timing_footer(self.device, self.mode) + "".join(notes)
 
 
-def _changes(baseline: Entry, other: Entry) -> dict[str, tuple[float, float]]:
-    """The driver's statistics that differ."""
+def _changed_statistics(baseline: Entry, other: Entry) -> dict[str, tuple[float, float]]:
+    """The old and the new value of each of the driver's statistics that differs."""
     old, new = (entry.measurement.statistics if entry.measurement else {} for entry in (baseline, other))
     return {name: (value, new[name]) for name, value in old.items() if new.get(name, value) != value}
-
-
-def against(now: Timing, saved: Timing, drift: float | None) -> Comparison:
-    if not isinstance(saved, Timing):
-        raise UsageError(f"a timing can be held against another Timing, not a {type(saved).__name__}")
-    here, there = (f"{timing.device}, {timing.mode}" for timing in (now, saved))
-    if here != there:
-        raise UsageError(f"the saved timing is from {there}, and this one from {here}; they do not compare")
-    if len(now.measurements) != len(saved.measurements) or any(
-        (a.sizes, a.bytes) != (b.sizes, b.bytes)
-        for a, b in zip(now.measurements, saved.measurements, strict=True)
-    ):
-        raise UsageError("the saved timing is of other cases than this one; save it again")
-    drift = (0.25 if now.device.kind == "cpu" else 0.02) if drift is None else drift
-    cases = (
-        CaseComparison(
-            new.sizes,
-            (
-                Entry("saved", old, None),
-                Entry("now", new, unpaired_speedup(old.samples_us, new.samples_us, drift)),
-            ),
-        )
-        for new, old in zip(now.measurements, saved.measurements, strict=True)
-    )
-    return Comparison({"saved": saved.kernel, "now": now.kernel}, now.device, now.mode, tuple(cases))

@@ -14,8 +14,9 @@ from vkkit.runtime.device import Device, DeviceLike
 from vkkit.runtime.device import device as named_device
 from vkkit.timing.bench import bench
 from vkkit.timing.ceilings import probes
+from vkkit.timing.measurement import CPU_CAVEAT
 from vkkit.timing.sampler import timing_device
-from vkkit.timing.timing import CPU_CAVEAT, Timing, labelled
+from vkkit.timing.timing import Timing, labelled
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,6 +26,28 @@ _measured: dict[DeviceInfo, dict[str, float]] = {}
 
 @dataclass(frozen=True)
 class Point:
+    """One timed case on a roofline.
+
+    Attributes
+    ----------
+    kernel : str
+        The label of its timing.
+    sizes : dict
+        The sizes at which a family made the case.
+    mode : str
+        The cache mode of its timing: "warm" or "cold".
+    median_us, gb_per_s : float
+        Its median time in microseconds, and its bandwidth in GB/s.
+    gflop_per_s : float or None
+        Its throughput in GFLOP/s, if `case.work` states its operations.
+
+    Examples
+    --------
+    >>> timing = vkkit.bench(kernel, case.work(flops=100, bytes=800), budget=0.02)
+    >>> round(vkkit.roofline(timing).points[0].intensity, 3)
+    0.125
+    """
+
     kernel: str
     sizes: dict[str, Any]
     mode: str
@@ -34,22 +57,46 @@ class Point:
 
     @property
     def intensity(self) -> float | None:
-        """Operations for each byte moved."""
+        """Floating-point operations for each byte moved, or None if either is unknown."""
         return self.gflop_per_s / self.gb_per_s if self.gflop_per_s and self.gb_per_s else None
 
 
 @dataclass(frozen=True, repr=False)
 class Roofline(Result):
-    """What the device was measured to do at best, and where some timings stand against that."""
+    """A device's measured ceilings, and how near some timings come. `vkkit.roofline` returns it.
+
+    Attributes
+    ----------
+    device : DeviceInfo
+        The device that was measured.
+    gb_per_s : float
+        The bandwidth ceiling, in GB/s, measured with a copy.
+    gflop_per_s : dict of str to float
+        The compute ceilings, in GFLOP/s: "f32", and "f16" and "matrix f16" if the device has them.
+    points : tuple of Point
+        One for each case of each timing.
+
+    Examples
+    --------
+    >>> timing = vkkit.bench(kernel, case.work(flops=100, bytes=800), budget=0.02)
+    >>> (row,) = vkkit.roofline(timing).rows
+    >>> row["kernel"], row["bound"] in ("memory", "compute")
+    ('scale.comp', True)
+    """
 
     device: DeviceInfo
     gb_per_s: float
-    gflop_per_s: dict[str, float]  # "f32", and "f16" and "matrix f16" where the device has them
+    gflop_per_s: dict[str, float]
     points: tuple[Point, ...]
 
     @property
     def rows(self) -> list[dict[str, Any]]:
-        """Each point's shares of the ceilings, and the one that its intensity puts it under in f32."""
+        """A dict for each point, ready for `pandas.DataFrame`.
+
+        The keys are "kernel", "case", "median_us", "gb_per_s", "gflop_per_s", "flop_per_byte", "bound",
+        "share_of_bandwidth", and "share_of_f32" and so on for each compute ceiling. "bound" is "memory" or
+        "compute": the ceiling that limits an f32 kernel of this arithmetic intensity.
+        """
         ridge = self.gflop_per_s["f32"] / self.gb_per_s
         return [
             {
@@ -59,11 +106,7 @@ class Roofline(Result):
                 "gb_per_s": point.gb_per_s,
                 "gflop_per_s": point.gflop_per_s,
                 "flop_per_byte": point.intensity,
-                "bound": None
-                if point.intensity is None
-                else "memory"
-                if point.intensity < ridge
-                else "compute",
+                "bound": point.intensity and ("memory" if point.intensity < ridge else "compute"),
                 "share_of_bandwidth": point.gb_per_s / self.gb_per_s,
                 **{
                     f"share_of_{name}": point.gflop_per_s and point.gflop_per_s / peak
@@ -74,9 +117,21 @@ class Roofline(Result):
         ]
 
     def plot(self) -> Figure:
-        from vkkit.plot.roofs import roofline_figure
+        """Draw the ceilings and the points, as throughput against arithmetic intensity.
 
-        return roofline_figure(self)
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> vkkit.roofline().plot().get_suptitle()
+        'Roofline of ...'
+        """
+        from vkkit.timing.figures import roofline_figure
+
+        title = f"Roofline of {self.device.name}"
+        return roofline_figure(title, self._footer(), self.gb_per_s, self.gflop_per_s, self.rows)
 
     def _headline(self) -> list[str]:
         rates = (f"{name} {rate:,.0f} GFLOP/s" for name, rate in self.gflop_per_s.items())
@@ -98,16 +153,16 @@ class Roofline(Result):
         return [
             {"kernel": row["kernel"], "case": row["case"], "median": duration(row["median_us"])}
             | {"FLOP/byte": row["flop_per_byte"], "bound": row["bound"]}
-            | {
-                f"of {name}": share and f"{share:.1%}"
-                for name in ("bandwidth", *self.gflop_per_s)
-                for share in [row[f"share_of_{name}"]]
-            }
+            | {f"of {name}": _percent(row[f"share_of_{name}"]) for name in ("bandwidth", *self.gflop_per_s)}
             for row in self.rows
         ]
 
     def _footer(self) -> str:
-        return f"{super()._footer()}." + f" {CPU_CAVEAT}" * (self.device.kind == "cpu")
+        return f"{super()._footer()}." + (f" {CPU_CAVEAT}" if self.device.kind == "cpu" else "")
+
+
+def _percent(share: float | None) -> str | float | None:
+    return share and f"{share:.1%}"
 
 
 def roofline(

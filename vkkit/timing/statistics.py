@@ -46,7 +46,22 @@ def uncertainty(samples: Sequence[float]) -> float:
 
 
 class Speedup(NamedTuple):
-    """The baseline's time over another's, with its interval."""
+    """The baseline's time divided by another kernel's, so above 1 is faster.
+
+    Attributes
+    ----------
+    value : float
+        The best estimate.
+    low, high : float
+        The ends of its 99% confidence interval.
+
+    Examples
+    --------
+    >>> comparison = vkkit.compare({"old": kernel, "new": kernel}, case, budget=0.05)
+    >>> speedup = comparison.cases[0].entries[1].speedup
+    >>> speedup.low <= speedup.value <= speedup.high
+    True
+    """
 
     value: float
     low: float
@@ -54,6 +69,11 @@ class Speedup(NamedTuple):
 
     @property
     def verdict(self) -> str:
+        """One of "faster", "slower", "same" and "unclear".
+
+        The first two need an interval that excludes 1 and a change of over 0.5%. "same" needs an interval
+        that lies within 1% of 1.
+        """
         if self.low > 1 and self.value > 1 + LEAST_CHANGE:
             return "faster"
         if self.high < 1 and self.value < 1 - LEAST_CHANGE:

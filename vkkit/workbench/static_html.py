@@ -6,7 +6,6 @@ import base64
 from html import escape
 from typing import TYPE_CHECKING
 
-from vkkit.workbench import charts
 from vkkit.workbench.document import label
 from vkkit.workbench.evaluation import Evaluation
 from vkkit.workbench.inputs import Draft
@@ -73,8 +72,10 @@ def history_html(name: str, journal: Journal, result: Evaluation | None) -> str:
         ]
     parts.append("<h2>History</h2>")
     if chart := history.time_chart(summaries):
+        from vkkit.plot.draw import chart_figure
+
         device = summaries[int(chart.x[-1])].device
-        parts.append(_image(charts.figure(name, device, [chart]), "The time of each revision"))
+        parts.append(_image(chart_figure(name, device, [chart]), "The time of each revision"))
     before = Draft({}, {})
     for number, summary in summaries.items():
         draft, row = journal.draft(number), history.row(number, summary)

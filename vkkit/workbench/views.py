@@ -10,14 +10,13 @@ from typing import Any
 from vkkit.errors import UsageError
 from vkkit.results.result import Result
 from vkkit.results.tables import settings_text
-from vkkit.workbench import charts
 from vkkit.workbench.edit_loop import EditLoop
 from vkkit.workbench.evaluation import Evaluation
 from vkkit.workbench.inputs import Draft, compiled_steps, steps_of
 from vkkit.workbench.static_html import encoded
 from vkkit.workbench.studies import Studies
 from vkkit.workbench.tabs import code, driver, history
-from vkkit.workbench.tabs.output import Output
+from vkkit.workbench.tabs.output import OutputView
 
 _TIMED_REVISIONS = 500
 
@@ -27,7 +26,7 @@ class Views:
 
     def __init__(self, loop: EditLoop, studies: Studies) -> None:
         self._loop, self._studies = loop, studies
-        self._output: Output | None = None  # kept for zooming
+        self._output: OutputView | None = None  # kept for zooming
 
     def show(self, tab: str, **options: Any) -> dict[str, Any]:
         if tab == "history":
@@ -41,6 +40,8 @@ class Views:
 
     def export(self, tab: str, suffix: str, **options: Any) -> str:
         """The tab's plot, or a result's table, as a file in base 64."""
+        from vkkit.plot.draw import chart_figure
+
         result, found = self._loop.evaluation, self._study_result(tab)
         if found is not None:
             with tempfile.TemporaryDirectory() as folder:
@@ -50,7 +51,7 @@ class Views:
         if result is None or not drawn:
             raise UsageError("this tab has nothing to export yet")
         device = result.report.device
-        return encoded(charts.figure(result.kernel.name, f"{device} ({device.driver})", drawn), suffix)
+        return encoded(chart_figure(result.kernel.name, f"{device} ({device.driver})", drawn), suffix)
 
     def _study_result(self, study: str) -> tuple[int, Result] | None:
         """A study's serial and result. Until Compare is pressed, that tab has the evaluation's comparison."""
@@ -87,14 +88,14 @@ class Views:
         summaries = self._loop.journal.summaries(newest)
         return {"rows": [history.row(number, summary) for number, summary in reversed(summaries.items())]}
 
-    def _chosen_output(self, result: Evaluation, name: str | None) -> Output | None:
+    def _chosen_output(self, result: Evaluation, name: str | None) -> OutputView | None:
         """The output with this name, or else the one with the worst error."""
         outputs = {key: found for key, found in result.report.outputs.items() if found.size}
         if not outputs:
             return None
         found = outputs.get(name or "") or max(outputs.values(), key=lambda output: output.excess)
         if self._output is None or self._output.accuracy is not found:
-            self._output = Output(found)
+            self._output = OutputView(found)
         return self._output
 
     def _output_tab(self, result: Evaluation, name: str | None = None, **options: Any) -> dict[str, Any]:

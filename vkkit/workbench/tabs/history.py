@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from vkkit.plot.charts import Points
 from vkkit.results.tables import duration
-from vkkit.workbench.charts import Points
 from vkkit.workbench.document import label
 from vkkit.workbench.inputs import Draft
 from vkkit.workbench.journal import Summary

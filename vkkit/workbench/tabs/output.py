@@ -1,4 +1,7 @@
-"""The tabs Output and Workgroups: every element of a result, in pictures that never drop a wrong one."""
+"""The tabs Output and Workgroups. A mark that stands for many elements shows the worst of them.
+
+An element's *excess* is its error divided by its tolerance, so it fails above 1.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +13,21 @@ import numpy as np
 
 from vkkit.checking.accuracy import Accuracy
 from vkkit.checking.report import Grid
+from vkkit.plot import charts
+from vkkit.plot.charts import EXCESS, Cells, Chart, Points, excess_points, finite_range
 from vkkit.tensor.types import Array
-from vkkit.workbench.charts import EXCESS, EXCESS_RANGE, Cells, Chart, Points, excess_points, finite_range
 
-_ROWS, _COLUMNS, _POINTS = 48, 80, 256  # the most that a chart has
-_NEIGHBOURS = 7
+_ROWS, _COLUMNS, _POINTS = 48, 80, 256  # the most cells or points that a chart has
+_NEIGHBOURS = 7  # elements in the table below the charts
 Span = Sequence[int]  # start and stop
 
 
-class Output:
-    """One output as planes of rows and columns. Axes of length 1 are passed over."""
+class OutputView:
+    """One output, seen as a stack of matrices so that the user can page and zoom through it.
+
+    Axes of length 1 are dropped. `plane` is the shape of the last two axes that remain, and `leading` is the
+    shape of those before them.
+    """
 
     def __init__(self, accuracy: Accuracy) -> None:
         self.accuracy = accuracy
@@ -35,16 +43,21 @@ class Output:
         window: Sequence[Span] | None = None,
         focus: Sequence[Span] | None = None,
     ) -> dict[str, Any]:
-        """`window` and `focus` are spans of rows and of columns. The worst element in `focus` is picked."""
+        """All that the tab Output shows.
+
+        `plane` has an index for each leading axis, and `window` the spans of rows and columns to chart. The
+        worst element within the spans of `focus` is marked. By default that is the worst of the output.
+        """
         if plane is None or len(plane) != len(self.leading):
-            # The report's own choice, which is made in more precision than these arrays have.
+            # Start at the report's worst element. It was chosen in float64, and `_excess` is float32.
             at = [self.accuracy.worst[0].at[axis] for axis in self._axes]
             plane, (row, column) = at[:-2], [0, 0, *at][-2:]
             focus = focus or window or [(row, row + 1), (column, column + 1)]
         lead = tuple(min(index, length - 1) for index, length in zip(plane, self.leading, strict=True))
-        rows, columns = self._within(window)
-        near_rows, near_columns = self._within(focus or window)
-        down, across = _worst(self._excess[lead][near_rows, near_columns])
+        rows, columns = self._slices(window)
+        near_rows, near_columns = self._slices(focus or window)
+        near = self._excess[lead][near_rows, near_columns]
+        down, across = divmod(int(near.argmax()), near.shape[1])
         row, column = near_rows.start + down, near_columns.start + across
         return {
             "leading": self.leading,
@@ -58,8 +71,8 @@ class Output:
             "neighbours": self._neighbours(lead, row, column),
         }
 
-    def _within(self, spans: Sequence[Span] | None) -> list[slice]:
-        """A span that was chosen for another size may lie outside; the whole axis stands in for it."""
+    def _slices(self, spans: Sequence[Span] | None) -> list[slice]:
+        """Spans of rows and columns as slices. A span outside the matrix gives the whole axis."""
         wanted = spans or [(0, length) for length in self.plane]
         return [
             slice(start, min(stop, length)) if 0 <= start < min(stop, length) else slice(0, length)
@@ -67,11 +80,12 @@ class Output:
         ]
 
     def _index(self, place: tuple[int, ...]) -> list[int]:
-        """In the output's own axes."""
+        """The index in the output's own shape of a place in the stack of matrices."""
         known = dict(zip(reversed(self._axes), reversed(place), strict=False))
         return [known.get(axis, 0) for axis in range(len(self.accuracy.shape))]
 
     def _charts(self, lead: tuple[int, ...], rows: slice, columns: slice) -> list[Chart]:
+        """The output, the reference and the error in a window: points for one row, and else cells."""
         line = rows.stop - rows.start == 1
         arrays = [array[lead][rows, columns] for array in (self._actual, self._expected, self._excess)]
         worst, row_edges, column_edges = _worst_of_cells(arrays[2], _POINTS if line else _COLUMNS)
@@ -92,31 +106,31 @@ class Output:
         return [
             Cells("output", actual, *edges, shared),
             Cells("reference", expected, *edges, shared),
-            Cells(EXCESS, excess.clip(*EXCESS_RANGE), *edges, (EXCESS_RANGE[0], 1), errors=True),
+            charts.excess_cells(EXCESS, excess, *edges),
         ]
 
     def _neighbours(self, lead: tuple[int, ...], row: int, column: int) -> list[dict[str, Any]]:
+        """The table of the elements to each side of the marked one."""
         first = max(0, min(column - _NEIGHBOURS // 2, self.plane[1] - _NEIGHBOURS))
-        found = []
-        for near in range(first, min(first + _NEIGHBOURS, self.plane[1])):
-            place = (*lead, row, near)
-            actual, expected = self._actual[place].item(), self._expected[place].item()
-            found.append(
-                {
-                    "column": near,
-                    "index": ", ".join(map(str, self._index(place))),
-                    "output": _value_text(actual),
-                    "reference": _value_text(expected),
-                    "error": "0"
-                    if actual == expected or not self._excess[place]
-                    else f"{actual - expected:.2g}",
-                    "bad": bool(self._excess[place] > 1),
-                }
-            )
-        return found
+        places = [(*lead, row, near) for near in range(first, min(first + _NEIGHBOURS, self.plane[1]))]
+        return list(map(self._element, places))
+
+    def _element(self, place: tuple[int, ...]) -> dict[str, Any]:
+        actual, expected, excess = (a[place].item() for a in (self._actual, self._expected, self._excess))
+        return {
+            "column": place[-1],
+            "index": ", ".join(map(str, self._index(place))),
+            "output": _value_text(actual),
+            "reference": _value_text(expected),
+            "error": "0" if actual == expected or not excess else f"{actual - expected:.2g}",
+            "bad": bool(excess > 1),
+        }
 
     def by_invocation(self, grid: Grid) -> tuple[list[Chart], str]:
-        """The worst error of each workgroup and of each lane, and the mapping that this assumes."""
+        """Charts of the worst error of each workgroup and of each lane.
+
+        Which invocation wrote an element is guessed from the grid. The returned text states the guess.
+        """
         excess = self._excess.reshape(-1, self.plane[1])
         (across, down, _), lanes = grid.local_size, math.prod(grid.local_size)
         if down > 1 and len(excess) > 1 and lanes == across * down:
@@ -125,42 +139,41 @@ class Output:
             by_group, by_lane = tiles.max(axis=(1, 3)).ravel(), tiles.max(axis=(0, 2)).ravel()
             assumed = f"each workgroup writes a tile of {down} rows by {across} columns"
         else:
-            share = _share(excess.size, math.prod(grid.groups), lanes)
+            share = _elements_per_group(excess.size, math.prod(grid.groups), lanes)
             runs = _padded(excess.reshape(1, -1), 1, share).reshape(-1, share)
             by_group = runs.max(axis=1)
-            by_lane = (
-                _padded(runs.max(axis=0, keepdims=True), 1, lanes).reshape(-1, lanes).max(axis=0)[:share]
-            )
-            assumed = (
-                f"each workgroup writes the next {share:,} element{'s' * (share > 1)}, its lanes in turn"
-            )
-        return [_pooled("workgroup", by_group), _pooled("lane", by_lane)], assumed
+            by_offset = _padded(runs.max(axis=0, keepdims=True), 1, lanes)
+            by_lane = by_offset.reshape(-1, lanes).max(axis=0)[:share]
+            elements = f"{share:,} elements" if share > 1 else "1 element"
+            assumed = f"each workgroup writes the next {elements}, its lanes in turn"
+        return [_chart_by("workgroup", by_group), _chart_by("lane", by_lane)], assumed
 
 
-def _worst(excess: Array) -> list[int]:
-    return [int(index) for index in np.unravel_index(excess.argmax(), excess.shape)]
+def _elements_per_group(size: int, groups: int, lanes: int) -> int:
+    """Guess how many consecutive elements each workgroup writes.
 
-
-def _share(size: int, groups: int, lanes: int) -> int:
-    """Elements for each workgroup."""
+    It is an equal share if the size allows, unless one element for each lane fits the grid too. Otherwise it
+    is the least multiple of the lanes that covers the output.
+    """
     if size % groups == 0 and not (groups - 1) * lanes < size <= groups * lanes:
         return size // groups
     return -(-size // (groups * lanes)) * lanes
 
 
 def _padded(values: Array, rows: int, columns: int) -> Array:
-    """With zeros up to a multiple in each axis."""
+    """The matrix padded with zeros to a multiple of `rows` and of `columns`."""
     return np.pad(values, [(0, -values.shape[0] % rows), (0, -values.shape[1] % columns)])
 
 
-def _pooled(unit: str, excess: Array) -> Points:
+def _chart_by(unit: str, excess: Array) -> Points:
+    """The error chart for an excess that is given by "workgroup" or by "lane", as `unit` says."""
     picks, _, _ = _worst_of_cells(excess[None], _POINTS)
     x = picks[1][0]
     return excess_points(f"worst {EXCESS} by {unit}", unit, x, excess[x], (-0.5, len(excess) - 0.5))
 
 
 def _worst_of_cells(excess: Array, most_columns: int) -> tuple[tuple[Array, Array], Array, Array]:
-    """The row and column of the worst element in each cell, and the cells' edges."""
+    """Divide a matrix into cells. Return each cell's worst (row, column), and the cells' edges."""
     rows, columns = excess.shape
     down, across = -(-rows // _ROWS), -(-columns // most_columns)
     picked_rows, picked_columns = [], []
@@ -171,11 +184,11 @@ def _worst_of_cells(excess: Array, most_columns: int) -> tuple[tuple[Array, Arra
         picked_columns.append(worst)
         picked_rows.append(top + band[:, worst].argmax(axis=0))
     picks = np.array(picked_rows), np.array(picked_columns)
-    return picks, np.array([*range(0, rows, down), rows]), np.array([*range(0, columns, across), columns])
+    return picks, charts.cell_edges(rows, down), charts.cell_edges(columns, across)
 
 
 def _shared_range(actual: Array, expected: Array) -> tuple[float, float]:
-    """One wild output must not flatten everything else, so the range stays near the reference's."""
+    """One range for the output and the reference. It stays near the latter's, despite wild outputs."""
     low, high = finite_range(expected)
     widest_low, widest_high = finite_range(actual, expected)
     return max(widest_low, low - 2 * (high - low)), min(widest_high, high + 2 * (high - low))

@@ -1,9 +1,42 @@
-// Draws the charts of charts.py as SVG, which follows the theme by itself.
+// Draws the charts of vkkit/plot/charts.py as SVG, in the colours of the notebook's theme.
+import { format } from "d3-format";
+import { scaleLinear, scaleLog } from "d3-scale";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
-import { colourOf, linear, logarithmic, tickText } from "./scales.js";
 
 const MARGIN = { left: 46, right: 10, top: 20, bottom: 20 };
 const DRAG = 5; // pixels; less is a click
+
+// From a share of the colour range to RGBA. Values use viridis, at five points.
+const VALUE_COLOURS = scaleLinear(
+  [0, 0.25, 0.5, 0.75, 1],
+  [
+    [68, 1, 84, 255],
+    [59, 82, 139, 255],
+    [33, 145, 140, 255],
+    [94, 201, 98, 255],
+    [253, 231, 37, 255],
+  ],
+);
+// Errors fade from transparent into blue, which works on light and dark backgrounds.
+const ERROR_COLOURS = scaleLinear([
+  [40, 130, 200, 16],
+  [40, 130, 200, 220],
+]);
+
+/** Values outside the domain go to its ends. One that is not finite arrives as null, and goes to the upper end. */
+function clampedScale(domain, range, logarithmic = false) {
+  return (logarithmic ? scaleLog : scaleLinear)(domain, range).clamp(true).unknown(range[1]);
+}
+
+const wholeTicks = (scale, count) => scale.ticks(Math.max(count, 1)).filter(Number.isInteger);
+
+const powersOfTen = (scale, count) =>
+  wholeTicks(scaleLinear().domain(scale.domain().map(Math.log10)), count).map((exponent) => 10 ** exponent);
+
+function tickText(value) {
+  const size = Math.abs(value);
+  return format(size && (size < 0.00999 || size >= 1e9) ? ".9~e" : ",.10~r")(value).replace("e+", "e");
+}
 
 export function Chart({ chart, focus, onPick, onZoom }) {
   const box = useRef();
@@ -20,10 +53,12 @@ export function Chart({ chart, focus, onPick, onZoom }) {
   const cells = chart.kind === "cells";
   const [left, right, top, bottom] = [MARGIN.left, width - MARGIN.right, MARGIN.top, height - MARGIN.bottom];
   const ends = (edges) => [edges[0] - 0.5, edges.at(-1) - 0.5];
-  const x = linear(cells ? ends(chart.columns) : chart.x_range, [left, right], true);
+  const x = clampedScale(cells ? ends(chart.columns) : chart.x_range, [left, right]);
   const y = cells
-    ? linear(ends(chart.rows), [top, bottom], true)
-    : (chart.logarithmic ? logarithmic : linear)(chart.y_range, [bottom, top]);
+    ? clampedScale(ends(chart.rows), [top, bottom])
+    : clampedScale(chart.y_range, [bottom, top], chart.logarithmic);
+  const yTicks = (count) =>
+    cells ? wholeTicks(y, count) : chart.logarithmic ? powersOfTen(y, count) : y.ticks(count);
 
   function pointer(event) {
     const frame = box.current.getBoundingClientRect();
@@ -65,7 +100,7 @@ export function Chart({ chart, focus, onPick, onZoom }) {
       <text class="vk-title" x={left} y={12}>
         {chart.title}
       </text>
-      {y.ticks(Math.max(3, (bottom - top) / 35)).map((tick) => (
+      {yTicks(Math.max(3, (bottom - top) / 40)).map((tick) => (
         <g transform={`translate(0 ${y(tick)})`}>
           <line class="vk-grid" x1={left - 3} x2={right} />
           <text x={left - 6} dy="0.32em" text-anchor="end">
@@ -73,7 +108,7 @@ export function Chart({ chart, focus, onPick, onZoom }) {
           </text>
         </g>
       ))}
-      {x.ticks((right - left) / 65).map((tick) => (
+      {(chart.diagonal ? x.ticks(3) : wholeTicks(x, (right - left) / 80)).map((tick) => (
         <g transform={`translate(${x(tick)} ${bottom})`}>
           <line class="vk-axis" y2={3} />
           <text y={14} text-anchor="middle">
@@ -130,6 +165,9 @@ function Points({ chart, x, y, focus, top, bottom }) {
     <>
       {focus && <path class="vk-cursor" d={`M${x(focus[1])} ${top}V${bottom}`} />}
       {chart.level && <path class="vk-level" d={`M${x(-Infinity)} ${y(chart.level)}H${x(Infinity)}`} />}
+      {chart.diagonal && (
+        <path class="vk-level" d={`M${chart.x_range.map((end) => [x(end), y(end)]).join("L")}`} />
+      )}
       {chart.spread && <path class="vk-axis" d={path((i) => `${i ? "L" : "M"}${at(i)}`) + path(bar)} />}
       <path
         class="vk-dots"
@@ -148,11 +186,13 @@ const KEY = 48; // the colour key's width
 
 function Cells({ chart, x, y, focus, right }) {
   const { rows, columns, values, range } = chart;
-  const share = (chart.errors ? logarithmic : linear)(range, [0, 1]);
+  const share = clampedScale(range, [0, 1], chart.errors);
   const wrong = (value) => value === null || (chart.errors && value > 1);
   const pictures = useMemo(() => {
-    const steps = Array.from({ length: 32 }, (_, i) => colourOf(i / 31, chart.errors));
-    const colours = values.map((row) => row.map((value) => colourOf(share(value), chart.errors)));
+    // d3 writes every result into the same array, so each is copied.
+    const colourOf = (part) => [...(chart.errors ? ERROR_COLOURS : VALUE_COLOURS)(part)];
+    const steps = Array.from({ length: 32 }, (_, i) => colourOf(i / 31));
+    const colours = values.map((row) => row.map((value) => colourOf(share(value))));
     return { key: picture([steps]), cells: picture(colours) };
   }, [chart]);
   const box = (row, column) => {
