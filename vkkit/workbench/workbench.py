@@ -140,7 +140,7 @@ class Workbench(anywidget.AnyWidget):
 
     _esm = _STATIC / "workbench.js"
     _css = _STATIC / "workbench.css"
-    # Only a page that loads reads this. From then on it gets patches.
+    # A page reads this once, when it loads. After that the channel sends it only what changes.
     _state = traitlets.Any().tag(sync=True, to_json=lambda _, widget: widget._channel.state)
     _open: ClassVar[dict[Path, Workbench]] = {}  # by the path of the journal
 
@@ -160,8 +160,8 @@ class Workbench(anywidget.AnyWidget):
         self._requests = Requests(self._loop)
         self.on_msg(lambda _, message, buffers: self._requests.receive(message))
         self._loop.refresh(run=True, store=False)
-        # Python waits for this thread at exit, and it waits for the others. Ending one by force inside
-        # the compiler or NumPy would abort the process.
+        # Not a daemon: at exit Python waits for the watcher, which waits for the other threads. A thread that
+        # is ended by force inside the compiler or NumPy would abort the process.
         threading.Thread(target=self._watch, name="vkkit-watcher", daemon=False).start()
 
     def _open_journal(self, inputs: Inputs) -> tuple[Journal, dict[str, Any] | None]:
@@ -351,7 +351,7 @@ class Workbench(anywidget.AnyWidget):
 
     def _ipython_display_(self) -> None:
         notebook.show((self._repr_mimebundle_() or [{}])[0])
-        # Where nobody watches, as under nbconvert, this is the only chance to record a result.
+        # With no browser attached, as under nbconvert, this is the only chance to record a result.
         self._loop.await_run(_FIRST_RESULT_SECONDS)
         self._display_ids.append(uuid.uuid4().hex)
         notebook.show(self._static_bundle(), self._display_ids[-1])
@@ -379,11 +379,8 @@ class Workbench(anywidget.AnyWidget):
             loop.thread.enforce_deadlines()
             with contextlib.suppress(FileError):  # a full disk is reported at the next edit
                 loop.poll_files(find_includes=tick % _TICKS_BETWEEN_SEARCHES == 0)
-            if (
-                self._display_ids
-                and loop.thread.idle_seconds > _QUIET_SECONDS
-                and self._drawn != loop.latest()
-            ):
+            quiet = loop.thread.idle_seconds > _QUIET_SECONDS
+            if quiet and self._display_ids and self._drawn != loop.latest():
                 self._drawn = loop.latest()
                 self._requests.background.submit(self._redraw)
         deadline = time.monotonic() + _EXIT_SECONDS
