@@ -22,12 +22,13 @@ from vkkit.errors import CompileError, FileError, NotFoundError, SetupError, Uns
 from vkkit.files import PathLike
 from vkkit.ggml.generator import PROGRAM, find_generator, list_variants
 from vkkit.ggml.git import texts_at
-from vkkit.ggml.host import Host
+from vkkit.ggml.host import FLOAT_CONTROLS, Host
 from vkkit.ggml.hosts import elementwise, mat_mul, mat_vec, rows, weights
 from vkkit.ggml.op import GgmlOp
 from vkkit.glsl.source import read_text
 from vkkit.model.family import Cases
 from vkkit.model.kernel import Kernel
+from vkkit.runtime.backends import DIRECT
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device, DeviceLike, as_device
 
@@ -44,10 +45,6 @@ _RECIPES = {
     for pattern, recipe in module.RECIPES.items()
 }
 _VECTOR_DECODERS = "GGML_VULKAN_COOPMAT2_DECODE_VECTOR"
-_FLOAT_CONTROLS = {
-    "rte16": "shaderRoundingModeRTEFloat16",
-    "denorm_preserve16": "shaderDenormPreserveFloat16",
-}
 
 
 class Checkout:
@@ -201,7 +198,7 @@ class Checkout:
     @property
     def device(self) -> Device:
         """ggml hands the driver its exact SPIR-V, so the default is the vulkan back end."""
-        return as_device("vulkan" if self._device is None else self._device)
+        return as_device(DIRECT if self._device is None else self._device)
 
     def _variant(self, name: str) -> Variant:
         if name not in self.variants:
@@ -227,7 +224,7 @@ class Checkout:
         """The host patches them in, except in older checkouts, which have `_rte` variants instead."""
         if any(self._has(self.shaders / file) for file in ("rte.glsl", "rte.comp")):
             return []
-        return [control for control, feature in _FLOAT_CONTROLS.items() if feature in device.features]
+        return [control for control, feature in FLOAT_CONTROLS.items() if feature in device.features]
 
     def __contains__(self, name: str) -> bool:
         """A revision has those of this build's variants that compile from its files."""

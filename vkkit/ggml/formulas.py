@@ -9,22 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vkkit import ops
-from vkkit.ggml.op import Pose
-from vkkit.ops.operands import floats, real
-from vkkit.ops.precision import (
-    DIVISION,
-    INVERSE_ROOT,
-    LOG_NEAR_ONE,
-    SINE,
-    ULP,
-    Reference,
-    exp_error,
-    gated,
-    peak,
-    wide,
-)
-from vkkit.ops.problem import Problem
-from vkkit.tensor.tensor import empty
+from vkkit.ops import precision
+from vkkit.ops.library.unary import from_formula, mapped
+from vkkit.ops.op import problem_maker
+from vkkit.ops.precision import DIVISION, INVERSE_ROOT, LOG_NEAR_ONE, SINE, ULP, Reference, exp_error, peak
+from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.tensor.types import Array
 
 # Of a value up to 1 that is made from exp() and a division. Where exp() is less precise, it counts for less.
@@ -33,45 +22,60 @@ _ERF_FIT = 1.5e-7  # the error of Abramowitz and Stegun's formula 7.1.26
 
 
 class Formula(NamedTuple):
-    pose: Pose
+    problem_of: ProblemMaker
     domain: tuple[float, float] = (-10, 10)
     parameters: Mapping[str, float] = {}  # the family's, in the order of param1 and onwards
 
 
-def _problem(x: Any, reference: Callable[..., Reference], **parameters: float) -> Problem:
-    x = floats("x", x)
-    numbers = {name: real(name, value) for name, value in parameters.items()}
-    result = empty(x.shape, x.dtype)
-    return Problem({"x": x, **numbers}, result, lambda: reference(wide(x), **numbers), x.size, in_place=True)
-
-
-def _formula(summary: str, reference: Callable[[Array], Reference], *domain: float) -> Formula:
-    def pose(x: Any) -> Problem:
-        return _problem(x, reference)
-
-    pose.__doc__ = summary
-    return Formula(pose, (domain[0], domain[1])) if domain else Formula(pose)
+def _formula(summary: str, of_x: Callable[[Array], Reference], low: float = -10, high: float = 10) -> Formula:
+    return Formula(from_formula(summary, of_x), (low, high))
 
 
 def _clamp(x: Any, low: float, high: float) -> Problem:
-    """`x`, kept from `low` to `high`."""
-    return _problem(x, lambda x, low, high: Reference(np.clip(x, low, high)), low=low, high=high)
+    """`x`, kept from `low` to `high`.
+
+    Parameters
+    ----------
+    low : float
+        The smallest result.
+    high : float
+        The largest result.
+    """
+    return mapped(x, lambda x, low, high: Reference(np.clip(x, low, high)), low=low, high=high)
 
 
 def _leaky_relu(x: Any, slope: float) -> Problem:
-    """`x` where it is positive, and `slope * x` elsewhere."""
-    return _problem(x, lambda x, slope: Reference(np.where(x > 0, x, slope * x), ULP), slope=slope)
+    """`x` where it is positive, and `slope * x` elsewhere.
+
+    Parameters
+    ----------
+    slope : float
+        The factor of negative elements.
+    """
+    return mapped(x, lambda x, slope: Reference(np.where(x > 0, x, slope * x), ULP), slope=slope)
 
 
 def _xielu(x: Any, alpha_n: float, alpha_p: float, beta: float, eps: float) -> Problem:
-    """`beta * x`, plus `alpha_p * x * x` above 0 and `alpha_n * (expm1(min(x, eps)) - x)` elsewhere."""
+    """`beta * x`, plus `alpha_p * x * x` above 0 and `alpha_n * (expm1(min(x, eps)) - x)` elsewhere.
+
+    Parameters
+    ----------
+    alpha_n : float
+        The factor of the curve below 0.
+    alpha_p : float
+        The factor of the curve above 0.
+    beta : float
+        The factor of the linear term.
+    eps : float
+        The largest argument of expm1.
+    """
 
     def reference(x: Array, alpha_n: float, alpha_p: float, beta: float, eps: float) -> Reference:
         curve = np.where(x > 0, alpha_p * x * x, alpha_n * (np.expm1(np.minimum(x, eps)) - x))
         cancelling = (abs(alpha_n) + abs(beta)) * peak(np.minimum(x, 0))
         return Reference(curve + beta * x, 4 * ULP, 4 * ULP * cancelling + _NEAR_ONE * abs(alpha_n))
 
-    return _problem(x, reference, alpha_n=alpha_n, alpha_p=alpha_p, beta=beta, eps=eps)
+    return mapped(x, reference, alpha_n=alpha_n, alpha_p=alpha_p, beta=beta, eps=eps)
 
 
 def _gate(x: Array, gate: Array, error: float) -> Reference:
@@ -93,7 +97,7 @@ def _ramp(x: Array) -> Array:
 
 FORMULAS = {
     **{
-        name: Formula(getattr(ops, name)._pose)
+        name: Formula(problem_maker(getattr(ops, name)))
         for name in ("ceil", "exp", "floor", "relu", "round", "silu", "softplus", "step", "trunc")
     },
     "abs": _formula("The magnitude.", lambda x: Reference(np.abs(x))),
@@ -117,7 +121,7 @@ FORMULAS = {
     ),
     "gelu": _formula("GELU in its tanh form.", _gelu),
     "gelu_erf": _formula("GELU by the error function.", _gelu_erf),
-    "gelu_quick": _formula("`x * sigmoid(1.702 * x)`.", lambda x: gated(x, 1.702 * x)),
+    "gelu_quick": _formula("`x * sigmoid(1.702 * x)`.", lambda x: precision.gated(x, 1.702 * x)),
     "hardsigmoid": _formula("`(x + 3) / 6`, from 0 to 1.", lambda x: Reference(_ramp(x), atol=4 * ULP)),
     "hardswish": _formula("`x * hardsigmoid(x)`.", lambda x: _gate(x, _ramp(x), 4 * ULP)),
     "clamp": Formula(_clamp, parameters={"low": -2.5, "high": 4.0}),

@@ -11,11 +11,15 @@ from typing import Any, NamedTuple
 from vkkit.errors import Error, UsageError
 from vkkit.model.kernel import Kernel
 from vkkit.ops.layouts import WITH_IN_PLACE
-from vkkit.runtime.description import DeviceInfo
+from vkkit.ops.requirements import f16_matrix_shapes
+from vkkit.ops.shader import gaps
+from vkkit.ops.tuned.form import pinned_subgroup_size
+from vkkit.runtime.description import DeviceInfo, MatrixShape
 from vkkit.spirv.interface import Interface
-from vkkit.tensor.tensor import dense_strides
 
 ROW, PLANE = 512, 512 * 512  # ggml's shaders unfold an index as z * PLANE + y * ROW + x
+# The float controls that ggml's host asks for, each with the feature that allows it.
+FLOAT_CONTROLS = {"rte16": "shaderRoundingModeRTEFloat16", "denorm_preserve16": "shaderDenormPreserveFloat16"}
 
 
 class InterfaceError(Error):
@@ -37,11 +41,9 @@ class Needs(NamedTuple):
         return WITH_IN_PLACE if self.contiguous == "none" else ["dense", "misaligned"]
 
     def require(self, name: str, tensor: Any, shader: str) -> None:
-        steps = zip(tensor.shape, tensor.strides, dense_strides(tensor.shape), strict=True)
-        gaps = [count > 1 and stride != plain for count, stride, plain in steps]
         if tensor.dtype != self.dtype:
             raise UsageError(f"{shader} takes {name} as {self.dtype}, not as {tensor.dtype}")
-        if any({"all": gaps, "rows": gaps[-1:], "none": []}[self.contiguous]):
+        if any({"all": gaps(tensor), "rows": gaps(tensor)[-1:], "none": []}[self.contiguous]):
             what = name if self.contiguous == "all" else f"the rows of {name}"
             raise UsageError(f"{shader} needs {what} contiguous, but the strides are {tensor.strides}")
         if self.aligned and tensor.misalignment:
@@ -79,8 +81,12 @@ class Host:
     @property
     def whole_subgroups(self) -> dict[str, Any]:
         """Settings for a shader whose constants hold the device's subgroup size, and that fits no other."""
-        size = self.device.subgroup_size
-        return {"full_subgroups": True, "subgroup_size": size if size in self.device.subgroup_sizes else None}
+        return {"full_subgroups": True, "subgroup_size": pinned_subgroup_size(self.device)}
+
+    @property
+    def matrix_shapes(self) -> tuple[MatrixShape, ...]:
+        """The one cooperative-matrix product that ggml gives a _cm1 variant, if the device has any."""
+        return tuple(f16_matrix_shapes(self.device)[:1]) if self.name.endswith("_cm1") else ()
 
     def dispatch(
         self,

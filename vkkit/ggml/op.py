@@ -4,59 +4,64 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
-from vkkit.ggml.host import Host
-from vkkit.model.case import Case
-from vkkit.model.chain import Runnable
+from vkkit.ggml.host import FLOAT_CONTROLS, Host
+from vkkit.model.chain import Runnable, kernels_of
 from vkkit.model.family import Family
-from vkkit.ops.op import Op, Sizes
+from vkkit.ops.op import Declaration, Op, Sizes
 from vkkit.ops.operands import WEIGHTS
 from vkkit.ops.precision import Reference
-from vkkit.ops.problem import Problem
+from vkkit.ops.problem import Problem, ProblemMaker
+from vkkit.ops.requirements import DeviceRequirements
 from vkkit.tensor.tensor import Tensor, empty
 
-Pose = Callable[..., Problem]
-Allowance = Callable[[Reference, Problem], Reference]
+Allowance = Callable[[Reference, Problem], Reference]  # widens a tolerance for a variant's arithmetic
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class GgmlOp(Op):
-    _host: Host = field(kw_only=True)
-    _typical: Sizes = field(kw_only=True)
+    """An `Op` that `Checkout.op` made from one of ggml's variants. It adds nothing to `Op`.
 
-    @property
-    def name(self) -> str:
-        return self._host.name
-
-    def typical(self, seed: int = 0, **sizes: Any) -> Case:
-        """A case to time. Sizes that are left out are a model's, cut to the family's on a CPU driver."""
-        usual = dict(self._typical)
-        if self._host.device.kind == "cpu":
-            usual = {name: min(size, max(self.family.sizes[name])) for name, size in usual.items()}
-        return self.family.at(seed=seed, **{**usual, **sizes})
-
-    def __repr__(self) -> str:
-        return f"{self.usage}, from {self.kernel.name}, for {self._host.device.name}\n{self.__doc__}"
+    Examples
+    --------
+    >>> op = vkkit.ggml.Checkout(checkout_folder).op("relu_f32")
+    >>> isinstance(op, vkkit.ggml.GgmlOp), op([-1.0, 2.0]).tolist()
+    (True, [0.0, 2.0])
+    """
 
 
-Recipe = Callable[..., GgmlOp]  # takes a Host, and the named groups of its pattern
+Recipe = Callable[..., GgmlOp]  # takes a Host, and the named groups of the pattern that its variants match
 
 
 def ggml_op(
-    host: Host, kernel: Runnable, pose: Pose, family: Family, typical: Sizes, edges: Sequence[Sizes] = ()
+    host: Host,
+    kernel: Runnable,
+    problem_of: ProblemMaker,
+    family: Family,
+    typical: Sizes,
+    edges: Sequence[Sizes] = (),
 ) -> GgmlOp:
-    return GgmlOp(kernel, pose, family, (), _edges=edges, _host=host, _typical=typical)  # type: ignore[arg-type]
+    """The variant as an op. It requires of a device whatever the host chose for the checkout's device."""
+    if host.device.kind == "cpu":
+        typical = {name: min(size, max(family.sizes[name])) for name, size in typical.items()}
+    steps = kernels_of(kernel)
+    features = {FLOAT_CONTROLS[control] for step in steps for control in step.float_controls}
+    features |= {"computeFullSubgroups" for step in steps if step.full_subgroups}
+    size = next((step.subgroup_size for step in steps if isinstance(step.subgroup_size, int)), None)
+    requires = DeviceRequirements(bool(features), tuple(sorted(features)), host.matrix_shapes, size)
+    notes = f"\n\nNotes\n-----\nThis is ggml's {host.name}, set up for {host.device.name}."
+    declaration = Declaration(problem_of, edges, typical=typical, notes=notes)
+    return GgmlOp(host.name, kernel, family, declaration, requires=requires)
 
 
-def adapted(pose: Pose, result: str, allowance: Allowance | None = None) -> Pose:
+def adapted(problem_of: ProblemMaker, result: str, allowance: Allowance | None = None) -> ProblemMaker:
     """A library op's problem, with the variant's type of result and the error of its arithmetic."""
 
-    @wraps(pose)
+    @wraps(problem_of)
     def problem(*arguments: Any, **named: Any) -> Problem:
-        call = inspect.signature(pose).bind(*arguments, **named)
+        call = inspect.signature(problem_of).bind(*arguments, **named)
         # ggml has more block types than the library. To a reference, their values are all that counts.
         foreign = {
             name: value
@@ -64,13 +69,13 @@ def adapted(pose: Pose, result: str, allowance: Allowance | None = None) -> Pose
             if isinstance(value, Tensor) and value.dtype.quantized and value.dtype not in WEIGHTS
         }
         call.arguments.update({name: tensor.numpy() for name, tensor in foreign.items()})
-        posed = pose(*call.args, **call.kwargs)
+        stated = problem_of(*call.args, **call.kwargs)
         return replace(
-            posed,
-            arguments={**posed.arguments, **foreign},
-            result=empty(posed.result.shape, result),
-            reference=lambda: allowance(posed.reference(), posed) if allowance else posed.reference(),
-            bytes_read=None if foreign else posed.bytes_read,
+            stated,
+            arguments={**stated.arguments, **foreign},
+            result=empty(stated.result.shape, result),
+            reference=lambda: allowance(stated.reference(), stated) if allowance else stated.reference(),
+            bytes_read=None if foreign else stated.bytes_read,
         )
 
     return problem

@@ -10,16 +10,11 @@ from typing import Any
 import numpy as np
 
 from vkkit.ggml.op import Allowance
-from vkkit.model.draw import Draw
-from vkkit.ops.layouts import whole_blocks
-from vkkit.ops.library.products import BATCHES
-from vkkit.ops.operands import choice
 from vkkit.ops.precision import Reference, peak
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import shape_of
 
 F16_ROUNDING = 2.0**-11  # the largest relative error of rounding to the nearest f16
-Q8_ROUNDING = 0.5 / 127  # of a block's largest value
 
 
 def _batch_ratio(axis: int) -> Callable[[Any], int]:
@@ -45,13 +40,6 @@ def batches(a: Any) -> int:
 
 def matrix_size(tensor: Any) -> int:
     return math.prod(shape_of(tensor)[:2])
-
-
-def draw_operands(draw: Draw, types: tuple[str, str], m: int, n: int, k: int, batch: str) -> tuple[Any, Any]:
-    matrices, sharing = choice("batch", batch, BATCHES)
-    k = whole_blocks(k, types[0])
-    vectors = (*map(math.prod, zip(matrices, sharing, strict=True)), n, k)
-    return draw((*matrices, m, k), types[0]), draw(vectors, types[1])
 
 
 def rounded(operands: float, sums: float = 0) -> Allowance:

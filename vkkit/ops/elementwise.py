@@ -12,22 +12,21 @@ from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.ops.layouts import PORTABLE_FLOATS, WITH_IN_PLACE, spread
-from vkkit.ops.op import Op, Sizes
+from vkkit.ops.op import Op, Sizes, library_op
 from vkkit.ops.operands import FLOATS, MAX_AXES
-from vkkit.ops.problem import Problem
-from vkkit.ops.shader import library_kernel, per_element
-from vkkit.ops.tuned.flat import flat
+from vkkit.ops.problem import ProblemMaker
+from vkkit.ops.shader import library_kernel
+from vkkit.ops.tuned.flat import HUGE, flat
 from vkkit.tensor.tensor import Shape
 from vkkit.tensor.types import Array
 
 FOUR_AXES = 2 * 3 * 5 * 131  # a count that `spread` gives four unequal axes
 EDGE_COUNTS = (0, 1, 255, 513, 1000, 262_145)
-HUGE_COUNT = 33_685_504  # more than 65,535 workgroups of 512
 
 
 def elementwise_op(
     name: str,
-    pose: Callable[..., Problem],
+    problem_of: ProblemMaker,
     make: Callable[..., Case],
     *,
     views: str,
@@ -36,20 +35,12 @@ def elementwise_op(
     **sizes: Any,
 ) -> Op:
     """`make` takes n, dtype and layout, and any further `sizes`."""
-    kernel = library_kernel(name, views=views, shapes=shapes, workgroups=per_element)
+    kernel = library_kernel(name, views=views, shapes=shapes)
     family = Family(make, n=(1, 1_000_000), dtype=PORTABLE_FLOATS, layout=WITH_IN_PLACE, **sizes)
     counts = [{"n": n, "dtype": dtype} for n in EDGE_COUNTS for dtype in PORTABLE_FLOATS]
     layouts = [{"n": FOUR_AXES, "dtype": d, "layout": layout} for d in FLOATS for layout in WITH_IN_PLACE[1:]]
-    huge = [{"n": HUGE_COUNT, "dtype": "f16"}]
-    return Op(
-        kernel,
-        pose,
-        family,
-        FLOATS,
-        [*counts, *layouts, *edges],
-        lambda device: huge,
-        partial(flat, views.split()),
-    )
+    edges, tuned = [*counts, *layouts, *edges], partial(flat, views.split())
+    return library_op(kernel, problem_of, family, FLOATS, edges=edges, large=HUGE, tuned=tuned)
 
 
 def shape_for(count: int, layout: str) -> Shape:

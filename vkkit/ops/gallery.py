@@ -12,9 +12,10 @@ from vkkit import ops
 from vkkit.checking.check import run
 from vkkit.errors import UnsupportedError
 from vkkit.files import write_atomically
-from vkkit.ops.op import Op
+from vkkit.ops.docstrings import summary
+from vkkit.ops.op import Op, problem_maker
 from vkkit.ops.operands import BLOCKS
-from vkkit.runtime.backends import DRIVER_BACKENDS as BACKENDS
+from vkkit.runtime.backends import DRIVER_BACKENDS
 
 _BETWEEN_MARKS = re.compile(r"(?<=<!-- gallery -->\n).*?(?=<!-- end of gallery -->)", re.DOTALL)
 
@@ -36,21 +37,16 @@ def _listed(types: Sequence[str]) -> str:
 def _row(op: Op) -> list[str]:
     return [
         f"[`{op.usage}`](../shaders/{op.kernel.name})",
-        " ".join((op.__doc__ or "").split()),
-        *(_listed([dtype for dtype in op.types if _runs(op, dtype, backend)]) for backend in BACKENDS),
+        " ".join(summary(problem_maker(op)).split()),
+        *(_listed([dtype for dtype in op.types if _runs(op, dtype, name)]) for name in DRIVER_BACKENDS),
         "yes" if op.tuned else "",
         ", ".join(op.family.sizes),
     ]
 
 
 def updated(page: str) -> str:
-    header = [
-        "Op",
-        "Result",
-        *(f"Types on {backend}" for backend in BACKENDS),
-        "Tuned",
-        "Sizes of its family",
-    ]
+    types = [f"Types on {backend}" for backend in DRIVER_BACKENDS]
+    header = ["Op", "Result", *types, "Tuned", "Sizes of its family"]
     rows = [header, ["---"] * len(header), *(_row(getattr(ops, name)) for name in ops.names())]
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     return _BETWEEN_MARKS.sub(lambda _: f"{table}\nThe blocks are {', '.join(BLOCKS)}.\n", page)

@@ -12,7 +12,7 @@ from vkkit.errors import UsageError
 from vkkit.model.case import Case, brief
 from vkkit.ops.operands import FLOATS
 from vkkit.ops.precision import Reference
-from vkkit.tensor.tensor import Empty, Layout, Tensor, blocks_of, view
+from vkkit.tensor.tensor import Empty, Layout, Tensor, blocks_of, empty, view
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,17 @@ class Problem:
         ):
             raise UsageError("dst overlaps another input, so it cannot be updated in place")
         return same[0]
+
+
+ProblemMaker = Callable[..., Problem]  # checks the arguments of a call, and states its problem
+
+
+def like_x(
+    arguments: Mapping[str, Any], reference: Callable[[], Reference], flops: int, **given: Any
+) -> Problem:
+    """A problem whose result has the shape and type of x, and may overwrite it. `flops` is per element."""
+    x = arguments["x"]
+    return Problem(arguments, empty(x.shape, x.dtype), reference, flops * x.size, given=given, in_place=True)
 
 
 def _footprint(tensor: Tensor) -> tuple[Any, ...]:

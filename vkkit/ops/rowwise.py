@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.ops.layouts import PORTABLE_FLOATS, WITH_IN_PLACE, arranged, arranged_case, spread
-from vkkit.ops.op import Op, Sizes
+from vkkit.ops.op import Op, Sizes, library_op
 from vkkit.ops.operands import FLOATS
-from vkkit.ops.problem import Problem
+from vkkit.ops.problem import ProblemMaker
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, rows_of
-from vkkit.ops.tuned.variant import Tuned
-from vkkit.runtime.description import DeviceInfo
 
 ROW_SIZES = {"columns": (1, 8192), "rows": (1, 128), "dtype": PORTABLE_FLOATS, "layout": WITH_IN_PLACE}
 EMPTY_ROWS = {"rows": 3, "columns": 0}
@@ -25,23 +22,18 @@ ROW_EDGES: list[Sizes] = [
     {"rows": 1, "columns": 151_936},  # a vocabulary
     *({"rows": 30, "columns": 129, "layout": layout} for layout in WITH_IN_PLACE),
 ]
-
-
-def folded_rows(device: DeviceInfo) -> list[Sizes]:
-    return [{"rows": GROUPS_PER_AXIS + 2, "columns": 3}]
+FOLDED_ROWS = [{"rows": GROUPS_PER_AXIS + 2, "columns": 3}]  # more workgroups than one axis of a grid holds
 
 
 def row_op(
-    name: str,
-    pose: Callable[[Any], Problem],
-    edges: Sequence[Sizes] = (),
-    tuned: Callable[[str, Family], Tuned] | None = None,
+    name: str, problem_of: ProblemMaker, edges: Sequence[Sizes] = (), tuned: Callable[[Op], Op] | None = None
 ) -> Op:
     """An op of one tensor."""
 
     def make(draw: Draw, columns: int, rows: int, dtype: str, layout: str) -> Case:
         x = draw((*spread(rows, 3), columns), dtype, -3, 4)
-        return arranged_case(pose(arranged(x, layout)), layout)
+        return arranged_case(problem_of(arranged(x, layout)), layout)
 
     kernel = library_kernel(name, views="x dst", shapes="x", workgroups=lambda a: rows_of(a.x))
-    return Op(kernel, pose, Family(make, **ROW_SIZES), FLOATS, [*ROW_EDGES, *edges], folded_rows, tuned)
+    family, edges = Family(make, **ROW_SIZES), [*ROW_EDGES, *edges]
+    return library_op(kernel, problem_of, family, FLOATS, edges=edges, large=FOLDED_ROWS, tuned=tuned)

@@ -10,6 +10,7 @@ from typing import Any
 from vkkit.glsl.source import SHADERS
 from vkkit.model.kernel import Kernel
 from vkkit.ops.operands import MAX_AXES
+from vkkit.tensor.tensor import dense_strides
 
 GROUPS_PER_AXIS = 65_535  # every device allows this many
 LOCAL_SIZE = 128  # and this many invocations
@@ -34,6 +35,12 @@ def view_of(tensor: Any) -> list[int]:
         for count, stride in zip(tensor.shape, tensor.strides, strict=True)
     ]
     return [tensor.misalignment // block, *strides[::-1], *[0] * (MAX_AXES - tensor.ndim)]
+
+
+def gaps(tensor: Any) -> list[bool]:
+    """For each axis, whether its stride differs from that of a contiguous tensor."""
+    axes = zip(tensor.shape, tensor.strides, dense_strides(tensor.shape), strict=True)
+    return [count > 1 and stride != contiguous for count, stride, contiguous in axes]
 
 
 def rows_of(tensor: Any) -> int:
@@ -93,3 +100,9 @@ def library_kernel(
         **{f"{tensor}_view": partial(_member, view_of, tensor) for tensor in views.split()},
         **{f"{tensor}_shape": partial(_member, shape_of, tensor) for tensor in shapes.split()},
     )
+
+
+def with_optional_mask(kernel: Kernel) -> Kernel:
+    """The kernel with the constant MASKED set, and the buffer `mask` bound, only if the case has a mask."""
+    masked = kernel.replace(constants={"MASKED": lambda a: hasattr(a, "mask")})
+    return masked.bind(mask=lambda a: getattr(a, "mask", None))

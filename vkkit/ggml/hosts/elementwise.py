@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,26 +14,21 @@ from vkkit.errors import UsageError
 from vkkit.ggml import push
 from vkkit.ggml.formulas import FORMULAS
 from vkkit.ggml.host import PLANE, ROW, Host, Needs, folded
-from vkkit.ggml.op import Allowance, GgmlOp, Pose, Recipe, adapted, ggml_op
+from vkkit.ggml.op import Allowance, GgmlOp, Recipe, adapted, ggml_op
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.ops.layouts import IN_PLACE, WITH_IN_PLACE, arranged, arranged_case, spread
-from vkkit.ops.op import Sizes
+from vkkit.ops.library.binary import BROADCASTS
+from vkkit.ops.op import Sizes, problem_maker
 from vkkit.ops.precision import ULP, Reference
-from vkkit.ops.problem import Problem
+from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.ops.shader import shape_of
 from vkkit.tensor.types import tensor_type
 
 _COUNTS = (1, 100_000)
 _TYPICAL = {"n": 1 << 24}
 _EDGES = [{"n": n} for n in (ROW, ROW + 1, PLANE, PLANE + 1)]
-# The shape of y from that of x.
-_BROADCASTS: dict[str, Callable[[tuple[int, ...]], tuple[int, ...]]] = {
-    "none": lambda shape: shape,
-    "row": lambda shape: shape[-1:],
-    "column": lambda shape: (*shape[:-1], 1),
-}
 
 
 def _per_element(a: Any) -> tuple[int, int, int]:
@@ -51,7 +46,7 @@ def _rounding(host: Host, result: str) -> Allowance | None:
 
 def _mapping(
     host: Host,
-    pose: Pose,
+    problem_of: ProblemMaker,
     source: str,
     result: str,
     *,
@@ -71,30 +66,30 @@ def _mapping(
 
     def make(draw: Draw, n: int, layout: str) -> Case:
         x = draw(spread(n, 4), source, *domain)
-        return arranged_case(pose(arranged(x, layout), **parameters), layout)
+        return arranged_case(problem_of(arranged(x, layout), **parameters), layout)
 
-    return ggml_op(host, kernel, pose, Family(make, n=_COUNTS, layout=needs.layouts), _TYPICAL, _EDGES)
+    return ggml_op(host, kernel, problem_of, Family(make, n=_COUNTS, layout=needs.layouts), _TYPICAL, _EDGES)
 
 
 def _unary(host: Host, op: str, dtype: str) -> GgmlOp:
     formula = FORMULAS[op]
-    pose = adapted(formula.pose, dtype, _rounding(host, dtype))
-    return _mapping(host, pose, dtype, dtype, domain=formula.domain, parameters=formula.parameters)
+    problem_of = adapted(formula.problem_of, dtype, _rounding(host, dtype))
+    return _mapping(host, problem_of, dtype, dtype, domain=formula.domain, parameters=formula.parameters)
 
 
 def _scale(host: Host) -> GgmlOp:
     parameters = {"factor": -1.3, "bias": 0.25}
-    return _mapping(host, ops.scale._pose, "f32", "f32", parameters=parameters, strided=False)
+    return _mapping(host, problem_maker(ops.scale), "f32", "f32", parameters=parameters, strided=False)
 
 
 def _copy(host: Host, contiguous: str | None, source: str, result: str) -> GgmlOp:
-    copying = adapted(ops.cpy._pose, result, _rounding(host, result))
+    copying = adapted(problem_maker(ops.cpy), result, _rounding(host, result))
     return _mapping(host, copying, source, result, domain=(-1000, 1000), strided=not contiguous)
 
 
 def _binary(host: Host, op: str, first: str, second: str | None, result: str | None) -> GgmlOp:
     second, result = second or first, result or first
-    pose = adapted(getattr(ops, op)._pose, result)
+    problem_of = adapted(problem_maker(getattr(ops, op)), result)
 
     def groups(a: Any) -> tuple[int, int, int]:
         if shape_of(a.x) != shape_of(a.dst):
@@ -112,20 +107,26 @@ def _binary(host: Host, op: str, first: str, second: str | None, result: str | N
 
     def make(draw: Draw, n: int, layout: str, broadcast: str) -> Case:
         x = draw(spread(n, 4), first, -10, 10)
-        y = draw(_BROADCASTS[broadcast](x.shape), second, 1 / 64 if op == "div" else -10, 10)
-        return arranged_case(pose(arranged(x, layout), arranged(y, layout)), layout)
+        y = draw(BROADCASTS[broadcast](x.shape), second, 1 / 64 if op == "div" else -10, 10)
+        return arranged_case(problem_of(arranged(x, layout), arranged(y, layout)), layout)
 
-    family = Family(make, n=_COUNTS, layout=WITH_IN_PLACE, broadcast=list(_BROADCASTS))
-    return ggml_op(host, kernel, pose, family, _TYPICAL, _EDGES)
+    family = Family(make, n=_COUNTS, layout=WITH_IN_PLACE, broadcast=["none", "row", "column"])
+    return ggml_op(host, kernel, problem_of, family, _TYPICAL, _EDGES)
 
 
 def _add1(host: Host, dtype: str, scalar_type: str) -> GgmlOp:
     """ggml keeps the scalar in a tensor of one element."""
     storage = tensor_type(scalar_type).storage
 
-    def pose(x: Any, scalar: float) -> Problem:
-        """`x` plus one number, which is first rounded to the variant's type for it."""
-        return ops.add1._pose(x, np.asarray(scalar, storage))
+    def problem_of(x: Any, scalar: float) -> Problem:
+        """`x` plus one number, which is first rounded to the variant's type for it.
+
+        Parameters
+        ----------
+        scalar : float
+            The number to add.
+        """
+        return problem_maker(ops.add1)(x, np.asarray(scalar, storage))
 
     one_element = {f"{stem}1{axis}": 1 for stem in ("ne", "nb") for axis in range(4)}
     kernel = host.dispatch(
@@ -136,10 +137,10 @@ def _add1(host: Host, dtype: str, scalar_type: str) -> GgmlOp:
     )
 
     def make(draw: Draw, n: int, layout: str) -> Case:
-        return arranged_case(pose(arranged(draw(spread(n, 4), dtype, -10, 10), layout), 1.7), layout)
+        return arranged_case(problem_of(arranged(draw(spread(n, 4), dtype, -10, 10), layout), 1.7), layout)
 
     edges: list[Sizes] = [*_EDGES, {"n": 1000, "layout": IN_PLACE}]
-    return ggml_op(host, kernel, pose, Family(make, n=_COUNTS, layout=WITH_IN_PLACE), _TYPICAL, edges)
+    return ggml_op(host, kernel, problem_of, Family(make, n=_COUNTS, layout=WITH_IN_PLACE), _TYPICAL, edges)
 
 
 def _generator(host: Host, op: str, dtype: str) -> GgmlOp:
@@ -157,7 +158,9 @@ def _generator(host: Host, op: str, dtype: str) -> GgmlOp:
         case: Case = library.family.make(draw, n=n, dtype=dtype, layout="dense")
         return case
 
-    return ggml_op(host, kernel, adapted(library._pose, dtype), Family(make, n=_COUNTS), _TYPICAL, _EDGES)
+    return ggml_op(
+        host, kernel, adapted(problem_maker(library), dtype), Family(make, n=_COUNTS), _TYPICAL, _EDGES
+    )
 
 
 _FLOAT = "f32|f16"

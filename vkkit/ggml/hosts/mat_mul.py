@@ -15,19 +15,12 @@ from vkkit.errors import UnsupportedError, UsageError
 from vkkit.ggml.host import Host, Needs
 from vkkit.ggml.hosts.weights import QUANTS
 from vkkit.ggml.op import GgmlOp, Recipe, adapted, ggml_op
-from vkkit.ggml.products import (
-    BATCH_MEMBERS,
-    F16_ROUNDING,
-    ROW_STRIDES,
-    batches,
-    draw_operands,
-    matrix_size,
-    rounded,
-)
+from vkkit.ggml.products import BATCH_MEMBERS, F16_ROUNDING, ROW_STRIDES, batches, matrix_size, rounded
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
-from vkkit.ops.op import Sizes
+from vkkit.ops.library.products import draw_operands
+from vkkit.ops.op import Sizes, problem_maker
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import shape_of
 from vkkit.tensor.types import tensor_type
@@ -42,26 +35,14 @@ def _subgroup_tiles(host: Host, quantized: bool, cooperative: bool, half: bool) 
     warp = max(host.device.subgroup_size, 8)
     units = [(2, 2, 1), (4, 2, 1), (4, 4, 1)]
     if cooperative:
-        shapes = [s[:3] for s in host.device.matrix_shapes if (s.operands, s.accumulator) == ("f16", "f32")]
-        if not shapes:
+        if not host.matrix_shapes:
             raise UnsupportedError(f"{host.name} needs cooperative matrices, which {host.device.name} lacks")
-        units = [shapes[0]] * 3
+        units = [host.matrix_shapes[0][:3]] * 3
     sizes = [(max(warp, 32), 32, 8 if warp == 8 else 32, 32), (128, 64, warp, 32), (128, 128, 2 * warp, 64)]
     common = {"BK": 32 if quantized else 16, "WMITER": 2, "WARP": warp}
-    tiles = [
-        {
-            "BLOCK_SIZE": block,
-            "BM": side,
-            "BN": side,
-            "WM": wm,
-            "WN": wn,
-            "TM": tm,
-            "TN": tn,
-            "TK": tk,
-            **common,
-        }
-        for (block, side, wm, wn), (tm, tn, tk) in zip(sizes, units, strict=True)
-    ]
+    names = "BLOCK_SIZE", "BM", "WM", "WN", "TM", "TN", "TK"
+    tiles = [dict(zip(names, (*size, *unit), strict=True)) for size, unit in zip(sizes, units, strict=True)]
+    tiles = [{**tile, "BN": tile["BM"], **common} for tile in tiles]  # every tile is square
     padded_row = (40 if cooperative else 34) * (2 if half else 4)
     return [tile for tile in tiles if 2 * tile["BM"] * padded_row < host.device.limits.shared_bytes]
 
@@ -86,7 +67,7 @@ def _tile_choice(tiles: list[Tile], by_vectors: bool) -> Callable[[Any], int]:
 
 def _product(w: Any, x: Any) -> Problem:
     """`x @ w.T` in f32. Neighbouring batches of `x` may share a matrix."""
-    return ops.mul_mat._pose(w, x, precise=True)
+    return problem_maker(ops.mul_mat)(w, x, precise=True)
 
 
 def _mul_mm(
@@ -137,20 +118,19 @@ def _mul_mm(
     )
     # Tiles hold f16, and a quantized weight is rounded again while it is decoded.
     allowance = rounded(F16_ROUNDING * (2 if quantized else 1), F16_ROUNDING if f16acc else 0)
-    pose = adapted(_product, "f32", allowance if half else None)
+    problem_of = adapted(_product, "f32", allowance if half else None)
     if half and not f16acc and dtype == x_type == "f16":
-        pose = _product
+        problem_of = _product
 
     def make(draw: Draw, k: int, m: int, n: int, batch: str, k_multiple: int) -> Case:
-        return pose(
-            *draw_operands(draw, (dtype, x_type), m, n, math.ceil(k / k_multiple) * k_multiple, batch)
-        ).case()
+        k = math.ceil(k / k_multiple) * k_multiple
+        return problem_of(*draw_operands(draw, m, k, n, dtype, x_type, batch)).case()
 
     sides = (_FEWEST_ALIGNED if aligned else 1, 150)
     multiples = [_ALIGNMENTS[-1]] if aligned else [1, _ALIGNMENTS[-1]]
     family = Family(make, k=(1, 512), m=sides, n=sides, k_multiple=multiples, batch=["none", "batched"])
     edges: list[Sizes] = [{"m": 64, "n": 77, "k": 77, "batch": "12"}, {"m": 130, "n": 131, "k": 257}]
-    return ggml_op(host, kernel, pose, family, {"m": 4096, "n": 512, "k": 14_336}, edges)
+    return ggml_op(host, kernel, problem_of, family, {"m": 4096, "n": 512, "k": 14_336}, edges)
 
 
 # ggml compiles an f32 _cm2 variant but never uses it, and it reads the weights as f16.

@@ -7,32 +7,28 @@ from collections.abc import Mapping
 from typing import Any
 
 from vkkit import ops
-from vkkit.errors import UnsupportedError, UsageError
+from vkkit.errors import UsageError
 from vkkit.ggml.host import Host, Needs
 from vkkit.ggml.hosts.weights import WEIGHTS
-from vkkit.ggml.op import GgmlOp, Pose, Recipe, adapted, ggml_op
-from vkkit.ggml.products import (
-    BATCH_MEMBERS,
-    F16_ROUNDING,
-    Q8_ROUNDING,
-    ROW_STRIDES,
-    batches,
-    draw_operands,
-    matrix_size,
-    rounded,
-)
+from vkkit.ggml.op import GgmlOp, Recipe, adapted, ggml_op
+from vkkit.ggml.products import BATCH_MEMBERS, F16_ROUNDING, ROW_STRIDES, batches, matrix_size, rounded
 from vkkit.model.case import Case
 from vkkit.model.chain import Chain, Runnable
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.model.kernel import Kernel
 from vkkit.ops.layouts import whole_blocks
+from vkkit.ops.library.products import draw_operands
+from vkkit.ops.op import problem_maker
+from vkkit.ops.problem import ProblemMaker
+from vkkit.ops.requirements import DeviceRequirements, require_met
 from vkkit.ops.shader import shape_of
 from vkkit.tensor.tensor import empty
 from vkkit.tensor.types import tensor_type
 
 _LEGACY = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0")
 _Q8_1_X4 = 128, 144  # the elements and bytes of four blocks, which ggml stores together
+_Q8_ROUNDING = 0.5 / 127  # the largest error of rounding to 8 bits, as a share of the block's largest value
 _FOLD = 64  # workgroups in z, when the rows are too many for x
 
 
@@ -82,8 +78,8 @@ def _dispatch(
     integer = x_type == "q8_1"
     width = _subgroup_width(host, dtype, integer)
     can_require = width in host.device.subgroup_sizes
-    if reduction == "_subgroup_no_shmem" and not can_require and width != host.device.subgroup_size:
-        raise UnsupportedError(f"{host.name} needs subgroups of {width}, which {host.device.name} lacks")
+    if reduction == "_subgroup_no_shmem":
+        require_met(DeviceRequirements(subgroup_size=width), host.device, host.name)
 
     def block_size(a: Any) -> int:
         large = reduction == "_subgroup" if reduction else _prefers_four_subgroups(host, dtype, integer, a)
@@ -99,6 +95,7 @@ def _dispatch(
         "NUM_ROWS": lambda a: _rows_per_group(host, dtype, integer, columns(a)),
         "NUM_COLS": columns,
     }
+    types = {"w": dtype, "x": "f32" if integer else x_type, "ids": "i32", "dst": "f32"}
     subgroups = {"subgroup_size": width, "full_subgroups": True} if reduction and can_require else {}
     kernel = host.dispatch(
         buffers={
@@ -109,12 +106,7 @@ def _dispatch(
             **dict.fromkeys(("data_fuse0", "data_fuse1")),
         },
         push={"ncols": lambda a: a.w.shape[-1], "fusion_flags": 0, **ROW_STRIDES, **members},
-        tensors={
-            "w": Needs(dtype),
-            "x": Needs("f32" if integer else x_type),
-            "ids": Needs("i32"),
-            "dst": Needs("f32"),
-        },
+        tensors={name: Needs(kind) for name, kind in types.items()},
         groups=groups,
         constants=constants,
         robust=not tensor_type(dtype).quantized,
@@ -145,8 +137,8 @@ def _after_quantizing(host: Host, product: Kernel) -> Chain:
     return Chain({"quantize": quantize, "product": product}, scratch)
 
 
-def _pose(library: Pose, x_type: str) -> Pose:
-    return adapted(library, "f32", rounded(Q8_ROUNDING + F16_ROUNDING) if x_type == "q8_1" else None)
+def _with_rounding(library: ProblemMaker, x_type: str) -> ProblemMaker:
+    return adapted(library, "f32", rounded(_Q8_ROUNDING + F16_ROUNDING) if x_type == "q8_1" else None)
 
 
 def _mul_mat_vec(host: Host, dtype: str, x_type: str, reduction: str | None) -> GgmlOp:
@@ -165,15 +157,16 @@ def _mul_mat_vec(host: Host, dtype: str, x_type: str, reduction: str | None) -> 
         **BATCH_MEMBERS,
     }
     kernel = _dispatch(host, dtype, x_type, reduction, members, height=batches, columns=columns)
-    pose, types = _pose(ops.mul_mat_vec._pose, x_type), (dtype, "f16" if x_type == "f16" else "f32")
+    problem_of = _with_rounding(problem_maker(ops.mul_mat_vec), x_type)
+    types = (dtype, "f16" if x_type == "f16" else "f32")
 
     def make(draw: Draw, k: int, m: int, n: int, batch: str) -> Case:
         """Batches apply only to n = 1."""
-        return pose(*draw_operands(draw, types, m, n, k, batch if n == 1 else "none")).case()
+        return problem_of(*draw_operands(draw, m, k, n, *types, batch if n == 1 else "none")).case()
 
     family = Family(make, k=(1, 4096), m=(1, 64), n=[1, 2, 3, 8], batch=["none", "broadcast"])
     edges = [{"m": 1056, "k": k} for k in (67, 193)]
-    return ggml_op(host, kernel, pose, family, {"m": 4096, "k": 14_336}, edges)
+    return ggml_op(host, kernel, problem_of, family, {"m": 4096, "k": 14_336}, edges)
 
 
 def _mul_mat_vec_id(host: Host, dtype: str, x_type: str | None, reduction: str | None) -> GgmlOp:
@@ -194,15 +187,15 @@ def _mul_mat_vec_id(host: Host, dtype: str, x_type: str | None, reduction: str |
         "expert_i1": 0,
     }
     kernel = _dispatch(host, dtype, x_type, reduction, members, height=slots, columns=lambda a: 1)
-    pose = _pose(ops.mul_mat_vec_id._pose, x_type)
+    problem_of = _with_rounding(problem_maker(ops.mul_mat_vec_id), x_type)
 
     def make(draw: Draw, k: int, m: int, experts: int, slots: int, shared: bool) -> Case:
         k = whole_blocks(k, dtype)
         w, x = draw((experts, m, k), dtype), draw((1, 1 if shared else slots, k))
-        return pose(w, x, draw((1, slots), "i32", 0, experts - 1)).case()
+        return problem_of(w, x, draw((1, slots), "i32", 0, experts - 1)).case()
 
     family = Family(make, k=(1, 2048), m=(1, 32), experts=(1, 16), slots=(1, 8), shared=[True, False])
-    return ggml_op(host, kernel, pose, family, {"k": 2048, "m": 768, "experts": 128, "slots": 8})
+    return ggml_op(host, kernel, problem_of, family, {"k": 2048, "m": 768, "experts": 128, "slots": 8})
 
 
 _SUFFIX = "_f32(_ocp)?(?P<reduction>_subgroup|_subgroup_no_shmem)?"

@@ -16,6 +16,7 @@ from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.ops.layouts import arranged, arranged_case, spread
+from vkkit.ops.op import problem_maker
 from vkkit.ops.precision import DIVISION, INVERSE_ROOT, ULP, Reference, peak, sum_error, wide
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import rows_of, shape_of
@@ -27,14 +28,14 @@ _EDGES = [{"rows": ROW + 1, "columns": 32}, {"rows": 32, "columns": ROW + 1}]
 
 def _l2_norm(x: Any, eps: float = 1e-6) -> Problem:
     """Each row divided by its length, or by `eps` if that is more."""
-    posed = ops.rms_norm._pose(x, eps)
+    stated = problem_maker(ops.rms_norm)(x, eps)
 
     def reference() -> Reference:
-        values = wide(posed.arguments["x"])
-        lengths = np.maximum(np.linalg.norm(values, axis=-1, keepdims=True), posed.arguments["eps"])
+        values = wide(stated.arguments["x"])
+        lengths = np.maximum(np.linalg.norm(values, axis=-1, keepdims=True), stated.arguments["eps"])
         return Reference(values / lengths, sum_error(values.shape[-1]) + INVERSE_ROOT + 2 * DIVISION + ULP)
 
-    return replace(posed, reference=reference)
+    return replace(stated, reference=reference)
 
 
 def _one_pass_variance(reference: Reference, problem: Problem) -> Reference:
@@ -45,7 +46,7 @@ def _one_pass_variance(reference: Reference, problem: Problem) -> Reference:
 
 
 def _norm(host: Host, op: str) -> GgmlOp:
-    pose = _l2_norm if op == "l2_norm" else adapted(ops.norm._pose, "f32", _one_pass_variance)
+    problem_of = _l2_norm if op == "l2_norm" else adapted(problem_maker(ops.norm), "f32", _one_pass_variance)
     needs = host.placement("f32", "none")
     older = {"KX": lambda a: a.x.shape[-1], "KY": lambda a: shape_of(a.x)[1]}
     kernel = host.dispatch(
@@ -56,9 +57,11 @@ def _norm(host: Host, op: str) -> GgmlOp:
     )
 
     def make(draw: Draw, columns: int, rows: int, layout: str) -> Case:
-        return arranged_case(pose(arranged(draw((*spread(rows, 3), columns), "f32", -3, 4), layout)), layout)
+        return arranged_case(
+            problem_of(arranged(draw((*spread(rows, 3), columns), "f32", -3, 4), layout)), layout
+        )
 
-    return ggml_op(host, kernel, pose, Family(make, **_SIZES, layout=needs.layouts), _TYPICAL, _EDGES)
+    return ggml_op(host, kernel, problem_of, Family(make, **_SIZES, layout=needs.layouts), _TYPICAL, _EDGES)
 
 
 def _rms_norm(host: Host) -> GgmlOp:
@@ -76,7 +79,7 @@ def _rms_norm(host: Host) -> GgmlOp:
         return ops.rms_norm.case(x[..., padding:])
 
     family = Family(make, **_SIZES, padding=[0, 3])
-    return ggml_op(host, kernel, ops.rms_norm._pose, family, _TYPICAL, _EDGES)
+    return ggml_op(host, kernel, problem_maker(ops.rms_norm), family, _TYPICAL, _EDGES)
 
 
 def _group_norm(host: Host) -> GgmlOp:
@@ -96,7 +99,7 @@ def _group_norm(host: Host) -> GgmlOp:
 
     family = Family(make, side=(1, 16), channels=[320, 64], groups=[32, 1], images=[1, 3])
     short_last_group = {"side": 2, "channels": 3, "groups": 2}
-    return ggml_op(host, kernel, ops.group_norm._pose, family, {"side": 64}, [short_last_group])
+    return ggml_op(host, kernel, problem_maker(ops.group_norm), family, {"side": 64}, [short_last_group])
 
 
 def _soft_max(host: Host, mask_type: str | None) -> GgmlOp:
@@ -145,7 +148,7 @@ def _soft_max(host: Host, mask_type: str | None) -> GgmlOp:
         return ops.soft_max.case(x, mask if masked else None, 0.7)
 
     family = Family(make, **_SIZES, masked=[True] if mask_type == "f16" else [False, True])
-    return ggml_op(host, kernel, ops.soft_max._pose, family, _TYPICAL, _EDGES)
+    return ggml_op(host, kernel, problem_maker(ops.soft_max), family, _TYPICAL, _EDGES)
 
 
 RECIPES: dict[str, Recipe] = {

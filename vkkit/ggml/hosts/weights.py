@@ -14,6 +14,7 @@ from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.ops.layouts import arranged, whole_blocks
+from vkkit.ops.op import problem_maker
 from vkkit.ops.precision import ULP, Reference, peak
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import rows_of, shape_of
@@ -35,7 +36,7 @@ def _get_rows(host: Host, dtype: str, result: str | None) -> GgmlOp:
     result = result or "f16"
     kind = tensor_type(dtype)
     exact = not kind.quantized and (result == "f32" or dtype == "f16")
-    pose = adapted(ops.get_rows._pose, result, None if exact else _decoding_error)
+    problem_of = adapted(problem_maker(ops.get_rows), result, None if exact else _decoding_error)
 
     def groups(a: Any) -> list[int]:
         (picks, *batches), (_, most_y, most_z) = shape_of(a.ids), a.device.limits.workgroup_count
@@ -56,21 +57,21 @@ def _get_rows(host: Host, dtype: str, result: str | None) -> GgmlOp:
     def make(draw: Draw, k: int, rows: int, picks: int, batched: bool) -> Case:
         batches, k = (2, 3) * batched, whole_blocks(k, dtype)
         w = arranged(draw((*batches, rows, k + kind.block_size), dtype), "dense")
-        return pose(w[..., :k], draw((*batches, picks), "i32", 0, rows - 1)).case()
+        return problem_of(w[..., :k], draw((*batches, picks), "i32", 0, rows - 1)).case()
 
     family = Family(make, k=(1, 2048), rows=(1, 50), picks=(1, 16), batched=[False, True])
-    return ggml_op(host, kernel, pose, family, {**_TYPICAL, "picks": 512})
+    return ggml_op(host, kernel, problem_of, family, {**_TYPICAL, "picks": 512})
 
 
 def _whole_tensor(host: Host, dtype: str, result: str, **dispatch: Any) -> GgmlOp:
-    pose = adapted(ops.dequantize._pose, result, _decoding_error)
+    problem_of = adapted(problem_maker(ops.dequantize), result, _decoding_error)
     kernel = host.dispatch(tensors={"w": Needs(dtype), "dst": Needs(result)}, **dispatch)
 
     def make(draw: Draw, k: int, rows: int) -> Case:
         # The host gives these a scratch buffer with room to spare, and some write whole runs of 16.
-        return pose(draw((rows, whole_blocks(math.ceil(k / 16) * 16, dtype)), dtype)).case()
+        return problem_of(draw((rows, whole_blocks(math.ceil(k / 16) * 16, dtype)), dtype)).case()
 
-    return ggml_op(host, kernel, pose, Family(make, k=(1, 4096), rows=(1, 100)), _TYPICAL)
+    return ggml_op(host, kernel, problem_of, Family(make, k=(1, 4096), rows=(1, 100)), _TYPICAL)
 
 
 def _dequant(host: Host, dtype: str) -> GgmlOp:

@@ -10,30 +10,21 @@ from vkkit.errors import UsageError
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
+from vkkit.ops import precision
 from vkkit.ops.layouts import PORTABLE_FLOATS, WITH_IN_PLACE, arranged, arranged_case, spread
-from vkkit.ops.op import Op
+from vkkit.ops.op import library_op
 from vkkit.ops.operands import FLOATS, MAX_AXES, choice, floats, integers, real, whole
-from vkkit.ops.precision import (
-    DIVISION,
-    EXP_RANGE,
-    SINE,
-    ULP,
-    Reference,
-    exp_error,
-    peak,
-    repeated,
-    sum_error,
-    wide,
-)
-from vkkit.ops.problem import Problem
-from vkkit.ops.rowwise import EMPTY_ROWS, ROW_EDGES, ROW_SIZES, folded_rows
-from vkkit.ops.shader import library_kernel, per_element, rows_of, shape_of
+from vkkit.ops.precision import DIVISION, SINE, ULP, Reference, exp_error, peak, repeated, sum_error, wide
+from vkkit.ops.problem import Problem, like_x
+from vkkit.ops.rowwise import EMPTY_ROWS, FOLDED_ROWS, ROW_EDGES, ROW_SIZES
+from vkkit.ops.shader import library_kernel, per_element, rows_of, shape_of, with_optional_mask
 from vkkit.ops.tuned import rows as held_rows
-from vkkit.tensor.tensor import Tensor, empty
+from vkkit.tensor.tensor import Tensor
 from vkkit.tensor.types import Array
 
 _MASK_TYPES = {"none": None, "f16": "f16", "f32": "f32"}
-_PAIRS_HALVES = {"normal": False, "neox": True}
+_PAIRS_HALVES = {"normal": False, "neox": True}  # whether a mode pairs the two halves of a head
+_MODEL_HEADS = {"pairs": 64, "heads": 32, "tokens": 2, "batch": 3, "layout": "in-place"}
 # Logits far beyond this are too coarse in f32 to give a result, and must not excuse a wrong one.
 _LARGEST_LOGIT = 2.0**14
 
@@ -49,7 +40,15 @@ def _require_mask_fits(x: Tensor, mask: Tensor) -> None:
 
 
 def _soft_max(x: Any, mask: Any = None, scale: float = 1.0) -> Problem:
-    """The softmax of each row of `x * scale + mask`. A row that is -inf throughout gives zeros."""
+    """The softmax of each row of `x * scale + mask`. A row that is -inf throughout gives zeros.
+
+    Parameters
+    ----------
+    mask : array_like or Tensor, optional
+        Rows as long as those of `x`: one for all, or at least as many as `x` has. Its batches repeat.
+    scale : float
+        What `x` is multiplied by before the mask is added.
+    """
     x, scale = floats("x", x, (1, MAX_AXES)), real("scale", scale)
     arguments = {"x": x, "scale": scale}
     if mask is not None:
@@ -63,7 +62,7 @@ def _soft_max(x: Any, mask: Any = None, scale: float = 1.0) -> Problem:
         powers = np.exp(below)
         sums = powers.sum(axis=-1, keepdims=True)
         # A logit's absolute error is a relative one of its power, above the line and below it.
-        counts = below > -EXP_RANGE
+        counts = below > -precision.EXP_RANGE
         logit_error = ULP * (
             min(peak(scaled[counts]) + peak(logits[counts]), _LARGEST_LOGIT) + peak(below[counts])
         )
@@ -71,7 +70,7 @@ def _soft_max(x: Any, mask: Any = None, scale: float = 1.0) -> Problem:
         rtol = 2 * power_error + sum_error(x.shape[-1]) + DIVISION
         return Reference(np.where(sums == 0, 0, powers / sums), rtol)
 
-    return Problem(arguments, empty(x.shape, x.dtype), reference, 6 * x.size, in_place=True)
+    return like_x(arguments, reference, 6)
 
 
 def _soft_max_case(draw: Draw, columns: int, rows: int, dtype: str, layout: str, masking: str) -> Case:
@@ -87,20 +86,19 @@ def _soft_max_case(draw: Draw, columns: int, rows: int, dtype: str, layout: str,
     return arranged_case(_soft_max(arranged(x, layout), mask, 0.7), layout)
 
 
-soft_max = Op(
-    library_kernel(
-        "soft_max",
-        views="x mask dst",
-        shapes="x mask",
-        workgroups=lambda a: rows_of(a.x),
-        constants={"MASKED": lambda a: hasattr(a, "mask")},
-    ).bind(mask=lambda a: getattr(a, "mask", None)),
+soft_max = library_op(
+    with_optional_mask(
+        library_kernel("soft_max", views="x mask dst", shapes="x mask", workgroups=lambda a: rows_of(a.x))
+    ),
     _soft_max,
     Family(_soft_max_case, **ROW_SIZES, masking=list(_MASK_TYPES)),
     FLOATS,
-    [EMPTY_ROWS, *({**sizes, "masking": masking} for sizes in ROW_EDGES for masking in ("none", "f16"))],
-    folded_rows,
-    held_rows.soft_max,
+    edges=[
+        EMPTY_ROWS,
+        *({**sizes, "masking": masking} for sizes in ROW_EDGES for masking in ("none", "f16")),
+    ],
+    large=FOLDED_ROWS,
+    tuned=held_rows.soft_max,
 )
 
 
@@ -114,7 +112,25 @@ def _rope(
 ) -> Problem:
     """Rotary embedding of the first `dims` elements of each head. `x` is ([batch,] tokens, heads, size).
 
-    The mode "normal" pairs neighbours, and "neox" pairs element i with i + dims / 2.
+    Parameters
+    ----------
+    x : array_like or Tensor
+        Of shape ([batch,] tokens, heads, size), with an even size.
+    positions : array_like of int
+        The position of each token.
+    dims : int, optional
+        How many elements of each head are rotated: an even number, and by default all.
+    mode : str
+        "normal" pairs neighbours, and "neox" pairs element i with i + dims / 2.
+    freq_base : float
+        Pair i is rotated by the angle `position * freq_scale * freq_base ** (-2 * i / dims)`.
+    freq_scale : float
+        A factor of every angle.
+
+    Examples
+    --------
+    >>> print(vkkit.ops.rope([[[1.0, 0.0]]], [1]).ravel().round(2))
+    [0.54 0.84]
     """
     x, positions = floats("x", x, (3, MAX_AXES)), integers("positions", positions, (1, 1))
     freq_base, freq_scale = real("freq_base", freq_base), real("freq_scale", freq_scale)
@@ -137,35 +153,18 @@ def _rope(
         turn_error = SINE + 12 * ULP * peak(angles)
         return Reference(values, rtol=ULP, atol=2 * turn_error * peak(np.abs(points)))
 
-    arguments = {
-        "x": x,
-        "positions": positions,
-        "dims": turning,
-        "freq_base": freq_base,
-        "freq_scale": freq_scale,
-    }
-    return Problem(
-        arguments, empty(x.shape, x.dtype), reference, 3 * x.size, given={"mode": mode}, in_place=True
-    )
+    arguments = {"x": x, "positions": positions, "freq_base": freq_base, "freq_scale": freq_scale}
+    return like_x(arguments | {"dims": turning}, reference, 3, mode=mode)
 
 
-def _rope_case(
-    draw: Draw,
-    pairs: int,
-    heads: int,
-    tokens: int,
-    batch: int,
-    dtype: str,
-    layout: str,
-    mode: str,
-    share: float,
-) -> Case:
-    x = arranged(draw((batch, tokens, heads, 2 * pairs), dtype), layout)
+def _rope_case(draw: Draw, pairs: int, tokens: int, layout: str, mode: str, **sizes: Any) -> Case:
+    x = arranged(draw((sizes["batch"], tokens, sizes["heads"], 2 * pairs), sizes["dtype"]), layout)
     positions = arranged(draw(tokens, "i32", 0, 4095), layout)
-    return arranged_case(_rope(x, positions, 2 * round(share * pairs), mode, freq_scale=0.9), layout)
+    dims = 2 * round(sizes["share"] * pairs)
+    return arranged_case(_rope(x, positions, dims, mode, freq_scale=0.9), layout)
 
 
-rope = Op(
+rope = library_op(
     library_kernel(
         "rope",
         views="x positions dst",
@@ -186,21 +185,9 @@ rope = Op(
         share=[1.0, 0.5],  # of a head that turns
     ),
     FLOATS,
-    [
+    edges=[
         {"tokens": 0},
-        *(
-            {
-                "pairs": 64,
-                "heads": 32,
-                "tokens": 2,
-                "batch": 3,
-                "layout": "in-place",
-                "mode": mode,
-                "share": share,
-            }
-            for mode in _PAIRS_HALVES
-            for share in (1.0, 0.5)
-        ),
+        *({**_MODEL_HEADS, "mode": mode, "share": share} for mode in _PAIRS_HALVES for share in (1.0, 0.5)),
     ],
-    lambda device: [{"pairs": 64, "heads": 32, "tokens": 4097, "batch": 1, "dtype": "f16"}],
+    large=[{"pairs": 64, "heads": 32, "tokens": 4097, "batch": 1, "dtype": "f16"}],
 )

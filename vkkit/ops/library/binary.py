@@ -15,12 +15,12 @@ from vkkit.ops.layouts import arranged, arranged_case
 from vkkit.ops.op import Op
 from vkkit.ops.operands import choice, floats
 from vkkit.ops.precision import DIVISION, ULP, Reference, gated, peak, repeated, wide
-from vkkit.ops.problem import Problem
+from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.tensor.tensor import Shape, Tensor, empty
 from vkkit.tensor.types import Array
 
 # y's shape from x's.
-_BROADCASTS: dict[str, Callable[[Shape], Shape]] = {
+BROADCASTS: dict[str, Callable[[Shape], Shape]] = {
     "none": lambda shape: shape,
     "row": lambda shape: shape[-1:],
     "column": lambda shape: (*shape[:-1], 1),
@@ -60,20 +60,20 @@ def _draw_divisors(draw: Draw, shape: Shape, dtype: str) -> Array:
 
 def _binary(
     name: str,
-    pose: Callable[[Any, Any], Problem],
+    problem_of: ProblemMaker,
     draw_y: Callable[[Draw, Shape, str], Array] = _draw_any,
-    broadcasts: tuple[str, ...] = tuple(_BROADCASTS),
+    broadcasts: tuple[str, ...] = tuple(BROADCASTS),
 ) -> Op:
     def make(draw: Draw, n: int, dtype: str, layout: str, broadcast: str, y_dtype: str) -> Case:
         shape = shape_for(n, layout)
         x = _draw_any(draw, shape, dtype)
-        y_shape = choice("broadcast", broadcast, _BROADCASTS)(shape)
+        y_shape = choice("broadcast", broadcast, BROADCASTS)(shape)
         y = draw_y(draw, y_shape, dtype if y_dtype == "same" else y_dtype)
-        return arranged_case(pose(arranged(x, layout), arranged(y, layout)), layout)
+        return arranged_case(problem_of(arranged(x, layout), arranged(y, layout)), layout)
 
     return elementwise_op(
         name,
-        pose,
+        problem_of,
         make,
         views="x y dst",
         shapes="x y dst",
@@ -86,11 +86,11 @@ def _binary(
 def _arithmetic(
     name: str, sign: str, operation: Callable[[Array, Array], Array], rtol: float, **family: Any
 ) -> Op:
-    def pose(x: Any, y: Any) -> Problem:
+    def problem_of(x: Any, y: Any) -> Problem:
         return _combined(x, y, lambda left, right: Reference(operation(left, right), rtol))
 
-    pose.__doc__ = f"`x {sign} y` in the type of `x`. Along each axis, the shorter tensor repeats."
-    return _binary(name, pose, **family)
+    problem_of.__doc__ = f"`x {sign} y` in the type of `x`. Along each axis, the shorter tensor repeats."
+    return _binary(name, problem_of, **family)
 
 
 def _swiglu(x: Any, y: Any = None) -> Problem:

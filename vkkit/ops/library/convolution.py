@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,7 +14,7 @@ from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.ops.layouts import LAYOUTS, PORTABLE_FLOATS, arranged, arranged_case
-from vkkit.ops.op import Op, Sizes
+from vkkit.ops.op import Sizes, library_op
 from vkkit.ops.operands import FLOATS, MAX_AXES, float_type, floats, whole
 from vkkit.ops.precision import Reference
 from vkkit.ops.problem import Problem
@@ -40,6 +41,24 @@ def _im2col(
 
     A patch runs through channels, then the window's rows, then its columns. Each setting is one integer or
     (down, across).
+
+    Parameters
+    ----------
+    x : array_like or Tensor
+        Of shape (images, channels, [height,] width).
+    window : int or pair of int
+        The size of the convolution's kernel.
+    stride : int or pair of int
+        The distance between neighbouring patches.
+    padding : int or pair of int
+        How many zeros are added on each side of the image.
+    dilation : int or pair of int
+        The distance between neighbouring elements of a patch.
+
+    Examples
+    --------
+    >>> vkkit.ops.im2col([[[1, 2, 3]]], window=2).tolist()
+    [[[1.0, 2.0], [2.0, 3.0]]]
     """
     x = floats("x", x, (3, MAX_AXES))
     axes = x.ndim - 2
@@ -72,26 +91,13 @@ def _im2col(
     return Problem({"x": x, **settings}, result, reference)
 
 
-def _im2col_case(
-    draw: Draw,
-    width: int,
-    height: int,
-    channels: int,
-    images: int,
-    window: tuple[int, ...],
-    stride: int,
-    padding: int,
-    dilation: int,
-    dtype: str,
-    layout: str,
-) -> Case:
+def _im2col_case(draw: Draw, images: int, channels: int, height: int, width: int, **settings: Any) -> Case:
     """`dtype` is the result's. An image that is too small for the window grows to fit."""
-    wanted = (height, width)[-len(window) :]
-    sides = [
-        max(side, (taps - 1) * dilation + 1 - 2 * padding) for side, taps in zip(wanted, window, strict=True)
-    ]
+    layout, window = settings.pop("layout"), settings["window"]
+    smallest = [(taps - 1) * settings["dilation"] + 1 - 2 * settings["padding"] for taps in window]
+    sides = map(max, (height, width)[-len(window) :], smallest)
     x = arranged(draw((images, channels, *sides)), layout)
-    return arranged_case(_im2col(x, window, stride, padding, dilation, dtype), layout)
+    return arranged_case(_im2col(x, **settings), layout)
 
 
 def _as_image(tensor: Any, axis: int) -> Any:
@@ -106,6 +112,10 @@ def _as_image(tensor: Any, axis: int) -> Any:
     )
 
 
+def _across_first(name: str, a: Any) -> Any:
+    return getattr(a, name)[::-1]
+
+
 def _past_the_limits(device: DeviceInfo) -> list[Sizes]:
     plain = {"images": 1, "window": (3, 3), "stride": 1, "padding": 1, "dilation": 1, "dtype": "f32"}
     over_128_mib = {**plain, "channels": 64, "height": 257, "width": 256}
@@ -114,7 +124,7 @@ def _past_the_limits(device: DeviceInfo) -> list[Sizes]:
     return [over_128_mib, *([over_4_gib] if roomy else [])]
 
 
-im2col = Op(
+im2col = library_op(
     library_kernel(
         "im2col",
         views="x",
@@ -127,10 +137,7 @@ im2col = Op(
         dst_shape=lambda a: shape_of(_as_image(a.dst, 1)),
         dst_strides=lambda a: _as_image(a.dst, 1).strides[::-1],
         dst_address=lambda a: a.dst.address,
-        window=lambda a: a.window[::-1],
-        stride=lambda a: a.stride[::-1],
-        padding=lambda a: a.padding[::-1],
-        dilation=lambda a: a.dilation[::-1],
+        **{name: partial(_across_first, name) for name in ("window", "stride", "padding", "dilation")},
     ),
     _im2col,
     Family(
@@ -147,10 +154,12 @@ im2col = Op(
         layout=LAYOUTS,
     ),
     FLOATS,
-    [
+    edges=[
         {"images": 0},
         {"channels": 0},
         *({"window": window, "stride": 2, "dilation": 2, "layout": "strided"} for window in [(2, 5), (4,)]),
     ],
-    _past_the_limits,
+    large=_past_the_limits,
+    exact=True,
+    features=("bufferDeviceAddress",),
 )

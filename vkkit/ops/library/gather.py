@@ -11,11 +11,11 @@ from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.ops.layouts import LAYOUTS, WEIGHT_CHOICES, arranged, arranged_case, spread, whole_blocks
-from vkkit.ops.op import Op
+from vkkit.ops.op import library_op
 from vkkit.ops.operands import MAX_AXES, WEIGHTS, choice, indices, weights
 from vkkit.ops.precision import Reference
 from vkkit.ops.problem import Problem
-from vkkit.ops.shader import library_kernel, per_element
+from vkkit.ops.shader import library_kernel
 from vkkit.tensor.tensor import Shape, byte_count, empty
 
 # The batch axes of w, and those of ids.
@@ -27,7 +27,13 @@ _BATCHES: dict[str, tuple[Shape, Shape]] = {
 
 
 def _dequantize(w: Any) -> Problem:
-    """Weights of any type as f32, equal to what the gguf package gives."""
+    """Weights of any type as f32, equal to what the gguf package gives.
+
+    Examples
+    --------
+    >>> vkkit.ops.dequantize(vkkit.quantize(np.full(32, 127.0), "q8_0"))[:2].tolist()
+    [127.0, 127.0]
+    """
     w = weights("w", w)
     return Problem({"w": w}, empty(w.shape), lambda: Reference(w.numpy()))
 
@@ -37,18 +43,29 @@ def _dequantize_case(draw: Draw, k: int, rows: int, dtype: str, layout: str) -> 
     return arranged_case(_dequantize(arranged(w, layout)), layout)
 
 
-dequantize = Op(
-    library_kernel("dequantize", views="w dst", shapes="dst", workgroups=per_element),
+dequantize = library_op(
+    library_kernel("dequantize", views="w dst", shapes="dst"),
     _dequantize,
     Family(_dequantize_case, k=(1, 4096), rows=(1, 64), dtype=WEIGHT_CHOICES, layout=LAYOUTS),
     WEIGHTS,
-    [{"rows": 0}, *({"dtype": dtype, "rows": 30, "layout": "strided"} for dtype in WEIGHTS)],
-    lambda device: [{"k": 4096, "rows": 2049}],
+    edges=[{"rows": 0}, *({"dtype": dtype, "rows": 30, "layout": "strided"} for dtype in WEIGHTS)],
+    large=[{"k": 4096, "rows": 2049}],
 )
 
 
 def _get_rows(w: Any, ids: Any) -> Problem:
-    """`w[ids]` as f32. If `w` has batch axes, `ids` has the same ones, and picks within each batch."""
+    """`w[ids]` as f32. If `w` has batch axes, `ids` has the same ones, and picks within each batch.
+
+    Parameters
+    ----------
+    ids : array_like of int
+        The indices of the rows to take. Each is checked against the number of rows.
+
+    Examples
+    --------
+    >>> vkkit.ops.get_rows([[1, 2], [3, 4]], [1, 0]).tolist()
+    [[3.0, 4.0], [1.0, 2.0]]
+    """
     w = weights("w", w, (2, MAX_AXES))
     ids = indices("ids", ids, (0, MAX_AXES - 1), w.shape[-2])
     if w.ndim > 2 and (not ids.ndim or ids.shape[:-1] != w.shape[:-2]):
@@ -72,8 +89,8 @@ def _get_rows_case(draw: Draw, k: int, rows: int, picks: int, dtype: str, batch:
     return arranged_case(_get_rows(arranged(w, layout), arranged(ids, layout)), layout)
 
 
-get_rows = Op(
-    library_kernel("get_rows", views="w ids dst", shapes="dst", workgroups=per_element),
+get_rows = library_op(
+    library_kernel("get_rows", views="w ids dst", shapes="dst"),
     _get_rows,
     Family(
         _get_rows_case,
@@ -85,7 +102,7 @@ get_rows = Op(
         layout=LAYOUTS,
     ),
     WEIGHTS,
-    [
+    edges=[
         {"picks": 0},
         *(
             {"dtype": dtype, "batch": batch, "layout": "misaligned"}
@@ -93,5 +110,5 @@ get_rows = Op(
             for batch in _BATCHES
         ),
     ],
-    lambda device: [{"dtype": "f16", "k": 4096, "picks": 2049}],
+    large=[{"dtype": "f16", "k": 4096, "picks": 2049}],
 )

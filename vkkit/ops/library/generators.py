@@ -21,7 +21,22 @@ _LARGEST_COUNT = 2**32 - 1
 
 
 def _fill(shape: Any, value: float, dtype: Any = "f32") -> Problem:
-    """A tensor with `value` in every element."""
+    """A tensor with `value` in every element.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        Up to four axes.
+    value : float
+        It is rounded to f32, and then to `dtype`.
+    dtype : str
+        "f32", "f16" or "bf16".
+
+    Examples
+    --------
+    >>> vkkit.ops.fill(3, 1.5).tolist()
+    [1.5, 1.5, 1.5]
+    """
     result, value = empty(shape, float_type(dtype)), real("value", value)
     if result.ndim > MAX_AXES:
         raise UsageError(f"the shape {result.shape} has more than {MAX_AXES} axes")
@@ -33,7 +48,24 @@ def _fill_case(draw: Draw, n: int, dtype: str, layout: str) -> Case:
 
 
 def _arange(start: float, stop: float, step: float = 1.0, dtype: Any = "f32") -> Problem:
-    """`start`, `start + step`, and so on before `stop`: as many values as NumPy's arange gives."""
+    """`start`, `start + step`, and so on before `stop`: as many values as NumPy's arange gives.
+
+    Parameters
+    ----------
+    start : float
+        The first value.
+    stop : float
+        The end, which is not included.
+    step : float
+        The difference between neighbours. It must not be 0.
+    dtype : str
+        "f32", "f16" or "bf16".
+
+    Examples
+    --------
+    >>> vkkit.ops.arange(0, 2, 0.5).tolist()
+    [0.0, 0.5, 1.0, 1.5]
+    """
     first, last, stride = real("start", start), real("stop", stop), real("step", step)
     if not stride or not all(map(math.isfinite, (first, last, stride))):
         raise UsageError("start, stop and step must be finite, and step must not be 0")

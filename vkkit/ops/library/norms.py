@@ -11,14 +11,13 @@ from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.ops.layouts import PORTABLE_FLOATS, WITH_IN_PLACE, arranged, arranged_case
-from vkkit.ops.op import Op
+from vkkit.ops.op import library_op
 from vkkit.ops.operands import FLOATS, MAX_AXES, floats, real, whole
 from vkkit.ops.precision import DIVISION, FLUSH, INVERSE_ROOT, ULP, Reference, peak, sum_error, wide
-from vkkit.ops.problem import Problem
+from vkkit.ops.problem import Problem, like_x
 from vkkit.ops.rowwise import EMPTY_ROWS, row_op
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, shape_of
 from vkkit.ops.tuned import rows as held_rows
-from vkkit.tensor.tensor import empty
 from vkkit.tensor.types import Array
 
 EPS = 1e-6
@@ -41,7 +40,7 @@ def _rms_norm(x: Any, eps: float = EPS) -> Problem:
         values = wide(x)
         return Reference(values / np.sqrt(_row_means(values**2) + eps), rtol=_scaling_error(x.shape[-1]))
 
-    return Problem({"x": x, "eps": eps}, empty(x.shape, x.dtype), reference, 3 * x.size, in_place=True)
+    return like_x({"x": x, "eps": eps}, reference, 3)
 
 
 def _standardized(rows: Array, eps: float) -> Reference:
@@ -57,14 +56,24 @@ def _standardized(rows: Array, eps: float) -> Reference:
 def _norm(x: Any, eps: float = EPS) -> Problem:
     """Each row as `(x - mean) / sqrt(variance + eps)`: layer norm without its weights."""
     x, eps = floats("x", x, (1, MAX_AXES)), real("eps", eps)
-    result = empty(x.shape, x.dtype)
-    return Problem(
-        {"x": x, "eps": eps}, result, lambda: _standardized(wide(x), eps), 5 * x.size, in_place=True
-    )
+    return like_x({"x": x, "eps": eps}, lambda: _standardized(wide(x), eps), 5)
 
 
 def _group_norm(x: Any, groups: int, eps: float = EPS) -> Problem:
-    """`norm` over each group of `ceil(channels / groups)` channels of ([images,] channels, height, width)."""
+    """`norm` over each group of `ceil(channels / groups)` channels of ([images,] channels, height, width).
+
+    Parameters
+    ----------
+    x : array_like or Tensor
+        Of shape ([images,] channels, height, width).
+    groups : int
+        How many groups the channels form. The last group may be short.
+
+    Examples
+    --------
+    >>> print(vkkit.ops.group_norm([[[1, 3]], [[10, 30]]], 2).ravel().round(3))
+    [-1.  1. -1.  1.]
+    """
     x, groups, eps = floats("x", x, (3, MAX_AXES)), whole("groups", groups, 1), real("eps", eps)
 
     def reference() -> Reference:
@@ -78,8 +87,7 @@ def _group_norm(x: Any, groups: int, eps: float = EPS) -> Problem:
             rtol, atol = max(rtol, found.rtol), max(atol, found.atol)
         return Reference(values, rtol, atol)
 
-    arguments = {"x": x, "groups": groups, "eps": eps}
-    return Problem(arguments, empty(x.shape, x.dtype), reference, 5 * x.size, in_place=True)
+    return like_x({"x": x, "groups": groups, "eps": eps}, reference, 5)
 
 
 def _group_norm_case(
@@ -91,7 +99,7 @@ def _group_norm_case(
 
 rms_norm = row_op("rms_norm", _rms_norm, [EMPTY_ROWS], held_rows.rms_norm)
 norm = row_op("norm", _norm, [EMPTY_ROWS])
-group_norm = Op(
+group_norm = library_op(
     library_kernel("group_norm", views="x dst", shapes="x", workgroups=lambda a: a.groups * shape_of(a.x)[3]),
     _group_norm,
     Family(
@@ -105,12 +113,12 @@ group_norm = Op(
         layout=WITH_IN_PLACE,
     ),
     FLOATS,
-    [
+    edges=[
         *({size: 0} for size in ("channels", "width", "images")),
         *({"channels": 1280, "height": 9, "width": 9, "images": 1, "groups": groups} for groups in (32, 27)),
         {"channels": 9, "groups": 8},  # five groups take all the channels
     ],
-    lambda device: [
+    large=[
         {"channels": 4, "height": 1, "width": 2, "images": GROUPS_PER_AXIS // 2 + 2, "groups": 2},
         {"channels": 8, "height": 512, "width": 512, "images": 1, "groups": 2},
     ],

@@ -15,10 +15,11 @@ from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.ops.layouts import LAYOUTS, WEIGHT_CHOICES, arranged, arranged_case, whole_blocks
-from vkkit.ops.op import Op
+from vkkit.ops.op import library_op
 from vkkit.ops.operands import BLOCKS, MAX_AXES, WEIGHTS, choice, floats, indices, weights
 from vkkit.ops.precision import DIVISION, FLUSH, ULP, Reference, peak, repeated, sum_error, wide
-from vkkit.ops.problem import Problem
+from vkkit.ops.problem import Problem, ProblemMaker
+from vkkit.ops.requirements import f16_matrix_shapes
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, shape_of
 from vkkit.ops.tuned import matrices as tuned_matrices
 from vkkit.ops.tuned import vectors as tuned_vectors
@@ -67,28 +68,38 @@ def _matrix_problem(
 
 
 def _mul_mat_vec(w: Any, x: Any) -> Problem:
-    """`x @ w.T` in f32, for one vector or up to 8. Neighbouring batches of `x` may share a matrix."""
+    """`x @ w.T` in f32, for one vector or up to 8. Neighbouring batches of `x` may share a matrix.
+
+    Parameters
+    ----------
+    x : array_like or Tensor
+        Of shape (k,) or (*batches, vectors, k), for `w` of shape (*batches, rows, k).
+
+    Examples
+    --------
+    >>> vkkit.ops.mul_mat_vec([[1, 2], [3, 4]], [1, 10]).tolist()
+    [21.0, 43.0]
+    """
     w, x = weights("w", w, (2, MAX_AXES)), floats("x", x, (1, MAX_AXES))
     if shape_of(x)[1] > MAX_COLUMNS:
         raise UsageError(f"x {x.shape} has more than {MAX_COLUMNS} vectors in a batch; use mul_mat")
     return _matrix_problem(w, x)
 
 
-def _draw_operands(
-    draw: Draw, m: int, k: int, n: int, dtype: str, x_dtype: str, batch: str, layout: str
-) -> tuple[Tensor, Tensor]:
+def draw_operands(draw: Draw, m: int, k: int, n: int, dtype: str, x_dtype: str, batch: str) -> list[Any]:
+    """Weights of m rows and n vectors, all of length k, in one of the BATCHES."""
     matrices, sharing = choice("batch", batch, BATCHES)
     k = whole_blocks(k, dtype)
-    w = draw((*matrices, m, k), dtype)
-    x = draw((*map(math.prod, zip(matrices, sharing, strict=True)), n, k), x_dtype)
-    return arranged(w, layout), arranged(x, layout)
+    vectors = (*map(math.prod, zip(matrices, sharing, strict=True)), n, k)
+    return [draw((*matrices, m, k), dtype), draw(vectors, x_dtype)]
 
 
-def _vector_case(draw: Draw, layout: str, **sizes: Any) -> Case:
-    return arranged_case(_mul_mat_vec(*_draw_operands(draw, layout=layout, **sizes)), layout)
+def _product_case(problem_of: ProblemMaker, draw: Draw, layout: str, **sizes: Any) -> Case:
+    w, x = (arranged(operand, layout) for operand in draw_operands(draw, **sizes))
+    return arranged_case(problem_of(w, x), layout)
 
 
-mul_mat_vec = Op(
+mul_mat_vec = library_op(
     library_kernel(
         "mul_mat_vec",
         views="w x dst",
@@ -99,7 +110,7 @@ mul_mat_vec = Op(
     ),
     _mul_mat_vec,
     Family(
-        _vector_case,
+        partial(_product_case, _mul_mat_vec),
         k=(1, 4096),
         m=(1, 64),
         n=list(range(1, MAX_COLUMNS + 1)),
@@ -109,19 +120,33 @@ mul_mat_vec = Op(
         layout=LAYOUTS,
     ),
     WEIGHTS,
-    [
+    edges=[
         *({"dtype": "f16", "m": 1056, "k": k} for k in (67, 193)),
         *({"dtype": "f32", size: 0} for size in "mkn"),
         {"dtype": "f32", "k": 14_336, "n": 8, "x_dtype": "bf16"},
         *({"dtype": dtype, "m": 5, "n": 3, "batch": "broadcast", "layout": "strided"} for dtype in WEIGHTS),
     ],
-    lambda device: [{"dtype": "f32", "m": GROUPS_PER_AXIS + 2, "k": 3}, {"m": 4096, "k": 14_336}],
-    tuned_vectors.mul_mat_vec,
+    large=[{"dtype": "f32", "m": GROUPS_PER_AXIS + 2, "k": 3}, {"m": 4096, "k": 14_336}],
+    tuned=tuned_vectors.mul_mat_vec,
 )
 
 
 def _mul_mat_vec_q8(w: Any, x: Any) -> Problem:
-    """`mul_mat_vec` for quantized weights, with each 32 of `x` first rounded to 8 bits, as in ggml."""
+    """`mul_mat_vec` for quantized weights, with each 32 of `x` first rounded to 8 bits, as in ggml.
+
+    Parameters
+    ----------
+    w : Tensor
+        Quantized weights of shape (*batches, rows, k).
+    x : array_like or Tensor
+        Of shape (k,) or (*batches, vectors, k), with up to 8 vectors.
+
+    Examples
+    --------
+    >>> w = vkkit.quantize(np.ones((2, 32)), "q4_0")
+    >>> vkkit.ops.mul_mat_vec_q8(w, np.ones(32)).round().tolist()
+    [32.0, 32.0]
+    """
     exact = _mul_mat_vec(w, x)
     w, x = exact.arguments["w"], exact.arguments["x"]
     if not w.dtype.quantized:
@@ -151,27 +176,37 @@ def _products_of_q8(minimum: float, w: Array, x: Array) -> Reference:
     return replace(exact, atol=exact.atol + peak(ties) + cancelled)
 
 
-def _q8_case(draw: Draw, layout: str, **sizes: Any) -> Case:
-    return arranged_case(_mul_mat_vec_q8(*_draw_operands(draw, layout=layout, **sizes)), layout)
-
-
-mul_mat_vec_q8 = Op(
+_Q8_SIZES = {**mul_mat_vec.family.sizes, "dtype": ["q4_0", "q8_0", "q4_k"]}
+mul_mat_vec_q8 = library_op(
     library_kernel(
         "mul_mat_vec_q8", views="w x dst", shapes="w dst", workgroups=lambda a: a.dst.size, local_size=32
     ),
     _mul_mat_vec_q8,
-    Family(_q8_case, **{**mul_mat_vec.family.sizes, "dtype": ["q4_0", "q8_0", "q4_k"]}),
+    Family(partial(_product_case, _mul_mat_vec_q8), **_Q8_SIZES),
     BLOCKS,
-    [{size: 0} for size in "mkn"],
-    lambda device: [{"m": GROUPS_PER_AXIS + 2, "k": 32}],
-    tuned_vectors.mul_mat_vec_q8,
+    edges=[{size: 0} for size in "mkn"],
+    large=[{"m": GROUPS_PER_AXIS + 2, "k": 32}],
+    tuned=tuned_vectors.mul_mat_vec_q8,
+    features=("storageBuffer8BitAccess", "storageBuffer16BitAccess"),
 )
 
 
 def _mul_mat_vec_id(w: Any, x: Any, ids: Any) -> Problem:
     """Each token's vectors times the experts that `ids` picks, as (tokens, slots, rows).
 
-    `w` is (experts, rows, k), `x` is (tokens, slots or 1, k), and `ids` is (tokens, slots).
+    Parameters
+    ----------
+    w : array_like or Tensor
+        The experts' weights, floats or quantized, of shape (experts, rows, k).
+    x : array_like or Tensor
+        Of shape (tokens, slots, k), or (tokens, 1, k) if a token's slots share one vector.
+    ids : array_like of int
+        The expert of each slot, of shape (tokens, slots).
+
+    Examples
+    --------
+    >>> vkkit.ops.mul_mat_vec_id([[[1, 2]], [[3, 4]]], [[[1, 10]]], [[1, 0]]).tolist()
+    [[[43.0], [21.0]]]
     """
     w, x = weights("w", w, (3, 3)), floats("x", x, (3, 3))
     ids = indices("ids", ids, (2, 2), w.shape[0])
@@ -203,7 +238,7 @@ def _expert_case(
     return arranged_case(_mul_mat_vec_id(*(arranged(tensor, layout) for tensor in (w, x, ids))), layout)
 
 
-mul_mat_vec_id = Op(
+mul_mat_vec_id = library_op(
     library_kernel(
         "mul_mat_vec_id", views="w x ids dst", shapes="x dst", workgroups=lambda a: a.dst.size, local_size=64
     ),
@@ -220,12 +255,12 @@ mul_mat_vec_id = Op(
         layout=LAYOUTS,
     ),
     WEIGHTS,
-    [{"dtype": "f32", size: 0} for size in ("tokens", "slots", "m", "k")],
-    lambda device: [
+    edges=[{"dtype": "f32", size: 0} for size in ("tokens", "slots", "m", "k")],
+    large=[
         {"dtype": "f32", "m": GROUPS_PER_AXIS // 8 + 2, "k": 3, "slots": 8, "tokens": 1},
         {"dtype": "q4_k", "experts": 128, "slots": 8, "tokens": 1, "m": 768, "k": 2048},
     ],
-    tuned_vectors.mul_mat_vec_id,
+    tuned=tuned_vectors.mul_mat_vec_id,
 )
 
 
@@ -234,6 +269,18 @@ def _mul_mat(w: Any, x: Any, precise: bool = False) -> Problem:
 
     With f16 or quantized weights, a device with cooperative matrices rounds both operands to f16 and sums
     in f32, unless `precise` is set or `x` is outside f16's range.
+
+    Parameters
+    ----------
+    x : array_like or Tensor
+        Of shape (k,) or (*batches, vectors, k), for `w` of shape (*batches, rows, k).
+    precise : bool
+        Never round the operands to f16.
+
+    Examples
+    --------
+    >>> vkkit.ops.mul_mat([[1, 2], [3, 4]], [[1, 10], [1, 0]]).tolist()
+    [[21.0, 43.0], [1.0, 3.0]]
     """
     w, x = weights("w", w, (2, MAX_AXES)), floats("x", x, (1, MAX_AXES))
     narrow = not precise and w.dtype not in ("f32", "bf16") and _suits_f16(x)
@@ -258,21 +305,13 @@ def _products_of_halves(w: Array, x: Array) -> Reference:
 
 def _matrix_unit(a: Any) -> MatrixShape | None:
     """The largest multiplication of f16 into f32 that the device has and that fits a tile evenly."""
-    fitting = [
-        shape
-        for shape in a.device.matrix_shapes
-        if (shape.operands, shape.accumulator) == ("f16", "f32")
-        and not any(TILE % side for side in shape[:3])
-    ]
+    fitting = (shape for shape in f16_matrix_shapes(a.device) if not any(TILE % side for side in shape[:3]))
     return max(fitting, default=None)
 
 
 def _cooperative(a: Any) -> bool:
-    return (
-        getattr(a, "f16_operands", False)
-        and "computeFullSubgroups" in a.device.features
-        and bool(_matrix_unit(a))
-    )
+    supported = "computeFullSubgroups" in a.device.features and _matrix_unit(a) is not None
+    return supported and getattr(a, "f16_operands", False)
 
 
 def _unit_side(side: str, a: Any) -> int:
@@ -284,11 +323,11 @@ def _tile_count(a: Any) -> int:
     return math.prod([math.ceil(rows / a.TILE), math.ceil(vectors / a.TILE), *batches])
 
 
-def _matrix_case(draw: Draw, precise: bool, layout: str, **sizes: Any) -> Case:
-    return arranged_case(_mul_mat(*_draw_operands(draw, layout=layout, **sizes), precise), layout)
+def _matrix_case(draw: Draw, precise: bool, **sizes: Any) -> Case:
+    return _product_case(partial(_mul_mat, precise=precise), draw, **sizes)
 
 
-mul_mat = Op(
+mul_mat = library_op(
     library_kernel(
         "mul_mat",
         views="w x dst",
@@ -309,12 +348,12 @@ mul_mat = Op(
         layout=LAYOUTS,
     ),
     WEIGHTS,
-    [
+    edges=[
         *({"dtype": dtype, "m": 64, "n": 77, "k": 77, "batch": "12"} for dtype in ("f16", "f32")),
         *({size: 0} for size in "mkn"),
         {"dtype": "q4_k", "precise": True, "batch": "broadcast", "layout": "strided"},
         {"dtype": "q8_0", "x_dtype": "bf16", "m": 33, "n": 65, "layout": "misaligned"},
     ],
-    lambda device: [{"m": TILE * GROUPS_PER_AXIS + 1, "n": 1, "k": 1}, {"m": 1024, "n": 512, "k": 4096}],
-    tuned_matrices.mul_mat,
+    large=[{"m": TILE * GROUPS_PER_AXIS + 1, "n": 1, "k": 1}, {"m": 1024, "n": 512, "k": 4096}],
+    tuned=tuned_matrices.mul_mat,
 )

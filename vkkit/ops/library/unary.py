@@ -16,26 +16,13 @@ from vkkit.ops.layouts import arranged, arranged_case
 from vkkit.ops.op import Op
 from vkkit.ops.operands import FLOATS, float_type, floats, real
 from vkkit.ops.precision import LOG_NEAR_ONE, ULP, Reference, exp_error, gated, peak, wide
-from vkkit.ops.problem import Problem
+from vkkit.ops.problem import Problem, ProblemMaker, like_x
 from vkkit.tensor.tensor import empty
 from vkkit.tensor.types import Array
 
 AROUND_ZERO = (0.0, -0.0, 1e-30, -1e-30, 1e-4, -1e-4)
-AROUND_INTEGERS = (
-    *AROUND_ZERO,
-    0.5,
-    -0.5,
-    1.5,
-    2.5,
-    -2.5,
-    0.49999997,
-    -0.49999997,
-    3,
-    -3,
-    8388609,
-    -3e9,
-    1e30,
-)
+HALVES = (0.5, -0.5, 1.5, 2.5, -2.5, 0.49999997, -0.49999997)  # ties of rounding, and near ties
+AROUND_INTEGERS = (*AROUND_ZERO, *HALVES, 3, -3, 8388609, -3e9, 1e30)
 SATURATING = (*AROUND_ZERO, 20.6, -20.6, 89, -89, 200, -200, 60_000, -60_000, 1e30, -1e30)
 # Ties of f16 and of bf16 that go down and up, a near tie, f16's subnormals, and the end of its range.
 BETWEEN_STEPS = (
@@ -44,60 +31,80 @@ BETWEEN_STEPS = (
 )
 
 
-def _mapped(x: Any, formula: Callable[[Array], Reference], flops: int = 1, **parameters: float) -> Problem:
+def mapped(x: Any, formula: Callable[..., Reference], flops: int = 1, **parameters: float) -> Problem:
+    """The problem of applying a formula to each element. It takes x in float64, and the parameters in f32."""
+    numbers = {name: real(name, value) for name, value in parameters.items()}
     x = floats("x", x)
-    result = empty(x.shape, x.dtype)
-    return Problem({"x": x, **parameters}, result, lambda: formula(wide(x)), flops * x.size, in_place=True)
+    return like_x({"x": x, **numbers}, lambda: formula(wide(x), **numbers), flops)
+
+
+def from_formula(summary: str, formula: Callable[[Array], Reference], flops: int = 1) -> ProblemMaker:
+    """The problem function of an op whose only parameter is x. `summary` becomes its docstring."""
+
+    def problem_of(x: Any) -> Problem:
+        return mapped(x, formula, flops)
+
+    problem_of.__doc__ = summary
+    return problem_of
 
 
 def _unary(
-    name: str, pose: Callable[..., Problem], landmarks: Sequence[float], reach: float, **parameters: float
+    name: str, problem_of: ProblemMaker, landmarks: Sequence[float], reach: float, **parameters: float
 ) -> Op:
     def make(draw: Draw, n: int, dtype: str, layout: str) -> Case:
         x = draw_with(draw, shape_for(n, layout), dtype, reach, landmarks)
-        return arranged_case(pose(arranged(x, layout), **parameters), layout)
+        return arranged_case(problem_of(arranged(x, layout), **parameters), layout)
 
-    return elementwise_op(name, pose, make, views="x dst")
+    return elementwise_op(name, problem_of, make, views="x dst")
 
 
 def _exact(name: str, formula: Callable[[Array], Array], summary: str) -> Op:
-    def pose(x: Any) -> Problem:
-        return _mapped(x, lambda values: Reference(formula(values)))
-
-    pose.__doc__ = summary
-    return _unary(name, pose, AROUND_INTEGERS, 100)
+    """An op whose result may have no error at all."""
+    return _unary(name, from_formula(summary, lambda x: Reference(formula(x))), AROUND_INTEGERS, 100)
 
 
 def _add1(x: Any, scalar: float) -> Problem:
-    """`x` plus one number."""
-    scalar = real("scalar", scalar)
-    return _mapped(x, lambda values: Reference(values + scalar, rtol=ULP), scalar=scalar)
+    """`x` plus one number.
+
+    Parameters
+    ----------
+    scalar : float
+        The number to add.
+    """
+    return mapped(x, lambda x, scalar: Reference(x + scalar, rtol=ULP), scalar=scalar)
 
 
 def _scale(x: Any, factor: float, bias: float = 0.0) -> Problem:
-    """`x * factor + bias`."""
-    factor, bias = real("factor", factor), real("bias", bias)
+    """`x * factor + bias`.
 
-    def formula(values: Array) -> Reference:
+    Parameters
+    ----------
+    factor : float
+        What each element is multiplied by.
+    bias : float
+        What is then added.
+    """
+
+    def formula(values: Array, factor: float, bias: float) -> Reference:
         return Reference(values * factor + bias, rtol=2 * ULP, atol=ULP * peak(bias))
 
-    return _mapped(x, formula, 2, factor=factor, bias=bias)
+    return mapped(x, formula, 2, factor=factor, bias=bias)
 
 
 def _exp(x: Any) -> Problem:
     """e to the power `x`."""
-    return _mapped(x, lambda values: Reference(np.exp(values), rtol=exp_error(peak(values))))
+    return mapped(x, lambda values: Reference(np.exp(values), rtol=exp_error(peak(values))))
 
 
 def _softplus(x: Any) -> Problem:
     """`log(1 + exp(x))`, with no overflow."""
     # exp's relative error becomes an absolute one, of at most (3 + 2|x|) ULP times sigmoid(x).
-    return _mapped(x, lambda values: Reference(np.logaddexp(0, values), 6 * ULP, LOG_NEAR_ONE + 4 * ULP), 3)
+    return mapped(x, lambda values: Reference(np.logaddexp(0, values), 6 * ULP, LOG_NEAR_ONE + 4 * ULP), 3)
 
 
 def _silu(x: Any) -> Problem:
     """`x * sigmoid(x)`."""
-    return _mapped(x, lambda values: gated(values, values), 4)
+    return mapped(x, lambda values: gated(values, values), 4)
 
 
 def _gelu(x: Any) -> Problem:
@@ -107,12 +114,12 @@ def _gelu(x: Any) -> Problem:
         u = math.sqrt(2 / math.pi) * values * (1 + 0.044715 * values * values)
         return replace(gated(values, 2 * u), values=values / 2 * (1 + np.tanh(u)))
 
-    return _mapped(x, formula, 9)
+    return mapped(x, formula, 9)
 
 
 def _cpy(x: Any, dtype: Any = None) -> Problem:
     """`x` as another float type, rounded to the nearest and a tie to even."""
-    copy = _mapped(x, Reference, 0)
+    copy = mapped(x, Reference, 0)
     return copy if dtype is None else replace(copy, result=empty(copy.result.shape, float_type(dtype)))
 
 

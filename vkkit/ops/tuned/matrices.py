@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from functools import partial
 from typing import Any
 
 from vkkit.model.chain import Chain
-from vkkit.model.family import Family
 from vkkit.model.kernel import Kernel
 from vkkit.ops.layouts import PADDED
+from vkkit.ops.op import Op
+from vkkit.ops.requirements import DeviceRequirements
 from vkkit.ops.shader import library_kernel, shape_of
-from vkkit.ops.tuned.pieces import LARGEST_BYTES, PIECES, piece_defines, require_pieces
+from vkkit.ops.tuned import form
+from vkkit.ops.tuned.form import guarded, in_whole_subgroups, narrowed, need, need_grid, subgroup_size
+from vkkit.ops.tuned.pieces import FEATURES, LARGEST_BYTES, PIECES, check_pieces, piece_defines
 from vkkit.ops.tuned.settings import settings_for
-from vkkit.ops.tuned.variant import (
-    Tuned,
-    guarded,
-    in_whole_subgroups,
-    narrowed,
-    need,
-    need_features,
-    need_grid,
-    subgroup_size,
-)
 from vkkit.runtime.description import MatrixShape
 from vkkit.tensor.tensor import Empty, dense_strides, empty
 
@@ -30,12 +24,18 @@ from vkkit.tensor.tensor import Empty, dense_strides, empty
 _STARTING_COST, _SUMMING_COST = 200, 500
 _MOST_SPLITS = 16
 _TILING = ("TILE_M", "TILE_N", "TILE_K", "PART_M", "PART_N", "DEPTH", "HELD", "TEAMS")
+_REQUIRES = DeviceRequirements(
+    exact=True,
+    features=(*FEATURES, "cooperativeMatrix", "shaderFloat16", "shaderRoundingModeRTEFloat16"),
+    matrix_shapes=tuple(
+        MatrixShape(m, n, k, "f16", "f32") for m, n, k in itertools.product((8, 16), repeat=3)
+    ),
+)
 
 
-def _unit(a: Any) -> MatrixShape | None:
-    shapes = a.device.matrix_shapes
-    fitting = (s for s in shapes if (s.operands, s.accumulator) == ("f16", "f32") and {*s[:3]} <= {8, 16})
-    return max(fitting, default=None)
+def _unit(a: Any) -> MatrixShape:
+    """The largest cooperative-matrix product that both the shader and the device have."""
+    return max(shape for shape in _REQUIRES.matrix_shapes if shape in a.device.matrix_shapes)
 
 
 def _setting(name: str, a: Any) -> int:
@@ -99,23 +99,21 @@ def _local_size(a: Any) -> int:
     return math.prod(parts) * _setting("TEAMS", a) * subgroup_size(a)
 
 
-def _require(a: Any) -> None:
-    need_features(a, "cooperativeMatrix", "shaderFloat16", "shaderRoundingModeRTEFloat16")
-    unit: Any = _unit(a)
-    need(unit, "matrix units that multiply f16 into f32")
+def _check_case(a: Any) -> None:
     need(getattr(a, "f16_operands", True), "operands that may be rounded to f16")
-    require_pieces(a)
+    check_pieces(a)
     tile_k, limits = _setting("TILE_K", a), a.device.limits
     need(a.w.shape[-1] % tile_k == 0 and tile_k % _setting("PIECE", a) == 0, "TILE_K to divide k into pieces")
     held, teams = _setting("HELD", a), _setting("TEAMS", a)
-    need(teams in (1, 2) and 1 <= held <= tile_k // unit.k // teams, "1 or 2 TEAMS, and HELD within a step")
+    need(teams in (1, 2) and 1 <= held <= tile_k // _unit(a).k // teams, "1 or 2 TEAMS, and HELD in a step")
     need_grid(a, _grid(a))
     need(a.x.size < LARGEST_BYTES // 2, "x to be under 2 GiB as f16")
     need(_shares(a).nbytes <= limits.storage_range, "room for dst in whole tiles")
 
 
 def _reading_pieces(kernel: Kernel) -> Kernel:
-    return guarded(kernel.replace(defines=piece_defines(_setting), float_controls="rte16"), _require)
+    kernel = kernel.replace(defines=piece_defines(_setting), float_controls="rte16")
+    return guarded(kernel, _REQUIRES, _check_case)
 
 
 def _chain() -> Chain:
@@ -164,12 +162,8 @@ def _quads(dst: Any) -> int:
     return math.ceil(rows / 4) * math.prod(others)
 
 
-def mul_mat(name: str, family: Family) -> Tuned:
+def mul_mat(plain: Op) -> Op:
     domains = {"dtype": list(PIECES), "x_dtype": ["f32"], "precise": [False], "layout": ["dense", PADDED]}
-    return Tuned(
-        f"{name}.tuned",
-        _chain(),
-        narrowed(family, {"k": 512}, **domains),
-        [{"m": 256, "n": 128, "k": 512}],
-        [{"dtype": dtype, "m": 1024, "n": 512, "k": 4096} for dtype in PIECES],
-    )
+    family = narrowed(plain.family, {"k": 512}, **domains)
+    large = [{"dtype": dtype, "m": 1024, "n": 512, "k": 4096} for dtype in PIECES]
+    return form.tuned_op(plain, _chain(), _REQUIRES, family, [{"m": 256, "n": 128, "k": 512}], large)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
-from vkkit.ops.tuned.variant import need, need_features, need_rows
+from vkkit.ops.tuned.form import need, need_rows
 
 # For each type: the weights in a piece that it allows, and the alignment of a row in bytes.
 PIECES = {
@@ -16,6 +16,7 @@ PIECES = {
     "q6_k": ((16, 32, 64), 2),
     "f16": ((8, 16, 32), 16),
 }
+FEATURES = ("computeFullSubgroups", "shaderInt64", "storageBuffer8BitAccess", "storageBuffer16BitAccess")
 ROW_MULTIPLE = 32
 LARGEST_BYTES = 2**31
 
@@ -35,10 +36,7 @@ def _end(tensor: Any) -> int:
     return int(((tensor.misalignment + reach) // tensor.dtype.block_size + 1) * tensor.dtype.block_bytes)
 
 
-def require_pieces(a: Any, types: Collection[str] = PIECES) -> None:
-    need_features(
-        a, "computeFullSubgroups", "shaderInt64", "storageBuffer8BitAccess", "storageBuffer16BitAccess"
-    )
+def check_pieces(a: Any, types: Collection[str] = PIECES) -> None:
     need(a.w.dtype in types, f"w to be one of {', '.join(types)}")
     need(a.w.shape[-1] % ROW_MULTIPLE == 0, f"the length of a row to be a multiple of {ROW_MULTIPLE}")
     need(a.x.dtype == "f32", "x to be f32")

@@ -5,22 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from vkkit.model.family import Family
 from vkkit.model.kernel import Kernel
 from vkkit.ops.layouts import OVERWRITTEN, PADDED
-from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, rows_of
+from vkkit.ops.op import Op
+from vkkit.ops.requirements import DeviceRequirements
+from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, rows_of, with_optional_mask
+from vkkit.ops.tuned import form
+from vkkit.ops.tuned.form import guarded, in_whole_subgroups, narrowed, need, need_rows, subgroup_size
 from vkkit.ops.tuned.settings import settings_for
-from vkkit.ops.tuned.variant import (
-    Tuned,
-    guarded,
-    in_whole_subgroups,
-    narrowed,
-    need,
-    need_features,
-    need_rows,
-    subgroup_size,
-)
 
+_REQUIRES = DeviceRequirements(True, ("computeFullSubgroups", "VK_SUBGROUP_FEATURE_ARITHMETIC_BIT"))
 _MOST_ITEMS = 8  # 32 registers
 _DEFAULTS = {"ITEMS": 4}
 
@@ -30,8 +24,7 @@ def _largest_workgroup(a: Any) -> int:
     return int(min(limits.workgroup_invocations, limits.workgroup_size[0], 32 * subgroup_size(a)))
 
 
-def _require(a: Any) -> None:
-    need_features(a, "computeFullSubgroups", "VK_SUBGROUP_FEATURE_ARITHMETIC_BIT")
+def _check_case(a: Any) -> None:
     longest = 4 * _MOST_ITEMS * _largest_workgroup(a)
     need(a.x.shape[-1] % 4 == 0 and a.x.shape[-1] <= longest, f"rows of whole fours, up to {longest:,} long")
     for name in ("x", "dst", *(["mask"] if hasattr(a, "mask") else [])):
@@ -52,23 +45,19 @@ def _kernel(name: str, views: str, shapes: str) -> Kernel:
     kernel = library_kernel(
         f"tuned/{name}", views=views, shapes=shapes, workgroups=lambda a: rows_of(a.x), constants=constants
     )
-    return guarded(in_whole_subgroups(kernel), _require)
+    return guarded(in_whole_subgroups(kernel), _REQUIRES, _check_case)
 
 
-def _tuned(name: str, kernel: Kernel, family: Family) -> Tuned:
-    return Tuned(
-        f"{name}.tuned",
-        kernel,
-        narrowed(family, {"columns": 4}, columns=(1, 4096), layout=["dense", PADDED, OVERWRITTEN]),
-        [{"columns": 516, "rows": 30, "dtype": "bf16", "layout": PADDED}],
-        [{"rows": GROUPS_PER_AXIS + 2, "columns": 4}],
-    )
+def _tuned(plain: Op, kernel: Kernel) -> Op:
+    family = narrowed(plain.family, {"columns": 4}, columns=(1, 4096), layout=["dense", PADDED, OVERWRITTEN])
+    edges = [{"columns": 516, "rows": 30, "dtype": "bf16", "layout": PADDED}]
+    large = [{"rows": GROUPS_PER_AXIS + 2, "columns": 4}]
+    return form.tuned_op(plain, kernel, _REQUIRES, family, edges, large)
 
 
-def rms_norm(name: str, family: Family) -> Tuned:
-    return _tuned(name, _kernel(name, "x dst", "x"), family)
+def rms_norm(plain: Op) -> Op:
+    return _tuned(plain, _kernel(plain.name, "x dst", "x"))
 
 
-def soft_max(name: str, family: Family) -> Tuned:
-    kernel = _kernel(name, "x mask dst", "x mask").replace(constants={"MASKED": lambda a: hasattr(a, "mask")})
-    return _tuned(name, kernel.bind(mask=lambda a: getattr(a, "mask", None)), family)
+def soft_max(plain: Op) -> Op:
+    return _tuned(plain, with_optional_mask(_kernel(plain.name, "x mask dst", "x mask")))

@@ -7,25 +7,20 @@ from functools import partial
 from typing import Any
 
 from vkkit.model.chain import Chain
-from vkkit.model.family import Family
 from vkkit.model.kernel import Kernel
 from vkkit.ops.layouts import PADDED
+from vkkit.ops.op import Op
+from vkkit.ops.requirements import DeviceRequirements
 from vkkit.ops.shader import LOCAL_SIZE, library_kernel, rows_of, shape_of
-from vkkit.ops.tuned.pieces import PIECES, piece_defines, require_pieces
+from vkkit.ops.tuned import form
+from vkkit.ops.tuned.form import guarded, in_whole_subgroups, narrowed, need, need_grid, subgroup_size
+from vkkit.ops.tuned.pieces import FEATURES, PIECES, check_pieces, piece_defines
 from vkkit.ops.tuned.settings import settings_for
-from vkkit.ops.tuned.variant import (
-    Tuned,
-    guarded,
-    in_whole_subgroups,
-    narrowed,
-    need,
-    need_features,
-    need_grid,
-    subgroup_size,
-)
 from vkkit.tensor.tensor import empty
 
 Q8_PIECES = {"q4_k": 64, "q4_0": 32, "q8_0": 32}  # whole blocks of x
+_REQUIRES = DeviceRequirements(True, (*FEATURES, "VK_SUBGROUP_FEATURE_SHUFFLE_BIT"))
+_Q8_REQUIRES = DeviceRequirements(True, (*_REQUIRES.features, "shaderIntegerDotProduct"))
 _F32_EXPONENT_BIAS = 127
 _K_MULTIPLE = 512  # an even number of any type's blocks, so that w ends on a whole word
 _LAYOUTS = ["dense", PADDED]
@@ -56,16 +51,14 @@ def _grid(a: Any) -> list[int]:
     return [math.ceil(a.w.shape[-2] / (a.ROWS * a.ROW_LANES)), *_batches(a)]
 
 
-def _require(a: Any) -> None:
-    need_features(a, "VK_SUBGROUP_FEATURE_SHUFFLE_BIT")
-    require_pieces(a)
+def _check_band(a: Any) -> None:
+    check_pieces(a)
     need(a.SUBGROUP % a.ROW_LANES == 0, "ROW_LANES to divide the subgroup size")
     need_grid(a, _grid(a))
 
 
-def _require_q8(a: Any) -> None:
-    need_features(a, "VK_SUBGROUP_FEATURE_SHUFFLE_BIT", "shaderIntegerDotProduct")
-    require_pieces(a, Q8_PIECES)
+def _check_rounding(a: Any) -> None:
+    check_pieces(a, Q8_PIECES)
     need_grid(a, [1, rows_of(a.x)])
 
 
@@ -86,43 +79,38 @@ def _band(name: str, shader: str, views: str, shapes: str) -> Kernel:
 
 
 def _band_f32(name: str, views: str, shapes: str) -> Kernel:
-    return guarded(_band(name, "band_f32", views, shapes).bind(hidden_bias=_F32_EXPONENT_BIAS), _require)
+    kernel = _band(name, "band_f32", views, shapes).bind(hidden_bias=_F32_EXPONENT_BIAS)
+    return guarded(kernel, _REQUIRES, _check_band)
 
 
-def _over_vectors(name: str, kernel: Kernel | Chain, family: Family, types: list[str]) -> Tuned:
-    return Tuned(
-        f"{name}.tuned",
-        kernel,
-        narrowed(family, {"k": _K_MULTIPLE}, k=(1, 8192), dtype=types, x_dtype=["f32"], layout=_LAYOUTS),
-        [{"dtype": dtype, "m": 37, "n": 1} for dtype in types],
-        [{"dtype": dtype, "m": 1024, "k": 14_336, "n": n} for dtype in types for n in (1, 8)],
-    )
+def _over_vectors(plain: Op, kernel: Kernel | Chain, requires: DeviceRequirements, types: list[str]) -> Op:
+    domains = {"k": (1, 8192), "dtype": types, "x_dtype": ["f32"], "layout": _LAYOUTS}
+    family = narrowed(plain.family, {"k": _K_MULTIPLE}, **domains)
+    edges = [{"dtype": dtype, "m": 37, "n": 1} for dtype in types]
+    large = [{"dtype": dtype, "m": 1024, "k": 14_336, "n": n} for dtype in types for n in (1, 8)]
+    return form.tuned_op(plain, kernel, requires, family, edges, large)
 
 
-def mul_mat_vec(name: str, family: Family) -> Tuned:
-    return _over_vectors(name, _band_f32(name, "w x dst", "w dst"), family, list(PIECES))
+def mul_mat_vec(plain: Op) -> Op:
+    return _over_vectors(plain, _band_f32(plain.name, "w x dst", "w dst"), _REQUIRES, list(PIECES))
 
 
-def mul_mat_vec_id(name: str, family: Family) -> Tuned:
-    return Tuned(
-        f"{name}.tuned",
-        _band_f32(name, "w x ids dst", "w"),
-        narrowed(family, {"k": _K_MULTIPLE}, dtype=list(PIECES), layout=_LAYOUTS),
-        [],
-        [{"dtype": "q4_k", "experts": 128, "slots": 8, "tokens": 1, "m": 768, "k": 2048}],
-    )
+def mul_mat_vec_id(plain: Op) -> Op:
+    family = narrowed(plain.family, {"k": _K_MULTIPLE}, dtype=list(PIECES), layout=_LAYOUTS)
+    large = [{"dtype": "q4_k", "experts": 128, "slots": 8, "tokens": 1, "m": 768, "k": 2048}]
+    return form.tuned_op(plain, _band_f32(plain.name, "w x ids dst", "w"), _REQUIRES, family, [], large)
 
 
-def mul_mat_vec_q8(name: str, family: Family) -> Tuned:
-    rounding = library_kernel(f"tuned/{name}_round", views="x", shapes="x").replace(
+def mul_mat_vec_q8(plain: Op) -> Op:
+    rounding = library_kernel(f"tuned/{plain.name}_round", views="x", shapes="x").replace(
         groups=lambda a: (math.ceil(a.x.shape[-1] / 16 / a.local_size[0]), rows_of(a.x))
     )
     steps = {
-        "round": guarded(in_whole_subgroups(rounding), _require_q8),
-        "multiply": guarded(_band(name, "band_q8", "w dst", "w dst"), _require),
+        "round": guarded(in_whole_subgroups(rounding), _Q8_REQUIRES, _check_rounding),
+        "multiply": guarded(_band(plain.name, "band_q8", "w dst", "w dst"), _Q8_REQUIRES, _check_band),
     }
     scratch = {
         "x_codes": lambda a: empty(a.x.size // 4, "i32"),
         "x_steps": lambda a: empty(a.x.size // 16, "i32"),
     }
-    return _over_vectors(name, Chain(steps, scratch), family, list(Q8_PIECES))
+    return _over_vectors(plain, Chain(steps, scratch), _Q8_REQUIRES, list(Q8_PIECES))

@@ -1,10 +1,9 @@
-"""Tuned: the fast form of an op, for the devices and tensors that suit it."""
+"""What the tuned forms of ops share: how one is declared, and how it refuses what does not suit it."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from vkkit.errors import UnsupportedError
@@ -13,27 +12,23 @@ from vkkit.model.chain import Runnable
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.model.kernel import Kernel
-from vkkit.runtime.device import DeviceLike
+from vkkit.ops.op import Declaration, Op, Sizes, problem_maker
+from vkkit.ops.requirements import DeviceRequirements, require_met
+from vkkit.runtime.description import DeviceInfo
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Tuned:
-    """Every verb takes it. Its kernel refuses a case or a device that it does not suit, and says why."""
-
-    name: str
-    kernel: Runnable
-    family: Family  # of cases that suit it
-    _edges: Sequence[Mapping[str, Any]] = ()
-    _large: Sequence[Mapping[str, Any]] = ()
-
-    def suite(self, *, large: bool = False, device: DeviceLike = None) -> list[dict[str, Any]]:
-        """The sizes for `family.at` that `vkkit check` tries."""
-        return [
-            dict(sizes) for sizes in (*self.family.sample(), *self._edges, *(self._large if large else ()))
-        ]
-
-    def __repr__(self) -> str:
-        return f"vkkit.ops.{self.name}"
+def tuned_op(
+    plain: Op,
+    kernel: Runnable,
+    requires: DeviceRequirements,
+    family: Family,
+    edges: Sequence[Sizes],
+    large: Sequence[Sizes],
+) -> Op:
+    """The tuned form of `plain`. `family`, `edges` and `large` hold only cases that suit the kernel."""
+    declaration = Declaration(problem_maker(plain), edges, large)
+    types = tuple(map(str, family.sizes["dtype"]))
+    return Op(f"{plain.name}.tuned", kernel, family, declaration, types, requires)
 
 
 def narrowed(family: Family, multiples: Mapping[str, int], **domains: Any) -> Family:
@@ -49,12 +44,6 @@ def narrowed(family: Family, multiples: Mapping[str, int], **domains: Any) -> Fa
 def need(holds: object, what: str) -> None:
     if not holds:
         raise UnsupportedError(f"the tuned shader needs {what}")
-
-
-def need_features(a: Any, *features: str) -> None:
-    need(a.device.backend != "wgpu", "the vulkan back end")
-    missing = [feature for feature in features if feature not in a.device.features]
-    need(not missing, f"{', '.join(missing)}, which {a.device.name} lacks")
 
 
 def need_rows(a: Any, name: str, alignment: int) -> None:
@@ -76,25 +65,31 @@ def need_grid(a: Any, grid: Sequence[int]) -> None:
     need(all(count <= most for count, most in counts), "a grid that the device allows without folding")
 
 
-def guarded(kernel: Kernel, require: Callable[[Any], None]) -> Kernel:
-    """The kernel with TUNED defined. Whatever compiles it for a case runs `require` before all else."""
+def guarded(kernel: Kernel, requires: DeviceRequirements, check_case: Callable[[Any], None]) -> Kernel:
+    """The kernel with TUNED defined, which refuses a device or a case that does not suit it.
 
-    def tuned(a: Any) -> int:
-        if hasattr(a, "dst"):
-            require(a)
+    Verbs see only an op's kernel, and evaluate its defines first and in order. So the checks run while
+    the first define is evaluated, before any function that takes them for granted.
+    """
+
+    def check_then_define(a: Any) -> int:
+        if hasattr(a, "dst"):  # a compile with no case has nothing to check
+            require_met(requires, a.device, "the tuned shader")
+            check_case(a)
         return 1
 
-    made = kernel.replace(defines={"TUNED": tuned})
-    return made.replace(defines=kernel.defines)
+    return kernel.replace(defines={"TUNED": check_then_define}).replace(defines=kernel.defines)
 
 
 def subgroup_size(a: Any) -> int:
     return int(a.device.subgroup_size)
 
 
+def pinned_subgroup_size(device: DeviceInfo) -> int | None:
+    """The device's default subgroup size, if a kernel can require it."""
+    return device.subgroup_size if device.subgroup_size in device.subgroup_sizes else None
+
+
 def in_whole_subgroups(kernel: Kernel) -> Kernel:
     """Some drivers choose a subgroup size for each shader, unless they are told one."""
-    return kernel.replace(
-        subgroup_size=lambda a: subgroup_size(a) if subgroup_size(a) in a.device.subgroup_sizes else None,
-        full_subgroups=True,
-    )
+    return kernel.replace(subgroup_size=lambda a: pinned_subgroup_size(a.device), full_subgroups=True)
