@@ -79,3 +79,14 @@ def test_an_upstream_change_is_an_error(checkout, edit, old, new, message):
     edit("ramp.comp", old, new)
     with pytest.raises(InterfaceError, match=message):
         checkout.op("arange_f32")
+
+
+def test_a_variant_is_an_op_that_lists_what_its_host_asked_for(pristine):
+    op = pristine.op("mul_mat_vec_q4_k_f32_f32_subgroup")
+    assert isinstance(op, vkkit.Op)
+    assert isinstance(op, vkkit.ggml.GgmlOp)
+    assert not isinstance(vkkit.ops.relu, vkkit.ggml.GgmlOp)
+    assert op.requires.subgroup_size == op.kernel.subgroup_size
+    assert op.missing(pristine.device) == []
+    assert "shaderRoundingModeRTEFloat16" in op.missing("wgpu")
+    assert op.typical(n=2).sizes["n"] == 2

@@ -14,9 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import vkkit
+from vkkit.arguments import positive
 from vkkit.build.variant import Variant, compile_options
 from vkkit.errors import CompileError, FileError, NotFoundError, SetupError, UnsupportedError, UsageError
 from vkkit.files import PathLike
@@ -31,9 +31,8 @@ from vkkit.model.kernel import Kernel
 from vkkit.runtime.backends import DIRECT
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device, DeviceLike, as_device
-
-if TYPE_CHECKING:
-    from vkkit.timing.comparison import Comparison
+from vkkit.timing.compare import compare
+from vkkit.timing.comparison import Comparison
 
 # llama.cpp has ggml under ggml/, and until November 2024 the shaders lay directly in src/.
 _SHADER_FOLDERS = [
@@ -48,10 +47,38 @@ _VECTOR_DECODERS = "GGML_VULKAN_COOPMAT2_DECODE_VECTOR"
 
 
 class Checkout:
-    """It reads the shaders, and runs the generator of a build that exists. It fetches and builds nothing.
+    """A checkout of ggml or llama.cpp, whose Vulkan shaders it opens as kernels and ops.
 
-    `build` is CMake's build folder, or the generator itself; any folder in the checkout is found unasked.
-    Ops are set up as ggml would for `device`.
+    It fetches and builds nothing, but it runs the `vulkan-shaders-gen` of a build that exists.
+
+    Parameters
+    ----------
+    path : str or Path
+        The checkout's top folder.
+    build : str or Path, optional
+        CMake's build folder, or the generator itself. By default, the newest build inside the checkout.
+    device : Device, DeviceInfo or str, optional
+        Ops are set up as ggml would set them up for this device.
+
+    Attributes
+    ----------
+    path, shaders : Path
+        The top folder, and the folder of the shaders.
+    generator : Path or None
+        The built `vulkan-shaders-gen`, if one was found.
+    revision : str or None
+        The git revision given to `at`, or None for the working tree.
+
+    Raises
+    ------
+    FileError
+        `path` is not such a checkout, or `build` holds no generator.
+
+    Examples
+    --------
+    >>> checkout = vkkit.ggml.Checkout(checkout_folder)
+    >>> "relu_f32" in checkout, "relu_f32" in checkout.op_names
+    (True, True)
     """
 
     def __init__(self, path: PathLike, build: PathLike | None = None, *, device: DeviceLike = None) -> None:
@@ -69,7 +96,7 @@ class Checkout:
 
     @cached_property
     def variants(self) -> Mapping[str, Variant]:
-        """By name, with source, defines and flags."""
+        """Each variant by name, with its source, defines and flags. With no build, it raises SetupError."""
         if self.generator is None:
             raise SetupError(
                 f"found no built {PROGRAM} in {self.path}, and only it knows the variants. Build it with "
@@ -87,27 +114,118 @@ class Checkout:
         return [name for name in self.variants if _recipe(name)]
 
     def matching(self, *patterns: str) -> list[str]:
-        """The variants whose names match one of these, which may have wildcards: "mul_mat_vec_q4_*"."""
+        """Find variants by name.
+
+        Parameters
+        ----------
+        *patterns : str
+            Names, which may have the shell's wildcards.
+
+        Returns
+        -------
+        list of str
+            The names that match any of the patterns.
+
+        Raises
+        ------
+        NotFoundError
+            A pattern matches nothing.
+
+        Examples
+        --------
+        >>> vkkit.ggml.Checkout(checkout_folder).matching("*relu*")
+        ['leaky_relu_f32', 'relu_f32']
+        """
         found = [
             fnmatch.filter(self.variants, pattern) or [self._variant(pattern).name] for pattern in patterns
         ]
         return list(dict.fromkeys(itertools.chain(*found)))
 
     def op(self, name: str) -> GgmlOp | Kernel:
-        """The variant as ggml dispatches it, with a reference and a family. Any other is a plain Kernel."""
+        """Open a variant as ggml dispatches it, with a reference and a family.
+
+        Parameters
+        ----------
+        name : str
+            The name of a variant.
+
+        Returns
+        -------
+        GgmlOp or Kernel
+            A plain Kernel if the variant is not among `op_names`.
+
+        Raises
+        ------
+        NotFoundError
+            There is no such variant.
+        InterfaceError
+            The shader declares a buffer or a push constant that vkkit does not know.
+        UnsupportedError
+            The device lacks the cooperative matrices or the subgroup size that ggml's set-up needs.
+
+        Examples
+        --------
+        >>> vkkit.ggml.Checkout(checkout_folder).op("rms_norm_f32").usage
+        'rms_norm_f32(x, eps=1e-06)'
+        """
         recipe = _recipe(name)
         host = self._host(name)
         return recipe(host) if recipe else host.kernel
 
     def kernel(self, name: str) -> Kernel:
-        """The variant's source, defines and flags. The grid, constants and arguments are yours to give."""
+        """Open a variant as a plain Kernel. The grid, constants and arguments are yours to give.
+
+        Parameters
+        ----------
+        name : str
+            The name of a variant.
+
+        Returns
+        -------
+        Kernel
+            With the variant's source, defines and flags.
+
+        Raises
+        ------
+        NotFoundError
+            There is no such variant.
+
+        Examples
+        --------
+        >>> vkkit.ggml.Checkout(checkout_folder).kernel("relu_f32").defines["A_TYPE"]
+        'float'
+        """
         variant = self._variant(name)
         options = compile_options(variant)
         settings = {"target": options.target, "optimize": options.optimize, "debug": options.debug}
         return self.shader(variant.source.name, variant.defines, **settings)
 
     def shader(self, file: str, defines: Mapping[str, Any] | None = None, **settings: Any) -> Kernel:
-        """A file of the shader folder, with defines and other settings of Kernel. It needs no build."""
+        """Open a file of the shader folder. This needs no build.
+
+        Parameters
+        ----------
+        file : str
+            Its name. ".comp" may be left out.
+        defines : dict, optional
+            The preprocessor's defines.
+        **settings
+            Other arguments of `Kernel`.
+
+        Returns
+        -------
+        Kernel
+
+        Raises
+        ------
+        FileError
+            There is no such file.
+
+        Examples
+        --------
+        >>> vkkit.ggml.Checkout(checkout_folder).shader("ramp").name
+        'ramp.comp'
+        """
         path = self.shaders / (file if Path(file).suffix else f"{file}.comp")
         if not self._has(path):
             raise FileError(f"there is no {path}" + (f" at {self.revision}" if self.revision else ""))
@@ -115,7 +233,28 @@ class Checkout:
         return kernel.replace(files=kernel.replace(files=self._texts).files) if self.revision else kernel
 
     def at(self, revision: str) -> Checkout:
-        """The shaders of a git revision, with this build's variants. The working tree is not touched."""
+        """Read the shaders of a git revision. The working tree is not touched.
+
+        Parameters
+        ----------
+        revision : str
+            A commit, branch or tag.
+
+        Returns
+        -------
+        Checkout
+            That revision's shaders, with this build's variants.
+
+        Raises
+        ------
+        FileError
+            git cannot read the revision.
+
+        Examples
+        --------
+        >>> vkkit.ggml.Checkout(checkout_folder).at("HEAD").revision
+        'HEAD'
+        """
         other = copy.copy(self)
         other.revision, other._texts = revision, texts_at(self.shaders, revision)
         source = self.shaders / f"{PROGRAM}.cpp"
@@ -128,7 +267,29 @@ class Checkout:
         return other
 
     def changed(self, against: str | Checkout = "HEAD", names: Iterable[str] | None = None) -> list[str]:
-        """The variants, of all or of `names`, that a revision lacks or has with other SPIR-V."""
+        """Find the variants that are new, or whose SPIR-V differs.
+
+        Parameters
+        ----------
+        against : str or Checkout
+            A git revision, or another checkout.
+        names : iterable of str, optional
+            The variants to look at. By default, all.
+
+        Returns
+        -------
+        list of str
+
+        Raises
+        ------
+        CompileError
+            An edited variant does not compile.
+
+        Examples
+        --------
+        >>> vkkit.ggml.Checkout(checkout_folder).changed(names=["relu_f32"])
+        []
+        """
         other = self._other(against)
 
         @cache
@@ -139,16 +300,16 @@ class Checkout:
             new, old = self._variant(name), other.variants.get(name)
             if old is None or not other._has(old.source):
                 return True
-            if compile_options(new) == compile_options(old) and not edited(new.source.name, old.source.name):
+            same_options = compile_options(new) == compile_options(old)
+            if same_options and not edited(new.source.name, old.source.name):
                 return False
             if name not in other:
                 return True
             kernels = self.kernel(name), other.kernel(name)
             # Optimising takes ten times as long, and most edits to a shared include reach few variants.
-            return not (
-                compile_options(new) == compile_options(old)
-                and _alike(*(k.replace(optimize=False) for k in kernels))
-            ) and not _alike(*kernels)
+            if same_options and _same_spirv(*(kernel.replace(optimize=False) for kernel in kernels)):
+                return False
+            return not _same_spirv(*kernels)
 
         candidates = list(self.variants if names is None else names)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -163,11 +324,38 @@ class Checkout:
         sizes: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> Comparison:
-        """Check and time ops in the working tree against a git revision, or against another checkout.
+        """Check and time ops against their versions in a git revision, or in another checkout.
 
-        With no names it takes every op that changed and that the device can run. With no cases, each
-        gets its `typical(**sizes)`. `options` go to `vkkit.compare`. `.markdown()` of the result is the
-        table for a pull request.
+        Parameters
+        ----------
+        names : str or iterable of str, optional
+            By default, every op that changed and that the device can run.
+        against : str or Checkout
+            A git revision, or another checkout.
+        cases : Case, list of Case or Family, optional
+            By default, each op gets its `typical(**sizes)`.
+        sizes : dict, optional
+            Sizes for those typical cases.
+        **options
+            Other arguments of `vkkit.compare`. A `budget` is shared equally among the ops.
+
+        Returns
+        -------
+        Comparison
+            Its `markdown()` is the table for a pull request.
+
+        Raises
+        ------
+        UsageError
+            There is nothing to compare.
+        UnsupportedError
+            The device cannot run an op that was named, or can run none of those that changed.
+
+        Examples
+        --------
+        >>> checkout = vkkit.ggml.Checkout(checkout_folder)
+        >>> checkout.compare("relu_f32", sizes={"n": 64}, budget=0.05).ok
+        True
         """
         other = self._other(against)
         labels = other.revision or str(other.path), self.revision or "working tree"
@@ -179,6 +367,8 @@ class Checkout:
         if not chosen:
             raise UsageError(f"nothing to compare: no op that {labels[0]} has too differs from it")
         options = {"device": self.device, **options}
+        if options.get("budget") is not None:
+            options["budget"] = positive("budget", options["budget"]) / len(chosen)
         parts, refusals = {}, []
         for name in chosen:
             try:
@@ -186,7 +376,7 @@ class Checkout:
                 given = cases
                 if cases is None and isinstance(new, GgmlOp):
                     given = new.typical(options.get("seed", 0), **sizes or {})
-                parts[name] = vkkit.compare(dict(zip(labels, (old, new), strict=True)), given, **options)
+                parts[name] = compare(dict(zip(labels, (old, new), strict=True)), given, **options)
             except UnsupportedError as refusal:
                 refusals.append(f"{name}: {refusal}")
         if refusals and (wanted is not None or not parts):
@@ -197,7 +387,7 @@ class Checkout:
 
     @property
     def device(self) -> Device:
-        """ggml hands the driver its exact SPIR-V, so the default is the vulkan back end."""
+        """The device that ops are set up for. By default it gets the exact SPIR-V, as it does from ggml."""
         return as_device(DIRECT if self._device is None else self._device)
 
     def _variant(self, name: str) -> Variant:
@@ -221,13 +411,13 @@ class Checkout:
         return Host(name, kernel, device, self._host)
 
     def _float_controls(self, device: DeviceInfo) -> list[str]:
-        """The host patches them in, except in older checkouts, which have `_rte` variants instead."""
+        """Those that ggml's host patches into each module. Older checkouts have `_rte` variants instead."""
         if any(self._has(self.shaders / file) for file in ("rte.glsl", "rte.comp")):
             return []
         return [control for control, feature in FLOAT_CONTROLS.items() if feature in device.features]
 
     def __contains__(self, name: str) -> bool:
-        """A revision has those of this build's variants that compile from its files."""
+        """Whether the variant exists. At a revision, it must also compile from the files of that revision."""
         if name not in self.variants or not self._has(self.variants[name].source):
             return False
         try:
@@ -243,13 +433,14 @@ class Checkout:
 
 
 def _recipe(name: str) -> Callable[[Host], GgmlOp] | None:
+    """The function that makes an op of this variant, if vkkit has one."""
     for pattern, recipe in _RECIPES.items():
         if match := pattern.fullmatch(name):
             return partial(recipe, **match.groupdict())
     return None
 
 
-def _alike(one: Kernel, other: Kernel) -> bool:
+def _same_spirv(one: Kernel, other: Kernel) -> bool:
     return one.compile().spirv == other.compile().spirv
 
 

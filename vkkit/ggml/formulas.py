@@ -16,15 +16,16 @@ from vkkit.ops.precision import DIVISION, INVERSE_ROOT, LOG_NEAR_ONE, SINE, ULP,
 from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.tensor.types import Array
 
-# Of a value up to 1 that is made from exp() and a division. Where exp() is less precise, it counts for less.
+# The absolute error of a result within [-1, 1] that is made from exp() and a division, such as tanh.
+# exp() is less precise for large arguments, but there the result hardly depends on it.
 _NEAR_ONE = 8 * ULP
 _ERF_FIT = 1.5e-7  # the error of Abramowitz and Stegun's formula 7.1.26
 
 
 class Formula(NamedTuple):
     problem_of: ProblemMaker
-    domain: tuple[float, float] = (-10, 10)
-    parameters: Mapping[str, float] = {}  # the family's, in the order of param1 and onwards
+    domain: tuple[float, float] = (-10, 10)  # the range of the values that the family draws
+    parameters: Mapping[str, float] = {}  # values for the family, in the order param1, param2, ...
 
 
 def _formula(summary: str, of_x: Callable[[Array], Reference], low: float = -10, high: float = 10) -> Formula:

@@ -22,8 +22,8 @@ from vkkit.files import read_bytes, write_atomically
 
 PROGRAM = "vulkan-shaders-gen"
 _MAX_PROGRAM_BYTES = 256 << 20
-_PATIENCE_SECONDS = 120
-_FORMAT = 1
+_TIMEOUT_SECONDS = 120
+_CACHE_VERSION = 1
 
 _STAND_IN = """#!/bin/sh
 for argument; do
@@ -40,7 +40,7 @@ _PLACES = (".", "Release", "RelWithDebInfo", "MinSizeRel", "Debug", "bin", "bin/
 
 
 def find_generator(checkout: Path, build: Path | None) -> Path | None:
-    """The newest one in the build folder that is named, or else in any folder of the checkout."""
+    """The newest built generator in the build folder that is named, or else in the checkout."""
     if build is not None and build.is_file():
         return build.absolute()
     root, builds = (checkout, ("*", "out/build/*")) if build is None else (build.absolute(), (".",))
@@ -52,8 +52,9 @@ def find_generator(checkout: Path, build: Path | None) -> Path | None:
 
 
 def list_variants(generator: Path, shaders: Path) -> dict[str, Variant]:
+    """The variants by name. The list is cached until the generator or the set of shader files changes."""
     sources = sorted(path.name for path in shaders.glob("*.comp"))
-    identity = repr((_FORMAT, sources)).encode() + read_bytes(generator, _MAX_PROGRAM_BYTES)
+    identity = repr((_CACHE_VERSION, sources)).encode() + read_bytes(generator, _MAX_PROGRAM_BYTES)
     saved = cache_folder() / "ggml" / f"{hashlib.sha256(identity).hexdigest()}.json"
     try:
         calls = json.loads(saved.read_bytes())
@@ -66,6 +67,7 @@ def list_variants(generator: Path, shaders: Path) -> dict[str, Variant]:
 
 
 def _record(generator: Path, sources: list[str]) -> dict[str, list[str]]:
+    """Run the generator, and return glslc's arguments for each variant."""
     if os.name != "posix":
         raise SetupError("listing ggml's variants needs a POSIX shell. Open a shader with Checkout.shader().")
     with tempfile.TemporaryDirectory(prefix="vkkit-") as name:
@@ -91,7 +93,7 @@ def _record(generator: Path, sources: list[str]) -> dict[str, list[str]]:
 def _run(generator: Path, folder: Path, *more: str) -> None:
     command = [str(generator), *(word for pair in _ARGUMENTS.items() for word in pair), *more]
     try:
-        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=_PATIENCE_SECONDS)
+        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=_TIMEOUT_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise SetupError(f"cannot run {generator}: {error}") from None
     if done.returncode:
@@ -103,6 +105,6 @@ def _variant(name: str, arguments: list[str], shaders: Path) -> Variant:
     defines, rest = split_defines(arguments)
     words = [word for before, word in zip(("", *rest), rest, strict=False) if before not in ("-o", "-MF")]
     source = next(word for word in words if word.endswith(".comp"))
-    plumbing = (source, "", "-o", "-MD", "-MF", "-fshader-stage=compute")
-    flags = tuple(word for word in words if word not in plumbing)
+    not_flags = (source, "", "-o", "-MD", "-MF", "-fshader-stage=compute")
+    flags = tuple(word for word in words if word not in not_flags)
     return Variant(name, shaders / Path(source).name, defines, flags)

@@ -12,7 +12,7 @@ from vkkit.glsl.source import normalised
 
 
 def texts_at(folder: Path, revision: str) -> dict[str, str]:
-    """By the paths that the files have in the working tree."""
+    """The text of each of the folder's files at a revision, by the path that it has in the working tree."""
     # Run in a subfolder, git archives only that, with names relative to it.
     command = ["git", "-C", str(folder), "archive", "--format=tar", "--end-of-options", revision]
     try:

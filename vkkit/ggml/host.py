@@ -1,4 +1,4 @@
-"""Host: one variant on one device, and the steps that all of ggml's dispatches share."""
+"""What ggml's C++ host code does for every dispatch, done again for one variant on one device."""
 
 from __future__ import annotations
 
@@ -23,7 +23,20 @@ FLOAT_CONTROLS = {"rte16": "shaderRoundingModeRTEFloat16", "denorm_preserve16": 
 
 
 class InterfaceError(Error):
-    """The shader declares something that no revision known to vkkit has, so ggml's dispatch is unknown."""
+    """A shader declares a buffer or push constant that vkkit does not know how ggml fills.
+
+    `Checkout.op` raises it after such a change upstream. `Checkout.kernel` still opens the variant.
+
+    Examples
+    --------
+    >>> checkout = vkkit.ggml.Checkout(checkout_folder)
+    >>> try:
+    ...     shader = checkout.op("relu_f32")
+    ... except vkkit.ggml.InterfaceError:
+    ...     shader = checkout.kernel("relu_f32")
+    >>> shader.name
+    'relu_f32'
+    """
 
 
 class Needs(NamedTuple):
@@ -35,7 +48,7 @@ class Needs(NamedTuple):
 
     @property
     def layouts(self) -> list[str]:
-        """Those of the library's that it allows."""
+        """The layouts of `ops.layouts` that meet these needs."""
         if self.aligned:
             return ["dense"]
         return WITH_IN_PLACE if self.contiguous == "none" else ["dense", "misaligned"]
@@ -52,6 +65,8 @@ class Needs(NamedTuple):
 
 @dataclass(frozen=True)
 class Host:
+    """One variant on one device, with what a recipe needs to dispatch it as ggml's host does."""
+
     name: str
     kernel: Kernel  # with the variant's defines and flags, and the host's float controls
     device: DeviceInfo
@@ -67,7 +82,7 @@ class Host:
         return name in (*pushed, *(constant.name for constant in self.interface.constants))
 
     def placement(self, dtype: str, contiguous: str) -> Needs:
-        """Several shaders took only plain tensors at first, and learnt strides and offsets together."""
+        """What the shader needs of a tensor. A revision without `misalign_offsets` takes no strides."""
         return Needs(dtype, contiguous, aligned=False) if self.declares("misalign_offsets") else Needs(dtype)
 
     def made_by(self, *vendors: str) -> bool:
@@ -75,12 +90,12 @@ class Host:
 
     @property
     def rounds_to_nearest(self) -> bool:
-        """In conversions to f16. Older checkouts ask for it in variants of their own."""
+        """Whether conversions to f16 round to the nearest: by a float control, or in an `_rte` variant."""
         return "rte16" in self.kernel.float_controls or self.kernel.defines.get("RTE16") == "1"
 
     @property
     def whole_subgroups(self) -> dict[str, Any]:
-        """Settings for a shader whose constants hold the device's subgroup size, and that fits no other."""
+        """Kernel settings that hold a shader to the device's default subgroup size."""
         return {"full_subgroups": True, "subgroup_size": pinned_subgroup_size(self.device)}
 
     @property
@@ -98,7 +113,11 @@ class Host:
         robust: bool = True,
         **settings: Any,
     ) -> Kernel:
-        """`buffers` and `push` cover all known revisions. The shader picks from them by name."""
+        """The kernel with its buffers, push constants and grid bound.
+
+        `buffers` and `push` give values for `Kernel.bind` by the names of all known revisions, of which the
+        shader declares some. `tensors` is checked against each case. `settings` go to `Kernel.replace`.
+        """
         binds = {}
         for binding in self.interface.bindings:
             name = next((name for name in binding.names if name in buffers), None)

@@ -21,9 +21,37 @@ _UNKNOWN_LIMITS = Limits((0, 0, 0), (0, 0, 0), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 
 
 def read_perf(path: PathLike, op: str, *, backend: str | None = None, **parameters: Any) -> Timing:
-    """The rows of one op, such as "MUL_MAT", whose parameters have those values: `type_a="q4_K", n=1`.
+    """Read the timings of one op from the output of `test-backend-ops perf --output sql`.
 
-    Each row is one mean by the host's clock, of runs back to back. Its parameters become its `sizes`.
+    Parameters
+    ----------
+    path : str or Path
+        The file that holds that output.
+    op : str
+        ggml's name for the op, such as "MUL_MAT".
+    backend : str, optional
+        ggml's name for its back end, such as "Vulkan0". It is needed if the file has several.
+    **parameters
+        Values that a row must have, as in `type_a="q4_K", n=1`.
+
+    Returns
+    -------
+    Timing
+        Each row is one mean by the host's clock, of runs back to back. Its parameters become its `sizes`.
+
+    Raises
+    ------
+    FileError
+        The file is unreadable or malformed, no row matches, or rows of several back ends do.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> names = "backend_name, op_name, op_params, test_mode, time_us, flops, memory_kb, n_runs"
+    >>> values = "'Vulkan0', 'MUL_MAT', 'm=64,n=1', 'perf', '10.5', '2e9', '64', '50'"
+    >>> _ = Path("perf.sql").write_text(f"INSERT INTO test_backend_ops ({names}) VALUES ({values});")
+    >>> vkkit.ggml.read_perf("perf.sql", "MUL_MAT", n=1).median_us
+    10.5
     """
     file = Path(path).expanduser()
     rows = _rows(file)
@@ -46,11 +74,12 @@ def read_perf(path: PathLike, op: str, *, backend: str | None = None, **paramete
 
 
 def _spelled(value: Any) -> str:
+    """The value as test-backend-ops writes it, in lower case."""
     return str(list(value) if isinstance(value, tuple) else value).replace(" ", "").lower()
 
 
 def _rows(file: Path) -> list[dict[str, Any]]:
-    """The statements are read as text, and not run. Lines that ggml logs may stand between them."""
+    """The file's timings. Its SQL is parsed as text and never run, and other lines are passed over."""
     rows = []
     for number, line in enumerate(read_bytes(file, MAX_BYTES).decode(errors="replace").splitlines(), 1):
         if not (insert := _INSERT.search(line)):
@@ -78,10 +107,5 @@ def _row(fields: dict[str, str]) -> dict[str, Any]:
         sizes, (time_us,), int(fields["n_runs"]), "budget", moved, rate * time_us / 1e6 or None
     )
     device = fields.get("device_description") or fields["backend_name"]
-    return {
-        **sizes,
-        "op": fields["op_name"],
-        "backend": fields["backend_name"],
-        "device": device,
-        "measurement": found,
-    }
+    labels = {"op": fields["op_name"], "backend": fields["backend_name"], "device": device}
+    return {**sizes, **labels, "measurement": found}

@@ -43,16 +43,17 @@ def matrix_size(tensor: Any) -> int:
 
 
 def rounded(operands: float, sums: float = 0) -> Allowance:
-    """Allow for operands, and for running sums, that are rounded by up to those shares.
+    """A wider tolerance, for operands and running sums that are rounded with up to these relative errors.
 
-    The errors of different terms are independent, so they add as a root of squares. An even error of up to
-    u has a deviation of u / sqrt(3), so 4 u is about 7 deviations.
+    The errors of different terms are independent, so they add as a root of squares. A uniform error of up to
+    u has a standard deviation of u / sqrt(3), so the 4 u that is allowed is about 7 deviations.
     """
 
     def allowance(reference: Reference, problem: Problem) -> Reference:
         w, x = (problem.arguments[name].numpy().astype(np.float32, copy=False) for name in "wx")
         terms = peak(np.linalg.norm(w, axis=-1)) * peak(x)
-        # A running sum is half grown on average, and few values lie where a relative error is largest.
+        # The 3: a running sum is on average half its final size, and most values round with under the
+        # largest relative error.
         drift = sums * math.sqrt(w.shape[-1]) * max(terms, peak(reference.values)) / 3
         return replace(reference, atol=reference.atol + 4 * (operands * terms + drift))
 

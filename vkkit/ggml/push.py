@@ -12,7 +12,7 @@ from vkkit.ops.shader import shape_of
 _AXES = 4
 # What the shaders divide an index by: the product of this many of the fastest axes.
 _DIVISORS = {"012": 3, "01": 2, "0": 1}
-# In a function's place, a string would name a value of the case.
+# The general-purpose members. An op that uses one binds it to the name of a value of the case.
 PARAMETERS: Mapping[str, Any] = dict.fromkeys(("param1", "param2", "param3", "param4"), 0)
 
 
@@ -35,7 +35,7 @@ def _stride(name: str, axis: int, a: Any) -> int:
 
 
 def axes(number: int, name: str) -> dict[str, Any]:
-    """ne00 to nb03 for the number 0, and so on."""
+    """The members for one tensor's extents and strides: ne00 to ne03 and nb00 to nb03 for the number 0."""
     return {
         f"{stem}{number}{axis}": partial(describe, name, axis)
         for stem, describe in (("ne", _extent), ("nb", _stride))
@@ -58,6 +58,7 @@ def _packed_shifts(name: str, a: Any) -> int:
 
 
 def _divisions(number: int, name: str) -> dict[str, Any]:
+    """The members with which a shader divides an index by the extents of a tensor."""
     members: dict[str, Any] = {f"ne{number}_Ls": partial(_packed_shifts, name)}
     for digits, fastest in _DIVISORS.items():
         members[f"ne{number}_{digits}mp"] = partial(_multiplier, name, fastest)
@@ -66,10 +67,12 @@ def _divisions(number: int, name: str) -> dict[str, Any]:
 
 
 def plain(count: Any) -> dict[str, Any]:
+    """The block of the simplest shaders, with a count of elements and no shapes."""
     return {"KX": count, "KY": 0, **PARAMETERS}
 
 
 def unary(source: str = "x") -> dict[str, Any]:
+    """The block of the shaders with one input."""
     return {
         "ne": lambda a: a.dst.size,
         "misalign_offsets": lambda a: getattr(a, source).misalignment << 16 | a.dst.misalignment,
@@ -82,6 +85,8 @@ def unary(source: str = "x") -> dict[str, Any]:
 
 
 def binary(first: str, second: str) -> dict[str, Any]:
+    """The block of the shaders with two inputs."""
+
     def misalignments(a: Any) -> int:
         one, other, result = (int(getattr(a, name).misalignment) for name in (first, second, "dst"))
         return one << 16 | other << 8 | result

@@ -34,7 +34,7 @@ def elementwise_op(
     edges: Sequence[Sizes] = (),
     **sizes: Any,
 ) -> Op:
-    """`make` takes n, dtype and layout, and any further `sizes`."""
+    """Declare an op. `make` is its family's function, and takes n, dtype, layout and any further `sizes`."""
     kernel = library_kernel(name, views=views, shapes=shapes)
     family = Family(make, n=(1, 1_000_000), dtype=PORTABLE_FLOATS, layout=WITH_IN_PLACE, **sizes)
     counts = [{"n": n, "dtype": dtype} for n in EDGE_COUNTS for dtype in PORTABLE_FLOATS]
@@ -44,16 +44,17 @@ def elementwise_op(
 
 
 def shape_for(count: int, layout: str) -> Shape:
+    """One axis for a dense tensor, and four for any other layout, so that every stride is used."""
     return (count,) if layout == "dense" else spread(count, MAX_AXES)
 
 
-def draw_with(draw: Draw, shape: Shape, dtype: str, reach: float, landmarks: Sequence[float]) -> Array:
-    """Values up to `reach`, and at the start those where this op is known to go wrong."""
+def draw_with(draw: Draw, shape: Shape, dtype: str, reach: float, hard_values: Sequence[float]) -> Array:
+    """Random values up to `reach`, starting with those of `hard_values` that the type can hold."""
     values: Array = draw(shape, dtype, -reach, reach)
-    known = np.array(landmarks, np.float32)
+    known = np.array(hard_values, np.float32)
     with np.errstate(over="ignore"):
         known = known.astype(values.dtype)
     known = known[np.isfinite(known)]
-    if values.size >= 2 * known.size:  # small cases stay wholly the draw's, for a hunt to shrink
+    if values.size >= 2 * known.size:  # a small case is all drawn, so that a hunt can shrink it
         values.reshape(-1)[: known.size] = known
     return values

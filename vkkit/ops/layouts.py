@@ -22,11 +22,11 @@ OVERWRITTEN = "overwritten"  # dense, and the result overwrites x
 _ALL = [*WITH_IN_PLACE, PADDED, OVERWRITTEN]
 PORTABLE_FLOATS = ["f32", "f16"]  # wgpu has no 16-bit integers to hold bf16, and a family should run anywhere
 WEIGHT_CHOICES = ["q4_0", *(dtype for dtype in WEIGHTS if dtype != "q4_0")]  # the first is the default
-_GAP_BYTE = 0xC2  # repeated, an ordinary number in every float type, so any arithmetic on it shows
+_GAP_BYTE = 0xC2  # makes a finite, nonzero value in every float type, so reading a gap changes the result
 
 
 def spread(count: int, axes: int) -> Shape:
-    """A shape of `count` elements, with a small factor on each outer axis if it has enough of them."""
+    """A shape of `count` elements whose outer axes are small, unequal factors of it, or else 1."""
     outer: list[int] = []
     for _ in range(axes - 1):
         factors = (factor for factor in range(2, 32) if count > factor and count % factor == 0)
@@ -36,6 +36,7 @@ def spread(count: int, axes: int) -> Shape:
 
 
 def _placed(model: Layout, layout: str) -> Empty:
+    """The shape and type of `model`, with the strides and offset of the named layout."""
     if layout not in _ALL:
         raise UsageError(f"layout is one of {', '.join(_ALL)}, not {layout!r}")
     block = model.dtype.block_size
@@ -54,7 +55,7 @@ def _placed(model: Layout, layout: str) -> Empty:
 
 
 def arranged(values: Any, layout: str) -> Tensor:
-    """The same values as a view of a larger buffer."""
+    """The same values in the named layout. Gaps between them hold _GAP_BYTE."""
     tensor = values if isinstance(values, Tensor) else dense(values)
     if layout in ("dense", OVERWRITTEN):
         return tensor

@@ -233,7 +233,7 @@ class Op:
 
     def _problem(self, arguments: Sequence[Any], named: Mapping[str, Any]) -> Problem:
         try:
-            inspect.signature(self).bind(*arguments, **named)
+            inspect.signature(problem_maker(self)).bind(*arguments, **named)
         except TypeError as error:
             raise UsageError(f"{self.usage}: {error}") from None
         try:

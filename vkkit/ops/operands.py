@@ -21,10 +21,12 @@ T = TypeVar("T")
 
 
 def floats(name: str, value: Any, axes: tuple[int, int] = (0, MAX_AXES)) -> Tensor:
+    """The argument as a float tensor. `axes` is the fewest and the most that it may have."""
     return _tensor(name, value, FLOATS, axes)
 
 
 def weights(name: str, value: Any, axes: tuple[int, int] = (0, MAX_AXES)) -> Tensor:
+    """The argument as a float or quantized tensor."""
     return _tensor(name, value, WEIGHTS, axes)
 
 
@@ -36,7 +38,7 @@ def integers(name: str, value: Any, axes: tuple[int, int]) -> Tensor:
 
 
 def indices(name: str, value: Any, axes: tuple[int, int], count: int) -> Tensor:
-    """A shader would read out of bounds at an index that is out of range."""
+    """The argument as i32 indices below `count`. They are checked here, because the shaders trust them."""
     tensor = integers(name, value, axes)
     values = tensor.numpy()
     outside = values[(values < 0) | (values >= count)]
@@ -63,7 +65,7 @@ def _tensor(name: str, value: Any, types: Sequence[str], axes: tuple[int, int]) 
 
 
 def real(name: str, value: Any) -> float:
-    """As the shader will see it, in f32."""
+    """The argument as one number, rounded to f32 as the shader will see it."""
     array = as_array(value, name)
     if array.size != 1:
         raise UsageError(f"{name} must be one number, not {brief(array)}")
@@ -71,6 +73,7 @@ def real(name: str, value: Any) -> float:
 
 
 def whole(name: str, value: Any, least: int) -> int:
+    """The argument as an integer of at least `least`."""
     if not isinstance(value, numbers.Integral) or int(value) < least:
         raise UsageError(f"{name} must be an integer of at least {least}, not {brief(value)}")
     return int(value)

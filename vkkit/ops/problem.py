@@ -17,6 +17,8 @@ from vkkit.tensor.tensor import Empty, Layout, Tensor, blocks_of, empty, view
 
 @dataclass(frozen=True)
 class Problem:
+    """The arguments of one call, the shape of its result, and its reference. It says nothing of a shader."""
+
     arguments: Mapping[str, Any]  # tensors, and the parameters that every shader for the op must read
     result: Empty
     reference: Callable[[], Reference]  # only cases need it, so calls do not pay for it
@@ -26,9 +28,11 @@ class Problem:
     in_place: bool = False  # whether the result may overwrite x
 
     def call(self, dst: Any = None) -> Case:
+        """The case to run, with no reference."""
         return Case(**self.arguments, dst=self._destination(dst)).given(**self.given)
 
     def case(self, dst: Any = None) -> Case:
+        """The case with its reference, tolerance, bytes and FLOPs."""
         call = self.call(dst)
         output = call.arguments["dst"]
         with np.errstate(all="ignore"):
@@ -74,5 +78,6 @@ def like_x(
 
 
 def _footprint(tensor: Tensor) -> tuple[Any, ...]:
+    """A key that is equal for two tensors if they are the same elements of the same memory."""
     steps = [stride for stride, count in zip(tensor.strides, tensor.shape, strict=True) if count > 1]
     return tensor.dtype, tensor.shape, tensor.size and (blocks_of(tensor).ctypes.data, steps)

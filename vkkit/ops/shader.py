@@ -1,4 +1,7 @@
-"""The host's side of the includes in shaders/include/vkkit."""
+"""Kernels for the library's shaders: the grids, defines and push constants that their includes expect.
+
+Here and throughout the ops, `a` is the context that a kernel's functions get, with the tensors by name.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ def fold(workgroups: int) -> tuple[int, int]:
 
 
 def shape_of(tensor: Any) -> list[int]:
-    """The uvec4 of <vkkit/view.glsl> for a tensor of the context."""
+    """The shape as the uvec4 of <vkkit/view.glsl>: the fastest axis first, padded with ones."""
     return [*tensor.shape[::-1], *[1] * (MAX_AXES - tensor.ndim)]
 
 
@@ -53,7 +56,7 @@ def per_element(a: Any) -> int:
 
 
 def _type_of(name: str, a: Any) -> str | None:
-    """None leaves the shader's default, f32: for a float64 array, or for a compile with no case."""
+    """A tensor's type as a define. None leaves the shader's f32, for a float64 array or for no case."""
     tensor = getattr(a, name, None)
     return None if tensor is None or tensor.dtype == "f64" else str(tensor.dtype)
 

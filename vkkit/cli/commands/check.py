@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,14 @@ import click
 
 import vkkit
 from vkkit.cli import COULD_NOT_RUN, options, targets
+from vkkit.runtime.backends import AUTO
 
 _FINDINGS_SHOWN = 3
 
 
 @dataclass
 class _Tally:
-    """One target on one back end."""
+    """The counts and findings of one target on one back end. Its fields are those of --json."""
 
     target: str
     device: str
@@ -28,11 +29,6 @@ class _Tally:
     failed: int = 0
     skipped: list[dict[str, Any]] = field(default_factory=list)  # sizes, and why the back end refused them
     findings: list[vkkit.Finding] = field(default_factory=list)
-
-    def add(self, report: vkkit.Report) -> None:
-        self.passed += sum(case.ok for case in report.cases)
-        self.failed += sum(not case.ok for case in report.cases)
-        self.findings += report.findings
 
     def __str__(self) -> str:
         verdict = "FAIL" if self.failed else "PASS" if self.passed else "SKIP"
@@ -44,47 +40,48 @@ class _Tally:
 
 
 @dataclass(frozen=True)
-class _Checker:
+class _TargetChecker:
     sizes: Sequence[str]
     large: bool
     seed: int
     timeout: float
 
-    def reports(
-        self, target: Any, device: vkkit.Device, skipped: list[dict[str, Any]]
-    ) -> Iterator[vkkit.Report]:
-        """A library op goes case by case, because a back end may have only some of its types."""
+    def tally(self, name: str, target: Any, device: vkkit.Device) -> tuple[_Tally, list[vkkit.Report]]:
+        """Check a target. An op goes case by case, because a back end may have only some of its types."""
+        tally, reports = _Tally(name, device.name, device.backend), []
         if self.sizes or not hasattr(target, "suite"):
             cases = targets.chosen_cases(target, self.sizes, self.seed)
-            yield vkkit.check(target, cases, device=device, timeout=self.timeout, seed=self.seed)
-            return
-        for sizes in target.suite(large=self.large, device=device):
-            case = target.family.at(seed=self.seed, **sizes)
-            try:
-                yield vkkit.check(target, case, device=device, timeout=self.timeout)
-            except vkkit.UnsupportedError as refusal:
-                skipped.append({"sizes": dict(case.sizes), "reason": str(refusal)})
+            reports.append(vkkit.check(target, cases, device=device, timeout=self.timeout, seed=self.seed))
+        else:
+            for sizes in target.suite(large=self.large, device=device):
+                case = target.family.at(seed=self.seed, **sizes)
+                try:
+                    reports.append(vkkit.check(target, case, device=device, timeout=self.timeout))
+                except vkkit.UnsupportedError as refusal:
+                    tally.skipped.append({"sizes": dict(case.sizes), "reason": str(refusal)})
+        tally.passed = sum(case.ok for report in reports for case in report.cases)
+        tally.failed = sum(not case.ok for report in reports for case in report.cases)
+        tally.findings = [finding for report in reports for finding in report.findings]
+        return tally, reports
 
 
 def _require_enough_ran(tallies: Sequence[_Tally], backend: str) -> None:
-    """A refusal is not a pass. Only a back end that was asked for by name may leave cases out."""
+    """Exit with COULD_NOT_RUN if nothing passed, or if no back end was named and some case ran on none."""
     if any(tally.failed for tally in tallies):
         return
     refused: dict[str, set[str]] = {}
     for tally in tallies:
         here = {str(case["sizes"]) for case in tally.skipped}
         refused[tally.target] = refused.get(tally.target, here) & here
-    if not any(tally.passed for tally in tallies) or (backend == "auto" and any(refused.values())):
+    if not any(tally.passed for tally in tallies) or (backend == AUTO and any(refused.values())):
         names = ", ".join(name for name, cases in refused.items() if cases)
         click.echo(f"vkkit: {tallies[0].device} could not run all the cases of {names}", err=True)
         raise click.exceptions.Exit(COULD_NOT_RUN)
 
 
-def _check_one(checker: _Checker, name: str, device: vkkit.Device) -> vkkit.Report:
-    tally = _Tally(name, device.name, device.backend)
-    reports = list(checker.reports(targets.load_target(name), device, tally.skipped))
-    for report in reports:
-        tally.add(report)
+def _check_one(checker: _TargetChecker, name: str, device: vkkit.Device) -> vkkit.Report:
+    """One report of all the target's cases."""
+    tally, reports = checker.tally(name, targets.load_target(name), device)
     if tally.skipped:
         click.echo(tally, err=True)
     _require_enough_ran([tally], device.backend)
@@ -92,20 +89,9 @@ def _check_one(checker: _Checker, name: str, device: vkkit.Device) -> vkkit.Repo
     return replace(worst, cases=tuple(case for report in reports for case in report.cases))
 
 
-def _check_many(
-    checker: _Checker, loaded: Mapping[str, Any], devices: Sequence[vkkit.Device]
-) -> Iterator[_Tally]:
-    for name, target in loaded.items():
-        for device in devices:
-            tally = _Tally(name, device.name, device.backend)
-            for report in checker.reports(target, device, tally.skipped):
-                tally.add(report)
-            yield tally
-
-
 def _back_ends(device: vkkit.Device) -> list[vkkit.Device]:
-    """For "auto", each real back end that reaches the same device."""
-    if device.backend != "auto":
+    """The device itself if its back end was named, or else the same GPU through each driver back end."""
+    if device.backend != AUTO:
         return [device]
     return [found for found in vkkit.devices() if found.name == device.name]
 
@@ -126,16 +112,7 @@ def _back_ends(device: vkkit.Device) -> list[vkkit.Device]:
 @options.as_json
 @options.save
 def command(
-    names: Sequence[str],
-    everything: bool,
-    large: bool | None,
-    sizes: Sequence[str],
-    backend: str,
-    device_name: str | None,
-    seed: int,
-    timeout: float,
-    as_json: bool,
-    save: Sequence[Path],
+    names: Sequence[str], everything: bool, large: bool | None, as_json: bool, save: list[Path], **given: Any
 ) -> None:
     """Compare shaders with their references.
 
@@ -146,8 +123,8 @@ def command(
         raise click.UsageError("give either targets or --all")
     if save and len(names) != 1:
         raise click.UsageError("--save takes the report of one target")
-    checker = _Checker(sizes, everything if large is None else large, seed, timeout)
-    device = vkkit.device(backend, device_name)
+    device = vkkit.device(given.pop("backend"), given.pop("device_name"))
+    checker = _TargetChecker(large=everything if large is None else large, **given)
     if len(names) == 1:
         report = _check_one(checker, names[0], device)
         options.finish(report, report.ok, as_json, save)
@@ -157,13 +134,12 @@ def command(
     # A device may lack what a tuned shader needs. The op still runs there, so that is no failure.
     tuned = {op.tuned.name: op.tuned for op in loaded.values() if everything and op.tuned}
     tallies = []
-    for tally in itertools.chain(
-        _check_many(checker, loaded, devices),
-        _check_many(checker, tuned, [found for found in devices if found.backend != "wgpu"]),
-    ):
+    exact = [found for found in devices if found.abilities.exact]
+    for (name, target), where in [*product(loaded.items(), devices), *product(tuned.items(), exact)]:
+        tally, _ = checker.tally(name, target, where)
         click.echo(tally, err=as_json)
         tallies.append(tally)
-    _require_enough_ran([tally for tally in tallies if tally.target in loaded], backend)
+    _require_enough_ran([tally for tally in tallies if tally.target in loaded], device.backend)
     passed, failed = sum(tally.passed for tally in tallies), sum(tally.failed for tally in tallies)
     if as_json:
         click.echo(json.dumps({"ok": not failed, "targets": list(map(asdict, tallies))}, default=str))

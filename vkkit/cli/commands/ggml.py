@@ -7,10 +7,10 @@ import multiprocessing
 import shlex
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict, dataclass, field
-from functools import cache
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
@@ -19,33 +19,60 @@ import click
 import vkkit
 from vkkit.cli import COULD_NOT_RUN, options, targets
 from vkkit.ggml import Checkout, GgmlOp
+from vkkit.runtime.backends import DIRECT, SIMULATOR
 
 _FINDINGS_SHOWN = 3
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Location:
     """What it takes to open the checkout, in this process or in another."""
 
     folder: str
     build: str | None
     device_name: str | None = None
-    backend: str = "vulkan"
+    backend: str = DIRECT
 
 
 @cache
-def _opened(place: _Place) -> Checkout:
-    return Checkout(place.folder, place.build, device=vkkit.device(place.backend, place.device_name))
+def _opened(location: _Location) -> Checkout:
+    return Checkout(
+        location.folder, location.build, device=vkkit.device(location.backend, location.device_name)
+    )
 
 
 def _in_checkout(function: Callable[..., None]) -> Callable[..., None]:
-    build = click.option("--build", metavar="DIR", help="CMake's build folder, if it lies elsewhere.")
-    patterns = click.argument("patterns", metavar="[VARIANT]...", nargs=-1)
-    return click.argument("folder", metavar="DIR")(patterns(build(function)))
+    """Add DIR and --build to a command, which gets them, and its choice of device, as one _Location."""
+
+    @click.argument("folder", metavar="DIR")
+    @click.option("--build", metavar="DIR", help="CMake's build folder, if it lies elsewhere.")
+    @wraps(function)
+    def with_location(**given: Any) -> None:
+        names = [found.name for found in fields(_Location) if found.name in given]
+        function(_Location(**{name: given.pop(name) for name in names}), **given)
+
+    return with_location
+
+
+def _timing_options(function: Callable[..., None]) -> Callable[..., None]:
+    """The options that `bench` and `diff` share."""
+    for option in (
+        options.as_json,
+        options.save,
+        options.timeout,
+        options.seed,
+        options.device,
+        options.mode,
+    ):
+        function = option(function)
+    return targets.size(function)
+
+
+_patterns = click.argument("patterns", metavar="[VARIANT]...", nargs=-1)
 
 
 def _op_names(checkout: Checkout, patterns: Sequence[str]) -> list[str]:
-    """A wildcard passes over variants that have no reference, but each pattern must find one that has."""
+    """The variants that match and have a reference. Each pattern must match at least one such variant."""
     known = set(checkout.op_names)
     for pattern in patterns:
         if known.isdisjoint(checkout.matching(pattern)):
@@ -61,6 +88,8 @@ def _op(checkout: Checkout, name: str) -> GgmlOp:
 
 @dataclass
 class _Verdict:
+    """The result of checking one variant. Its fields are those of --json."""
+
     variant: str
     status: str = "PASS"  # or FAIL; SKIP if the device lacks something; ERROR if it could not be tried
     cases: int = 0
@@ -74,21 +103,22 @@ class _Verdict:
 
 
 @dataclass(frozen=True)
-class _Checker:
-    place: _Place
+class _VariantChecker:
+    """Puts variants through their suites. It can be sent to another process, for --jobs."""
+
+    location: _Location
     seed: int
     timeout: float
     sizes: Sequence[str] = ()
 
     def __call__(self, name: str) -> _Verdict:
-        checkout, verdict = _opened(self.place), _Verdict(name)
+        checkout, verdict = _opened(self.location), _Verdict(name)
         try:
             op = _op(checkout, name)
             suite = (op.family.at(seed=self.seed, **sizes) for sizes in op.suite())
             for case in [targets.chosen_cases(op, self.sizes, self.seed)] if self.sizes else suite:
-                verdict.findings += vkkit.check(
-                    op, case, device=checkout.device, timeout=self.timeout
-                ).findings
+                report = vkkit.check(op, case, device=checkout.device, timeout=self.timeout)
+                verdict.findings += report.findings
                 verdict.cases += 1
                 if any(finding.kind == "timeout" for finding in verdict.findings):
                     break
@@ -111,6 +141,20 @@ class _Checker:
             pool.shutdown(cancel_futures=True)
 
 
+def _echoed(verdicts: Iterable[_Verdict], *, err: bool) -> list[_Verdict]:
+    """Print each verdict as it arrives."""
+    printed = []
+    for verdict in verdicts:
+        click.echo(verdict, err=err)
+        printed.append(verdict)
+    return printed
+
+
+def _exit_status(verdicts: Sequence[_Verdict]) -> int:
+    statuses = {verdict.status for verdict in verdicts}
+    return 1 if "FAIL" in statuses else COULD_NOT_RUN if "ERROR" in statuses or "PASS" not in statuses else 0
+
+
 @click.group("ggml")
 @click.pass_context
 def command(context: click.Context) -> None:
@@ -125,28 +169,19 @@ def command(context: click.Context) -> None:
 
 @command.command("list")
 @_in_checkout
+@_patterns
 @click.option("--ops", "only_ops", is_flag=True, help="Only those that have a reference.")
 @options.as_json
-def list_variants(
-    folder: str, patterns: Sequence[str], build: str | None, only_ops: bool, as_json: bool
-) -> None:
+def list_variants(location: _Location, patterns: Sequence[str], only_ops: bool, as_json: bool) -> None:
     """List variants, with source, flags and defines."""
-    checkout = Checkout(folder, build)
+    checkout = Checkout(location.folder, location.build)
     known = set(checkout.op_names)
     names = [name for name in checkout.matching(*patterns or "*") if name in known or not only_ops]
     variants = [checkout.variants[name] for name in names]
     if as_json:
-        rows = [
-            {
-                "name": v.name,
-                "source": str(v.source),
-                "defines": v.defines,
-                "flags": v.flags,
-                "op": v.name in known,
-            }
-            for v in variants
-        ]
-        click.echo(json.dumps({"ok": True, "variants": rows}))
+        shown = ("name", "source", "defines", "flags")
+        rows = [{key: getattr(v, key) for key in shown} | {"op": v.name in known} for v in variants]
+        click.echo(json.dumps({"ok": True, "variants": rows}, default=str))
         return
     for variant in variants:
         defines = (f"-D{name}={value}" for name, value in variant.defines.items())
@@ -157,34 +192,20 @@ def list_variants(
 
 @command.command("check")
 @_in_checkout
+@_patterns
 @targets.size
 @click.option("-j", "--jobs", default=1, type=click.IntRange(1), help="Variants at a time.")
-@click.option("--backend", default="vulkan", show_default=True, help="vulkan, or sim to see races.")
+@click.option("--backend", default=DIRECT, show_default=True, help=f"{DIRECT}, or {SIMULATOR} to see races.")
 @options.device
 @options.seed
 @options.timeout
 @options.as_json
-def check(
-    folder: str,
-    patterns: Sequence[str],
-    build: str | None,
-    sizes: Sequence[str],
-    jobs: int,
-    backend: str,
-    device_name: str | None,
-    seed: int,
-    timeout: float,
-    as_json: bool,
-) -> None:
+def check(location: _Location, patterns: Sequence[str], jobs: int, as_json: bool, **settings: Any) -> None:
     """Compare variants with their references: all that have one, unless some are named."""
-    place = _Place(folder, build, device_name, backend)
-    names, device = _op_names(_opened(place), patterns), _opened(place).device.name
-    verdicts = []
-    for verdict in _Checker(place, seed, timeout, sizes).each(names, jobs):
-        click.echo(verdict, err=as_json)
-        verdicts.append(verdict)
+    names, device = _op_names(_opened(location), patterns), _opened(location).device.name
+    verdicts = _echoed(_VariantChecker(location, **settings).each(names, jobs), err=as_json)
     counts = Counter(verdict.status for verdict in verdicts)
-    status = 1 if counts["FAIL"] else COULD_NOT_RUN if counts["ERROR"] or not counts["PASS"] else 0
+    status = _exit_status(verdicts)
     summary = {"ok": not status, "device": device, "variants": list(map(asdict, verdicts))}
     told = ", ".join(f"{count:,} {word}" for word, count in counts.items()) or "nothing to check"
     click.echo(json.dumps(summary, default=str) if as_json else f"{told} on {device}")
@@ -192,42 +213,24 @@ def check(
 
 
 @command.command("bench")
-@click.argument("folder", metavar="DIR")
+@_in_checkout
 @click.argument("variant")
-@click.option("--build", metavar="DIR", help="CMake's build folder, if it lies elsewhere.")
-@targets.size
-@options.mode
-@click.option("--budget", default=0.5, show_default=True, help="Seconds, at most.")
-@options.device
-@options.seed
-@options.timeout
-@options.save
-@options.as_json
+@click.option("--budget", default=0.5, show_default=True, help="Seconds for all the timing, at most.")
+@_timing_options
 def bench(
-    folder: str,
-    variant: str,
-    build: str | None,
-    sizes: Sequence[str],
-    mode: str,
-    budget: float,
-    device_name: str | None,
-    seed: int,
-    timeout: float,
-    save: Sequence[Path],
-    as_json: bool,
+    location: _Location, variant: str, sizes: Sequence[str], save: list[Path], as_json: bool, **settings: Any
 ) -> None:
-    """Check and time a variant at a model's size. If wildcards match several, race them on one case."""
-    checkout = _opened(_Place(folder, build, device_name))
+    """Check and time a variant at a model's size. If wildcards match several, compare them on one case."""
+    checkout = _opened(location)
     ops = {name: _op(checkout, name) for name in _op_names(checkout, [variant])}
     first = next(iter(ops.values()))
-    case = first.typical(seed, **_sizes(sizes))
-    settings: dict[str, Any] = {"device": checkout.device, "timeout": timeout}
+    case = first.typical(settings.pop("seed"), **_sizes(sizes))
     if len(ops) > 1:
-        comparison = vkkit.compare(ops, case, mode=mode, budget=budget, **settings)
+        comparison = vkkit.compare(ops, case, device=checkout.device, **settings)
         options.finish(comparison, comparison.ok, as_json, save)
-    if not (report := vkkit.check(first, case, **settings)):
+    if not (report := vkkit.check(first, case, device=checkout.device, timeout=settings["timeout"])):
         options.finish(report, False, as_json)
-    options.finish(vkkit.bench(first, case, mode=mode, budget=budget, **settings), True, as_json, save)
+    options.finish(vkkit.bench(first, case, device=checkout.device, **settings), True, as_json, save)
 
 
 def _sizes(given: Sequence[str]) -> dict[str, Any]:
@@ -236,35 +239,25 @@ def _sizes(given: Sequence[str]) -> dict[str, Any]:
 
 @command.command("diff")
 @_in_checkout
+@_patterns
 @click.option("--against", default="HEAD", show_default=True, metavar="REVISION", help="A git revision.")
 @click.option("--against-checkout", metavar="DIR", help="A second checkout with its own build, instead.")
-@targets.size
-@options.mode
 @click.option("--budget", type=float, help="Seconds for each variant, at most.")
-@options.device
-@options.seed
-@options.timeout
-@options.save
-@options.as_json
+@_timing_options
 def diff(
-    folder: str,
+    location: _Location,
     patterns: Sequence[str],
-    build: str | None,
     against: str,
     against_checkout: str | None,
-    sizes: Sequence[str],
-    mode: str,
     budget: float | None,
-    device_name: str | None,
-    seed: int,
-    timeout: float,
     save: Sequence[Path],
     as_json: bool,
+    **settings: Any,
 ) -> None:
     """Check and time the variants that differ from a revision, and print the table for a pull request."""
-    place = _Place(folder, build, device_name)
-    checkout = _opened(place)
-    other = _opened(_Place(against_checkout, None, device_name)) if against_checkout else checkout.at(against)
+    checkout = _opened(location)
+    second = against_checkout and _opened(replace(location, folder=against_checkout, build=None))
+    other = second or checkout.at(against)
     changed = checkout.changed(other, checkout.matching(*patterns or "*"))
     if not changed:
         nothing = f"no variant differs from {against_checkout or against}"
@@ -274,14 +267,9 @@ def diff(
     if plain := [name for name in changed if name not in known]:
         click.echo(f"changed, but with no reference to check: {', '.join(plain)}", err=True)
     # One timed case would miss a fault at an odd size, so each goes through its whole suite first.
-    verdicts = []
-    for verdict in _Checker(place, seed, timeout).each([name for name in changed if name in known]):
-        click.echo(verdict, err=True)
-        verdicts.append(verdict)
-    statuses = {verdict.status for verdict in verdicts}
-    status = (
-        1 if "FAIL" in statuses else COULD_NOT_RUN if "ERROR" in statuses or "PASS" not in statuses else 0
-    )
+    checker = _VariantChecker(location, settings["seed"], settings["timeout"])
+    verdicts = _echoed(checker.each([name for name in changed if name in known]), err=True)
+    status = _exit_status(verdicts)
     right = [verdict.variant for verdict in verdicts if verdict.status == "PASS"]
     if new := [name for name in right if name not in other]:
         click.echo(f"new, so with nothing to be timed against: {', '.join(new)}", err=True)
@@ -290,10 +278,9 @@ def diff(
         summary = {"ok": not status, "changed": changed, "variants": list(map(asdict, verdicts))}
         click.echo(json.dumps(summary, default=str) if as_json else "nothing was timed", err=not as_json)
         raise click.exceptions.Exit(status)
-    comparison = checkout.compare(
-        right, other, sizes=_sizes(sizes), mode=mode, budget=budget, seed=seed, timeout=timeout
-    )
-    # A fault that only the old revision has is what the change may be for.
+    settings |= {"sizes": _sizes(settings["sizes"]), "budget": budget and budget * len(right)}
+    comparison = checkout.compare(right, other, **settings)
+    # A fault in the old revision alone is no failure: the change may be its fix.
     ok = all(row["verdict"] != "wrong" for row in comparison.rows)
     summary = {"ok": ok, "changed": changed, **json.loads(comparison.json())}
     click.echo(json.dumps(summary) if as_json else comparison.markdown())

@@ -1,1 +1,4 @@
-"""What ggml's host does to dispatch each kind of shader. `RECIPES` in each module goes by variant name."""
+"""How ggml's host dispatches each kind of shader.
+
+Each module's `RECIPES` maps a pattern of variant names to the function that makes an op of such a variant.
+"""

@@ -54,7 +54,7 @@ def _mapping(
     parameters: Mapping[str, float] = {},
     strided: bool = True,
 ) -> GgmlOp:
-    """`parameters` go to param1 and onwards, in order. Their values are those that the family tries."""
+    """An op of one tensor. `parameters` go to param1 and onwards, and hold the values for the family."""
     needs = host.placement(source, "none" if strided else "all")
     named = {f"param{number}": name for number, name in enumerate(parameters, 1)}
     kernel = host.dispatch(
@@ -144,7 +144,7 @@ def _add1(host: Host, dtype: str, scalar_type: str) -> GgmlOp:
 
 
 def _generator(host: Host, op: str, dtype: str) -> GgmlOp:
-    """These two read only the x of their grid, so the host does not fold it."""
+    """arange or fill. Their shaders read only the x of their grid, so the host does not fold it."""
     library = getattr(ops, op)
     parameters = {"param1": "start", "param2": "step"} if op == "arange" else {"param1": "value"}
     kernel = host.dispatch(
@@ -158,9 +158,8 @@ def _generator(host: Host, op: str, dtype: str) -> GgmlOp:
         case: Case = library.family.make(draw, n=n, dtype=dtype, layout="dense")
         return case
 
-    return ggml_op(
-        host, kernel, adapted(problem_maker(library), dtype), Family(make, n=_COUNTS), _TYPICAL, _EDGES
-    )
+    problem_of = adapted(problem_maker(library), dtype)
+    return ggml_op(host, kernel, problem_of, Family(make, n=_COUNTS), _TYPICAL, _EDGES)
 
 
 _FLOAT = "f32|f16"

@@ -1,6 +1,9 @@
 """mul_mm: scalar, with KHR cooperative matrices (_cm1), and with NVIDIA's second kind (_cm2).
 
 The tiles are those that ggml uses where it has no tuning for the chip, and k is never split.
+
+The tables of tile sizes and alignments are ggml's, from ggml-vulkan.cpp: copyright The ggml authors, under
+the MIT licence. See NOTICE.
 """
 
 from __future__ import annotations
@@ -31,7 +34,7 @@ _FEWEST_ALIGNED = 9  # rows and vectors
 
 
 def _subgroup_tiles(host: Host, quantized: bool, cooperative: bool, half: bool) -> list[Tile]:
-    """Small, medium and large, as far as they fit in shared memory. A WARP of invocations has WM x WN."""
+    """The small, medium and large tile, if they fit in shared memory. Each subgroup takes WM x WN of one."""
     warp = max(host.device.subgroup_size, 8)
     units = [(2, 2, 1), (4, 2, 1), (4, 4, 1)]
     if cooperative:
@@ -48,6 +51,7 @@ def _subgroup_tiles(host: Host, quantized: bool, cooperative: bool, half: bool) 
 
 
 def _workgroup_tiles(quantized: bool) -> list[Tile]:
+    """The small, medium and large tile of a _cm2 variant."""
     small = (256, 32, 64, 128, 0) if quantized else (128, 64, 64, 64, 0)
     names = "BLOCK_SIZE", "BM", "BN", "BK", "enable_smaller_matrices"
     tiles = small, (256, 128, 128, 64, int(quantized)), (256, 128, 256, 64, 1)

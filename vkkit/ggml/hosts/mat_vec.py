@@ -1,4 +1,8 @@
-"""mul_mat_vec and mul_mat_vec_id, with activations as floats or quantized to q8_1 on the way."""
+"""mul_mat_vec and mul_mat_vec_id, with activations as floats or quantized to q8_1 on the way.
+
+The tables of rows for each workgroup, subgroup widths and workgroup sizes are ggml's, from ggml-vulkan.cpp:
+copyright The ggml authors, under the MIT licence. See NOTICE.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +54,7 @@ def _rows_per_group(host: Host, dtype: str, integer: bool, columns: int) -> int:
 
 
 def _subgroup_width(host: Host, dtype: str, integer: bool) -> int:
-    """Shaders for the newer block types share a block among 16 invocations."""
+    """ggml's subgroup size. K and IQ types need 16 or more, as 16 invocations share a block."""
     sizes, width = host.device.subgroup_sizes, host.device.subgroup_size
     if host.made_by("Intel") and sizes:
         width = min(sizes) if integer else 16 if 16 in sizes else width
@@ -116,6 +120,7 @@ def _dispatch(
 
 
 def _after_quantizing(host: Host, product: Kernel) -> Chain:
+    """A chain that runs ggml's shader to quantize x to q8_1, and then the product."""
     width = host.device.subgroup_size
     clustered = "computeFullSubgroups" in host.device.features
     per_group = 4 * width
@@ -138,6 +143,7 @@ def _after_quantizing(host: Host, product: Kernel) -> Chain:
 
 
 def _with_rounding(library: ProblemMaker, x_type: str) -> ProblemMaker:
+    """The library's problem, with a wider tolerance if the variant quantizes x."""
     return adapted(library, "f32", rounded(_Q8_ROUNDING + F16_ROUNDING) if x_type == "q8_1" else None)
 
 

@@ -28,14 +28,14 @@ _EDGES = [{"rows": ROW + 1, "columns": 32}, {"rows": 32, "columns": ROW + 1}]
 
 def _l2_norm(x: Any, eps: float = 1e-6) -> Problem:
     """Each row divided by its length, or by `eps` if that is more."""
-    stated = problem_maker(ops.rms_norm)(x, eps)
+    rms = problem_maker(ops.rms_norm)(x, eps)
 
     def reference() -> Reference:
-        values = wide(stated.arguments["x"])
-        lengths = np.maximum(np.linalg.norm(values, axis=-1, keepdims=True), stated.arguments["eps"])
+        values = wide(rms.arguments["x"])
+        lengths = np.maximum(np.linalg.norm(values, axis=-1, keepdims=True), rms.arguments["eps"])
         return Reference(values / lengths, sum_error(values.shape[-1]) + INVERSE_ROOT + 2 * DIVISION + ULP)
 
-    return replace(stated, reference=reference)
+    return replace(rms, reference=reference)
 
 
 def _one_pass_variance(reference: Reference, problem: Problem) -> Reference:
@@ -65,7 +65,7 @@ def _norm(host: Host, op: str) -> GgmlOp:
 
 
 def _rms_norm(host: Host) -> GgmlOp:
-    """The second operand is for a fused multiplication, which is off."""
+    """The shader's second operand is for a fused multiplication. That is off, so x is bound in its place."""
     kernel = host.dispatch(
         buffers={"data_a": "x", "data_b": "x", "data_d": "dst"},
         push={**push.binary("x", "x"), "param1": "eps"},
@@ -107,7 +107,7 @@ def _soft_max(host: Host, mask_type: str | None) -> GgmlOp:
     mask_type = mask_type or "f32"
 
     def mask_step(axis: int) -> Any:
-        """One row may serve all, as the library allows."""
+        """The stride of the mask, which is 0 along an axis that repeats."""
         return lambda a: (
             push.strides_of(a.mask)[axis] if hasattr(a, "mask") and shape_of(a.mask)[axis] > 1 else 0
         )

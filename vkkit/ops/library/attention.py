@@ -25,7 +25,7 @@ from vkkit.tensor.types import Array
 _MASK_TYPES = {"none": None, "f16": "f16", "f32": "f32"}
 _PAIRS_HALVES = {"normal": False, "neox": True}  # whether a mode pairs the two halves of a head
 _MODEL_HEADS = {"pairs": 64, "heads": 32, "tokens": 2, "batch": 3, "layout": "in-place"}
-# Logits far beyond this are too coarse in f32 to give a result, and must not excuse a wrong one.
+# The tolerance stops growing at this logit. Otherwise a huge one would let any result pass.
 _LARGEST_LOGIT = 2.0**14
 
 
@@ -61,12 +61,12 @@ def _soft_max(x: Any, mask: Any = None, scale: float = 1.0) -> Problem:
         below = logits - logits.max(axis=-1, keepdims=True, initial=np.finfo(np.float32).min)
         powers = np.exp(below)
         sums = powers.sum(axis=-1, keepdims=True)
-        # A logit's absolute error is a relative one of its power, above the line and below it.
-        counts = below > -precision.EXP_RANGE
+        # An absolute error in a logit is a relative error in its exp(), in both numerator and denominator.
+        nonzero = below > -precision.EXP_RANGE
         logit_error = ULP * (
-            min(peak(scaled[counts]) + peak(logits[counts]), _LARGEST_LOGIT) + peak(below[counts])
+            min(peak(scaled[nonzero]) + peak(logits[nonzero]), _LARGEST_LOGIT) + peak(below[nonzero])
         )
-        power_error = logit_error + exp_error(peak(below[counts]))
+        power_error = logit_error + exp_error(peak(below[nonzero]))
         rtol = 2 * power_error + sum_error(x.shape[-1]) + DIVISION
         return Reference(np.where(sums == 0, 0, powers / sums), rtol)
 
@@ -134,27 +134,28 @@ def _rope(
     """
     x, positions = floats("x", x, (3, MAX_AXES)), integers("positions", positions, (1, 1))
     freq_base, freq_scale = real("freq_base", freq_base), real("freq_scale", freq_scale)
-    turning = whole("dims", x.shape[-1] if dims is None else dims, 0)
+    rotated = whole("dims", x.shape[-1] if dims is None else dims, 0)
     halves = choice("mode", mode, _PAIRS_HALVES)
-    if x.shape[-1] % 2 or turning % 2 or turning > x.shape[-1]:
-        raise UsageError(f"the head size {x.shape[-1]} and dims={turning} must be even, and dims no larger")
+    if x.shape[-1] % 2 or rotated % 2 or rotated > x.shape[-1]:
+        raise UsageError(f"the head size {x.shape[-1]} and dims={rotated} must be even, and dims no larger")
     if positions.shape != x.shape[-3:-2]:
         raise UsageError(f"x {x.shape} has {x.shape[-3]} tokens, but there are {positions.size} positions")
     if not freq_base >= 1:
         raise UsageError(f"freq_base must be at least 1, not {freq_base}")
 
     def reference() -> Reference:
-        values, pairs = wide(x), np.arange(turning // 2)
-        first, second = (pairs, pairs + turning // 2) if halves else (2 * pairs, 2 * pairs + 1)
-        angles: Array = wide(positions)[:, None, None] * freq_scale * freq_base ** (-2 * pairs / turning)
+        values, pairs = wide(x), np.arange(rotated // 2)
+        first, second = (pairs, pairs + rotated // 2) if halves else (2 * pairs, 2 * pairs + 1)
+        angles: Array = wide(positions)[:, None, None] * freq_scale * freq_base ** (-2 * pairs / rotated)
         points = (values[..., first] + 1j * values[..., second]) * np.exp(1j * angles)
         values[..., first], values[..., second] = points.real, points.imag
-        # pow loses more at low frequencies, but their angles are smaller by more than that.
+        # pow() is less precise at low frequencies, but their angles are so small that the largest angle
+        # still bounds the error.
         turn_error = SINE + 12 * ULP * peak(angles)
         return Reference(values, rtol=ULP, atol=2 * turn_error * peak(np.abs(points)))
 
     arguments = {"x": x, "positions": positions, "freq_base": freq_base, "freq_scale": freq_scale}
-    return like_x(arguments | {"dims": turning}, reference, 3, mode=mode)
+    return like_x(arguments | {"dims": rotated}, reference, 3, mode=mode)
 
 
 def _rope_case(draw: Draw, pairs: int, tokens: int, layout: str, mode: str, **sizes: Any) -> Case:
@@ -182,7 +183,7 @@ rope = library_op(
         dtype=PORTABLE_FLOATS,
         layout=WITH_IN_PLACE,
         mode=list(_PAIRS_HALVES),
-        share=[1.0, 0.5],  # of a head that turns
+        share=[1.0, 0.5],  # the part of a head that is rotated
     ),
     FLOATS,
     edges=[

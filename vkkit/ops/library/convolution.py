@@ -26,7 +26,7 @@ _LARGEST_SIDE = 2**31 - 1  # of a padded image, so that the shader's wrapped coo
 
 
 def _pair(name: str, value: Any, axes: int, least: int) -> tuple[int, int]:
-    """Down and across. In one dimension, nothing happens down."""
+    """A setting as (down, across). With one spatial axis, down is `least`, which has no effect."""
     values = list(value) if isinstance(value, Sequence) else [value] * axes
     if len(values) != axes:
         raise UsageError(f"{name} must be an integer, or one for each of the {axes} spatial axes of x")
@@ -101,7 +101,7 @@ def _im2col_case(draw: Draw, images: int, channels: int, height: int, width: int
 
 
 def _as_image(tensor: Any, axis: int) -> Any:
-    """A tensor of the context, with a height of 1 at `axis` if it has none."""
+    """The shape and strides of a tensor, with a height of 1 inserted at `axis` if it has only three axes."""
     if tensor.ndim == MAX_AXES:
         return tensor
     shape, strides = list(tensor.shape), list(tensor.strides)
@@ -117,6 +117,7 @@ def _across_first(name: str, a: Any) -> Any:
 
 
 def _past_the_limits(device: DeviceInfo) -> list[Sizes]:
+    """Sizes whose output is too large for one binding: over 128 MiB, and over 4 GiB if there is room."""
     plain = {"images": 1, "window": (3, 3), "stride": 1, "padding": 1, "dilation": 1, "dtype": "f32"}
     over_128_mib = {**plain, "channels": 64, "height": 257, "width": 256}
     over_4_gib = {**plain, "channels": 128, "height": 1024, "width": 1000}
@@ -161,5 +162,5 @@ im2col = library_op(
     ],
     large=_past_the_limits,
     exact=True,
-    features=("bufferDeviceAddress",),
+    features=("bufferDeviceAddress", "shaderInt64"),
 )

@@ -28,8 +28,10 @@ def _row_means(values: Array) -> Array:
 
 
 def _scaling_error(count: int) -> float:
-    """Of multiplying by 1 / sqrt(mean of squares + eps). The root halves the error of what is under it."""
-    return (ULP + sum_error(count) + DIVISION + ULP) / 2 + INVERSE_ROOT + DIVISION + ULP
+    """Relative error bound of x / sqrt(mean(x * x) + eps), for a row of `count` elements."""
+    under_the_root = ULP + sum_error(count) + DIVISION + ULP  # the squares, their sum, the mean, and + eps
+    # A square root halves a relative error. Vulkan's sqrt() is as precise as 1 / inversesqrt().
+    return under_the_root / 2 + INVERSE_ROOT + DIVISION + ULP
 
 
 def _rms_norm(x: Any, eps: float = EPS) -> Problem:
@@ -44,12 +46,14 @@ def _rms_norm(x: Any, eps: float = EPS) -> Problem:
 
 
 def _standardized(rows: Array, eps: float) -> Reference:
+    """The reference for (x - mean) / sqrt(variance + eps) along each row."""
     count = rows.shape[-1]
     deviations = rows - _row_means(rows)
-    widths = np.sqrt(_row_means(deviations**2) + eps)
-    values = deviations / widths
-    # An error in the mean shifts the whole row, and its square adds to the variance.
-    shifts = ((sum_error(count) + DIVISION) * _row_means(np.abs(rows)) + FLUSH) / widths
+    divisors = np.sqrt(_row_means(deviations**2) + eps)
+    values = deviations / divisors
+    # The mean's rounding error shifts every result of its row by up to `shifts`. It also adds its square to
+    # the variance, which changes each result by a further value * shift ** 2 / 2.
+    shifts = ((sum_error(count) + DIVISION) * _row_means(np.abs(rows)) + FLUSH) / divisors
     return Reference(values, _scaling_error(count) + 2 * ULP, peak(shifts + np.abs(values) * shifts**2 / 2))
 
 
@@ -78,10 +82,10 @@ def _group_norm(x: Any, groups: int, eps: float = EPS) -> Problem:
 
     def reference() -> Reference:
         values, channels = wide(x), x.shape[-3]
-        share = max(1, math.ceil(channels / groups))
+        group_size = max(1, math.ceil(channels / groups))
         rtol = atol = 0.0
-        for first in range(0, channels, share):
-            group = values[..., first : first + share, :, :]
+        for first in range(0, channels, group_size):
+            group = values[..., first : first + group_size, :, :]
             found = _standardized(group.reshape(*x.shape[:-3], math.prod(group.shape[-3:])), eps)
             group[...] = found.values.reshape(group.shape)
             rtol, atol = max(rtol, found.rtol), max(atol, found.atol)

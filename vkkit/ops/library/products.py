@@ -35,7 +35,7 @@ BATCHES = {"none": ((), ()), "batched": ((2, 3), (1, 1)), "broadcast": ((2, 2), 
 
 
 def _products(w: Array, x: Array) -> Reference:
-    """x @ w.T, for matrices whose batches NumPy can broadcast."""
+    """The reference for x @ w.T, where NumPy can broadcast the batches."""
     terms, columns = w.shape[-1], w.swapaxes(-1, -2)
     magnitudes = np.abs(x) @ np.abs(columns)
     return Reference(x @ columns, atol=(sum_error(terms) + ULP) * peak(magnitudes) + (terms + 1) * FLUSH)
@@ -155,7 +155,10 @@ def _mul_mat_vec_q8(w: Any, x: Any) -> Problem:
 
 
 def _largest_minimum(w: Tensor) -> float:
-    """What a q4_k group may subtract. The tuned shader sums codes and minimums apart, and they can cancel."""
+    """The largest minimum that a q4_k group can subtract from its weights, or 0 for another type.
+
+    The tuned shader sums codes and minimums apart. The sums can cancel, so the tolerance grows with this.
+    """
     if w.dtype != "q4_k":
         return 0.0
     offsets = np.ascontiguousarray(blocks_of(w)[..., 2:4]).view(np.float16)
@@ -163,7 +166,7 @@ def _largest_minimum(w: Tensor) -> float:
 
 
 def _products_of_q8(minimum: float, w: Array, x: Array) -> Reference:
-    """Also allows for each element that is so near a tie that f32 may round it the other way."""
+    """The reference with x rounded to 8 bits. An element very near a tie may round either way."""
     blocks = x.reshape(*x.shape[:-1], x.shape[-1] // Q8_BLOCK, Q8_BLOCK)
     peaks = np.abs(blocks).max(axis=-1, keepdims=True)
     steps = np.where(peaks < Q8_SMALLEST_PEAK, 0, peaks / Q8_LARGEST)
@@ -289,13 +292,13 @@ def _mul_mat(w: Any, x: Any, precise: bool = False) -> Problem:
 
 
 def _suits_f16(x: Tensor) -> bool:
-    """Nothing overflows, and what is subnormal is no more than a rounding error of the largest value."""
+    """Whether the largest magnitude is a normal f16, so that rounding x to f16 loses only f16's precision."""
     info = np.finfo(np.float16)
     return float(info.smallest_normal) <= peak(x.numpy()) <= float(info.max)
 
 
 def _products_of_halves(w: Array, x: Array) -> Reference:
-    """Also allows for what rounding either operand to f16, or both, does to these very values."""
+    """The reference, with a tolerance that also covers rounding w, x or both to f16."""
     exact = _products(w, x)
     w_lost, x_lost = (operand.astype(np.float16) - operand for operand in (w, x))
     pairs = (w_lost, x), (w, x_lost), (w_lost, x_lost)
@@ -310,6 +313,7 @@ def _matrix_unit(a: Any) -> MatrixShape | None:
 
 
 def _cooperative(a: Any) -> bool:
+    """Whether the plain shader uses cooperative matrices for this case and device."""
     supported = "computeFullSubgroups" in a.device.features and _matrix_unit(a) is not None
     return supported and getattr(a, "f16_operands", False)
 

@@ -49,10 +49,12 @@ def from_formula(summary: str, formula: Callable[[Array], Reference], flops: int
 
 
 def _unary(
-    name: str, problem_of: ProblemMaker, landmarks: Sequence[float], reach: float, **parameters: float
+    name: str, problem_of: ProblemMaker, hard_values: Sequence[float], reach: float, **parameters: float
 ) -> Op:
+    """Declare an op. Its family draws values up to `reach` and `hard_values`, and passes `parameters`."""
+
     def make(draw: Draw, n: int, dtype: str, layout: str) -> Case:
-        x = draw_with(draw, shape_for(n, layout), dtype, reach, landmarks)
+        x = draw_with(draw, shape_for(n, layout), dtype, reach, hard_values)
         return arranged_case(problem_of(arranged(x, layout), **parameters), layout)
 
     return elementwise_op(name, problem_of, make, views="x dst")

@@ -47,7 +47,7 @@ def need(holds: object, what: str) -> None:
 
 
 def need_rows(a: Any, name: str, alignment: int) -> None:
-    """Contiguous rows that each start at a multiple of `alignment` bytes."""
+    """Refuse a tensor unless its rows are contiguous and each starts at a multiple of `alignment` bytes."""
     tensor = getattr(a, name)
     kind = tensor.dtype
     steps = [stride for stride, count in zip(tensor.strides[:-1], tensor.shape, strict=False) if count > 1]
@@ -91,5 +91,5 @@ def pinned_subgroup_size(device: DeviceInfo) -> int | None:
 
 
 def in_whole_subgroups(kernel: Kernel) -> Kernel:
-    """Some drivers choose a subgroup size for each shader, unless they are told one."""
+    """The kernel with full subgroups of the default size. Some drivers would otherwise choose a size."""
     return kernel.replace(subgroup_size=lambda a: pinned_subgroup_size(a.device), full_subgroups=True)

@@ -1,4 +1,4 @@
-"""mul_mat on the matrix units, as a chain of up to three dispatches."""
+"""mul_mat with cooperative matrices: round x to f16, multiply tiles, and sum the splits of k into dst."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from vkkit.ops.tuned.settings import settings_for
 from vkkit.runtime.description import MatrixShape
 from vkkit.tensor.tensor import Empty, dense_strides, empty
 
-# What a wave of workgroups takes to start and end, and to have its shares summed, in elements along k.
+# The time that a wave of workgroups takes to start and end, and to sum its partial results. The unit is the
+# time to multiply one element along k.
 _STARTING_COST, _SUMMING_COST = 200, 500
 _MOST_SPLITS = 16
 _TILING = ("TILE_M", "TILE_N", "TILE_K", "PART_M", "PART_N", "DEPTH", "HELD", "TEAMS")
@@ -39,7 +40,7 @@ def _unit(a: Any) -> MatrixShape:
 
 
 def _setting(name: str, a: Any) -> int:
-    """All steps must agree, so each is a host value: `tune` sets it by its name in lower case."""
+    """A setting that all steps share. A value in the case, named in lower case, wins over a stored one."""
     if (tuned := getattr(a, name.lower(), None)) is not None:
         return int(tuned)
     # 32 sums for each invocation fit any GPU's registers. A CPU driver compiles large parts very slowly.
@@ -56,14 +57,18 @@ def _setting(name: str, a: Any) -> int:
 
 
 def _tiles(a: Any) -> tuple[int, int, int]:
-    """Across, down, and batches."""
+    """The number of tiles across dst and down it, and the number of batches."""
     rows, vectors, *batches = shape_of(a.dst)
     across, down = math.ceil(vectors / _setting("TILE_N", a)), math.ceil(rows / _setting("TILE_M", a))
     return across, down, math.prod(batches)
 
 
 def _splits(a: Any) -> int:
-    """Workgroups run in waves of WORKGROUPS. Splitting k can fill the last wave, but adds shares to sum."""
+    """The number of parts to split k into, by a model of the cost.
+
+    The GPU runs a wave of WORKGROUPS workgroups at once. Splitting can fill the last wave, but the partial
+    results must then be summed.
+    """
     k, waves = int(a.w.shape[-1]), math.prod(_tiles(a)) / _setting("WORKGROUPS", a)
 
     def cost(splits: int) -> float:
@@ -73,16 +78,17 @@ def _splits(a: Any) -> int:
     return min(range(1, max(1, min(_MOST_SPLITS, k // _setting("TILE_K", a))) + 1), key=cost)
 
 
-def _whole(a: Any) -> list[int]:
+def _padded_shape(a: Any) -> list[int]:
+    """dst's rows and vectors, rounded up to whole tiles."""
     across, down, _ = _tiles(a)
     return [down * _setting("TILE_M", a), across * _setting("TILE_N", a)]
 
 
-def _direct(a: Any) -> bool:
-    """Whether the tiles can go straight to dst."""
+def _writes_dst(a: Any) -> bool:
+    """Whether the tiles can be stored straight to dst, so that the last step has nothing to do."""
     dst = a.dst
     plain = dst.dtype == "f32" and dst.strides == dense_strides(dst.shape) and not dst.misalignment
-    return plain and _splits(a) == 1 and _whole(a) == shape_of(dst)[:2]
+    return plain and _splits(a) == 1 and _padded_shape(a) == shape_of(dst)[:2]
 
 
 def _grid(a: Any) -> tuple[int, int, int]:
@@ -90,8 +96,9 @@ def _grid(a: Any) -> tuple[int, int, int]:
     return across, down, batches * _splits(a)
 
 
-def _shares(a: Any) -> Empty:
-    return empty(4 if _direct(a) else math.prod(_whole(a)) * _grid(a)[2])
+def _partial_results(a: Any) -> Empty:
+    """The scratch buffer for each split's tiles. It cannot be empty, even when it is not used."""
+    return empty(4 if _writes_dst(a) else math.prod(_padded_shape(a)) * _grid(a)[2])
 
 
 def _local_size(a: Any) -> int:
@@ -108,7 +115,7 @@ def _check_case(a: Any) -> None:
     need(teams in (1, 2) and 1 <= held <= tile_k // _unit(a).k // teams, "1 or 2 TEAMS, and HELD in a step")
     need_grid(a, _grid(a))
     need(a.x.size < LARGEST_BYTES // 2, "x to be under 2 GiB as f16")
-    need(_shares(a).nbytes <= limits.storage_range, "room for dst in whole tiles")
+    need(_partial_results(a).nbytes <= limits.storage_range, "room for dst in whole tiles")
 
 
 def _reading_pieces(kernel: Kernel) -> Kernel:
@@ -138,20 +145,21 @@ def _chain() -> Chain:
         "tuned/mul_mat_sum",
         views="dst",
         shapes="dst",
-        workgroups=lambda a: 0 if _direct(a) else math.ceil(_quads(a.dst) / a.local_size[0]),
+        workgroups=lambda a: 0 if _writes_dst(a) else math.ceil(_quads(a.dst) / a.local_size[0]),
         constants={"SPLITS": _splits, "ALIGNED": lambda a: _in_quads(a.dst)},
     )
     steps = {
         "round": _reading_pieces(rounding),
         "multiply": _reading_pieces(in_whole_subgroups(tiles)).bind(
-            shares=lambda a: a.dst if _direct(a) else a.unsummed
+            shares=lambda a: a.dst if _writes_dst(a) else a.unsummed
         ),
-        "sum": summing.bind(shares="unsummed", whole=_whole),
+        "sum": summing.bind(shares="unsummed", whole=_padded_shape),
     }
-    return Chain(steps, {"rounded": lambda a: empty(a.x.size, "f16"), "unsummed": _shares})
+    return Chain(steps, {"rounded": lambda a: empty(a.x.size, "f16"), "unsummed": _partial_results})
 
 
 def _in_quads(dst: Any) -> bool:
+    """Whether dst can be stored four aligned elements at a time."""
     return dst.strides[-1] == 1 and not any(
         count % 4 for count in (dst.misalignment, dst.shape[-1], *dst.strides[:-1])
     )

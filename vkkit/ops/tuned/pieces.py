@@ -1,4 +1,4 @@
-"""What <vkkit/pieces.glsl> needs of the weights, and its users of x."""
+"""What shaders that include <vkkit/pieces.glsl> need. A piece is the weights that one load decodes."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from vkkit.ops.tuned.form import need, need_rows
 
-# For each type: the weights in a piece that it allows, and the alignment of a row in bytes.
+# For each type: the sizes that a piece may have, in weights, and the alignment of a row in bytes.
 PIECES = {
     "q4_k": ((16, 32, 64), 16),
     "q4_0": ((8, 16, 32), 2),
@@ -22,7 +22,7 @@ LARGEST_BYTES = 2**31
 
 
 def piece_defines(setting: Callable[[str, Any], int]) -> dict[str, Any]:
-    """With no case, the shader keeps its own."""
+    """The defines PIECE and SUBNORMALS. In a compile with no case, the shader's defaults stand."""
 
     def define(name: str, a: Any) -> int | None:
         return setting(name, a) if hasattr(a, "w") else None
@@ -31,7 +31,7 @@ def piece_defines(setting: Callable[[str, Any], int]) -> dict[str, Any]:
 
 
 def _end(tensor: Any) -> int:
-    """Bytes from the start of its binding."""
+    """The offset in bytes, within the tensor's binding, at which its last block ends."""
     reach = sum((count - 1) * stride for count, stride in zip(tensor.shape, tensor.strides, strict=True))
     return int(((tensor.misalignment + reach) // tensor.dtype.block_size + 1) * tensor.dtype.block_bytes)
 

@@ -15,7 +15,7 @@ from vkkit.ops.tuned.form import guarded, in_whole_subgroups, narrowed, need, ne
 from vkkit.ops.tuned.settings import settings_for
 
 _REQUIRES = DeviceRequirements(True, ("computeFullSubgroups", "VK_SUBGROUP_FEATURE_ARITHMETIC_BIT"))
-_MOST_ITEMS = 8  # 32 registers
+_MOST_ITEMS = 8  # vec4s that an invocation holds, which makes 32 registers
 _DEFAULTS = {"ITEMS": 4}
 
 

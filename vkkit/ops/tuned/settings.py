@@ -24,7 +24,7 @@ def _devices() -> list[dict[str, Any]]:
 
 
 def _distance(ours: Mapping[str, int], theirs: Mapping[str, int]) -> float:
-    """The number of vectors changes a product's nature, so it counts for more than the other sizes."""
+    """How far apart two shapes are, on a log scale. The number of vectors n counts four times as much."""
     return sum(
         abs(math.log(max(1, ours[name]) / size)) * (4 if name == "n" else 1) for name, size in theirs.items()
     )
@@ -33,7 +33,7 @@ def _distance(ours: Mapping[str, int], theirs: Mapping[str, int]) -> float:
 def settings_for(
     device: str, shader: str, dtype: str, sizes: Mapping[str, int], defaults: Mapping[str, int]
 ) -> dict[str, int]:
-    """Those of the nearest shape that was tuned with this shader and type, on a device of this name."""
+    """The defaults, overridden by the nearest shape that was tuned for this device, shader and type."""
     found = [
         result
         for entry in _devices()

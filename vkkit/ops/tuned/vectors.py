@@ -1,4 +1,4 @@
-"""The mat-vec ops: <vkkit/band.glsl>."""
+"""The tuned mat-vec ops. Each workgroup takes a band of neighbouring rows: see <vkkit/band.glsl>."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _setting(shader: str, name: str, a: Any) -> int:
 
 
 def _local_size(shader: str, a: Any) -> int:
-    """No more subgroups than a short row has pieces for."""
+    """The tuned local size, cut to the number of subgroups that a row has work for."""
     useful = math.ceil(a.w.shape[-1] / a.PIECE * a.ROW_LANES / a.SUBGROUP) * a.SUBGROUP
     return int(max(a.SUBGROUP, min(_setting(shader, "LOCAL_SIZE", a), useful)))
 
