@@ -19,7 +19,7 @@ from functools import cache, partial
 
 import vkkit
 
-PATIENCE = float(os.environ.get("SWEEP_TIMEOUT", 60))  # seconds for a driver to compile or run one
+TIMEOUT = float(os.environ.get("SWEEP_TIMEOUT", 60))  # seconds for a driver to compile or run one
 checkout_at = cache(vkkit.ggml.Checkout)
 
 
@@ -52,7 +52,7 @@ def make_pipeline(name, kernel, device):
         kernel.replace(groups=0, constants=constants).bind(unbound),
         vkkit.Case(),
         device=device,
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
     )
 
 
@@ -73,7 +73,7 @@ def examine(path, count, name, checked):
         else:
             op = checkout.op(name)
             cases = [op.family.at(**sizes) for sizes in spread(op.suite(), count)]
-            report = vkkit.check(op, cases, device=checkout.device, timeout=PATIENCE)
+            report = vkkit.check(op, cases, device=checkout.device, timeout=TIMEOUT)
             late = any(finding.kind == "timeout" for finding in report.findings)
             outcome = "checked" if report.ok else "timeout" if late else "wrong"
             detail = "; ".join(f"{finding.kind}: {finding.message}" for finding in report.findings[:2])

@@ -17,6 +17,7 @@ import numpy as np
 
 import vkkit
 from vkkit import ops
+from vkkit.runtime.backends import DIRECT
 
 TYPES = ("q4_0", "q8_0", "q4_k", "q6_k", "f16")
 Q8_TYPES = ("q4_0", "q8_0", "q4_k")
@@ -24,7 +25,9 @@ Q8_TYPES = ("q4_0", "q8_0", "q4_k")
 LAYERS = {"8B": (4096, 14336), "1B": (8192, 2048), "70B": (8192, 28672), "odd": (5002, 11008)}
 EXPERTS, SLOTS = 128, 8
 UNARY = ["cpy", "relu", "step", "ceil", "floor", "trunc", "round", "exp", "softplus", "silu", "gelu"]
-DISTINCT_ROWS = 251  # dealt at random, so that quantizing and the reference stay quick
+DISTINCT_ROWS = (
+    251  # weights repeat this many rows in random order, so that quantizing and the reference stay quick
+)
 # Limits that tell a right result from a wrong one. The table gives the error itself.
 NMSE = {"mul_mat": 3e-7, "mul_mat_vec_q8": 4e-5}
 F32_NMSE = 1e-11
@@ -62,7 +65,7 @@ def uniform(shape, seed=0):
 
 
 @lru_cache(maxsize=1)
-def dealt(dtype, shape):
+def weights_of_few_rows(dtype, shape):
     """A tensor, its distinct rows in float64, and which of them each row is."""
     distinct = vkkit.quantize(uniform((DISTINCT_ROWS, shape[-1]), 1), dtype)
     picks = np.random.default_rng(2).integers(0, DISTINCT_ROWS, shape[:-1])
@@ -72,7 +75,9 @@ def dealt(dtype, shape):
 
 def product_case(job):
     experts = job.op == "mul_mat_vec_id"
-    w, distinct, picks = dealt(job.dtype, (EXPERTS, job.m, job.k) if experts else (job.m, job.k))
+    w, distinct, picks = weights_of_few_rows(
+        job.dtype, (EXPERTS, job.m, job.k) if experts else (job.m, job.k)
+    )
     x = uniform((job.n, job.k))
     products = x @ distinct.T
     if experts:
@@ -137,7 +142,7 @@ def main():
     chosen = [job for job in jobs() if {*options.only} <= {job.op, job.dtype, job.layer}]
     if options.small:
         chosen = [dataclasses.replace(job, m=64, k=512, n=min(job.n, 32)) for job in chosen]
-    device = vkkit.device("vulkan")
+    device = vkkit.device(DIRECT)
     results = {
         "device": device.name,
         "driver": device.info.driver,

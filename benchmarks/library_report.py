@@ -4,14 +4,14 @@ import statistics
 
 from vkkit.plot import style
 
-# Op, whether it has more than one vector, and the speed-up over ggml that was aimed at.
+# The op, and whether it has more than one vector.
 GROUPS = {
-    "mul_mat_vec, 1 column": ("mul_mat_vec", False, 1.3),
-    "mul_mat_vec_q8, 1 column": ("mul_mat_vec_q8", False, 1.3),
-    "mul_mat_vec, 8 columns": ("mul_mat_vec", True, 2.0),
-    "mul_mat_vec_q8, 8 columns": ("mul_mat_vec_q8", True, 2.0),
-    "mul_mat, 512 columns": ("mul_mat", True, 1.2),
-    "mul_mat_vec_id, 8 of 128": ("mul_mat_vec_id", False, 1.2),
+    "mul_mat_vec, 1 column": ("mul_mat_vec", False),
+    "mul_mat_vec_q8, 1 column": ("mul_mat_vec_q8", False),
+    "mul_mat_vec, 8 columns": ("mul_mat_vec", True),
+    "mul_mat_vec_q8, 8 columns": ("mul_mat_vec_q8", True),
+    "mul_mat, 512 columns": ("mul_mat", True),
+    "mul_mat_vec_id, 8 of 128": ("mul_mat_vec_id", False),
 }
 MAIN_LAYERS = ("8B", "MoE")
 ROUNDED_NMSE = 1e-6  # a mat-vec's error is far above this if it rounds x to 8 bits, and far below if not
@@ -38,9 +38,9 @@ def ratio(value):
 
 
 def grouped(rows):
-    for title, (op, several, target) in GROUPS.items():
+    for title, (op, several) in GROUPS.items():
         if found := [row for row in rows if row["op"] == op and (row["n"] > 1) == several]:
-            yield title, target, found
+            yield title, found
 
 
 def matched(rows):
@@ -92,13 +92,13 @@ def means(rows):
     rows = [row for row in rows if row["layer"] in layers]
     in_f32 = grouped([row for row in rows if row["op"] == "mul_mat_vec"])
     in_f32 = [(f"{title}, all in f32", *rest) for title, *rest in in_f32]
-    for title, target, found in [*grouped(matched(rows)), *in_f32]:
+    for title, found in [*grouped(matched(rows)), *in_f32]:
         each = [[speedup(r) for r in found if r["layer"] == name and r["dtype"] != "f16"] for name in layers]
         cells = [
             ratio(statistics.geometric_mean(ratios)) if ratios and all(ratios) else "" for ratios in each
         ]
-        lines.append([title, f"{target}x", *cells])
-    return table(["Op", "Target", *layers], lines)
+        lines.append([title, *cells])
+    return table(["Op", *layers], lines)
 
 
 def streaming(rows, copy):
@@ -129,17 +129,17 @@ def figure(results):
     peer = "ggml" if any("ggml_us" in row for row in results["rows"]) else "plain"
     groups = list(grouped([row for row in matched(results["rows"]) if speedup(row, peer)]))
     footer = (
-        f"{results['device']} ({results['driver']}), warm cache, from f32 activations. "
-        "A mat-vec rounds x to 8 bits (mul_mat_vec_q8) only where ggml does. Dashed: the target."
+        f"{results['device']} ({results['driver']}), weights warm in L2, from f32 activations. "
+        "A mat-vec rounds x to 8 bits (mul_mat_vec_q8) only where ggml does."
     )
     made = style.new_figure(f"Tuned shaders: speed-up over {peer}", footer, 12, 4)
     if not groups:
         return made
-    types = [list(dict.fromkeys(row["dtype"] for row in found)) for _, _, found in groups]
+    types = [list(dict.fromkeys(row["dtype"] for row in found)) for _, found in groups]
     panels = made.subplots(
         1, len(groups), sharey=True, squeeze=False, width_ratios=[len(t) + 1.5 for t in types]
     )[0]
-    for axes, names, (title, target, found) in zip(panels, types, groups, strict=True):
+    for axes, names, (title, found) in zip(panels, types, groups, strict=True):
         layers = list(dict.fromkeys(row["layer"] for row in found))
         for i, layer in enumerate(layers):
             rows = [row for row in found if row["layer"] == layer]
@@ -147,8 +147,6 @@ def figure(results):
             label = f"{layer}: {rows[0]['m']} x {rows[0]['k']}"
             axes.bar(places, [speedup(row, peer) for row in rows], 0.19, color=style.SERIES[i], label=label)
         axes.axhline(1, color="black", linewidth=0.8)
-        if peer == "ggml":
-            axes.axhline(target, color=style.GREY, linewidth=0.8, linestyle="--")
         axes.set(xticks=range(len(names)), xticklabels=names, xlim=(-0.6, len(names) - 0.4))
         axes.set_title(title.replace(", ", "\n"), fontsize=9)
         style.tidy(axes, "", f"{peer}'s time / ours" if axes is panels[0] else "")

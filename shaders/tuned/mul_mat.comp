@@ -4,6 +4,9 @@
 // subgroups keeps the sums of a PART_M x PART_N part of the tile in registers to the end. A step along k goes
 //     memory --fetch--> registers --stash, decoding w--> shared memory --take--> registers --multiply--> sums
 // Fetches run DEPTH steps ahead, and some multiplying is held back to fill the waits at the barriers.
+//
+// Shared memory has one stage: two fit only with half the step along k, which costs more than a barrier. It uses
+// KHR subgroup matrices: with f16 weights, NVIDIA's workgroup matrices are about 30% slower on Hopper.
 #version 450
 
 #extension GL_KHR_cooperative_matrix : require

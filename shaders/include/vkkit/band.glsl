@@ -3,6 +3,8 @@
 // A workgroup takes BAND = ROW_LANES * ROWS rows. Its invocations form a grid, ROW_LANES down by K_LANES along
 // the rows. Each takes every K_LANES-th piece of ROWS rows, so what it loads of x serves ROWS weights, and
 // what it decodes of w serves COLUMNS vectors. Neighbouring lanes load the same x, which costs one access.
+// Weights go straight to registers: staging them in shared memory with 16-byte loads is 4 to 29% slower on
+// Hopper. For 8 vectors, a tile of cooperative matrices is no faster than this.
 // Include this after <vkkit/pieces.glsl> and after declaring dst and dst_view. Then write add_pieces().
 #ifndef VKKIT_BAND
 #define VKKIT_BAND

@@ -1,4 +1,7 @@
 // <vkkit/band.glsl> with every product and sum in f32. Declare `vec4 x[]` first.
+//
+// Each q4_k weight is decoded whole. Summing codes and minimums apart is about 12% faster with one vector on
+// Hopper, but the two sums can cancel, so it would need a wider tolerance.
 #ifndef VKKIT_BAND_F32
 #define VKKIT_BAND_F32
 

@@ -7,6 +7,7 @@
 //     weights(piece, p, run, quad)    their values, as dequantize() gives them
 // Loading is apart from decoding, so that a shader can have many loads in flight. Call these in unrolled
 // loops: all indexing by run and quad then folds away, and so does what they compute twice.
+// The weights come through a binding, because a buffer address is no faster on Hopper than masking the index.
 #ifndef VKKIT_PIECES
 #define VKKIT_PIECES
 
