@@ -131,6 +131,7 @@ class Report(Result):
     kernel: Runnable = field(compare=False)
     device: DeviceInfo
     cases: tuple[CaseReport, ...]
+    _format = "vkkit.Report"
 
     @property
     def findings(self) -> list[Finding]:

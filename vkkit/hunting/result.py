@@ -8,8 +8,8 @@ from typing import Any
 from vkkit.checking.report import Report
 from vkkit.errors import UsageError
 from vkkit.files import PathLike
-from vkkit.hunting.saved import save_case
 from vkkit.model.case import Case
+from vkkit.storage.cases import save_case
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,6 +65,7 @@ class Hunt(Report):
     subgroup_size: int | None = None
     reproduction: str | None = None
     case: Case | None = field(default=None, compare=False, metadata={"transient": True})
+    _format = "vkkit.Hunt"
 
     @property
     def test(self) -> str | None:

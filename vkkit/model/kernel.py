@@ -304,6 +304,11 @@ def with_state(kernel: Kernel, **changes: Any) -> Kernel:
     return kernel._with(_state=replace(kernel._state, **changes))
 
 
+def is_binary(kernel: Kernel) -> bool:
+    """Whether the kernel was made from SPIR-V, and so has no source."""
+    return kernel._is_binary
+
+
 def binds_of(kernel: Kernel) -> Mapping[BindKey, Any]:
     """What `kernel.bind` has mapped."""
     return kernel._state.binds

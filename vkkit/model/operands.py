@@ -23,6 +23,8 @@ from vkkit.tensor.tensor import (
     byte_span,
     dense,
     dense_strides,
+    memory_key,
+    with_base,
 )
 from vkkit.tensor.types import Bytes, TensorType
 
@@ -69,7 +71,7 @@ class Operands:
         elif isinstance(value, Empty):
             layout = replace(value, dtype=kind)
         elif isinstance(value, Tensor):
-            home = base_of(value).ctypes.data, base_of(value).size, kind if kind != value.dtype else None
+            home = memory_key(base_of(value)), kind if kind != value.dtype else None
             layout = self._narrow(name, value, kind, home)
         elif value.dtype.names:
             layout = Tensor.from_bytes(value, "u8", value.nbytes)
@@ -94,7 +96,7 @@ class Operands:
             ]
             with np.errstate(all="ignore"):
                 self._narrowed[home] = whole.view(tensor.dtype.storage).astype(kind.storage).view(np.uint8)
-        return replace(tensor, dtype=kind, _data=self._narrowed[home])
+        return with_base(tensor, self._narrowed[home], kind)
 
 
 def _overlaps_itself(layout: Layout) -> bool:

@@ -29,6 +29,7 @@ class Result(abc.ABC):
     """
 
     device: DeviceInfo
+    _format: str  # its key in the storage schema
 
     @abc.abstractmethod
     def plot(self) -> Figure:
@@ -92,9 +93,9 @@ class Result(abc.ABC):
         >>> json.loads(vkkit.check(kernel, case).json())["format"]
         'vkkit.Report'
         """
-        from vkkit.results.stored import dump
+        from vkkit.storage.results import result_json
 
-        return dump(self)
+        return result_json(self, self._format)
 
     def save(self, path: PathLike) -> None:
         """Write the result to a file, in the format that its extension names.

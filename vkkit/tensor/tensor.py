@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
+import threading
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,6 +17,10 @@ from vkkit.tensor import blocks
 from vkkit.tensor.types import Array, Bytes, TensorType, as_array, tensor_type
 
 Shape = tuple[int, ...]
+
+# One array for each base that is being pickled, by `memory_key`. See `Tensor.__getstate__`.
+_PICKLED_BASES: weakref.WeakValueDictionary[tuple[int, int], Bytes] = weakref.WeakValueDictionary()
+_PICKLED_BASES_LOCK = threading.Lock()
 
 
 def as_shape(shape: int | Sequence[int]) -> Shape:
@@ -183,6 +189,12 @@ class Tensor(Layout):
             raise UsageError("a Tensor with no axes cannot be iterated over")
         return (self[i] for i in range(self.shape[0]))
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Views of one base may each have their own array object for it, and pickle tells objects apart by
+        # identity. Given the same object by all of them, it writes the base once and they go on sharing it.
+        with _PICKLED_BASES_LOCK:
+            return vars(self) | {"_data": _PICKLED_BASES.setdefault(memory_key(self._data), self._data)}
+
     def __repr__(self) -> str:
         plain = self.strides == dense_strides(self.shape) and not self.offset
         placed = "" if plain else f", strides={self.strides}, offset={self.offset}"
@@ -192,6 +204,16 @@ class Tensor(Layout):
 def base_of(tensor: Tensor) -> Bytes:
     """All the bytes of the array that the tensor is a view of."""
     return tensor._data
+
+
+def with_base(tensor: Tensor, base: Bytes, dtype: TensorType) -> Tensor:
+    """The same view of another base, whose elements have that type."""
+    return replace(tensor, dtype=dtype, _data=base)
+
+
+def memory_key(base: Bytes) -> tuple[int, int]:
+    """The address and size of a base. Two tensors alias if their bases have the same key."""
+    return base.ctypes.data, base.size
 
 
 def blocks_of(tensor: Tensor) -> Array:

@@ -107,6 +107,7 @@ class Comparison(Result):
     device: DeviceInfo
     mode: str
     cases: tuple[CaseComparison, ...]
+    _format = "vkkit.Comparison"
 
     @property
     def rows(self) -> list[dict[str, Any]]:

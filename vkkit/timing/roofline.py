@@ -88,6 +88,7 @@ class Roofline(Result):
     gb_per_s: float
     gflop_per_s: dict[str, float]
     points: tuple[Point, ...]
+    _format = "vkkit.Roofline"
 
     @property
     def rows(self) -> list[dict[str, Any]]:

@@ -48,6 +48,7 @@ class Timing(Result):
     device: DeviceInfo
     mode: str
     measurements: tuple[Measurement, ...]
+    _format = "vkkit.Timing"
 
     @property
     def largest(self) -> Measurement:

@@ -105,6 +105,7 @@ class Tuning(Result):
     trials: tuple[Trial, ...]
     method: str
     space_size: int
+    _format = "vkkit.Tuning"
 
     @property
     def ok(self) -> bool:

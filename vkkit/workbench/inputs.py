@@ -11,7 +11,7 @@ import vkkit
 from vkkit.glsl.compile import Compiled
 from vkkit.model.chain import Runnable
 from vkkit.model.edges import EDGES
-from vkkit.model.kernel import UNNAMED
+from vkkit.model.kernel import UNNAMED, is_binary
 from vkkit.results.tables import settings_text
 from vkkit.workbench.real_tensors import with_real_tensor
 
@@ -68,7 +68,7 @@ class Inputs:
         """Each step, reading `texts` in place of its files."""
         steps = steps_of(self.given)
         for step, kernel in steps.items():
-            if not kernel.path or kernel.path.suffix.lower() != ".spv":
+            if not is_binary(kernel):
                 own = document_name(step, UNNAMED)
                 steps[step] = kernel.replace(files={UNNAMED if n == own else n: texts[n] for n in texts})
         return steps

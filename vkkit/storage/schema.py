@@ -1,0 +1,79 @@
+"""The keys of every stored object, and the fields that hold them.
+
+No class is named here, so a class can be renamed or moved freely. To rename a field, keep its key and
+list it under `renamed`. A new field needs a new key, and a default for the files that lack the key.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, eq=False)
+class StoredObject:
+    """How one dataclass is stored. A named tuple is stored as an array, in the order of the keys."""
+
+    keys: str  # separated by spaces
+    nested: Mapping[str, StoredObject] = field(default_factory=dict)  # more keys, which hold objects
+    renamed: Mapping[str, str] = field(default_factory=dict)  # each field that differs from its key, by key
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """The field for each key."""
+        return {key: self.renamed.get(key, key) for key in (*self.keys.split(), *self.nested)}
+
+
+LIMITS = StoredObject(
+    "workgroup_count workgroup_size workgroup_invocations shared_bytes push_bytes storage_range "
+    "uniform_range storage_buffers uniform_buffers descriptor_sets offset_alignment buffer_bytes "
+    "range_multiple"
+)
+DEVICE = StoredObject(
+    "backend name kind driver subgroup_size memory_bytes features subgroup_sizes",
+    {"limits": LIMITS, "matrix_shapes": StoredObject("m n k operands accumulator")},
+)
+FINDING = StoredObject(
+    "kind message line sizes file other_line other_file subgroup_size "
+    "summary step tensor figures seed only_at writer"
+)
+TOLERANCE = StoredObject("rtol atol ulp nmse")
+ELEMENT = StoredObject("at actual expected excess")
+ERROR_MAP = StoredObject("extent cell excess")
+ACCURACY = StoredObject(
+    "name dtype shape wrong unwritten max_abs max_rel max_ulp nmse reference_rms",
+    {"tolerance": TOLERANCE, "worst": ELEMENT, "sample": ELEMENT, "error_map": ERROR_MAP},
+)
+GRID = StoredObject("step groups local_size")
+CASE_REPORT = StoredObject(
+    "sizes seed printed caveat", {"device": DEVICE, "findings": FINDING, "outputs": ACCURACY, "grids": GRID}
+)
+MEASUREMENT = StoredObject("sizes samples_us batch stopped_by bytes flops steps_us statistics")
+SPEEDUP = StoredObject("value low high")
+COMPARED = StoredObject("name problems clock", {"measurement": MEASUREMENT, "speedup": SPEEDUP})
+KNOB = StoredObject("key step name role")
+TRIAL = StoredObject("settings status median_us reason statistics resumed", {"against_best": SPEEDUP})
+POINT = StoredObject("kernel sizes mode median_us gb_per_s gflop_per_s")
+
+# By the "format" that a file states.
+RESULTS = {
+    "vkkit.Report": StoredObject("kernel", {"device": DEVICE, "cases": CASE_REPORT}),
+    "vkkit.Hunt": StoredObject(
+        "kernel runs seconds tried not_tried warnings seed sizes edge subgroup_size reproduction",
+        {"device": DEVICE, "cases": CASE_REPORT},
+    ),
+    "vkkit.Timing": StoredObject("kernel mode", {"device": DEVICE, "measurements": MEASUREMENT}),
+    "vkkit.Comparison": StoredObject(
+        "kernels mode", {"device": DEVICE, "cases": StoredObject("sizes", {"entries": COMPARED})}
+    ),
+    "vkkit.Tuning": StoredObject(
+        "kernel mode sizes space method space_size", {"device": DEVICE, "_knobs": KNOB, "trials": TRIAL}
+    ),
+    "vkkit.Roofline": StoredObject("gb_per_s gflop_per_s", {"device": DEVICE, "points": POINT}),
+}
+
+# A kernel's settings that hold one value. `kernels` writes the keys for its code and its dicts.
+KERNEL_SETTINGS = StoredObject(
+    "threads groups float_controls compiler target optimize debug subgroup_size full_subgroups robust "
+    "entry_point"
+)

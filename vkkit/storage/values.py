@@ -1,0 +1,113 @@
+"""The JSON form of values that have no fixed type: arguments, sizes, defines, constants and bindings.
+
+A string, a number or None stands for itself, and a JSON array is a tuple. Any other value is an object whose
+keys say what it is. `decode` reads them all. A case is written by `encode_whole`, which keeps the bytes of
+tensors in blobs beside the JSON. A result has no blobs, and is written by `encode_plain`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from vkkit.errors import UsageError
+from vkkit.model.case import brief
+from vkkit.tensor.tensor import Empty, Layout, Tensor, as_shape, base_of, dense, memory_key
+from vkkit.tensor.types import Bytes, tensor_type
+
+
+def encode_plain(value: Any, otherwise: Callable[[Any], Any] = str) -> Any:
+    """Numbers, text and sequences of them. `otherwise` gives what stands for any other value."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, list | tuple):
+        return [encode_plain(part, otherwise) for part in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    return value if isinstance(value, str | int | float | None) else otherwise(value)
+
+
+def encode_setting(value: Any) -> Any:
+    """A kernel's setting. A function or an array is only marked, and is read back as `not_stored`."""
+    return encode_plain(value, lambda _: {"function": True})
+
+
+def not_stored(_: Any) -> NoReturn:
+    raise UsageError(
+        "this kernel was read from a result, which does not store functions or arrays; set them again"
+    )
+
+
+class Blobs:
+    """The byte arrays of a file that is being written, by name."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, Bytes] = {}
+        self._names: dict[tuple[int, int], str] = {}
+
+    def add(self, data: Bytes) -> str:
+        """The name for these bytes. Views of one base get one name, so they still alias when read."""
+        name = self._names.setdefault(memory_key(data), str(len(self._names)))
+        self.arrays[name] = data
+        return name
+
+
+def encode_whole(value: Any, blobs: Blobs, name: str) -> Any:
+    """Any value but a function, with its exact type. `name` stands for it in errors."""
+    match value:
+        case Layout():
+            layout = [str(value.dtype), value.shape, value.strides, value.offset]
+            if isinstance(value, Tensor):
+                return {"tensor": layout, "blob": blobs.add(base_of(value))}
+            return {"empty": layout}
+        case np.ndarray() | np.generic():
+            array = np.asarray(value)
+            plain = array.dtype != bool and not array.dtype.names
+            return {
+                "array" if isinstance(value, np.ndarray) else "scalar": list(array.shape),
+                "type": str(dense(array).dtype) if plain else np.lib.format.dtype_to_descr(array.dtype),
+                "blob": blobs.add(np.frombuffer(array.tobytes(), np.uint8)),
+            }
+        case Mapping():
+            return {"dict": {key: encode_whole(part, blobs, key) for key, part in value.items()}}
+        case list() | tuple():
+            parts = [encode_whole(part, blobs, name) for part in value]
+            return {"list" if isinstance(value, list) else "tuple": parts}
+        case str() | int() | float() | None:
+            return value
+    raise UsageError(f"cannot save {name}, which is {brief(value)}; a function belongs in kernel.bind()")
+
+
+def decode(stored: Any, blobs: Mapping[str, Bytes] = {}) -> Any:
+    match stored:
+        case [*parts] | {"tuple": parts}:
+            return tuple(decode(part, blobs) for part in parts)
+        case {"list": parts}:
+            return [decode(part, blobs) for part in parts]
+        case {"dict": table}:
+            return {name: decode(part, blobs) for name, part in table.items()}
+        case {"float": text}:
+            return float(text)
+        case {"function": True}:
+            return not_stored
+        case {"tensor": [kind, shape, strides, offset], "blob": blob}:
+            return Tensor.from_bytes(blobs[blob], kind, shape, strides, offset)
+        case {"empty": [kind, shape, strides, offset]}:
+            return Empty(tensor_type(kind), as_shape(shape), as_shape(strides), offset)
+        case {"array": shape, "type": kind, "blob": blob} | {"scalar": shape, "type": kind, "blob": blob}:
+            ours = isinstance(kind, str) and kind.isalnum()  # NumPy's names start with a byte order
+            dtype = tensor_type(kind).storage if ours else np.lib.format.descr_to_dtype(_record_type(kind))
+            array = blobs[blob].view(dtype).reshape(shape)
+            return array if "array" in stored else array[()]
+        case dict():
+            raise ValueError(f"{brief(stored)} is no kind of value")
+    return stored
+
+
+def _record_type(described: Any) -> Any:
+    """NumPy's description of a record, with the tuples that JSON had turned into lists."""
+    if isinstance(described, str):
+        return described
+    return [(name, _record_type(kind), *map(tuple, shape)) for name, kind, *shape in described]
