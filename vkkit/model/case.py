@@ -27,6 +27,11 @@ class Tolerance:
         The largest error of an element, in units in the last place of the output's type.
     nmse : float or None
         The largest sum of squared errors, as a share of the reference's sum of squares.
+
+    Examples
+    --------
+    >>> print(vkkit.check(kernel, case.within(ulp=2)).outputs["dst"].tolerance)
+    ulp=2
     """
 
     rtol: float | None = None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -12,8 +11,7 @@ from vkkit.errors import Error, UsageError
 from vkkit.model.case import Case, brief, host_values
 from vkkit.model.memory import buffer_range
 from vkkit.runtime.description import DeviceInfo
-from vkkit.tensor.tensor import Empty, Layout, byte_span, dense_strides
-from vkkit.tensor.types import tensor_type
+from vkkit.tensor.tensor import Layout, byte_span, empty
 
 MISSING: Any = object()
 _PLACEHOLDER_ADDRESS = 1 << 32  # stands in until the buffers are allocated
@@ -41,8 +39,7 @@ class Scope:
         value = self.layouts.get(name, self.values[name])
         if isinstance(value, Layout):
             return value
-        kind = tensor_type("u8" if value.dtype == bool or value.dtype.names else value.dtype)
-        return Empty(kind, value.shape, dense_strides(value.shape), 0)
+        return empty(value.shape, "u8" if value.dtype == bool or value.dtype.names else value.dtype)
 
 
 class TensorFacts:
@@ -63,7 +60,7 @@ class TensorFacts:
         self._layout = layout = scope.layout(name)
         self._values = scope.values[name]
         self.dtype, self.shape, self.strides = layout.dtype, layout.shape, layout.strides
-        self.size, self.ndim, self.nbytes = math.prod(layout.shape), layout.ndim, layout.nbytes
+        self.size, self.ndim, self.nbytes = layout.size, layout.ndim, layout.nbytes
 
     @property
     def misalignment(self) -> int:

@@ -17,11 +17,17 @@ from vkkit.tensor.types import Array, TensorType, float_info
 
 
 class TooLarge(UsageError, MemoryError):
-    """Linux would grant the memory, and then kill the process that uses it."""
+    """A draw needs more memory than there is. Linux would grant it, and later kill the process."""
 
 
 class Draw:
-    """The first argument of a family's `make`."""
+    """The `draw` that a family's `make` is given. Call it for each tensor of random values.
+
+    Examples
+    --------
+    >>> vkkit.Family(lambda draw: vkkit.Case(x=draw((2, 3), "f16"))).at()
+    Case(x=float16[2, 3])
+    """
 
     def __init__(self, seed: int, edge: str | None = None) -> None:
         if edge is not None and edge not in EDGES:
@@ -37,10 +43,34 @@ class Draw:
         *,
         special: bool = False,
     ) -> Any:
-        """Values from `low` to `high`, both included: an ndarray, or a Tensor for a block type.
+        """Draw seeded values. They are uniform, except when `hunt` picks awkward ones from the same range.
 
-        The range is -1 to 1 for floats and the type's own for integers. `special` mixes in infinities,
-        NaN and subnormals. The values are uniform, except where `hunt` picks awkward ones from the range.
+        Parameters
+        ----------
+        shape : int or tuple of int
+            The tensor's shape.
+        dtype : str or NumPy type
+            A plain type, or a block type such as "q4_0".
+        low, high : float, optional
+            The range, with both ends included. It is -1 to 1 for floats, and the type's own for integers.
+        special : bool
+            Whether to mix in infinities, NaN and subnormals, which Vulkan need not preserve.
+
+        Returns
+        -------
+        ndarray or Tensor
+            A Tensor of valid blocks for a block type, whose values are bounded only in magnitude.
+
+        Raises
+        ------
+        UsageError
+            If the type cannot hold the range, or the tensor would not fit in memory.
+
+        Examples
+        --------
+        >>> dice = vkkit.Family(lambda draw: vkkit.Case(x=draw(100, "u8", low=1, high=6)))
+        >>> np.unique(dice.at().arguments["x"]).tolist()
+        [1, 2, 3, 4, 5, 6]
         """
         layout = empty(shape, dtype)
         kind = layout.dtype
@@ -67,7 +97,9 @@ class Draw:
         if edge and values.size:
             values = edge_values(edge, self._rng, values, low, high)
         if not kind.integer:
-            values[np.abs(values) < float_info(kind).smallest_normal] *= 0
+            values[np.abs(values) < float_info(kind).smallest_normal] *= (
+                0  # flushes subnormals, keeping signs
+            )
         if special and not kind.integer and values.size:
             self._add_special(values, kind, whole_rows=edge == "constant-rows")
         return values
@@ -79,10 +111,10 @@ class Draw:
 
     def _add_special(self, values: Array, kind: TensorType, whole_rows: bool) -> None:
         info = float_info(kind)
-        odd = np.array([np.inf, -np.inf, np.nan, info.smallest_subnormal, -info.smallest_normal / 2])
-        if whole_rows:  # the first of them as a mask leaves it
+        special = np.array([np.inf, -np.inf, np.nan, info.smallest_subnormal, -info.smallest_normal / 2])
+        if whole_rows:  # every other row, starting with one of -inf, as an attention mask gives
             rows = values.reshape(-1, values.shape[-1] if values.ndim else 1)[::2]
-            rows[...] = np.resize(np.roll(odd, -1), len(rows))[:, None]
+            rows[...] = np.resize(np.roll(special, -1), len(rows))[:, None]
         else:
-            places = self._rng.permutation(values.size)[: max(odd.size, values.size // 16)]
-            values.reshape(-1)[places] = np.resize(odd, places.size)
+            places = self._rng.permutation(values.size)[: max(special.size, values.size // 16)]
+            values.reshape(-1)[places] = np.resize(special, places.size)

@@ -11,24 +11,24 @@ from vkkit.spirv.interface import Array, Pointer, Scalar, Struct, Type
 from vkkit.tensor import types
 from vkkit.tensor.types import TensorType, tensor_type
 
-_WIDE = ("f64", "i64")  # what NumPy makes when nobody asks for a type
+_WIDE = ("f64", "i64")  # NumPy's default types, which narrow to what the shader declares
 
 
-def _scalars(declared: Type) -> set[str]:
+def _scalar_names(declared: Type) -> set[str]:
     match declared:
         case Scalar():
             return {declared.name}
         case Pointer():
             return {"u64"}
         case Array():
-            return _scalars(declared.element)
+            return _scalar_names(declared.element)
         case Struct():
-            return {name for member in declared.members for name in _scalars(member.type)}
+            return {name for member in declared.members for name in _scalar_names(member.type)}
 
 
-def _scalar(declared: Type) -> TensorType | None:
+def _only_scalar(declared: Type) -> TensorType | None:
     """The one scalar type that `declared` is made of. 8-bit floats have no tensor type, and take bytes."""
-    names = _scalars(declared)
+    names = _scalar_names(declared)
     return tensor_type(name) if len(names) == 1 and not (name := names.pop()).startswith("f8") else None
 
 
@@ -40,8 +40,8 @@ def _record_bytes(declared: Type) -> int:
 
 
 def _holds_packed(kind: TensorType, declared: Type) -> bool:
-    """Whether a shader may well unpack such bytes itself."""
-    scalar = _scalar(declared)
+    """Whether a buffer declared so can hold packed `kind` for the shader to unpack, as uint holds f16."""
+    scalar = _only_scalar(declared)
     if scalar is None:
         return kind == "u8" or (kind.quantized and _record_bytes(declared) % kind.block_bytes == 0)
     if kind.quantized or kind in ("f16", "bf16"):
@@ -50,13 +50,17 @@ def _holds_packed(kind: TensorType, declared: Type) -> bool:
     return narrower and kind.block_bytes <= 2 and (scalar[0] == "u" or kind == "i8")
 
 
-def stored_type(name: str, kind: TensorType, views: Sequence[Type], reference_only: bool) -> TensorType:
-    """The type in which a tensor goes to a buffer with these views, the best-named one first.
+def stored_type(
+    name: str, kind: TensorType, declarations: Sequence[Type], reference_only: bool
+) -> TensorType:
+    """The type in which a tensor of type `kind` goes to a buffer.
 
-    `reference_only`: the case has just a reference for it, whose precision says nothing of the output's.
+    Several blocks may share the binding. `declarations` has the type of each, with the one that the tensor
+    is named after first. `reference_only` says that the case has only a reference for the tensor, whose
+    precision says nothing of the output's.
     """
-    scalars = [scalar for view in views if (scalar := _scalar(view))]
-    packed = any(_holds_packed(kind, view) for view in views)
+    scalars = [scalar for declared in declarations if (scalar := _only_scalar(declared))]
+    packed = any(_holds_packed(kind, declared) for declared in declarations)
     if reference_only:
         if scalars and not (packed and not kind.integer and kind not in scalars):
             return scalars[0]
@@ -68,20 +72,20 @@ def stored_type(name: str, kind: TensorType, views: Sequence[Type], reference_on
         return kind
     for scalar in scalars:
         if kind.integer and scalar.integer and scalar.block_bytes == kind.block_bytes:
-            return scalar  # of the other sign, so the values must fit
-    declared = " or ".join(dict.fromkeys(map(_described, views)))
+            return scalar  # it differs only in sign, and `converted` checks that the values fit
+    wanted = " or ".join(dict.fromkeys(map(_described, declarations)))
     advice = "Give its type with vkkit.empty()." if reference_only else "Convert it, or declare another type."
-    raise UsageError(f"{name} is {kind}, but the shader declares {declared}. {advice}")
+    raise UsageError(f"{name} is {kind}, but the shader declares {wanted}. {advice}")
 
 
 def _described(declared: Type) -> str:
     if isinstance(declared, Struct) and len(declared.members) == 1:
         declared = declared.members[0].type
-    return str(declared) if _scalar(declared) else f"{declared} of {_record_bytes(declared)} bytes"
+    return str(declared) if _only_scalar(declared) else f"{declared} of {_record_bytes(declared)} bytes"
 
 
 def converted(name: str, values: types.Array, kind: TensorType) -> types.Array:
-    """Narrowing rounds floats, and never changes an integer or makes an infinity."""
+    """The values as `kind`. Floats are rounded. It is an error if an integer changes or a float overflows."""
     if values.dtype == kind.storage:
         return values
     with np.errstate(over="ignore", invalid="ignore"):

@@ -22,7 +22,7 @@ from vkkit.tensor.tensor import (
     byte_count,
     byte_span,
     dense,
-    dense_strides,
+    empty,
     memory_key,
     with_base,
 )
@@ -30,22 +30,32 @@ from vkkit.tensor.types import Bytes, TensorType
 
 
 class Operands:
+    """The tensors that the steps of one run bind, by name, each with its type on the device."""
+
     def __init__(self, case: Case, scope: Scope, scratch: Sequence[str]) -> None:
         self._case, self._scope, self._scratch = case, scope, scratch
         self._narrowed: dict[Hashable, Bytes] = {}
         self.found: dict[str, Operand] = {}
 
-    def declare(self, name: str, views: Sequence[Type], block: tuple[Hashable, int] | None = None) -> None:
-        """The tensor goes to a buffer with these views. A member of a block has its home and offset."""
+    def declare(
+        self, name: str, declarations: Sequence[Type], block: tuple[Hashable, int] | None = None
+    ) -> None:
+        """Record that a tensor is bound to a buffer which the shader declares with these types.
+
+        If the tensor is one of several members of a block, `block` has a key for that block's buffer, and
+        the member's offset in it.
+        """
         known = self.found.get(name)
         reference_only = not known and name in self._case.expected and name not in self._case.arguments
         given = self._scope.layout(name)
         value = self._scope.values[name]
         if isinstance(value, np.ndarray) and value.dtype.names:
             kind = given.dtype
-            _require_record(name, value.itemsize, views)
+            _require_record(name, value.itemsize, declarations)
         else:
-            kind = stored_type(name, given.dtype, views, reference_only) if views else given.dtype
+            kind = (
+                stored_type(name, given.dtype, declarations, reference_only) if declarations else given.dtype
+            )
         if known is None:
             known = self.found[name] = self._operand(name, kind, reference_only, block)
             self._scope.layouts[name] = known.layout
@@ -53,7 +63,7 @@ class Operands:
             raise UsageError(f"{name} is bound both as {known.layout.dtype} and as {kind}")
         elif block and (known.home, known.shift) != block:
             raise UsageError(f"{name} is one member of a block, so it cannot be bound in another place too")
-        _require_room(name, known.layout, views)
+        _require_room(name, known.layout, declarations)
 
     def _operand(
         self, name: str, kind: TensorType, reference_only: bool, block: tuple[Hashable, int] | None
@@ -64,10 +74,10 @@ class Operands:
         )
         if role == "scratch" and not isinstance(value, Empty):
             raise UsageError(f"the scratch {name} must be a vkkit.empty(...)")
-        home: Hashable = name
+        home: Hashable = name  # tensors with the same home share a buffer
         layout: Layout
         if reference_only:
-            layout = Empty(kind, value.shape, dense_strides(value.shape), 0)
+            layout = empty(value.shape, kind)
         elif isinstance(value, Empty):
             layout = replace(value, dtype=kind)
         elif isinstance(value, Tensor):
@@ -86,20 +96,20 @@ class Operands:
         return Operand(name, layout, role, *block)
 
     def _narrow(self, name: str, tensor: Tensor, kind: TensorType, home: Hashable) -> Tensor:
-        """The whole base is converted, so that its views keep their strides and go on sharing it."""
+        """The view as `kind`. Its whole base is converted, so that views keep their strides and alias."""
         if kind == tensor.dtype:
             return tensor
-        converted(name, blocks_of(tensor), kind)
+        converted(name, blocks_of(tensor), kind)  # raises if a value of this view does not fit
         if home not in self._narrowed:
-            whole = base_of(tensor)[
-                : base_of(tensor).size // tensor.dtype.block_bytes * tensor.dtype.block_bytes
-            ]
+            base = base_of(tensor)
+            whole = np.frombuffer(base, tensor.dtype.storage, base.size // tensor.dtype.block_bytes)
             with np.errstate(all="ignore"):
-                self._narrowed[home] = whole.view(tensor.dtype.storage).astype(kind.storage).view(np.uint8)
+                self._narrowed[home] = whole.astype(kind.storage).view(np.uint8)
         return with_base(tensor, self._narrowed[home], kind)
 
 
 def _overlaps_itself(layout: Layout) -> bool:
+    """Whether two of the layout's elements may have the same address."""
     reach = 0
     for stride, count in sorted(zip(layout.strides, layout.shape, strict=True)):
         if count > 1 and stride <= reach and layout.size:
@@ -108,31 +118,30 @@ def _overlaps_itself(layout: Layout) -> bool:
     return False
 
 
-def _require_record(name: str, size: int, views: Sequence[Type]) -> None:
-    """NumPy packs a record tightly where GLSL pads it, as after a vec3."""
-    arrays = [view for view in views if isinstance(view, Array) and isinstance(view.element, Struct)]
-    if arrays and all(view.stride != size for view in arrays):
+def _require_record(name: str, size: int, declarations: Sequence[Type]) -> None:
+    """Refuse records of another size than the shader's. NumPy does not pad, as GLSL does after a vec3."""
+    arrays = [one for one in declarations if isinstance(one, Array) and isinstance(one.element, Struct)]
+    if arrays and all(array.stride != size for array in arrays):
         raise UsageError(
             f"a record of {name} has {size} bytes, but one of {arrays[0]} has {arrays[0].stride}"
         )
 
 
-def _require_room(name: str, layout: Layout, views: Sequence[Type]) -> None:
-    if not views:
+def _require_room(name: str, layout: Layout, declarations: Sequence[Type]) -> None:
+    """Refuse a tensor that is too small for the buffer, or whose rows lack the shader's padding."""
+    if not declarations:
         return
     first, end = byte_span(layout)
-    need = min(view.size for view in views)
+    need = min(declared.size for declared in declarations)
     if end - first < need:
-        raise UsageError(f"{name} has {end - first:,} bytes, too few for {views[0]}, which takes {need:,}")
-    view = views[0]
-    padded = isinstance(view, Array) and isinstance(view.element, Array) and view.stride > view.element.size
-    if (
-        padded
-        and isinstance(view, Array)
-        and layout.ndim > 1
-        and byte_count(layout, layout.strides[-2]) == view.element.size
-    ):
         raise UsageError(
-            f"the shader pads each element of {view} to {view.stride} bytes, but the rows of {name} are "
-            f"{view.element.size} bytes apart. Pad them, or declare the buffer with layout(scalar)."
+            f"{name} has {end - first:,} bytes, too few for {declarations[0]}, which takes {need:,}"
         )
+    array = declarations[0]
+    if isinstance(array, Array) and isinstance(array.element, Array) and layout.ndim > 1:
+        row_bytes = byte_count(layout, layout.strides[-2])
+        if row_bytes == array.element.size < array.stride:
+            raise UsageError(
+                f"the shader pads each element of {array} to {array.stride} bytes, but the rows of {name} "
+                f"are {row_bytes} bytes apart. Pad them, or declare the buffer with layout(scalar)."
+            )

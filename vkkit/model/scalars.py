@@ -15,6 +15,7 @@ from vkkit.tensor.types import tensor_type
 
 
 def scalar_bytes(declared: Scalar, value: Any, name: str) -> bytes:
+    """A number as the declared type. `name` stands for it in errors."""
     if isinstance(value, np.ndarray | np.generic) and value.shape == ():
         value = value.item()
     if not isinstance(value, numbers.Real):
@@ -36,7 +37,10 @@ def scalar_bytes(declared: Scalar, value: Any, name: str) -> bytes:
 
 
 def pack(into: bytearray, offset: int, declared: Type, value: Any, name: str) -> None:
-    """A vector or array takes a sequence, a matrix its columns, and a struct a dict or a sequence."""
+    """Write a value at `offset`.
+
+    A vector or array takes a sequence, a matrix takes its columns, and a struct a dict or a sequence.
+    """
     match declared:
         case Scalar():
             into[offset : offset + declared.size] = scalar_bytes(declared, value, name)
@@ -56,7 +60,7 @@ def pack(into: bytearray, offset: int, declared: Type, value: Any, name: str) ->
 
 
 def _items(value: Any, count: int, declared: Type, name: str) -> list[Any]:
-    value = getattr(value, "_values", value)  # a tensor of the context
+    value = getattr(value, "_values", value)  # the array behind a TensorFacts
     if (
         not isinstance(value, list | tuple | np.ndarray)
         or getattr(value, "ndim", 1) == 0

@@ -26,9 +26,10 @@ from vkkit.storage.version import VERSION, decoding, require_known_version
 MAX_BYTES = 256 << 20
 
 
-def result_json(result: object, format_name: str) -> str:
+def result_json(result: Any, format_name: str) -> str:
     """`format_name` is the result's key in the schema."""
-    fields = converter_for(type(result), RESULTS[format_name]).unstructure(result)
+    kind: type = type(result)
+    fields = converter_for(kind, RESULTS[format_name]).unstructure(result)
     return json.dumps({"format": format_name, "version": VERSION, **fields}, allow_nan=False)
 
 

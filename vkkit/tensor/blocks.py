@@ -54,12 +54,14 @@ def encode(values: Array, kind: TensorType) -> Bytes:
 
 
 def random_blocks(rng: np.random.Generator, count: int, kind: TensorType, peak: float) -> Bytes:
-    """Random bytes in every field, kept where the block's largest value is within 64 times below `peak`.
+    """Valid blocks of random bytes, each with its largest magnitude between `peak` / 64 and `peak`.
 
-    Any bytes are a valid block apart from their scales, so this needs to know no layout.
+    Any bytes are a valid block if their scales are sensible. So this draws bytes, decodes them, and keeps the
+    blocks that are in range, without knowing their layout.
     """
     pool: list[Bytes] = []
-    wanted = min(count, 4099)  # decoding is slow; a prime number of blocks, dealt at random, serves any size
+    # Decoding is slow, so a large tensor picks its blocks at random from a pool of this size.
+    wanted = min(count, 4099)
     for _ in range(200):
         if sum(map(len, pool)) >= wanted:
             kept = np.concatenate([np.empty((0, kind.block_bytes), np.uint8), *pool])[:wanted]

@@ -16,7 +16,7 @@ from vkkit.tensor.gguf_header import Header
 from vkkit.tensor.tensor import Tensor, dense, empty
 from vkkit.tensor.types import as_array
 
-Readers = dict[str, Callable[[], Tensor]]
+Readers = dict[str, Callable[[], Tensor]]  # for each tensor, the function that reads it
 
 
 def _require_memory(size: int) -> None:
@@ -49,24 +49,24 @@ def _npz(path: Path) -> Readers:
         return {name: partial(read, name) for name in np.lib.npyio.NpzFile(file).files}
 
 
-class _Ranges:
+class _RawFile:
     """A file whose tensors are ranges of bytes."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.size, _ = self._opened = self._stamp()
+        self.size, _ = self._opened = self._size_and_mtime()
 
-    def _stamp(self) -> tuple[int, int]:
+    def _size_and_mtime(self) -> tuple[int, int]:
         status = self._path.stat()
         return status.st_size, status.st_mtime_ns
 
     def read(self, start: int, dtype: str, shape: Sequence[int], byte_order: str = "<") -> Tensor:
-        """A copy, not a map: a mapped file that shrinks would end the process."""
-        if self._stamp() != self._opened:
+        """Copy one tensor into memory. Mapping the file would crash the process if the file shrank."""
+        if self._size_and_mtime() != self._opened:
             raise FileError(f"{self._path} has changed since it was opened; load it again")
         layout = empty(shape, dtype)
         if byte_order == ">" and layout.dtype.quantized:
-            raise UnsupportedError("its blocks are big-endian; gguf-convert-endian turns the file round")
+            raise UnsupportedError("its blocks are big-endian; convert the file with gguf-convert-endian")
         _require_memory(layout.nbytes)
         data = np.fromfile(self._path, np.uint8, layout.nbytes, offset=start)
         if byte_order == ">":
@@ -77,9 +77,9 @@ class _Ranges:
 def _safetensors(path: Path) -> Readers:
     from safetensors import safe_open
 
-    ranges = _Ranges(path)
+    raw = _RawFile(path)
     with safe_open(path, "numpy"):
-        pass  # it has checked the header, but gives no offsets and no bf16
+        pass  # The library only validates the header here. It gives no offsets, and cannot read bf16.
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(length))
@@ -87,7 +87,7 @@ def _safetensors(path: Path) -> Readers:
     data = 8 + length
     return {
         name: partial(
-            ranges.read, data + entry["data_offsets"][0], entry["dtype"].replace("BOOL", "U8"), entry["shape"]
+            raw.read, data + entry["data_offsets"][0], entry["dtype"].replace("BOOL", "U8"), entry["shape"]
         )
         for name, entry in header.items()
     }
@@ -96,17 +96,17 @@ def _safetensors(path: Path) -> Readers:
 def _gguf(path: Path) -> Readers:
     import gguf
 
-    ranges = _Ranges(path)
+    raw = _RawFile(path)
     with path.open("rb") as file:
         header = Header(file)
     known = {kind.value: kind.name for kind in gguf.GGMLQuantizationType}
     readers: Readers = {}
-    for name, (number, shape, start) in header.entries.items():
+    for name, (number, shape, start) in header.tensors.items():
         # A type newer than the gguf package is an error only when its tensor is asked for.
         dtype = known.get(number, f"ggml's type {number}")
-        if number in known and (end := start + empty(shape, dtype).nbytes) > ranges.size:
-            raise ValueError(f"it is cut short: {name} ends at byte {end:,}, of {ranges.size:,}")
-        readers[name] = partial(ranges.read, start, dtype, shape, header.byte_order)
+        if number in known and (end := start + empty(shape, dtype).nbytes) > raw.size:
+            raise ValueError(f"it is cut short: {name} ends at byte {end:,}, of {raw.size:,}")
+        readers[name] = partial(raw.read, start, dtype, shape, header.byte_order)
     return readers
 
 

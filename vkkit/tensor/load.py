@@ -21,7 +21,14 @@ _GGUF_PART = re.compile(r"(?P<model>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})\.g
 
 
 class Tensors(Mapping[str, Tensor]):
-    """A file's tensors by name."""
+    """A read-only mapping from names to the tensors of a file. Each is read from disk when it is looked up.
+
+    Examples
+    --------
+    >>> np.savez("weights.npz", w=np.ones(3))
+    >>> list(vkkit.load("weights.npz"))
+    ['w']
+    """
 
     def __init__(self, origin: str, readers: Readers) -> None:
         self._origin = origin
@@ -50,7 +57,7 @@ class Tensors(Mapping[str, Tensor]):
 
 @contextmanager
 def _reading(what: str) -> Iterator[None]:
-    """Each format's library has its own exceptions for a damaged file."""
+    """Turn the exceptions that each format's library raises for a damaged file into FileError."""
     try:
         yield
     except FileError:
@@ -61,48 +68,74 @@ def _reading(what: str) -> Iterator[None]:
 
 
 def load(path: PathLike, *, filename: str | None = None, revision: str | None = None) -> Tensors:
-    """The tensors of a file, of a model's folder, or of a Hugging Face model given as "owner/name".
+    """Open the tensors of a file or a model. Each tensor is read only when it is looked up.
 
-    `filename` picks one file of a folder or model. The tensor of a .npy file is named after the file.
-    The first part of a split GGUF model, or the index of a safetensors one, stands for all of it.
+    Parameters
+    ----------
+    path : str or Path
+        A .npy, .npz, .safetensors or .gguf file, a model's folder, or a Hugging Face model as "owner/name".
+        The first part of a split GGUF model, or the index of a safetensors one, stands for all of it.
+    filename : str, optional
+        One file of the folder or model.
+    revision : str, optional
+        The branch, tag or commit of a Hugging Face model.
+
+    Returns
+    -------
+    Tensors
+        A mapping from names to `Tensor`. The tensor of a .npy file is named after the file.
+
+    Raises
+    ------
+    FileError
+        If the file is missing, damaged or of another format.
+
+    Examples
+    --------
+    >>> np.save("weights.npy", np.ones((2, 3), np.float32))
+    >>> vkkit.load("weights.npy")["weights"]
+    Tensor(f32, shape=(2, 3))
     """
     with _reading(str(path)):
         local = Path(path).expanduser()
         on_hub = isinstance(path, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path)
         if local.is_dir():
-            readers = _file(local / filename) if filename else _model(_main_file(local))
+            readers = _open_file(local / filename) if filename else _open_model(_main_file(local))
         elif on_hub and not local.exists() and local.suffix.lower() not in (*FORMATS, ".json"):
             readers = _from_hub(str(path), filename, revision)
         else:
-            readers = _model(local)
+            readers = _open_model(local)
     return Tensors(str(path), readers)
 
 
-def _file(path: Path) -> Readers:
+def _open_file(path: Path) -> Readers:
     path = path.absolute()
     if not path.is_file():
         raise FileError(f"there is no file {path}")
     if path.name.endswith(".index.json"):
-        return _shards(path, path.parent.joinpath)
+        return _open_shards(path, path.parent.joinpath)
     if path.suffix.lower() not in FORMATS:
         raise FileError(f"cannot load {path}: the formats are {', '.join(FORMATS)}")
     with _reading(str(path)):
         return FORMATS[path.suffix.lower()](path)
 
 
-def _model(path: Path) -> Readers:
-    readers = _file(path)
+def _open_model(path: Path) -> Readers:
+    """Open a file, and the later parts too if it is the first part of a split GGUF model."""
+    readers = _open_file(path)
     part = _GGUF_PART.fullmatch(path.name)
     if part and int(part["number"]) == 1:
         for number in range(2, int(part["count"]) + 1):
             other = path.with_name(f"{part['model']}-{number:05}-of-{part['count']}.gguf")
             if not other.exists():
                 raise FileError(f"{other} is missing. For one part alone: load(folder, filename=part)")
-            readers |= _file(other)
+            readers |= _open_file(other)
     return readers
 
 
 def _main_file(folder: Path) -> Path:
+    """The one file in the folder that stands for its model."""
+
     def starts_a_model(path: Path) -> bool:
         part = _GGUF_PART.fullmatch(path.name)
         return int(part["number"]) == 1 if part else path.suffix.lower() in FORMATS
@@ -130,17 +163,19 @@ def _from_hub(model: str, filename: str | None, revision: str | None) -> Readers
         except (EntryNotFoundError, RepositoryNotFoundError) as error:
             reason = error
         else:
-            return _shards(path, fetch) if name.endswith(".index.json") else _file(path)
+            return _open_shards(path, fetch) if name.endswith(".index.json") else _open_file(path)
     advice = "" if filename else " For a model's other files, give filename=."
     raise FileError(
         f"{model} is not on this disk, and Hugging Face gave no {filename or _WHOLE}.{advice}\n{reason}"
     ) from None
 
 
-def _shards(index: Path, locate: Callable[[str], Path]) -> Readers:
+def _open_shards(index: Path, locate: Callable[[str], Path]) -> Readers:
+    """Open a safetensors index. Each shard is found by `locate` when one of its tensors is first read."""
+
     @cache
     def opened(shard: str) -> Readers:
-        return _file(locate(shard))
+        return _open_file(locate(shard))
 
     def read(name: str, shard: str) -> Tensor:
         if name not in opened(shard):

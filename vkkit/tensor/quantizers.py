@@ -28,7 +28,7 @@ def _joined(*fields: Array) -> Bytes:
 
 
 def _half(scales: Array) -> Array:
-    """Rounded away from zero, so that the multiples of a tiny scale still reach the largest value."""
+    """Scales as f16, rounded away from zero so that a tiny scale's multiples still reach every value."""
     halves = scales.astype(np.float16)
     beyond = np.nextafter(halves, np.copysign(np.inf, scales).astype(np.float16))
     return np.where(np.abs(halves) < np.abs(scales), beyond, halves)
@@ -39,6 +39,7 @@ def _ratio(values: Array, unit: Array) -> Array:
 
 
 def _multiples(values: Array, unit: Array, low: int, high: int) -> Array:
+    """The nearest whole number of units for each value, clipped to the range from `low` to `high`."""
     return np.asarray(np.rint(_ratio(values, unit)).clip(low, high).astype(np.int16))
 
 

@@ -34,12 +34,25 @@ def as_shape(shape: int | Sequence[int]) -> Shape:
 
 
 def dense_strides(shape: Shape) -> Shape:
+    """The strides of elements that lie in row-major order with no gaps."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Where a tensor's elements lie. Strides and offset count elements, also for quantized types."""
+    """Where a tensor's elements lie in its base, which is the array of bytes that it is a view of.
+
+    Attributes
+    ----------
+    dtype : str
+        The type, such as "f32" or "q4_0".
+    shape : tuple of int
+        The size of each axis, in NumPy's order.
+    strides : tuple of int
+        The step along each axis. It counts elements, also for a quantized type.
+    offset : int
+        The number of elements in the base before the first of this tensor.
+    """
 
     dtype: TensorType
     shape: Shape
@@ -64,15 +77,17 @@ class Layout:
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def nbytes(self) -> int:
-        """Bytes in the elements, gaps left out."""
+        """The bytes that the elements take, without the gaps between them."""
         return byte_count(self, self.size)
 
 
@@ -100,7 +115,13 @@ def blocks_in(layout: Layout, data: Bytes, start: int) -> Array:
 
 
 class Empty(Layout):
-    """An output that starts as poison."""
+    """An output that has a layout but no values. It starts as poison. `vkkit.empty` makes one.
+
+    Examples
+    --------
+    >>> vkkit.empty((2, 3), "f16").nbytes
+    12
+    """
 
     def __repr__(self) -> str:
         return f"vkkit.empty({self.shape}, {self.dtype!r})"
@@ -108,7 +129,27 @@ class Empty(Layout):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tensor(Layout):
-    """Bytes, a type, a shape, strides and an offset. Slicing gives a view of the same bytes."""
+    """Bytes with a type, a shape, strides and an offset, all of which it keeps on the device.
+
+    `view`, `quantize`, `load` and `Tensor.from_bytes` make one. Indexing with integers and slices gives a
+    view of the same bytes. Views of one base share a buffer, also after they are pickled together.
+
+    Attributes
+    ----------
+    dtype : str
+        The type, such as "f32" or "q4_0".
+    shape : tuple of int
+        The size of each axis, in NumPy's order.
+    strides : tuple of int
+        The step along each axis. It counts elements, also for a quantized type.
+    offset : int
+        The number of elements in the base before the first of this tensor.
+
+    Examples
+    --------
+    >>> vkkit.view(np.zeros((4, 6), np.float32))[1:, ::2]
+    Tensor(f32, shape=(3, 3), strides=(6, 2), offset=6)
+    """
 
     _data: Bytes = field(kw_only=True)
 
@@ -121,7 +162,36 @@ class Tensor(Layout):
         strides: Sequence[int] | None = None,
         offset: int = 0,
     ) -> Tensor:
-        """`data` is any buffer. With neither strides nor offset, its length must be just the tensor's."""
+        """Make a tensor of existing bytes, without copying them.
+
+        Parameters
+        ----------
+        data : bytes, buffer or ndarray
+            With neither `strides` nor `offset`, its length must be exactly the tensor's.
+        dtype : str or NumPy type
+            Such as "f16" or "q4_0".
+        shape : int or tuple of int
+            In elements.
+        strides : tuple of int, optional
+            In elements. The default is row-major order with no gaps.
+        offset : int
+            Elements before the first.
+
+        Returns
+        -------
+        Tensor
+            A view of `data`.
+
+        Raises
+        ------
+        UsageError
+            If `data` has the wrong length, or the layout would split a quantized block.
+
+        Examples
+        --------
+        >>> vkkit.Tensor.from_bytes(bytes(36), "q4_0", (2, 32))
+        Tensor(q4_0, shape=(2, 32))
+        """
         try:
             whole = np.ascontiguousarray(data) if isinstance(data, np.ndarray) else np.frombuffer(data, "u1")
             flat = whole.reshape(-1).view(np.uint8)
@@ -140,7 +210,23 @@ class Tensor(Layout):
         return made
 
     def numpy(self) -> Array:
-        """A new array of the logical values; float32 for bf16 and quantized types."""
+        """Copy the values into an array, dequantizing them if need be.
+
+        Returns
+        -------
+        ndarray
+            In the tensor's own type, or float32 for bf16 and quantized types.
+
+        Raises
+        ------
+        UnsupportedError
+            If the gguf package cannot dequantize the type.
+
+        Examples
+        --------
+        >>> vkkit.quantize([1.0, 3.14159], "bf16").numpy()
+        array([1.      , 3.140625], dtype=float32)
+        """
         if self.dtype.quantized:
             rows = np.ascontiguousarray(blocks_of(self)).view(np.uint8).reshape(-1, self.dtype.block_bytes)
             return blocks.decode(rows, self.dtype).reshape(self.shape)
@@ -150,14 +236,58 @@ class Tensor(Layout):
         return np.asarray(self.numpy(), dtype)
 
     def tobytes(self) -> bytes:
-        """The elements in row-major order, as the device stores them."""
+        """Copy the elements as the device stores them.
+
+        Returns
+        -------
+        bytes
+            In row-major order, with no gaps.
+
+        Examples
+        --------
+        >>> vkkit.view(np.arange(4, dtype=np.uint8)[::2]).tobytes().hex()
+        '0002'
+        """
         return blocks_of(self).tobytes()
 
     def copy(self) -> Tensor:
-        """The same values in bytes of their own, with no gaps and no offset."""
+        """Copy the tensor into bytes of its own.
+
+        Returns
+        -------
+        Tensor
+            The same values, in row-major order with no gaps and no offset.
+
+        Examples
+        --------
+        >>> vkkit.view(np.zeros(8, np.float32)[1::2]).copy()
+        Tensor(f32, shape=(4,))
+        """
         return Tensor.from_bytes(blocks_of(self).copy(order="C"), self.dtype, self.shape)
 
     def transpose(self, *axes: Any) -> Tensor:
+        """Permute the axes, as NumPy's `transpose` does.
+
+        Parameters
+        ----------
+        *axes : int
+            The new order. By default the axes are reversed.
+
+        Returns
+        -------
+        Tensor
+            A view of the same bytes.
+
+        Raises
+        ------
+        UsageError
+            If `axes` is no permutation, or it would move the last axis of a quantized tensor.
+
+        Examples
+        --------
+        >>> vkkit.view(np.zeros((2, 3), np.float32)).transpose()
+        Tensor(f32, shape=(3, 2), strides=(1, 3), offset=0)
+        """
         axes = tuple(axes[0]) if len(axes) == 1 and isinstance(axes[0], Sequence) else axes
         order = [axis + self.ndim if axis < 0 else axis for axis in axes or reversed(range(self.ndim))]
         if sorted(order) != list(range(self.ndim)):
@@ -170,19 +300,14 @@ class Tensor(Layout):
         basic = (int, np.integer, slice, type(None), type(...))
         if not all(isinstance(part, basic) and not isinstance(part, bool) for part in parts):
             raise UsageError("a Tensor takes integers and slices as indices; for others, index its .numpy()")
-        # NumPy does the arithmetic, on a stand-in with one byte for each element that is never read.
-        model = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self.strides)
+        # NumPy works out the view, on a stand-in array of one-byte elements that is never read.
+        stand_in = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self.strides)
         try:
-            part = model[parts if ... in parts else (*parts, ...)]
+            part = stand_in[parts if ... in parts else (*parts, ...)]
         except (IndexError, TypeError, ValueError) as error:
             raise UsageError(str(error)) from None
-        moved = part.ctypes.data - model.ctypes.data if part.size else 0
-        # A reversed axis of one element is no reversal.
-        strides = tuple(
-            0 if count < 2 and step < 0 else step
-            for count, step in zip(part.shape, part.strides, strict=True)
-        )
-        return replace(self, shape=part.shape, strides=strides, offset=self.offset + moved)
+        moved = part.ctypes.data - stand_in.ctypes.data if part.size else 0
+        return replace(self, shape=part.shape, strides=_strides_of(part), offset=self.offset + moved)
 
     def __iter__(self) -> Any:
         if not self.shape:
@@ -222,29 +347,51 @@ def blocks_of(tensor: Tensor) -> Array:
 
 
 def dense(array: Array) -> Tensor:
-    """An array's logical values. It is copied only if they do not lie in row-major order."""
+    """An array as a tensor in row-major order. It is copied only if its elements lie in another order."""
     return Tensor.from_bytes(array, array.dtype, array.shape)
 
 
 def view(array: Any) -> Tensor:
-    """A NumPy view or a torch tensor with its strides and offset, which it keeps on the device."""
+    """Wrap an array so that it keeps its strides and offset on the device. A bare array is uploaded dense.
+
+    Parameters
+    ----------
+    array : ndarray, CPU torch tensor or Tensor
+        It is not copied. Views of one base share a buffer on the device.
+
+    Returns
+    -------
+    Tensor
+        With its offset counted from the start of the array's base.
+
+    Raises
+    ------
+    UsageError
+        If a stride is negative, or is not a whole number of elements.
+
+    Examples
+    --------
+    >>> vkkit.view(np.zeros(10, np.float32)[1::3])
+    Tensor(f32, shape=(3,), strides=(3,), offset=1)
+    """
     if isinstance(array, Tensor):
         return array
     values = as_array(array, "the argument of view()")
-    base, start = _allocation(values)
-    item = values.itemsize
-    strides = [
-        0 if count == 1 and step < 0 else step
-        for count, step in zip(values.shape, values.strides, strict=True)
-    ]
+    base, start = _base_and_start(values)
+    item, strides = values.itemsize, _strides_of(values)
     if any(step % item for step in (start, *strides)):
         raise UsageError(f"view() needs strides and an offset that are multiples of the {item}-byte element")
-    return Tensor(
-        tensor_type(values.dtype), values.shape, tuple(s // item for s in strides), start // item, _data=base
-    )
+    steps = tuple(step // item for step in strides)
+    return Tensor(tensor_type(values.dtype), values.shape, steps, start // item, _data=base)
 
 
-def _allocation(array: Array) -> tuple[Bytes, int]:
+def _strides_of(array: Array) -> Shape:
+    """The array's strides in bytes. Reversing an axis of one element changes nothing, so that one is 0."""
+    axes = zip(array.shape, array.strides, strict=True)
+    return tuple(0 if count < 2 and step < 0 else step for count, step in axes)
+
+
+def _base_and_start(array: Array) -> tuple[Bytes, int]:
     """All the bytes of the array that `array` is a view of, and where among them it starts."""
     root = array
     owner: Any = array
@@ -258,10 +405,10 @@ def _allocation(array: Array) -> tuple[Bytes, int]:
         low, high = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
     if not array.size:
         return np.empty(0, np.uint8), 0
-    return np.asarray(_Memory(low, high - low, array)), array.ctypes.data - low
+    return np.asarray(_AddressRange(low, high - low, array)), array.ctypes.data - low
 
 
-class _Memory:
+class _AddressRange:
     """Shows NumPy a range of addresses as read-only bytes, and keeps their owner alive."""
 
     def __init__(self, address: int, size: int, base: Array) -> None:
@@ -270,7 +417,32 @@ class _Memory:
 
 
 def quantize(array: Any, dtype: Any) -> Tensor:
-    """Convert to a block type such as "q4_0", or round to "f16" or "bf16"."""
+    """Convert values to one of ggml's block types, or round them to a float type.
+
+    Parameters
+    ----------
+    array : array
+        For a block type, the length of its last axis is a multiple of the block's size.
+    dtype : str
+        Such as "q4_0", "q6_k", "f16" or "bf16".
+
+    Returns
+    -------
+    Tensor
+        Its `numpy()` gives the values after rounding, from which to compute a reference.
+
+    Raises
+    ------
+    UsageError
+        If the type is an integer one, the rows are not whole blocks, or a block cannot hold the values.
+    UnsupportedError
+        If vkkit can read the type but has no quantizer for it.
+
+    Examples
+    --------
+    >>> vkkit.quantize(np.ones((2, 32)), "q8_0").nbytes
+    68
+    """
     kind = tensor_type(dtype)
     values = as_array(array, "the argument of quantize()")
     if kind.integer:
@@ -284,13 +456,37 @@ def quantize(array: Any, dtype: Any) -> Tensor:
 
 
 def empty(shape: int | Sequence[int] | None = None, dtype: Any = None, *, like: Any = None) -> Empty:
-    """A poisoned output: of a shape and type (f32 by default), or with the layout of the view `like`."""
+    """Describe an output or a chain's scratch. It starts as poison, so an element that is not written shows.
+
+    Parameters
+    ----------
+    shape : int or tuple of int, optional
+        The shape of a dense output.
+    dtype : str or NumPy type, optional
+        By default "f32", or the type of `like`.
+    like : array or Tensor, optional
+        In place of `shape`: a view whose shape, strides and offset the output takes.
+
+    Returns
+    -------
+    Empty
+        A value for a `Case`, or for a chain's `scratch`.
+
+    Raises
+    ------
+    UsageError
+        Unless just one of `shape` and `like` is given, or if the shape or the type is invalid.
+
+    Examples
+    --------
+    >>> vkkit.run(kernel, vkkit.Case(src=np.ones(2), dst=vkkit.empty(2), n=2, k=3.0))["dst"]
+    array([3., 3.], dtype=float32)
+    """
     if shape is not None and like is None:
         sizes = as_shape(shape)
         return Empty(tensor_type("f32" if dtype is None else dtype), sizes, dense_strides(sizes), 0)
     if shape is not None or like is None:
         raise UsageError("empty() takes either a shape or like=")
-    model = like if isinstance(like, Layout) else view(like)
-    return Empty(
-        model.dtype if dtype is None else tensor_type(dtype), model.shape, model.strides, model.offset
-    )
+    layout = like if isinstance(like, Layout) else view(like)
+    kind = layout.dtype if dtype is None else tensor_type(dtype)
+    return Empty(kind, layout.shape, layout.strides, layout.offset)

@@ -25,9 +25,23 @@ _SHORT_NAMES = {long: short for short, long in _PLAIN.items()}
 
 
 class TensorType(str):
-    """A type's name, such as "f32" or "q4_0", which also knows its layout."""
+    """A type's name, such as "f32" or "q4_0". It is a str that also knows how the type is stored.
 
-    block_size: int  # elements that are stored together; 1 for plain types
+    Attributes
+    ----------
+    block_size : int
+        The number of elements that are stored together. It is 1 unless the type is quantized.
+    block_bytes : int
+        The bytes in one block.
+
+    Examples
+    --------
+    >>> kind = vkkit.empty(32, "q4_0").dtype
+    >>> kind, kind.block_size, kind.block_bytes
+    ('q4_0', 32, 18)
+    """
+
+    block_size: int
     block_bytes: int
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -35,10 +49,12 @@ class TensorType(str):
 
     @property
     def quantized(self) -> bool:
+        """Whether it is one of ggml's block types."""
         return self not in _PLAIN
 
     @property
     def integer(self) -> bool:
+        """Whether it is a plain integer type, signed or not."""
         return not self.quantized and self[0] in "iu"
 
     @property
@@ -53,8 +69,8 @@ class TensorType(str):
 
 
 def tensor_type(description: Any) -> TensorType:
-    """From our name for a type, or anything that NumPy takes as one."""
-    if isinstance(description, str) and description.lower() in _PLAIN:  # first: NumPy's "i8" has 8 bytes
+    """The type that our name, a NumPy type or a torch type stands for."""
+    if isinstance(description, str) and description.lower() in _PLAIN:  # NumPy's "i8" would mean 8 bytes
         return _named(description.lower())
     if description is None:  # which NumPy would take as f64
         raise UsageError("a tensor type is needed, not None")
@@ -112,6 +128,7 @@ def _from_torch(tensor: Any, what: str) -> Array:
 
 
 def float_info(kind: TensorType) -> Any:
+    """NumPy's `finfo`, for bf16 too."""
     if kind != "bf16":
         return np.finfo(kind.storage)
     import ml_dtypes
