@@ -115,7 +115,7 @@ def test_a_call_is_not_blamed_for_the_one_that_it_waited_for():
     (session,) = device._pool.sessions
     endless = shader(
         buffers(dst="float"),
-        "float x = i; for (int n = 0; n < 60000; n++) x = sin(x) + 1; if (x < 0) dst[0] = x;",
+        "float x = i; for (int n = 0; n < 60000; n++) x = sin(x) + 1; if (x == 1.5) dst[0] = x;",
         groups=(60000, 1000),
     )
     with ThreadPoolExecutor(3) as pool:

@@ -9,7 +9,7 @@ from samples import buffers, shader
 
 import vkkit
 from vkkit.native import find_program
-from vkkit.runtime.execute import Options, execute
+from vkkit.runtime.execute import RunOptions, execute
 from vkkit.runtime.job import (
     Buffer,
     BufferDescriptor,
@@ -36,7 +36,7 @@ def run(request):
     device = vkkit.device("vulkan" if validated else request.param)
 
     def run(job):
-        outcome = execute(job, device, Options(validation=CALLS if validated else None))
+        outcome = execute(job, device, RunOptions(validation=CALLS if validated else None))
         assert not outcome.observed.faults
         return {index: data.view(np.uint32) for index, data in outcome.buffers.items()}
 
@@ -120,7 +120,7 @@ def descriptor_array():
     return Job((buffer(4, False), buffer(), buffer(2, False)), (dispatch(summing, [0, 2, 1]),))
 
 
-@pytest.mark.parametrize("options", [Options(), Options(validation=CALLS)])
+@pytest.mark.parametrize("options", [RunOptions(), RunOptions(validation=CALLS)])
 def test_a_binding_holds_several_buffers_on_the_back_end_that_can(options):
     outcome = execute(descriptor_array(), vkkit.device(), options)
     assert (outcome.device.backend, outcome.observed.faults) == ("vulkan", [])
@@ -130,12 +130,12 @@ def test_a_binding_holds_several_buffers_on_the_back_end_that_can(options):
 @pytest.mark.parametrize("backend", ["wgpu", "sim"])
 def test_the_other_back_ends_refuse_an_array_of_descriptors(backend):
     with pytest.raises(vkkit.UnsupportedError, match="cannot bind an array of descriptors"):
-        execute(descriptor_array(), vkkit.device(backend), Options())
+        execute(descriptor_array(), vkkit.device(backend), RunOptions())
 
 
 def test_a_copy_of_single_bytes_goes_to_the_back_end_that_can_make_it():
     job = Job((buffer(0x04030201),), (Copy(Range(0, 1, 2), Range(0, 7, 2)),))
-    outcome = execute(job, vkkit.device(), Options())
+    outcome = execute(job, vkkit.device(), RunOptions())
     assert outcome.device.backend == "vulkan" and outcome.buffers[0][4:12].tolist() == [
         1,
         2,
@@ -162,7 +162,7 @@ def test_a_copy_of_single_bytes_goes_to_the_back_end_that_can_make_it():
 )
 def test_a_transfer_that_vulkan_forbids_never_reaches_a_driver(command):
     with pytest.raises(vkkit.UsageError, match="command 0"):
-        execute(Job((buffer(), buffer(written=False)), (command,)), vkkit.device("sim"), Options())
+        execute(Job((buffer(), buffer(written=False)), (command,)), vkkit.device("sim"), RunOptions())
 
 
 def test_a_dispatch_outside_its_buffers_never_reaches_a_driver():
@@ -172,4 +172,4 @@ def test_a_dispatch_outside_its_buffers_never_reaches_a_driver():
         replace(sound, bindings=((BufferDescriptor(0, 16, 4 * WORDS),),)),
     ):
         with pytest.raises(vkkit.UsageError, match="command 1"):
-            execute(Job((buffer(),), (sound, wrong)), vkkit.device("sim"), Options())
+            execute(Job((buffer(),), (sound, wrong)), vkkit.device("sim"), RunOptions())

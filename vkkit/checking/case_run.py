@@ -13,7 +13,7 @@ from vkkit.model.chain import Runnable
 from vkkit.model.memory import POISON
 from vkkit.model.plan import Plan, planner
 from vkkit.runtime.device import Device
-from vkkit.runtime.execute import Options, Outcome, execute
+from vkkit.runtime.execute import Outcome, RunOptions, execute
 from vkkit.runtime.observation import Watch
 from vkkit.tensor.types import Array
 
@@ -27,7 +27,7 @@ class CaseRun:
 
 
 def run_case(
-    kernel: Runnable, case: Case, device: Device, options: Options, used_elsewhere: Collection[str] = ()
+    kernel: Runnable, case: Case, device: Device, options: RunOptions, used_elsewhere: Collection[str] = ()
 ) -> CaseRun:
     """`used_elsewhere` names the arguments that this kernel need not use."""
     kernel = with_lines(kernel, device, options.validation)
@@ -54,7 +54,7 @@ def run_case(
     for finding, byte in stray_writes(outcome, outputs):
         if outcome.device.abilities.observes:  # it can run again, and see who writes that byte
             watched = execute(
-                plan, device, Options(options.timeout, watch=Watch(element=byte), download=False)
+                plan, device, RunOptions(options.timeout, watch=Watch(element=byte), download=False)
             )
             finding = with_writer(finding, outcome.job, watched.observed.writes)
         findings.append(finding)

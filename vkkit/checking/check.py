@@ -20,7 +20,7 @@ from vkkit.model.sweep import sweep
 from vkkit.progress import ProgressLike, reporting
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import DeviceLike, as_device
-from vkkit.runtime.execute import Options
+from vkkit.runtime.execute import RunOptions
 from vkkit.runtime.seam import ACCESSES, CALLS
 from vkkit.tensor.types import Array
 
@@ -94,7 +94,7 @@ def run(
     >>> vkkit.run(kernel, vkkit.Case(src=[1.0, 2.0], n=2, k=3.0, dst=vkkit.empty(2)))["dst"]
     array([3., 6.], dtype=float32)
     """
-    options = Options(positive("timeout", timeout))
+    options = RunOptions(positive("timeout", timeout))
     done = run_case(as_runnable(kernel), one_case("run", cases, case), as_device(device), options)
     if done.findings:
         first, message = done.findings[0], "\n".join(finding.message for finding in done.findings)
@@ -154,7 +154,7 @@ def check(
     True
     """
     runnable, chosen = as_runnable(kernel), as_device(device)
-    options = Options(positive("timeout", timeout), ACCESSES if validate else None)
+    options = RunOptions(positive("timeout", timeout), ACCESSES if validate else None)
     reports: list[CaseReport] = []
     worst = 0  # the index of the one report that keeps its arrays
     with reporting(progress, "check") as advance:

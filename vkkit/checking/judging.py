@@ -21,7 +21,7 @@ from vkkit.model.chain import Runnable
 from vkkit.model.memory import INPUT_GUARD
 from vkkit.model.plan import Plan
 from vkkit.runtime.device import Device
-from vkkit.runtime.execute import Options, Outcome
+from vkkit.runtime.execute import Outcome, RunOptions
 from vkkit.tensor.tensor import Tensor
 from vkkit.tensor.types import Array
 
@@ -51,7 +51,7 @@ def accuracy_of(case: Case, name: str, kind: Any, actual: Array, unwritten: Arra
 
 
 def check_case(
-    kernel: Runnable, case: Case, device: Device, options: Options, used_elsewhere: Collection[str] = ()
+    kernel: Runnable, case: Case, device: Device, options: RunOptions, used_elsewhere: Collection[str] = ()
 ) -> CaseReport:
     require_references(case)
     try:

@@ -22,7 +22,7 @@ from vkkit.model.plan import Plan, planner
 from vkkit.results import tables
 from vkkit.runtime.backends import SIMULATOR
 from vkkit.runtime.device import Device, DeviceLike, as_device, simulator_beside
-from vkkit.runtime.execute import Options, execute
+from vkkit.runtime.execute import RunOptions, execute
 from vkkit.runtime.job import Range, Triple
 from vkkit.runtime.observation import Assignment, Invocation, LineCounts, Observed, Watch, Write
 from vkkit.tensor.tensor import byte_count
@@ -78,10 +78,10 @@ class Debugger:
         self._kernel, self._device, self._timeout = with_lines(kernel, device), device, timeout
         self._planner = planner(self._kernel, case)
         # A run of no work, so that a refusal is raised at once.
-        self._plan = execute(self._planner, device, Options(watch=Watch(work=0), download=False)).job
+        self._plan = execute(self._planner, device, RunOptions(watch=Watch(work=0), download=False)).job
 
     def _observe(self, watch: Watch) -> Observed:
-        options = Options(self._timeout, watch=watch, download=False)
+        options = RunOptions(self._timeout, watch=watch, download=False)
         observed = execute(self._planner, self._device, options).observed
         if any(fault.kind == "timeout" for fault in observed.faults):
             problem = f"the simulator did not finish within {self._timeout:g} s; debug a smaller case"

@@ -17,7 +17,7 @@ from vkkit.hunting.scale import Scale, elements
 from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
 from vkkit.runtime.device import simulator_beside
-from vkkit.runtime.execute import Options
+from vkkit.runtime.execute import RunOptions
 from vkkit.runtime.observation import SUBGROUP_SIZES, Observed, Watch
 
 _FEW_ELEMENTS = 1 << 12  # no op on so few has reason to take seconds
@@ -63,13 +63,13 @@ class Hangs:
         """Run a case with the timeout that suits the place. `left` is what remains of the budget."""
         if place.simulated:
             work = max(self._budget, _LAST_RESORT_SECONDS) if self._last_resort else self._work
-            options = Options(max(left, 3 * work), watch=Watch(work=work, truncates=truncates))
+            options = RunOptions(max(left, 3 * work), watch=Watch(work=work, truncates=truncates))
         else:
             compiling = 0.0  # a driver may compile at the first dispatch
             if not self._timeout and not self._log.runs[place.name]:
                 unsimulated = SIMULATOR in self._log.refusals
                 compiling = DEFAULT_TIMEOUT if unsimulated else self.ended(probe) * left / 2
-            options = Options(max(self.patience, compiling), place.validation)
+            options = RunOptions(max(self.patience, compiling), place.validation)
         return run_case(self._kernel, case, place.device, options)
 
     def excuse(self, probe: Probe, case: Case, driver: Place, new_pipeline: bool) -> str | None:

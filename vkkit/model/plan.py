@@ -18,7 +18,7 @@ from vkkit.model.wiring import Wiring
 from vkkit.runtime.backends import Abilities
 from vkkit.runtime.device import Device, choose
 from vkkit.runtime.job import Dispatch, Job, Slot
-from vkkit.runtime.loading import Target
+from vkkit.runtime.loading import JobTarget
 from vkkit.spirv.interface import Array, Scalar
 
 
@@ -29,7 +29,7 @@ class Plan(Job):
         self,
         runnable: Runnable,
         case: Case,
-        target: Target,
+        target: JobTarget,
         poison: int = POISON,
         addresses: Mapping[str, int] | None = None,
     ) -> None:
@@ -144,12 +144,12 @@ class Plan(Job):
 
 def planner(
     runnable: Runnable, case: Case, used_elsewhere: Collection[str] = (), poison: int = POISON
-) -> Callable[[Target], Plan]:
+) -> Callable[[JobTarget], Plan]:
     """What the runtime calls to make the job for a back end. Each of the case's arguments must be used."""
     if not isinstance(case, Case):
         raise UsageError(f"expected a Case, but got {type(case).__name__}")
 
-    def plan(target: Target) -> Plan:
+    def plan(target: JobTarget) -> Plan:
         made = Plan(runnable, case, target, poison)
         require_used([made], used_elsewhere)
         return made

@@ -19,7 +19,7 @@ _GRACE_SECONDS = 30.0  # the simulator stops itself at the timeout, so that it c
 
 
 @dataclass(frozen=True)
-class Options:
+class RunOptions:
     """How to run a job."""
 
     timeout: float = DEFAULT_TIMEOUT
@@ -38,7 +38,7 @@ class Outcome(Generic[J]):
     observed: Observed
 
 
-def execute(work: Work[J], device: Device, options: Options) -> Outcome[J]:
+def execute(work: Work[J], device: Device, options: RunOptions) -> Outcome[J]:
     """Run a job once, on the first of the device's back ends that can.
 
     A crash, a timeout or a limit raises ShaderError, which holds the failure as data. The next call gets a
@@ -78,7 +78,7 @@ def _without_guards(command: Command) -> Command:
     return command._replace(bindings=bindings)
 
 
-def _completed(options: Options, loaded: Loaded[J], device: Device) -> Watch:
+def _completed(options: RunOptions, loaded: Loaded[J], device: Device) -> Watch:
     """The caller's watch, with what the simulator must know of the job and with handles for indices."""
     buffers, element = list(zip(loaded.handles, loaded.job.buffers, strict=True)), options.watch.element
     return replace(

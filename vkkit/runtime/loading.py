@@ -19,19 +19,19 @@ from vkkit.runtime.session import J, Loaded, Session
 from vkkit.runtime.soundness import require_sound
 
 
-class Target(NamedTuple):
+class JobTarget(NamedTuple):
     """The back end that a job is made for. Offsets depend on its limits, and a kernel's settings may too."""
 
     limits: Limits
     describe: Callable[[], DeviceInfo]  # a function, because with "auto" it may have to start a worker
 
 
-def target_of(info: DeviceInfo) -> Target:
-    return Target(info.limits, lambda: info)
+def target_of(info: DeviceInfo) -> JobTarget:
+    return JobTarget(info.limits, lambda: info)
 
 
 # A job, or a function that makes it for a back end. The function may raise UnsupportedError to refuse one.
-Work: TypeAlias = J | Callable[[Target], J]
+Work: TypeAlias = J | Callable[[JobTarget], J]
 
 
 def under_layer(device: Device) -> Device:
@@ -58,7 +58,7 @@ def held(
     refusals: dict[str, Error] = {}
     for candidate in choose(device):
         info = session_of(candidate).info
-        target = Target(info.limits, partial(_as_kernels_see_it, device, info))
+        target = JobTarget(info.limits, partial(_as_kernels_see_it, device, info))
         with ExitStack() as hold:
             try:
                 jobs: list[J] = [work if isinstance(work, Job) else work(target) for work in works]

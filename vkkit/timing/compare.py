@@ -18,14 +18,14 @@ from vkkit.model.sweep import count_cases, sweep
 from vkkit.progress import ProgressLike, reporting
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device, DeviceLike
-from vkkit.runtime.execute import Options
+from vkkit.runtime.execute import RunOptions
 from vkkit.runtime.stopwatch import stopwatch
 from vkkit.timing.bench import measurement, stated_bytes
 from vkkit.timing.comparison import CaseComparison, Comparison, Entry
 from vkkit.timing.measurement import Measurement
 from vkkit.timing.peers import Peer
-from vkkit.timing.race import Contender, Race
 from vkkit.timing.sampler import Sampler, require_mode, timing_device
+from vkkit.timing.side_by_side import Contender, SideBySide
 from vkkit.timing.statistics import paired_speedup
 
 Entrants = Mapping[str, Runnable | Callable[..., Any]]
@@ -117,7 +117,7 @@ class _Contest:
 
     def on(self, case: Case) -> CaseComparison:
         require_references(case)
-        options = Options(self.timeout)
+        options = RunOptions(self.timeout)
         problems = {
             name: list(map(str, check_case(kernel, case, self.device, options, case.arguments).findings))
             for name, kernel in self.kernels.items()
@@ -155,7 +155,7 @@ class _Contest:
     ) -> dict[str, Measurement]:
         if not contenders:
             return {}
-        samples, stopped_by = Race(list(contenders.values()), self.mode).run(self.budget)
+        samples, stopped_by = SideBySide(list(contenders.values()), self.mode).run(self.budget)
         return {
             name: measurement(found, taken, stopped_by, {})
             if isinstance(found, Sampler)

@@ -10,7 +10,7 @@ from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
 from vkkit.model.plan import Plan
 from vkkit.runtime.device import Device
-from vkkit.runtime.execute import Options
+from vkkit.runtime.execute import RunOptions
 from vkkit.runtime.loading import target_of
 from vkkit.timing.bench import time_case
 from vkkit.tuning.knobs import Knob, Settings, configured, require_used
@@ -63,7 +63,7 @@ class Trials:
     def _measured(self, settings: Settings, candidate: Runnable) -> Trial:
         case, device, timeout = self._case, self._device, self._timeout
         try:
-            if findings := check_case(candidate, case, device, Options(timeout)).findings:
+            if findings := check_case(candidate, case, device, RunOptions(timeout)).findings:
                 return Trial(settings, findings[0].kind, reason=findings[0].message)
             measured = time_case(candidate, case, device, self._mode, _PRECISION, _SECONDS, timeout, False)
         except UnsupportedError as error:

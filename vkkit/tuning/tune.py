@@ -26,8 +26,8 @@ from vkkit.progress import Progress, ProgressLike, Reporter, reporting
 from vkkit.runtime.device import Device, DeviceLike
 from vkkit.runtime.stopwatch import stopwatch
 from vkkit.timing.compare import default_budget
-from vkkit.timing.race import Race
 from vkkit.timing.sampler import Sampler, require_mode, timing_device
+from vkkit.timing.side_by_side import SideBySide
 from vkkit.timing.statistics import paired_speedup
 from vkkit.tuning.knobs import Settings, find_knobs
 from vkkit.tuning.search import Space, Strategy, as_space, plan_search, settings_at
@@ -198,7 +198,7 @@ def _final(
         return []
     planners = [planner(trials.candidate(trial.settings), case) for trial in finalists]
     with stopwatch(planners, device, timeout) as watch:
-        race = Race([Sampler(watch, job, mode) for job in range(len(finalists))], mode)
+        race = SideBySide([Sampler(watch, job, mode) for job in range(len(finalists))], mode)
         samples, _ = race.run(default_budget(device.info))
     ranked = sorted(
         zip(finalists, samples, strict=True), key=lambda pair: -paired_speedup(samples[0], pair[1]).value

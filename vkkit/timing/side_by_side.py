@@ -16,7 +16,7 @@ _FEWEST_SAMPLES = 12  # whatever the budget: with fewer than 8, no 99% interval 
 _MIN_ROUNDS = 4
 
 
-class Race:
+class SideBySide:
     """Sample i of each contender is taken at about the same time, in an order drawn afresh."""
 
     def __init__(self, contenders: Sequence[Contender], mode: str) -> None:
