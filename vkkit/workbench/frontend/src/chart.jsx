@@ -30,12 +30,18 @@ function clampedScale(domain, range, logarithmic = false) {
 
 const wholeTicks = (scale, count) => scale.ticks(Math.max(count, 1)).filter(Number.isInteger);
 
-const powersOfTen = (scale, count) =>
-  wholeTicks(scaleLinear().domain(scale.domain().map(Math.log10)), count).map((exponent) => 10 ** exponent);
+/** Ticks for a logarithmic scale. They are whole decades apart, and count from 1. */
+function powersOfTen(scale, count) {
+  const [low, high] = scale.domain().map(Math.log10);
+  const decades = Math.ceil((high - low) / (count + 1));
+  const exponents = wholeTicks(scaleLinear().domain([low, high]), high - low);
+  return exponents.filter((exponent) => exponent % decades === 0).map((exponent) => 10 ** exponent);
+}
 
-function tickText(value) {
+/** Small numbers, and those from `large` up, are written with an exponent. */
+function tickText(value, large = 1e9) {
   const size = Math.abs(value);
-  return format(size && (size < 0.00999 || size >= 1e9) ? ".9~e" : ",.10~r")(value).replace("e+", "e");
+  return format(size && (size < 0.00999 || size >= large) ? ".9~e" : ",.10~r")(value).replace("e+", "e");
 }
 
 export function Chart({ chart, focus, onPick, onZoom }) {
@@ -100,11 +106,11 @@ export function Chart({ chart, focus, onPick, onZoom }) {
       <text class="vk-title" x={left} y={12}>
         {chart.title}
       </text>
-      {yTicks(Math.max(3, (bottom - top) / 40)).map((tick) => (
+      {yTicks(Math.max(3, (bottom - top) / 35)).map((tick) => (
         <g transform={`translate(0 ${y(tick)})`}>
           <line class="vk-grid" x1={left - 3} x2={right} />
           <text x={left - 6} dy="0.32em" text-anchor="end">
-            {tickText(tick)}
+            {tickText(tick, chart.logarithmic ? 1e5 : 1e9)}
           </text>
         </g>
       ))}
