@@ -13,16 +13,18 @@ from samples import SCALE, SCALES, buffers, kinds, passes, scale, shader
 import vkkit
 from vkkit.tensor.tensor import base_of, memory_key
 
-# Checks and runs each (kernel, case) that it is sent, and sends the results back.
+# Checks and runs each kernel and case that it is sent, on the device if one is sent too,
+# and sends the results back.
 CHILD = """
 import pickle, sys
 import cloudpickle, vkkit
 
 answers = {}
 for name, (data, buffers) in pickle.load(sys.stdin.buffer).items():
-    kernel, cases = pickle.loads(data, buffers=buffers)
+    kernel, cases, *device = pickle.loads(data, buffers=buffers)
+    device = device[0] if device else "sim"
     case = cases.at(n=9) if isinstance(cases, vkkit.Family) else cases
-    answers[name] = vkkit.check(kernel, case, device="sim"), dict(vkkit.run(kernel, case, device="sim"))
+    answers[name] = vkkit.check(kernel, case, device=device), vkkit.run(kernel, case, device=device)
 sys.stdout.buffer.write(cloudpickle.dumps(answers))
 """
 # `b[0]` has the new value only if `a[1]` is the same memory.
@@ -65,7 +67,7 @@ def packed(value, how):
 
 WAYS = ["cloudpickle", "out of band", 2, 5]
 BASES = ["numpy", "read-only", "mapped", "torch", "Tensor"]
-OTHERS = ["file", "result", "text with an include", "spv file", "spirv", "chain", "family", "wrong"]
+OTHERS = ["file", "result", "text with an include", "spv file", "spirv", "chain", "family", "op", "wrong"]
 
 
 @pytest.fixture(scope="module")
@@ -104,9 +106,12 @@ def journey(tmp_path_factory):
         "spirv": (vkkit.Kernel(spirv=spirv, entry_point="main"), case),
         "chain": (vkkit.Chain(steps, {"between": lambda a: vkkit.empty(a.n)}), case),
         "family": (scale(threads=lambda a: a.n), family),
+        "op": (vkkit.ops.add, vkkit.ops.add.family.at(**vkkit.ops.add.family.sample()[0])),
         "wrong": (scale("* k", "* k + 1"), case.within(atol=0.5).given(unused=1).work(flops=9)),
     }
     sent |= {name: packed(value, "cloudpickle") for name, value in others.items()}
+    sent["device"] = packed((THROUGH_ALIAS, cases["numpy"], vkkit.device("vulkan")), 5)
+    sent["description"] = packed((THROUGH_ALIAS, cases["numpy"], vkkit.device("vulkan").info), 5)
     for name in ("gain.glsl", "main.comp", "main.spv"):
         (here / name).unlink()
     child = subprocess.run(
@@ -134,7 +139,14 @@ def test_the_child_reaches_the_same_verdict(journey, name):
     here = vkkit.check(kernel, cases.at(n=9) if name == "family" else cases, device="sim")
     there = journey[1][name][0]
     assert there == here and there.ok == (name != "wrong")
-    np.testing.assert_equal(there.outputs["dst"].arrays(), here.outputs["dst"].arrays())
+    (output,) = here.outputs
+    np.testing.assert_equal(there.outputs[output].arrays(), here.outputs[output].arrays())
+
+
+@pytest.mark.parametrize("name", ["device", "description"])
+def test_the_child_runs_on_the_device_that_it_is_sent(journey, name):
+    report, outputs = journey[1][name]
+    assert report.device == vkkit.device("vulkan").info and outputs["a"].tolist() == [0, 7, 0]
 
 
 @pytest.mark.parametrize("how", WAYS)

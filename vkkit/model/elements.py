@@ -50,17 +50,15 @@ def _holds_packed(kind: TensorType, declared: Type) -> bool:
     return narrower and kind.block_bytes <= 2 and (scalar[0] == "u" or kind == "i8")
 
 
-def stored_type(
-    name: str, kind: TensorType, declarations: Sequence[Type], reference_only: bool
-) -> TensorType:
+def stored_type(name: str, kind: TensorType, declared: Sequence[Type], reference_only: bool) -> TensorType:
     """The type in which a tensor of type `kind` goes to a buffer.
 
-    Several blocks may share the binding. `declarations` has the type of each, with the one that the tensor
+    Several blocks may share the binding. `declared` has the type of each, with the one that the tensor
     is named after first. `reference_only` says that the case has only a reference for the tensor, whose
     precision says nothing of the output's.
     """
-    scalars = [scalar for declared in declarations if (scalar := _only_scalar(declared))]
-    packed = any(_holds_packed(kind, declared) for declared in declarations)
+    scalars = [scalar for one in declared if (scalar := _only_scalar(one))]
+    packed = any(_holds_packed(kind, one) for one in declared)
     if reference_only:
         if scalars and not (packed and not kind.integer and kind not in scalars):
             return scalars[0]
@@ -73,7 +71,7 @@ def stored_type(
     for scalar in scalars:
         if kind.integer and scalar.integer and scalar.block_bytes == kind.block_bytes:
             return scalar  # it differs only in sign, and `converted` checks that the values fit
-    wanted = " or ".join(dict.fromkeys(map(_described, declarations)))
+    wanted = " or ".join(dict.fromkeys(map(_described, declared)))
     advice = "Give its type with vkkit.empty()." if reference_only else "Convert it, or declare another type."
     raise UsageError(f"{name} is {kind}, but the shader declares {wanted}. {advice}")
 

@@ -28,6 +28,8 @@ from vkkit.tensor.tensor import (
 )
 from vkkit.tensor.types import Bytes, TensorType
 
+MemberPlace = tuple[Hashable, int]  # a key for a block's buffer, and a member's offset in that block
+
 
 class Operands:
     """The tensors that the steps of one run bind, by name, each with its type on the device."""
@@ -37,13 +39,10 @@ class Operands:
         self._narrowed: dict[Hashable, Bytes] = {}
         self.found: dict[str, Operand] = {}
 
-    def declare(
-        self, name: str, declarations: Sequence[Type], block: tuple[Hashable, int] | None = None
-    ) -> None:
+    def declare(self, name: str, declared: Sequence[Type], block: MemberPlace | None = None) -> None:
         """Record that a tensor is bound to a buffer which the shader declares with these types.
 
-        If the tensor is one of several members of a block, `block` has a key for that block's buffer, and
-        the member's offset in it.
+        `block` is given if the tensor is one of several members of a block.
         """
         known = self.found.get(name)
         reference_only = not known and name in self._case.expected and name not in self._case.arguments
@@ -51,11 +50,9 @@ class Operands:
         value = self._scope.values[name]
         if isinstance(value, np.ndarray) and value.dtype.names:
             kind = given.dtype
-            _require_record(name, value.itemsize, declarations)
+            _require_record(name, value.itemsize, declared)
         else:
-            kind = (
-                stored_type(name, given.dtype, declarations, reference_only) if declarations else given.dtype
-            )
+            kind = stored_type(name, given.dtype, declared, reference_only) if declared else given.dtype
         if known is None:
             known = self.found[name] = self._operand(name, kind, reference_only, block)
             self._scope.layouts[name] = known.layout
@@ -63,17 +60,17 @@ class Operands:
             raise UsageError(f"{name} is bound both as {known.layout.dtype} and as {kind}")
         elif block and (known.home, known.shift) != block:
             raise UsageError(f"{name} is one member of a block, so it cannot be bound in another place too")
-        _require_room(name, known.layout, declarations)
+        _require_room(name, known.layout, declared)
 
     def _operand(
-        self, name: str, kind: TensorType, reference_only: bool, block: tuple[Hashable, int] | None
+        self, name: str, kind: TensorType, reference_only: bool, block: MemberPlace | None
     ) -> Operand:
         value = self._scope.values[name]
-        role = (
-            "scratch" if name in self._scratch else "output" if name in output_names(self._case) else "input"
-        )
-        if role == "scratch" and not isinstance(value, Empty):
-            raise UsageError(f"the scratch {name} must be a vkkit.empty(...)")
+        role = "output" if name in output_names(self._case) else "input"
+        if name in self._scratch:
+            role = "scratch"
+            if not isinstance(value, Empty):
+                raise UsageError(f"the scratch {name} must be a vkkit.empty(...)")
         home: Hashable = name  # tensors with the same home share a buffer
         layout: Layout
         if reference_only:
@@ -118,26 +115,24 @@ def _overlaps_itself(layout: Layout) -> bool:
     return False
 
 
-def _require_record(name: str, size: int, declarations: Sequence[Type]) -> None:
+def _require_record(name: str, size: int, declared: Sequence[Type]) -> None:
     """Refuse records of another size than the shader's. NumPy does not pad, as GLSL does after a vec3."""
-    arrays = [one for one in declarations if isinstance(one, Array) and isinstance(one.element, Struct)]
+    arrays = [one for one in declared if isinstance(one, Array) and isinstance(one.element, Struct)]
     if arrays and all(array.stride != size for array in arrays):
         raise UsageError(
             f"a record of {name} has {size} bytes, but one of {arrays[0]} has {arrays[0].stride}"
         )
 
 
-def _require_room(name: str, layout: Layout, declarations: Sequence[Type]) -> None:
+def _require_room(name: str, layout: Layout, declared: Sequence[Type]) -> None:
     """Refuse a tensor that is too small for the buffer, or whose rows lack the shader's padding."""
-    if not declarations:
+    if not declared:
         return
     first, end = byte_span(layout)
-    need = min(declared.size for declared in declarations)
+    need = min(one.size for one in declared)
     if end - first < need:
-        raise UsageError(
-            f"{name} has {end - first:,} bytes, too few for {declarations[0]}, which takes {need:,}"
-        )
-    array = declarations[0]
+        raise UsageError(f"{name} has {end - first:,} bytes, too few for {declared[0]}, which takes {need:,}")
+    array = declared[0]
     if isinstance(array, Array) and isinstance(array.element, Array) and layout.ndim > 1:
         row_bytes = byte_count(layout, layout.strides[-2])
         if row_bytes == array.element.size < array.stride:

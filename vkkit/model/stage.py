@@ -42,9 +42,8 @@ class Stage:
         if name in self.kernel.defines:
             return self.resolver.evaluate(self.kernel.defines[name], f"the define {name}")
         if name == "local_size":
-            sizes = zip(
-                self.compiled.interface.local_size, self.compiled.interface.local_size_ids, strict=True
-            )
+            declared = self.compiled.interface
+            sizes = zip(declared.local_size, declared.local_size_ids, strict=True)
             return tuple(size if number is None else self._constant(number, size) for size, number in sizes)
         if "compiled" not in vars(self) and any(map(callable, self.kernel.defines.values())):
             # A define is being worked out, so the shader's own declarations are not known yet.
@@ -113,9 +112,9 @@ class Stage:
         return replace(self.compiled, interface=self.interface)
 
     def require_local_size(self) -> None:
-        for axis, number, size in zip(
-            "xyz", self.interface.local_size_ids, self.interface.local_size, strict=True
-        ):
+        """Refuse a local size that is 0, or that comes from a constant which the kernel does not set."""
+        interface = self.interface
+        for axis, number, size in zip("xyz", interface.local_size_ids, interface.local_size, strict=True):
             if number is not None and number not in self._set_constants:
                 raise UsageError(
                     f"{self.label} takes its local size in {axis} from constant {number}, which is not set. "
@@ -125,6 +124,7 @@ class Stage:
                 raise UsageError(f"{self.label} has the local size {size} in {axis}; it must be at least 1")
 
     def program(self, slots: tuple[Slot, ...]) -> Program:
+        """What a back end needs to make this step's pipeline."""
         kernel, interface, text = self.kernel, self.interface, naga_source(self.compiled)
         if text is not None and kernel.float_controls:
             raise UsageError('float_controls are written into SPIR-V, which compiler="naga" does not give')

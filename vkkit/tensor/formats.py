@@ -66,7 +66,7 @@ class _RawFile:
             raise FileError(f"{self._path} has changed since it was opened; load it again")
         layout = empty(shape, dtype)
         if byte_order == ">" and layout.dtype.quantized:
-            raise UnsupportedError("its blocks are big-endian; convert the file with gguf-convert-endian")
+            raise UnsupportedError("its blocks are big-endian; gguf-convert-endian converts the file")
         _require_memory(layout.nbytes)
         data = np.fromfile(self._path, np.uint8, layout.nbytes, offset=start)
         if byte_order == ">":
