@@ -70,8 +70,8 @@ def settings_space(shader, dtype, multiprocessors):
 
 
 def tune_key(shader, name):
-    """What `vkkit.tune` calls a setting: a value of the case for mul_mat, and else a constant or define."""
-    if shader == "mul_mat":
+    """What `vkkit.tune` calls a setting. mul_mat's tiles set its grid too, so they are values of the case."""
+    if shader == "mul_mat" and name not in ("PIECE", "SUBNORMALS"):
         return name.lower()
     return ("multiply." if shader == "band_q8" else "") + ("0" if name == "LOCAL_SIZE" else name)
 
@@ -82,7 +82,7 @@ def constraints(shader, sizes, subgroup):
         return getattr(s, "0") <= math.ceil(sizes["k"] / s.PIECE * s.ROW_LANES / subgroup) * subgroup
 
     if shader == "mul_mat":
-        return [lambda s: s.part_m <= s.tile_m and s.part_n <= s.tile_n and s.piece <= s.tile_k]
+        return [lambda s: s.part_m <= s.tile_m and s.part_n <= s.tile_n and s.PIECE <= s.tile_k]
     return [has_work_for_each_subgroup] if shader.startswith("band") else []
 
 
