@@ -9,10 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vkkit import ops
-from vkkit.ops import precision
 from vkkit.ops.library.unary import from_formula, mapped
 from vkkit.ops.op import problem_maker
-from vkkit.ops.precision import DIVISION, INVERSE_ROOT, LOG_NEAR_ONE, SINE, ULP, Reference, exp_error, peak
+from vkkit.ops.precision import (
+    DIVISION,
+    INVERSE_ROOT,
+    LOG_NEAR_ONE,
+    SINE,
+    ULP,
+    Reference,
+    exp_error,
+    gated,
+    peak,
+)
 from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.tensor.types import Array
 
@@ -122,7 +131,7 @@ FORMULAS = {
     ),
     "gelu": _formula("GELU in its tanh form.", _gelu),
     "gelu_erf": _formula("GELU by the error function.", _gelu_erf),
-    "gelu_quick": _formula("`x * sigmoid(1.702 * x)`.", lambda x: precision.gated(x, 1.702 * x)),
+    "gelu_quick": _formula("`x * sigmoid(1.702 * x)`.", lambda x: gated(x, 1.702 * x)),
     "hardsigmoid": _formula("`(x + 3) / 6`, from 0 to 1.", lambda x: Reference(_ramp(x), atol=4 * ULP)),
     "hardswish": _formula("`x * hardsigmoid(x)`.", lambda x: _gate(x, _ramp(x), 4 * ULP)),
     "clamp": Formula(_clamp, parameters={"low": -2.5, "high": 4.0}),

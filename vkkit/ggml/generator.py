@@ -6,7 +6,6 @@ its arguments where the SPIR-V should go.
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
 import os
@@ -15,10 +14,10 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from vkkit import cache
 from vkkit.build.variant import Variant, split_defines
-from vkkit.cache import cache_folder
 from vkkit.errors import FileError, SetupError
-from vkkit.files import read_bytes, write_atomically
+from vkkit.files import read_bytes
 
 PROGRAM = "vulkan-shaders-gen"
 _MAX_PROGRAM_BYTES = 256 << 20
@@ -55,14 +54,11 @@ def list_variants(generator: Path, shaders: Path) -> dict[str, Variant]:
     """The variants by name. The list is cached until the generator or the set of shader files changes."""
     sources = sorted(path.name for path in shaders.glob("*.comp"))
     identity = repr((_CACHE_VERSION, sources)).encode() + read_bytes(generator, _MAX_PROGRAM_BYTES)
-    saved = cache_folder() / "ggml" / f"{hashlib.sha256(identity).hexdigest()}.json"
-    try:
-        calls = json.loads(saved.read_bytes())
-    except (OSError, ValueError):
-        calls = _record(generator, sources)
-        with contextlib.suppress(OSError, FileError):  # a cache that cannot be written only costs time
-            saved.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(saved, json.dumps(calls).encode())
+    key = hashlib.sha256(identity).hexdigest()
+    if (recorded := cache.load("ggml", key)) is None:
+        recorded = json.dumps(_record(generator, sources)).encode()
+        cache.store("ggml", key, recorded)
+    calls = json.loads(recorded)
     return {name: _variant(name, arguments, shaders) for name, arguments in sorted(calls.items())}
 
 

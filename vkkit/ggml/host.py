@@ -12,8 +12,7 @@ from vkkit.errors import Error, UsageError
 from vkkit.model.kernel import Kernel
 from vkkit.ops.layouts import WITH_IN_PLACE
 from vkkit.ops.requirements import f16_matrix_shapes
-from vkkit.ops.shader import gaps
-from vkkit.ops.tuned.form import pinned_subgroup_size
+from vkkit.ops.shader import gaps, pinned_subgroup_size
 from vkkit.runtime.description import DeviceInfo, MatrixShape
 from vkkit.spirv.interface import Interface
 

@@ -21,6 +21,18 @@ def _declared() -> dict[str, Op]:
 
 
 def names() -> list[str]:
+    """List the library's ops.
+
+    Returns
+    -------
+    list of str
+        Their names, sorted. Each is an attribute of `vkkit.ops`.
+
+    Examples
+    --------
+    >>> vkkit.ops.names()[:3]
+    ['add', 'add1', 'arange']
+    """
     return sorted(_declared())
 
 

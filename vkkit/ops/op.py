@@ -148,7 +148,36 @@ class Op:
         timeout: float = DEFAULT_TIMEOUT,
         **named: Any,
     ) -> Array:
-        """Run the shader and return its result. Each op's own docstring gives the parameters and errors."""
+        """Run the shader: the tuned one if it suits, or else the plain one.
+
+        Parameters
+        ----------
+        *arguments, **named
+            The op's own arguments, which its docstring lists.
+        dst : optional
+            A `vkkit.empty(...)` with the result's type and layout, or an input to update in place.
+        device : Device, DeviceInfo or str, optional
+            Where to run.
+        timeout : float
+            Seconds for the dispatch.
+
+        Returns
+        -------
+        numpy.ndarray
+            The result in a new array.
+
+        Raises
+        ------
+        UsageError
+            The arguments do not fit the op.
+        UnsupportedError
+            The device cannot run the shader on these tensors.
+
+        Examples
+        --------
+        >>> vkkit.ops.scale([1.0, 2.0], factor=3).tolist()
+        [3.0, 6.0]
+        """
         case = self._problem(arguments, named).call(dst)
         return run(self.kernel_for(case, device), case, device=device, timeout=timeout)["dst"]
 

@@ -23,6 +23,12 @@ class DeviceRequirements:
         Cooperative-matrix products. If any are listed, the device must have one of them.
     subgroup_size : int or None
         The subgroup size at which the device must be able to run.
+
+    Examples
+    --------
+    >>> requires = vkkit.ops.rms_norm.tuned.requires
+    >>> requires.exact, requires.features
+    (True, ('computeFullSubgroups', 'VK_SUBGROUP_FEATURE_ARITHMETIC_BIT'))
     """
 
     exact: bool = False

@@ -13,6 +13,7 @@ from typing import Any
 from vkkit.glsl.source import SHADERS
 from vkkit.model.kernel import Kernel
 from vkkit.ops.operands import MAX_AXES
+from vkkit.runtime.description import DeviceInfo
 from vkkit.tensor.tensor import dense_strides
 
 GROUPS_PER_AXIS = 65_535  # every device allows this many
@@ -109,3 +110,17 @@ def with_optional_mask(kernel: Kernel) -> Kernel:
     """The kernel with the constant MASKED set, and the buffer `mask` bound, only if the case has a mask."""
     masked = kernel.replace(constants={"MASKED": lambda a: hasattr(a, "mask")})
     return masked.bind(mask=lambda a: getattr(a, "mask", None))
+
+
+def subgroup_size(a: Any) -> int:
+    return int(a.device.subgroup_size)
+
+
+def pinned_subgroup_size(device: DeviceInfo) -> int | None:
+    """The device's default subgroup size, if a kernel can require it."""
+    return device.subgroup_size if device.subgroup_size in device.subgroup_sizes else None
+
+
+def in_whole_subgroups(kernel: Kernel) -> Kernel:
+    """The kernel with full subgroups of the default size. Some drivers would otherwise choose a size."""
+    return kernel.replace(subgroup_size=lambda a: pinned_subgroup_size(a.device), full_subgroups=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -154,10 +155,7 @@ def _generator(host: Host, op: str, dtype: str) -> GgmlOp:
         groups=lambda a: [math.ceil(a.dst.size / ROW)],
     )
 
-    def make(draw: Draw, n: int) -> Case:
-        case: Case = library.family.make(draw, n=n, dtype=dtype, layout="dense")
-        return case
-
+    make = partial(library.family.make, dtype=dtype, layout="dense")
     problem_of = adapted(problem_maker(library), dtype)
     return ggml_op(host, kernel, problem_of, Family(make, n=_COUNTS), _TYPICAL, _EDGES)
 

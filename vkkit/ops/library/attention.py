@@ -10,11 +10,21 @@ from vkkit.errors import UsageError
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
-from vkkit.ops import precision
 from vkkit.ops.layouts import PORTABLE_FLOATS, WITH_IN_PLACE, arranged, arranged_case, spread
 from vkkit.ops.op import library_op
 from vkkit.ops.operands import FLOATS, MAX_AXES, choice, floats, integers, real, whole
-from vkkit.ops.precision import DIVISION, SINE, ULP, Reference, exp_error, peak, repeated, sum_error, wide
+from vkkit.ops.precision import (
+    DIVISION,
+    EXP_RANGE,
+    SINE,
+    ULP,
+    Reference,
+    exp_error,
+    peak,
+    repeated,
+    sum_error,
+    wide,
+)
 from vkkit.ops.problem import Problem, like_x
 from vkkit.ops.rowwise import EMPTY_ROWS, FOLDED_ROWS, ROW_EDGES, ROW_SIZES
 from vkkit.ops.shader import library_kernel, per_element, rows_of, shape_of, with_optional_mask
@@ -62,7 +72,7 @@ def _soft_max(x: Any, mask: Any = None, scale: float = 1.0) -> Problem:
         powers = np.exp(below)
         sums = powers.sum(axis=-1, keepdims=True)
         # An absolute error in a logit is a relative error in its exp(), in both numerator and denominator.
-        nonzero = below > -precision.EXP_RANGE
+        nonzero = below > -EXP_RANGE
         logit_error = ULP * (
             min(peak(scaled[nonzero]) + peak(logits[nonzero]), _LARGEST_LOGIT) + peak(below[nonzero])
         )

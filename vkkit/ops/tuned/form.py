@@ -14,7 +14,6 @@ from vkkit.model.family import Family
 from vkkit.model.kernel import Kernel
 from vkkit.ops.op import Declaration, Op, Sizes, problem_maker
 from vkkit.ops.requirements import DeviceRequirements, require_met
-from vkkit.runtime.description import DeviceInfo
 
 
 def tuned_op(
@@ -79,17 +78,3 @@ def guarded(kernel: Kernel, requires: DeviceRequirements, check_case: Callable[[
         return 1
 
     return kernel.replace(defines={"TUNED": check_then_define}).replace(defines=kernel.defines)
-
-
-def subgroup_size(a: Any) -> int:
-    return int(a.device.subgroup_size)
-
-
-def pinned_subgroup_size(device: DeviceInfo) -> int | None:
-    """The device's default subgroup size, if a kernel can require it."""
-    return device.subgroup_size if device.subgroup_size in device.subgroup_sizes else None
-
-
-def in_whole_subgroups(kernel: Kernel) -> Kernel:
-    """The kernel with full subgroups of the default size. Some drivers would otherwise choose a size."""
-    return kernel.replace(subgroup_size=lambda a: pinned_subgroup_size(a.device), full_subgroups=True)

@@ -12,9 +12,8 @@ from vkkit.model.kernel import Kernel
 from vkkit.ops.layouts import PADDED
 from vkkit.ops.op import Op
 from vkkit.ops.requirements import DeviceRequirements
-from vkkit.ops.shader import library_kernel, shape_of
-from vkkit.ops.tuned import form
-from vkkit.ops.tuned.form import guarded, in_whole_subgroups, narrowed, need, need_grid, subgroup_size
+from vkkit.ops.shader import in_whole_subgroups, library_kernel, shape_of, subgroup_size
+from vkkit.ops.tuned.form import guarded, narrowed, need, need_grid, tuned_op
 from vkkit.ops.tuned.pieces import FEATURES, LARGEST_BYTES, PIECES, check_pieces, piece_defines
 from vkkit.ops.tuned.settings import settings_for
 from vkkit.runtime.description import MatrixShape
@@ -174,4 +173,4 @@ def mul_mat(plain: Op) -> Op:
     domains = {"dtype": list(PIECES), "x_dtype": ["f32"], "precise": [False], "layout": ["dense", PADDED]}
     family = narrowed(plain.family, {"k": 512}, **domains)
     large = [{"dtype": dtype, "m": 1024, "n": 512, "k": 4096} for dtype in PIECES]
-    return form.tuned_op(plain, _chain(), _REQUIRES, family, [{"m": 256, "n": 128, "k": 512}], large)
+    return tuned_op(plain, _chain(), _REQUIRES, family, [{"m": 256, "n": 128, "k": 512}], large)

@@ -9,12 +9,14 @@ from vkkit.model.kernel import Kernel
 from vkkit.ops.layouts import OVERWRITTEN, PADDED
 from vkkit.ops.op import Op
 from vkkit.ops.requirements import DeviceRequirements
-from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, rows_of, with_optional_mask
-from vkkit.ops.tuned import form
-from vkkit.ops.tuned.form import guarded, in_whole_subgroups, narrowed, need, need_rows, subgroup_size
+from vkkit.ops.rowwise import FOLDED_ROWS
+from vkkit.ops.shader import in_whole_subgroups, library_kernel, rows_of, subgroup_size, with_optional_mask
+from vkkit.ops.tuned.form import guarded, narrowed, need, need_rows, tuned_op
 from vkkit.ops.tuned.settings import settings_for
 
-_REQUIRES = DeviceRequirements(True, ("computeFullSubgroups", "VK_SUBGROUP_FEATURE_ARITHMETIC_BIT"))
+_REQUIRES = DeviceRequirements(
+    exact=True, features=("computeFullSubgroups", "VK_SUBGROUP_FEATURE_ARITHMETIC_BIT")
+)
 _MOST_ITEMS = 8  # vec4s that an invocation holds, which makes 32 registers
 _DEFAULTS = {"ITEMS": 4}
 
@@ -51,8 +53,8 @@ def _kernel(name: str, views: str, shapes: str) -> Kernel:
 def _tuned(plain: Op, kernel: Kernel) -> Op:
     family = narrowed(plain.family, {"columns": 4}, columns=(1, 4096), layout=["dense", PADDED, OVERWRITTEN])
     edges = [{"columns": 516, "rows": 30, "dtype": "bf16", "layout": PADDED}]
-    large = [{"rows": GROUPS_PER_AXIS + 2, "columns": 4}]
-    return form.tuned_op(plain, kernel, _REQUIRES, family, edges, large)
+    large = [{**sizes, "columns": 4} for sizes in FOLDED_ROWS]
+    return tuned_op(plain, kernel, _REQUIRES, family, edges, large)
 
 
 def rms_norm(plain: Op) -> Op:

@@ -11,16 +11,15 @@ from vkkit.model.kernel import Kernel
 from vkkit.ops.layouts import PADDED
 from vkkit.ops.op import Op
 from vkkit.ops.requirements import DeviceRequirements
-from vkkit.ops.shader import LOCAL_SIZE, library_kernel, rows_of, shape_of
-from vkkit.ops.tuned import form
-from vkkit.ops.tuned.form import guarded, in_whole_subgroups, narrowed, need, need_grid, subgroup_size
+from vkkit.ops.shader import LOCAL_SIZE, in_whole_subgroups, library_kernel, rows_of, shape_of, subgroup_size
+from vkkit.ops.tuned.form import guarded, narrowed, need, need_grid, tuned_op
 from vkkit.ops.tuned.pieces import FEATURES, PIECES, check_pieces, piece_defines
 from vkkit.ops.tuned.settings import settings_for
 from vkkit.tensor.tensor import empty
 
 Q8_PIECES = {"q4_k": 64, "q4_0": 32, "q8_0": 32}  # whole blocks of x
-_REQUIRES = DeviceRequirements(True, (*FEATURES, "VK_SUBGROUP_FEATURE_SHUFFLE_BIT"))
-_Q8_REQUIRES = DeviceRequirements(True, (*_REQUIRES.features, "shaderIntegerDotProduct"))
+_REQUIRES = DeviceRequirements(exact=True, features=(*FEATURES, "VK_SUBGROUP_FEATURE_SHUFFLE_BIT"))
+_Q8_REQUIRES = DeviceRequirements(exact=True, features=(*_REQUIRES.features, "shaderIntegerDotProduct"))
 _F32_EXPONENT_BIAS = 127
 _K_MULTIPLE = 512  # an even number of any type's blocks, so that w ends on a whole word
 _LAYOUTS = ["dense", PADDED]
@@ -88,7 +87,7 @@ def _over_vectors(plain: Op, kernel: Kernel | Chain, requires: DeviceRequirement
     family = narrowed(plain.family, {"k": _K_MULTIPLE}, **domains)
     edges = [{"dtype": dtype, "m": 37, "n": 1} for dtype in types]
     large = [{"dtype": dtype, "m": 1024, "k": 14_336, "n": n} for dtype in types for n in (1, 8)]
-    return form.tuned_op(plain, kernel, requires, family, edges, large)
+    return tuned_op(plain, kernel, requires, family, edges, large)
 
 
 def mul_mat_vec(plain: Op) -> Op:
@@ -98,7 +97,7 @@ def mul_mat_vec(plain: Op) -> Op:
 def mul_mat_vec_id(plain: Op) -> Op:
     family = narrowed(plain.family, {"k": _K_MULTIPLE}, dtype=list(PIECES), layout=_LAYOUTS)
     large = [{"dtype": "q4_k", "experts": 128, "slots": 8, "tokens": 1, "m": 768, "k": 2048}]
-    return form.tuned_op(plain, _band_f32(plain.name, "w x ids dst", "w"), _REQUIRES, family, [], large)
+    return tuned_op(plain, _band_f32(plain.name, "w x ids dst", "w"), _REQUIRES, family, [], large)
 
 
 def mul_mat_vec_q8(plain: Op) -> Op:
