@@ -74,7 +74,7 @@ def entry(name, thing):
     module, _, short = name.rpartition(".")
     start = f".. currentmodule:: {module or thing.__module__}\n\n"
     if not inspect.isclass(thing):
-        return f"{start}.. autofunction:: {getattr(thing, 'usage', short)}\n"
+        return f"{start}.. autofunction:: {short}\n"
     # Users construct a class only if its docstring gives parameters.
     signature = "" if "Parameters\n" in (thing.__doc__ or "") else "()"
     kind = "exception" if issubclass(thing, Exception) else "class"
