@@ -128,7 +128,7 @@ def write_sources(folder):
     links = {thing.__name__: name for name, thing in exported().items() if inspect.isclass(thing)}
     links |= {name: f"{kind.__module__}.{name}" for name, kind in reached().items()}
     # numpydoc's own links lead to the manuals of Python and NumPy, which the build would have to download.
-    aliases = {name: name for name in DEFAULT_LINKS} | {name: f"~{path}" for name, path in links.items()}
+    aliases = {name: name for name in DEFAULT_LINKS} | links
     settings = SETTINGS | {"numpydoc_xref_aliases": aliases}
     lines = ["from build_reference import setup", *(f"{key} = {value!r}" for key, value in settings.items())]
     (folder / "conf.py").write_text("\n".join(lines))
