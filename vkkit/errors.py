@@ -97,6 +97,14 @@ class Diagnostic:
         "error" or "warning".
     source_line : str
         The text of that line.
+
+    Examples
+    --------
+    >>> try:
+    ...     vkkit.Kernel(source="#version 450\\nvoid main() { x = 1; }").compile()
+    ... except vkkit.CompileError as error:
+    ...     print(error.diagnostics[0].source_line)
+    void main() { x = 1; }
     """
 
     file: str

@@ -39,7 +39,9 @@ def reporting(progress: ProgressLike, verb: str) -> Iterator[Reporter]:
     """A function that passes each Progress on: to the caller's function, to a bar if True, or nowhere."""
     if callable(progress):
         yield progress if _takes_only_one(progress) else lambda now: progress(*_as_pair(now))
-    elif progress is True:
+    elif progress not in (None, False, True):
+        raise UsageError(f"progress is True, False or a function, not {progress!r}")
+    elif progress:
         from tqdm.auto import tqdm
 
         with tqdm(total=1, desc=verb, leave=False, bar_format="{l_bar}{bar}| {elapsed}{postfix}") as bar:
@@ -49,10 +51,8 @@ def reporting(progress: ProgressLike, verb: str) -> Iterator[Reporter]:
                 bar.update(now.share - bar.n)
 
             yield show
-    elif not progress:
-        yield lambda now: None
     else:
-        raise UsageError(f"progress is True, False or a function, not {progress!r}")
+        yield lambda now: None
 
 
 def _takes_only_one(function: Callable[..., object]) -> bool:
@@ -66,5 +66,5 @@ def _takes_only_one(function: Callable[..., object]) -> bool:
 
 
 def _as_pair(now: Progress) -> tuple[object, object]:
-    """What a function of two parameters has been given since the first release."""
+    """The arguments for a function of two parameters: done and total, or in a hunt, share and stage."""
     return (now.share, now.stage) if now.total is None else (now.done, now.total)

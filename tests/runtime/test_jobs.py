@@ -93,6 +93,14 @@ def test_an_indirect_dispatch_takes_the_grid_that_an_earlier_one_wrote(run):
     assert run(job)[1][:24].tolist() == [5, 5, 5, 5, 5, 0, 0, 0] * 2 + [0] * 8
 
 
+def test_a_uniform_buffer_holds_what_an_earlier_dispatch_wrote(run):
+    declared = f"{buffers(dst='uint')}\nlayout(binding = 1) uniform Given {{ uint given; }};"
+    reading = dispatch(spirv("dst[0] = given + 1;", declared), [1], [0])
+    slots = (reading.program.slots[0], Slot(0, 1, "uniform", False))
+    reading = replace(reading, program=replace(reading.program, slots=slots))
+    assert run(Job((buffer(), buffer()), (dispatch(spirv("dst[0] = 41;"), [0]), reading)))[1][0] == 42
+
+
 def test_an_entry_point_is_taken_by_name(run, tmp_path):
     for name, value in (("first", 11), ("second", 22)):
         (tmp_path / f"{name}.comp").write_text(shader(buffers(dst="uint"), f"dst[0] = {value};", ONE).source)

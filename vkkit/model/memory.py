@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vkkit.runtime.description import Limits
-from vkkit.runtime.job import Buffer, BufferDescriptor, Segment
+from vkkit.runtime.job import Buffer, BufferDescriptor, Segment, whole_words
 from vkkit.tensor.tensor import Layout, Tensor, base_of, byte_span
 
 FRONT_GUARD_BYTES = 4096  # a multiple of every device's offset alignment
@@ -30,7 +30,7 @@ class Operand:
     name: str
     layout: Layout
     role: str  # "input", "output" or "scratch"
-    home: Hashable  # operands with one home share a buffer
+    home: Hashable  # operands share a buffer if this is equal
     shift: int = 0  # bytes; for a member of a block, its offset
 
 
@@ -44,7 +44,7 @@ class BufferRange:
 
 
 def buffer_range(layout: Layout, alignment: int) -> BufferRange:
-    """Every tensor goes through here, whether it is dense, strided, permuted, offset or updated in place."""
+    """The range to bind for a tensor, whether it is dense, strided, permuted, offset or updated in place."""
     first, end = byte_span(layout)
     unit = math.lcm(alignment, layout.dtype.block_bytes)
     offset = first // unit * unit
@@ -75,6 +75,7 @@ class Arrangement:
 
     def _add(self, members: list[Operand], written: bool, poison: int) -> None:
         ranges = [buffer_range(member.layout, self._limits.offset_alignment) for member in members]
+        # The byte of the base array, perhaps negative, at which the buffer starts: a guard zone early.
         origin = (min(found.offset for found in ranges) // FRONT_GUARD_BYTES - 1) * FRONT_GUARD_BYTES
         spans: dict[int, list[Layout]] = {}  # views of one base have one shift, and make one segment
         for member in members:
@@ -83,13 +84,11 @@ class Arrangement:
             spans.setdefault(member.shift, []).append(member.layout)
         segments = []
         for shift, layouts in sorted(spans.items()):
-            first, end = (
-                min(byte_span(layout)[0] for layout in layouts),
-                max(byte_span(layout)[1] for layout in layouts),
-            )
+            first = min(byte_span(layout)[0] for layout in layouts)
+            end = max(byte_span(layout)[1] for layout in layouts)
             data = base_of(layouts[0])[first:end] if isinstance(layouts[0], Tensor) else None
             segments.append(Segment(shift + first - origin, end - first, data))
-        size = -(-(segments[-1].offset + segments[-1].size + GUARD_BYTES) // 4) * 4
+        size = whole_words(segments[-1].offset + segments[-1].size + GUARD_BYTES)
         outputs = any(member.role != "input" for member in members)
         guard = OUTPUT_GUARD if outputs else INPUT_GUARD
         self.buffers.append(Buffer(size, tuple(segments), guard, poison, written or outputs))

@@ -53,15 +53,14 @@ class Plan(Job):
             wiring.require_binds_used()
         doubles = any("Float64" in stage.interface.capabilities for stage in self.stages)
         for name in [name for name in scope.addressed if name not in operands.found]:
+            # No binding gives this tensor a type. Float64 data becomes f32 unless a shader has doubles.
             narrow = scope.layout(name).dtype == "f64" and not doubles
             operands.declare(name, [Array(Scalar("f32", 4), None, 4)] if narrow else [])
         for name in output_names(case):
             if name not in operands.found:
                 raise self._wirings[-1].error(f"the output {name} is not bound to any buffer.")
         wires = [wire for wiring in self._wirings for wire in wiring.wires]
-        self.written = {name for wire in wires if wire.binding.written for name in wire.names} | {
-            *scope.addressed
-        }
+        self.written = set(scope.addressed).union(*(wire.names for wire in wires if wire.binding.written))
         self._memory = Arrangement(operands.found.values(), self.written, limits, poison)
         self.placed: dict[str, Placed] = self._memory.placed
         dispatches = tuple(map(self._dispatch, self.stages, self._wirings))
@@ -73,7 +72,7 @@ class Plan(Job):
         return self._scope.used
 
     def at(self, addresses: Sequence[int]) -> Plan:
-        """A kernel's functions may put an address into any block or table, so the plan is made again."""
+        """The plan made again with addresses, which a kernel's functions may put in any block or table."""
         if not self._scope.addressed:
             return self
         if not addresses[0]:
@@ -88,7 +87,7 @@ class Plan(Job):
         )
 
     def ignored_misalignments(self) -> dict[str, int]:
-        """Bytes by which a tensor is off the start of its binding, where the kernel never asked."""
+        """For each misaligned tensor whose offset the kernel never asked for, that offset in bytes."""
         bound = {name for wiring in self._wirings for wire in wiring.wires for name in wire.names}
         alignment = self._limits.offset_alignment
         skipped = {
@@ -127,7 +126,10 @@ class Plan(Job):
         return x, y, z
 
     def _first_output(self, wiring: Wiring) -> int:
-        """Elements in the first output that this step writes; or else in whatever comes closest to one."""
+        """The default number of invocations: the size of the first output that this step writes.
+
+        Failing that, it is of a scratch tensor that it writes, the case's first output, or a written input.
+        """
         written = [name for wire in wiring.wires if wire.binding.written for name in wire.names]
         outputs = output_names(self.case)
         written.sort(
@@ -158,7 +160,7 @@ def planner(
 
 
 def require_used(plans: Sequence[Plan], used_elsewhere: Collection[str]) -> None:
-    """An argument that none of the plans uses is most likely a misspelled name."""
+    """Refuse an argument that none of the plans uses, since its name is most likely misspelled."""
     for first in plans[:1]:
         for name in first.case.arguments:
             if name not in used_elsewhere and not any(name in plan.used for plan in plans):
@@ -166,7 +168,7 @@ def require_used(plans: Sequence[Plan], used_elsewhere: Collection[str]) -> None
 
 
 def one_backend(device: Device, runnables: Iterable[Runnable]) -> Device:
-    """The device held to one back end for all cases: if it may choose, one that adds and hides nothing."""
+    """Fix one back end for all cases. With "auto", prefer the one that runs the SPIR-V as it is."""
     glsl = any(kernel.compiler == "naga" for runnable in runnables for kernel in kernels_of(runnable))
     return next(choose(device, Abilities(glsl=glsl, exact=not glsl)))
 

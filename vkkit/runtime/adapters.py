@@ -33,7 +33,7 @@ def pick_adapter(adapters: Sequence[Adapter], wanted: str | None) -> tuple[int, 
 
     def preference(i: int) -> tuple[object, ...]:
         _, kind, driver = adapters[i]
-        # A system's lavapipe may stand beside a newer one in the environment.
+        # Of two lavapipes, such as the system's and conda's, prefer the newer.
         age = [-int(number) for number in re.findall(r"\d+", driver)] if kind == "cpu" else []
         return names[i] != wanted, _KINDS.index(kind), age
 

@@ -33,6 +33,11 @@ class Abilities:
         A sentence on the faults that cannot show on it, or "" if it hides none.
     overhead : str
         A sentence on what it adds to a shader's time, or "" if it adds nothing.
+
+    Examples
+    --------
+    >>> vkkit.device("sim").abilities.observes
+    True
     """
 
     driver: bool = False

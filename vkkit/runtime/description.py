@@ -30,6 +30,11 @@ class Limits:
         Bytes in one buffer.
     range_multiple : int
         A storage descriptor's range is a multiple of this many bytes.
+
+    Examples
+    --------
+    >>> vkkit.device("sim").info.limits.workgroup_invocations
+    1024
     """
 
     workgroup_count: tuple[int, ...]
@@ -56,6 +61,11 @@ class MatrixShape(NamedTuple):
         It multiplies an m x k matrix by a k x n one.
     operands, accumulator : str
         The element types of the factors and of the result, such as "f16" and "f32".
+
+    Examples
+    --------
+    >>> all(shape.m > 0 for shape in vkkit.device().info.matrix_shapes)
+    True
     """
 
     m: int

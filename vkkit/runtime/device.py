@@ -31,6 +31,12 @@ class Memory:
         Bytes that are allocated now, and the most that have been.
     uploaded : int
         Bytes that were sent to the device.
+
+    Examples
+    --------
+    >>> _ = vkkit.check(kernel, case)
+    >>> vkkit.device().memory.uploaded >= 400
+    True
     """
 
     in_use: int
@@ -140,7 +146,7 @@ class Device:
 
 
 def choose(device: Device, wanted: Abilities | None = None) -> Iterator[Device]:
-    """The device held to each back end that may run a job, best first. This alone resolves "auto".
+    """Yield the device with each back end that may run a job, best first. This alone resolves "auto".
 
     Those that have the `wanted` abilities come first. Each is started only when it is reached, and one that
     cannot start is passed over. If none can, SetupError says why.
@@ -150,7 +156,8 @@ def choose(device: Device, wanted: Abilities | None = None) -> Iterator[Device]:
         return
     needed = [name for name, value in vars(wanted or Abilities()).items() if value]
     absent = device._pool.absent
-    for backend in sorted(DRIVER_BACKENDS, key=lambda b: [not getattr(BACKENDS[b], n) for n in needed]):
+    lacking = {name: [not getattr(BACKENDS[name], one) for one in needed] for name in DRIVER_BACKENDS}
+    for backend in sorted(lacking, key=lacking.__getitem__):
         if backend not in absent:
             try:
                 device._pool.session(backend)
@@ -159,10 +166,11 @@ def choose(device: Device, wanted: Abilities | None = None) -> Iterator[Device]:
             else:
                 yield _sibling(device, backend)
     if len(absent) == len(DRIVER_BACKENDS):
-        errors, device._pool.absent = [absent[name] for name in DRIVER_BACKENDS], {}
+        errors = [absent[name] for name in DRIVER_BACKENDS]
+        device._pool.absent = {}  # the next call tries again, in case a driver was installed
         # With no driver, each back end gives the same advice. The direct one knows more of the cause.
-        same_advice = HOW_TO_INSTALL in str(errors[-1])
-        raise type(errors[-1])("\n".join(dict.fromkeys(map(str, errors[-1:] if same_advice else errors))))
+        shown = errors[-1:] if HOW_TO_INSTALL in str(errors[-1]) else errors
+        raise type(errors[-1])("\n".join(dict.fromkeys(map(str, shown))))
 
 
 def session_of(device: Device, **settings: Any) -> Session:
@@ -181,7 +189,7 @@ def direct(device: Device) -> Device:
 
 
 def simulator_beside(device: Device, subgroup_size: int | None = None) -> Device:
-    """A simulator whose worker is closed with `device`. By default it has that one's simulated size."""
+    """A simulator whose worker is closed with `device`. By default it has the same subgroup size."""
     _require_valid(SIMULATOR, None, subgroup_size)
     return _sibling(device, SIMULATOR, subgroup_size)
 
@@ -191,6 +199,7 @@ def simulated_subgroup_size(device: Device) -> int:
 
 
 def _sibling(device: Device, backend: str, size: int | None = None, pool: Pool | None = None) -> Device:
+    """A Device for another back end or subgroup size. Unless `pool` is given, the two share workers."""
     made = object.__new__(Device)
     made._backend, made._pool = backend, pool or device._pool
     made._subgroup_size = int(size or device._subgroup_size)
@@ -226,7 +235,7 @@ def _shared_device(backend: str, name: str | None, subgroup_size: int | None = N
 
 @cache
 def _opened(backend: str, name: str | None) -> Device:
-    """Two parts of one device's name give the same Device."""
+    """Open a device and return the shared Device for its whole name, whichever part `name` is."""
     made = Device(backend, name)
     kept = _shared.setdefault((backend, made.name), made)
     if kept is not made:

@@ -8,14 +8,15 @@ from typing import Generic
 from vkkit.arguments import DEFAULT_TIMEOUT
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device
-from vkkit.runtime.job import Bytes, Range
-from vkkit.runtime.loading import Work, held, under_layer
+from vkkit.runtime.job import Bytes, Range, whole_words
+from vkkit.runtime.loading import Work, load_jobs, under_layer
 from vkkit.runtime.observation import Observed, Watch
 from vkkit.runtime.seam import ACCESSES, PRINTF, Command, Launch, Pass
 from vkkit.runtime.session import J, Loaded, Session
 from vkkit.runtime.validation import layer_faults
 
-_GRACE_SECONDS = 30.0  # the simulator stops itself at the timeout, so that it can still say what it saw
+# The simulator stops itself at the timeout and reports what it saw. Its worker gets this much longer.
+_GRACE_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class RunOptions:
     """How to run a job."""
 
     timeout: float = DEFAULT_TIMEOUT
-    validation: str | None = None  # the seam's CALLS or ACCESSES, to run under the validation layer
+    validation: str | None = None  # seam.CALLS or seam.ACCESSES, to run under the validation layer
     watch: Watch = field(default_factory=Watch)  # for a back end that observes; others ignore it
     download: bool = True
 
@@ -42,16 +43,16 @@ def execute(work: Work[J], device: Device, options: RunOptions) -> Outcome[J]:
     """Run a job once, on the first of the device's back ends that can.
 
     A crash, a timeout or a limit raises ShaderError, which holds the failure as data. The next call gets a
-    sound worker whatever has happened.
+    working worker whatever has happened.
     """
     device = under_layer(device) if options.validation else device
-    with held([work], device, options.validation or PRINTF) as (session, (loaded,)):
+    with load_jobs([work], device, options.validation or PRINTF) as (session, (loaded,)):
         job, info = loaded.job, session.info
         commands = (
             map(_without_guards, loaded.commands) if options.validation == ACCESSES else loaded.commands
         )
-        watch = _completed(options, loaded, device) if info.abilities.observes else None
-        timeout = options.timeout + _GRACE_SECONDS * bool(watch)
+        watch = _watch_for_job(options, loaded, device) if info.abilities.observes else None
+        timeout = options.timeout + (_GRACE_SECONDS if watch else 0)
         observed = session.submit([loaded.reset, Pass(tuple(commands))], timeout, watch).observed
         buffers = {
             index: session.download(loaded.handles[index], buffer.size)
@@ -59,26 +60,26 @@ def execute(work: Work[J], device: Device, options: RunOptions) -> Outcome[J]:
             if buffer.written and options.download
         }
         if not all(job.buffers[index].guards_intact(data) for index, data in buffers.items()):
-            session.forget_inputs()
-        _hear_layer(session, observed)
-    if watch:
+            session.free_buffers()
+        _add_layer_messages(session, observed)
+    if watch:  # report the subgroup size that was simulated, which a program may have required
         required = {dispatch.program.subgroup_size or watch.subgroup_size for dispatch in job.dispatches}
         info = replace(info, subgroup_size=required.pop() if len(required) == 1 else watch.subgroup_size)
     return Outcome(job, info, buffers, observed)
 
 
 def _without_guards(command: Command) -> Command:
-    """The layer holds each access against the bound range, so that must end with the tensor's last word."""
+    """Shrink each descriptor to its tensor, since the layer reports only accesses outside a descriptor."""
     if not isinstance(command, Launch):
         return command
     bindings = tuple(
-        tuple(d._replace(size=min(d.size, max(1, -(-d.extent // 4) * 4)), guard=0) for d in descriptors)
+        tuple(d._replace(size=min(d.size, max(1, whole_words(d.extent))), guard=0) for d in descriptors)
         for descriptors in command.bindings
     )
     return command._replace(bindings=bindings)
 
 
-def _completed(options: RunOptions, loaded: Loaded[J], device: Device) -> Watch:
+def _watch_for_job(options: RunOptions, loaded: Loaded[J], device: Device) -> Watch:
     """The caller's watch, with what the simulator must know of the job and with handles for indices."""
     buffers, element = list(zip(loaded.handles, loaded.job.buffers, strict=True)), options.watch.element
     return replace(
@@ -91,7 +92,8 @@ def _completed(options: RunOptions, loaded: Loaded[J], device: Device) -> Watch:
     )
 
 
-def _hear_layer(session: Session, observed: Observed) -> None:
+def _add_layer_messages(session: Session, observed: Observed) -> None:
+    """Add to `observed` what the validation layer printed and reported."""
     messages = session.worker.messages
     observed.printed += [text.rstrip("\n") for kind, text in messages if kind == "printf"]
     if faults := layer_faults(text for kind, text in messages if kind == "validation"):

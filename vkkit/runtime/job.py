@@ -15,12 +15,17 @@ import xxhash
 
 Bytes = npt.NDArray[np.uint8]
 Triple = tuple[int, int, int]
-_HASHED_BYTES = 16 << 20  # by one thread at a time
+_HASHED_BYTES = 16 << 20  # larger data is hashed in pieces of this size, on several threads
+
+
+def whole_words(size: int) -> int:
+    """Round a number of bytes up to a multiple of 4."""
+    return (size + 3) // 4 * 4
 
 
 def _digest(piece: memoryview) -> bytes:
     hasher = xxhash.xxh3_128()
-    hasher.update(piece)  # lets other threads run
+    hasher.update(piece)  # unlike the one-call form, this releases the GIL
     return hasher.digest()
 
 
@@ -30,7 +35,7 @@ class Segment:
 
     offset: int
     size: int
-    data: Bytes | None = field(repr=False)  # None: poison
+    data: Bytes | None = field(repr=False)  # None if it starts as poison
 
     @cached_property
     def digest(self) -> bytes | None:
@@ -45,7 +50,7 @@ class Segment:
 
 def repeated(word: int, start: int, stop: int) -> Bytes:
     """Bytes `start` to `stop` of a buffer that is filled with one 32-bit word."""
-    words = np.full(-(-stop // 4) - start // 4, word, "<u4")
+    words = np.full(whole_words(stop) // 4 - start // 4, word, "<u4")
     return words.view(np.uint8)[start % 4 :][: stop - start]
 
 
@@ -55,7 +60,7 @@ class Buffer:
 
     size: int  # a multiple of 4
     segments: tuple[Segment, ...]  # in ascending order
-    guard: int  # the 32-bit word that fills the guard zones, which are all that no segment covers
+    guard: int  # the 32-bit word that fills the guard zones, which are the bytes outside every segment
     poison: int  # the word that fills a segment with no data
     written: bool  # by some command, so that each run needs a fresh copy
 
@@ -175,7 +180,7 @@ class Dispatch:
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Commands that run in order, each after the last has ended."""
+    """Commands that run in order, with a barrier after each."""
 
     buffers: tuple[Buffer, ...]
     commands: tuple[Dispatch | Copy | Fill, ...]
@@ -185,5 +190,5 @@ class Job:
         return tuple(command for command in self.commands if isinstance(command, Dispatch))
 
     def at(self, addresses: Sequence[int]) -> Self:
-        """The job for buffers at these device addresses. It is another only if the job holds addresses."""
+        """The job with its buffers' device addresses filled in. A job that needs none returns itself."""
         return self

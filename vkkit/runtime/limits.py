@@ -78,20 +78,13 @@ def enforce_limits(job: Job, device: DeviceInfo) -> None:
 
     Raise UnsupportedError for one that only this back end cannot express.
     """
+    _require_abilities(job, device)
     for need in exceeded(job, device.limits):
         problem = f"{need.step} needs {need.amount:,} {need.unit}; {device} allows {need.limit:,}."
         figures = {"resource": need.resource, "need": need.amount, "limit": need.limit}
         raise ShaderError(problem + _UNITS[need.resource][1], "limit", device, need.step, figures)
-    for source, target in (command for command in job.commands if isinstance(command, Copy)):
-        whole_words = not any(number % 4 for number in (source.offset, *target[1:]))
-        if not device.abilities.exact and (source.buffer == target.buffer or not whole_words):
-            raise WrongBackend(f"{device} copies only whole 32-bit words, and only between two buffers")
     for dispatch in job.dispatches:
-        if dispatch.program.glsl is not None and not device.abilities.glsl:
-            raise WrongBackend('compiler="naga" gives no SPIR-V, so only the wgpu back end runs it')
         for slot, descriptors in zip(dispatch.program.slots, dispatch.bindings, strict=True):
-            if slot.descriptors > 1 and not device.abilities.descriptor_arrays:
-                raise WrongBackend(f"{device} cannot bind an array of descriptors (binding {slot.binding})")
             for size in (found.size for found in descriptors if found.size % device.limits.range_multiple):
                 raise UnsupportedError(
                     f"{dispatch.label} needs exactly {size:,} bytes at binding {slot.binding}; "
@@ -104,14 +97,27 @@ class WrongBackend(UnsupportedError):
     """The job needs an ability that this back end lacks on every device."""
 
 
+def _require_abilities(job: Job, device: DeviceInfo) -> None:
+    for source, target in (command for command in job.commands if isinstance(command, Copy)):
+        unaligned = source.offset % 4 or target.offset % 4 or target.size % 4
+        if not device.abilities.exact and (source.buffer == target.buffer or unaligned):
+            raise WrongBackend(f"{device} copies only whole 32-bit words, and only between two buffers")
+    for program in (dispatch.program for dispatch in job.dispatches):
+        if program.glsl is not None and not device.abilities.glsl:
+            raise WrongBackend('compiler="naga" gives no SPIR-V, so only the wgpu back end runs it')
+        for slot in program.slots:
+            if slot.descriptors > 1 and not device.abilities.descriptor_arrays:
+                raise WrongBackend(f"{device} cannot bind an array of descriptors (binding {slot.binding})")
+
+
 def _require_memory(job: Job, device: DeviceInfo) -> None:
-    """The host holds a copy of each written buffer, and every buffer of a device with no memory."""
+    """The host holds a copy of each written buffer, and every buffer if the device shares its memory."""
     total = sum(buffer.size for buffer in job.buffers)
     written = sum(buffer.size for buffer in job.buffers if buffer.written)
-    own = device.kind not in ("cpu", "integrated")
+    dedicated = device.kind not in ("cpu", "integrated")
     places: tuple[tuple[object, int, int], ...] = (
-        (device, total, device.memory_bytes if own else 0),
-        ("this machine", written + (0 if own else total), host.memory_bytes()),
+        (device, total, device.memory_bytes if dedicated else 0),
+        ("this machine", written + (0 if dedicated else total), host.memory_bytes()),
     )
     for place, need, limit in places:
         if need > limit > 0:

@@ -1,4 +1,4 @@
-"""Finding the first back end that can run some jobs, and holding them on it."""
+"""Finding the first back end that can run some jobs, and loading them onto it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from vkkit.runtime.job import Job
 from vkkit.runtime.limits import WrongBackend, enforce_limits
 from vkkit.runtime.seam import LAYER, PRINTF
 from vkkit.runtime.session import J, Loaded, Session
-from vkkit.runtime.soundness import require_sound
+from vkkit.runtime.valid_usage import require_valid_usage
 
 
 class JobTarget(NamedTuple):
@@ -48,41 +48,41 @@ def _require_layer(info: DeviceInfo, what: str) -> None:
 
 
 @contextmanager
-def held(
+def load_jobs(
     works: Sequence[Work[J]], device: Device, layer: str | None = None
 ) -> Iterator[tuple[Session, list[Loaded[J]]]]:
-    """Lock the first back end that can run all of `works`, with their jobs loaded.
+    """Load `works` on the first back end that can run them all, and lock its session until the block ends.
 
     `layer` is the validation layer's task. PRINTF starts the layer only for a shader that prints.
     """
     refusals: dict[str, Error] = {}
     for candidate in choose(device):
         info = session_of(candidate).info
-        target = JobTarget(info.limits, partial(_as_kernels_see_it, device, info))
-        with ExitStack() as hold:
+        target = JobTarget(info.limits, partial(_info_for_kernels, device, info))
+        with ExitStack() as lock:
             try:
                 jobs: list[J] = [work if isinstance(work, Job) else work(target) for work in works]
                 for job in jobs:
-                    require_sound(job)
+                    require_valid_usage(job)
                     enforce_limits(job, info)
-                session = _suited_session(candidate, info, jobs, layer)
-                hold.enter_context(session.held())
+                session = _session_for(candidate, info, jobs, layer)
+                lock.enter_context(session.locked())
                 loaded = [session.load(job) for job in jobs]
             except (UnsupportedError, ShaderError) as error:
                 refusals[candidate.backend] = error
             else:
                 yield session, loaded
                 return
-    raise _combined(refusals, absent_backends(device))
+    raise _combined_error(refusals, absent_backends(device))
 
 
-def _as_kernels_see_it(device: Device, candidate: DeviceInfo) -> DeviceInfo:
-    """With "auto", a kernel's functions may count on the features of the most capable back end."""
+def _info_for_kernels(device: Device, candidate: DeviceInfo) -> DeviceInfo:
+    """The candidate's description, with the features of the most capable back end that `device` allows."""
     return replace(device.info, backend=candidate.backend, limits=candidate.limits)
 
 
-def _suited_session(device: Device, info: DeviceInfo, jobs: Sequence[Job], layer: str | None) -> Session:
-    """The session whose worker has what these jobs need switched on for the whole process."""
+def _session_for(device: Device, info: DeviceInfo, jobs: Sequence[Job], layer: str | None) -> Session:
+    """The session whose worker was started with the layer and the robust access that these jobs need."""
     if not info.abilities.layers:
         return session_of(device)
     programs = [dispatch.program for job in jobs for dispatch in job.dispatches]
@@ -94,8 +94,11 @@ def _suited_session(device: Device, info: DeviceInfo, jobs: Sequence[Job], layer
     return session_of(device, layer=layer, robust=robust)
 
 
-def _combined(refusals: dict[str, Error], absent: Mapping[str, Error]) -> Error:
-    """One error with each back end's reason. Its type is that of the last back end that could have run."""
+def _combined_error(refusals: dict[str, Error], absent: Mapping[str, Error]) -> Error:
+    """One error that gives each back end's reason.
+
+    Its type and figures are those of the last refusal, leaving aside WrongBackend if there is any other.
+    """
     *_, last = sorted(refusals.values(), key=lambda error: not isinstance(error, WrongBackend))
     reasons = {backend: str(error) for backend, error in {**refusals, **absent}.items()}
     if len(set(reasons.values())) > 1:

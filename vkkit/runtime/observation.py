@@ -13,7 +13,7 @@ DEFAULT_SUBGROUP_SIZE = 32
 
 
 class Site(NamedTuple):
-    """A place in the source. A module without debug information has none to give."""
+    """A place in the source. Both fields are None for a module without debug information."""
 
     file: str | None = None
     line: int | None = None
@@ -32,6 +32,11 @@ class Invocation:
         Its `gl_WorkGroupID` and `gl_LocalInvocationID`.
     step : int
         Which of a chain's steps it belongs to, counted from 0.
+
+    Examples
+    --------
+    >>> print(vkkit.debug(kernel, case).trace("dst", 7).invocation)
+    invocation 7 of workgroup 0
     """
 
     workgroup: Triple
@@ -47,11 +52,11 @@ class Invocation:
 class Watch:
     """What to note in a run, beside the faults that are always noted."""
 
-    work: float = math.inf  # the run ends after this much of `Observed.work`, as it does when its time is up
+    work: float = math.inf  # end the run early once `Observed.work` reaches this
     truncates: bool = False  # conversions to f16 that state no rounding mode go toward zero
     profile: bool = False  # count what each source line does
-    element: Range | None = None  # bytes whose writers are wanted
-    follow: Invocation | None = None  # whose assignments are wanted; the run ends when it does
+    element: Range | None = None  # record each store to these bytes
+    follow: Invocation | None = None  # record this invocation's assignments, and stop when it ends
 
     # `execute` fills these in, from the device, the timeout and the job.
     subgroup_size: int = DEFAULT_SUBGROUP_SIZE
@@ -81,6 +86,11 @@ class Write:
         The invocation that made it.
     file, line : str or None, int or None
         Where in the source.
+
+    Examples
+    --------
+    >>> vkkit.debug(kernel, case).writes("dst", 7)[0].invocation.local
+    (7, 0, 0)
     """
 
     invocation: Invocation
@@ -100,6 +110,11 @@ class Assignment:
         What was assigned, such as "sum" or "dst[3]".
     value : number, list or None
         A list for a vector or an aggregate. None stands for an undefined value.
+
+    Examples
+    --------
+    >>> print(vkkit.debug(kernel, case).follow(local=3).assignments[0])
+    line ...: i = 3
     """
 
     file: str | None
@@ -127,6 +142,11 @@ class LineCounts:
         Its traffic with buffers.
     shared_bytes : int
         Bytes of shared memory that it read and wrote.
+
+    Examples
+    --------
+    >>> sum(line.bytes_written for line in vkkit.debug(kernel, case).lines)
+    400
     """
 
     file: str | None

@@ -16,7 +16,8 @@ class Pool:
     """A session for each back end and its settings, started when it is first needed."""
 
     def __init__(self, name: str | None, whole_name: bool = False, staged: bool = False) -> None:
-        self.name, self.whole_name = name, whole_name  # a part of the name serves until a driver gives all
+        # `name` is the part of a name that the user gave, until a driver has given the whole name.
+        self.name, self.whole_name = name, whole_name
         self.absent: dict[str, SetupError] = {}  # the back ends that "auto" could not start
         self._template = WorkerSettings(AUTO, staged=staged)
         self._sessions: dict[WorkerSettings, Session] = {}
@@ -27,7 +28,7 @@ class Pool:
         return list(self._sessions.values())
 
     def session(self, backend: str, **settings: Any) -> Session:
-        """`settings` are further fields of WorkerSettings."""
+        """The back end's session, started if need be. `settings` are further fields of WorkerSettings."""
         key = replace(self._template, backend=backend, **settings)
         with self._lock:
             if key not in self._sessions or self._sessions[key].abandoned:

@@ -17,12 +17,12 @@ from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.seam import DeviceLost, WorkerSettings
 from vkkit.runtime.spawn import spawn
 
-PATIENCE_SECONDS = 120.0  # for everything but a dispatch
+_CALL_SECONDS = 120.0  # for everything but a dispatch
 _POLL_SECONDS = 0.25  # Windows delivers an interrupt only between waits
 
 
 def _end(owner: int, process: subprocess.Popen[bytes], *resources: Any) -> None:
-    if os.getpid() == owner:
+    if os.getpid() == owner:  # a forked child must not kill its parent's worker
         process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):  # a driver may hold it in the kernel for a while
             process.wait(5)
@@ -31,7 +31,7 @@ def _end(owner: int, process: subprocess.Popen[bytes], *resources: Any) -> None:
 
 
 class Worker:
-    """A back end in another process. Once a call has failed to return, the worker is dead for good."""
+    """A back end in another process. After a crash, a timeout or an interrupt, it cannot be used again."""
 
     info: DeviceInfo
     names: list[str]
@@ -39,7 +39,7 @@ class Worker:
     def __init__(self, settings: WorkerSettings) -> None:
         self.messages: list[tuple[str, str]] = []
         self._stopped = False
-        self._killed = False  # from outside, which says nothing of the driver
+        self._killed = False  # by another program or the system, so the driver is not at fault
         self._process, link, self._log = spawn(settings)
         self._connection, self.window = link.connection, np.frombuffer(link.window, np.uint8)
         resources = link.connection, link.lifeline, self._log
@@ -50,7 +50,7 @@ class Worker:
         except Error as error:
             self.end()
             if isinstance(error, ShaderError):
-                # "auto" gives a back end up after a SetupError, which a worker that was killed is not.
+                # After a SetupError, "auto" stops trying this back end. A killed worker is no reason to.
                 kind = Error if self._killed else SetupError
                 raise kind(f"the {settings.backend} back end did not start: {error}") from None
             raise
@@ -64,11 +64,11 @@ class Worker:
         return self._stopped
 
     def stop(self) -> None:
-        """Safe from any thread: a call in progress raises StoppedError."""
+        """Kill the process, from any thread. A call in progress raises StoppedError."""
         self._stopped = True
         self._process.kill()
 
-    def call(self, method: str, *arguments: object, timeout: float = PATIENCE_SECONDS) -> Any:
+    def call(self, method: str, *arguments: object, timeout: float = _CALL_SECONDS) -> Any:
         try:
             self._connection.send((method, arguments))
             reply = self._connection.recv() if self._answers_within(timeout) else None

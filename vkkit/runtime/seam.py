@@ -1,4 +1,4 @@
-"""All that a back end is told and must answer. It knows nothing of the layers above."""
+"""The interface between a session and a back end: what a back end is told, and what it must answer."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.job import Bindings, Copy, Fill, Program, Range, Triple
 from vkkit.runtime.observation import Observed, Watch
 
-WINDOW_BYTES = 16 << 20  # the most that one read or write carries
+WINDOW_BYTES = 16 << 20  # of memory that is shared with the worker; the most that one read or write carries
 LAYER = "VK_LAYER_KHRONOS_validation"
 # The layer's tasks: checking the module and the API calls; that and each access by the shader; printing.
 CALLS, ACCESSES, PRINTF = "calls", "accesses", "printf"
@@ -28,7 +28,7 @@ class WorkerSettings:
 
     backend: str
     name: str | None = None
-    layer: str | None = None  # what the Khronos layer does: PRINTF, or a kind of validation
+    layer: str | None = None  # the validation layer's task: CALLS, ACCESSES or PRINTF
     robust: bool = False  # for the whole device, where it cannot be set for each pipeline
     staged: bool = False  # copy through a staging buffer even where memory is unified
 
@@ -96,4 +96,4 @@ class Backend(Protocol):
     def discard(self, handle: int) -> None: ...
 
     def submit(self, passes: Sequence[Pass], watch: Watch | None) -> Submitted:
-        """Run every command after the last has ended. Only a back end that `observes` is given a `watch`."""
+        """Run the commands with barriers between them. Only a back end that `observes` gets a `watch`."""

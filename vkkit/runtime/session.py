@@ -1,4 +1,8 @@
-"""One worker's buffers and pipelines, kept between calls so that an edit uploads nothing again."""
+"""The parent process's cache of the buffers and pipelines that one worker holds.
+
+They stay on the device between calls, so that running an edited shader uploads nothing again. A buffer's
+key is a hash of its contents. Commands write only to working copies, which are reset before each run.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from vkkit.errors import Error
-from vkkit.runtime.job import Buffer, Bytes, Copy, Dispatch, Fill, Job, Program, Range
+from vkkit.runtime.job import Buffer, Bytes, Copy, Dispatch, Fill, Job, Program, Range, whole_words
 from vkkit.runtime.limits import out_of_memory
 from vkkit.runtime.observation import Watch
 from vkkit.runtime.process import Worker
@@ -25,8 +29,8 @@ log = logging.getLogger("vkkit")
 
 J = TypeVar("J", bound=Job)
 
-_COPIERS = 4  # threads that copy a download out of the shared window
-# How much is kept for later calls of what the latest call did not use.
+_COPY_THREADS = 4  # threads that copy a download out of the shared window
+# The most that stays cached. An idle buffer is one that the latest call did not use.
 _IDLE_PIPELINES = 32
 _IDLE_BUFFERS = 128
 _IDLE_BYTES = 1 << 30  # or a quarter of a discrete device's memory
@@ -37,7 +41,7 @@ class _DeviceBuffer:
     handle: int
     size: int
     address: int
-    last_hold: int = 0  # the number of the last `held` block that used it
+    last_call: int = 0  # the number of the last call that used it
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,12 @@ class Loaded(Generic[J]):
 
     @property
     def reset(self) -> Pass:
+        """The pass that gives all buffers their initial bytes."""
         return Pass(tuple(itertools.chain(*self.resets)))
 
 
 class Session:
-    """A worker, and the record of what it holds. Buffers are known by their content."""
+    """A worker, and the record of the buffers and pipelines that it holds."""
 
     def __init__(self, settings: WorkerSettings) -> None:
         self.worker = Worker(settings)
@@ -66,9 +71,9 @@ class Session:
         self.peak_bytes = 0
         self.lock = threading.RLock()
         self._handles = itertools.count(1)
-        self._hold = 0  # counts the `held` blocks
-        self._depth = 0  # of nested `held` blocks
-        # Both in order of last use.
+        self._call = 0  # the number of the latest call; each `locked` block is one
+        self._depth = 0  # of nested `locked` blocks
+        # In both, the least recently used entry comes first.
         self._buffers: dict[object, _DeviceBuffer] = {}
         self._pipelines: dict[Program, tuple[int, dict[str, float]]] = {}
 
@@ -78,7 +83,7 @@ class Session:
 
     @property
     def abandoned(self) -> bool:
-        """Whether the worker was closed, or has died with no thread holding the session to restart it."""
+        """Whether the worker was closed, or has died while no thread has the lock to restart it."""
         if self.worker.alive or self.worker.stopped:
             return self.worker.stopped
         if unused := self.lock.acquire(blocking=False):
@@ -86,7 +91,7 @@ class Session:
         return unused
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Lock the worker for this thread. What is loaded inside the block stays on the device to its end."""
         with self.lock:
             try:
@@ -94,11 +99,12 @@ class Session:
                 if self._depth == 1 and not self.worker.alive and not self.worker.stopped:
                     self._restart()  # the call that this one waited for has crashed or timed out
                 self.worker.messages.clear()
-                self._trim()
-                self._hold += 1
+                self._evict()
+                self._call += 1
                 yield
             except BaseException as error:
-                if not isinstance(error, Error):  # such as an interrupt between a call and its bookkeeping
+                # After an interrupt or a bug, the record may no longer match what the worker holds.
+                if not isinstance(error, Error):
                     self.worker.end()
                 raise
             finally:
@@ -119,21 +125,23 @@ class Session:
         self._pipelines[program] = found
         return found
 
-    def load(self, job: J, replica: int = 0, apart: Collection[int] = ()) -> Loaded[J]:
-        """Put a job on the device. Jobs share buffers wherever they can.
+    def load(self, job: J, replica: int = 0, private: Collection[int] = ()) -> Loaded[J]:
+        """Put a job on the device. Jobs share device buffers wherever they can.
 
-        Each `replica` other than 0 has its own copy of the buffers whose indices are in `apart`.
+        A replica is a further instance of a job. Each `replica` number other than 0 gets its own copies of
+        the buffers whose indices are in `private`, and shares the others.
         """
         # Pipelines come first, so that nothing is uploaded for a shader that the back end refuses.
         for dispatch in job.dispatches:
             self._pipeline(dispatch.program)
 
         def place(job: Job) -> list[tuple[_DeviceBuffer, tuple[Command, ...]]]:
-            return [self._place(buffer, i, replica * (i in apart)) for i, buffer in enumerate(job.buffers)]
+            return [self._place(one, i, replica if i in private else 0) for i, one in enumerate(job.buffers)]
 
         placed = place(job)
         if (addressed := job.at([buffer.address for buffer, _ in placed])) is not job:
-            job, placed = addressed, place(addressed)  # a tensor that is reached by address stays in place
+            # Buffers that hold addresses now have other contents. Those that they point to do not move.
+            job, placed = addressed, place(addressed)
         handles = tuple(buffer.handle for buffer, _ in placed)
         return Loaded(
             job,
@@ -146,8 +154,8 @@ class Session:
     def _command(self, command: Dispatch | Copy | Fill, handles: Sequence[int]) -> Command:
         """A job's command, with handles in place of its program and of its buffers' indices."""
 
-        def by_handle(bytes_of: Any) -> Any:
-            return bytes_of and bytes_of._replace(buffer=handles[bytes_of.buffer])
+        def by_handle(part: Any) -> Any:  # a range, a descriptor or None
+            return part and part._replace(buffer=handles[part.buffer])
 
         if isinstance(command, Fill):
             return Fill(by_handle(command.target), command.word)
@@ -169,7 +177,7 @@ class Session:
 
     def download(self, handle: int, size: int) -> Bytes:
         data = np.empty(size, np.uint8)
-        with span("download", bytes=size), ThreadPoolExecutor(_COPIERS) as pool:
+        with span("download", bytes=size), ThreadPoolExecutor(_COPY_THREADS) as pool:
             for start in range(0, size, WINDOW_BYTES):
                 part = data[start : start + WINDOW_BYTES]
                 self.worker.call("read", handle, start, part.size)
@@ -177,35 +185,35 @@ class Session:
                 if part.size < WINDOW_BYTES:
                     part[:] = window
                 else:  # touching fresh pages takes longer than the copy itself, and threads can share it
-                    list(pool.map(np.copyto, np.split(part, _COPIERS), np.split(window, _COPIERS)))
+                    list(pool.map(np.copyto, np.split(part, _COPY_THREADS), np.split(window, _COPY_THREADS)))
         return data
 
-    def forget_inputs(self) -> None:
-        """After a stray write, nothing on the device can be trusted to be as it was uploaded."""
+    def free_buffers(self) -> None:
+        """Free every buffer. After an out-of-bounds write, any of them may differ from its upload."""
         for key in list(self._buffers):
             self._free(key)
 
     def _place(self, buffer: Buffer, index: int, replica: int) -> tuple[_DeviceBuffer, tuple[Command, ...]]:
         """The device buffer that a run uses, and the commands that give it its initial bytes."""
         if not buffer.written and not replica:
-            return self._original(buffer), ()
+            return self._uploaded(buffer), ()
         # A written buffer is reset before each run, so all jobs share one for each index and size.
         key = (index, buffer.size) if buffer.written else buffer.key
         work = self._allocation(("work", replica, key), buffer.size)
         if buffer.has_data:
-            original = self._original(buffer)
+            original = self._uploaded(buffer)
             return work, (Copy(Range(original.handle, 0, buffer.size), Range(work.handle, 0, buffer.size)),)
         return work, tuple(_fills(buffer, work.handle))
 
-    def _original(self, buffer: Buffer) -> _DeviceBuffer:
-        """The buffer's initial bytes on the device. No command may write to this copy."""
+    def _uploaded(self, buffer: Buffer) -> _DeviceBuffer:
+        """The device buffer with the initial bytes, uploaded unless cached. No command may write to it."""
         present = buffer.key in self._buffers
         allocation = self._allocation(buffer.key, buffer.size)
         if not present:
             try:
                 self._upload(buffer, allocation.handle)
             except Error:
-                self.worker.end()  # half a buffer must not pass for the whole in the next call
+                self.worker.end()  # or the next call would find a partly uploaded buffer in the cache
                 raise
         return allocation
 
@@ -219,13 +227,15 @@ class Session:
         log.debug("upload %d bytes to buffer %d", buffer.size, handle)
 
     def _allocation(self, key: object, size: int) -> _DeviceBuffer:
+        """The cached buffer with this key, or else a new one. It becomes the most recently used."""
         allocation = self._buffers.pop(key, None) or self._allocate(size)
-        allocation.last_hold = self._hold
+        allocation.last_call = self._call
         self._buffers[key] = allocation
         self.peak_bytes = max(self.peak_bytes, self.allocated_bytes)
         return allocation
 
     def _allocate(self, size: int) -> _DeviceBuffer:
+        """Allocate a buffer. If the device is full, free idle buffers until it fits."""
         handle = next(self._handles)
         while True:
             try:
@@ -234,23 +244,21 @@ class Session:
                 return _DeviceBuffer(handle, size, address)
             except OutOfMemory:
                 if not (idle := self._idle()):
-                    held = self.allocated_bytes
-                    problem = (
-                        f"has no room for {size:,} bytes beside the {held:,} that this call holds already"
-                    )
-                    raise out_of_memory(f"{self.info} {problem}", self.info, held + size, held) from None
+                    used = self.allocated_bytes
+                    problem = f"no room for {size:,} bytes beside the {used:,} that this call holds already"
+                    raise out_of_memory(f"{self.info} has {problem}", self.info, used + size, used) from None
                 self._free(idle[0])
 
     def _idle(self) -> list[object]:
-        """Keys of the buffers that the latest holder has not asked for, oldest first."""
-        return [key for key, allocation in self._buffers.items() if allocation.last_hold != self._hold]
+        """Keys of the buffers that the latest call has not used, least recently used first."""
+        return [key for key, allocation in self._buffers.items() if allocation.last_call != self._call]
 
     def _free(self, key: object) -> None:
         allocation = self._buffers.pop(key)
         self.worker.call("free", allocation.handle)
         log.debug("free buffer %d: %d bytes", allocation.handle, allocation.size)
 
-    def _trim(self) -> None:
+    def _evict(self) -> None:
         """Free the buffers and pipelines that were used longest ago, down to what may be kept idle."""
         budget = max(_IDLE_BYTES, self.info.memory_bytes // 4 if self.info.kind == "discrete" else 0)
         newest_first = self._idle()[::-1]
@@ -268,8 +276,6 @@ def _fills(buffer: Buffer, handle: int) -> Iterator[Fill]:
     A word in which a segment starts or ends mixes the two patterns, and gets a fill of its own.
     """
     edges = [edge for segment in buffer.segments for edge in (segment.offset, segment.offset + segment.size)]
-    cuts = sorted(
-        {0, buffer.size, *(edge // 4 * 4 for edge in edges), *(-(-edge // 4) * 4 for edge in edges)}
-    )
+    cuts = sorted({0, buffer.size, *(edge // 4 * 4 for edge in edges), *map(whole_words, edges)})
     for start, stop in itertools.pairwise(cuts):
         yield Fill(Range(handle, start, stop - start), int(buffer.initial(start, start + 4).view("<u4")[0]))

@@ -39,7 +39,7 @@ def spawn(settings: WorkerSettings) -> tuple[subprocess.Popen[bytes], Link, IO[b
                 ours.enter_context(near)
                 theirs.enter_context(far)
             memory = theirs.enter_context(_anonymous_file())
-            memory.write(bytes(WINDOW_BYTES))  # if there is no room, an error now and no bus error later
+            memory.write(bytes(WINDOW_BYTES))  # reserve the pages now, or a lack of room is a SIGBUS later
             memory.flush()
             link = Link(connection[0], lifeline[0], mmap.mmap(memory.fileno(), WINDOW_BYTES))
             handles = [connection[1].fileno(), lifeline[1].fileno(), _handle(memory)]
@@ -64,7 +64,7 @@ def attach() -> Link:
 
 
 def _anonymous_file() -> IO[bytes]:
-    """With no name, nothing is left behind however its users end, and /dev/shm's size does not matter."""
+    """A file with no name. No crash leaves it behind, and the size of /dev/shm does not limit it."""
     # The C library's, because conda's Python is built without os.memfd_create.
     create = getattr(ctypes.CDLL(None), "memfd_create", None) if sys.platform == "linux" else None
     descriptor = create(b"vkkit", _CLOSE_ON_EXEC) if create else -1
@@ -72,7 +72,7 @@ def _anonymous_file() -> IO[bytes]:
 
 
 def _environment(settings: WorkerSettings) -> dict[str, str]:
-    """The loader does not look in a conda environment for its drivers and layers."""
+    """The worker's environment. It adds conda's drivers and layers, which the loader would not find."""
 
     def installed(*patterns: str) -> list[Path]:
         return [path for prefix in PREFIXES for pattern in patterns for path in sorted(prefix.glob(pattern))]

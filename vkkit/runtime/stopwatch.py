@@ -1,4 +1,4 @@
-"""Timing jobs. It is `execute` held open: the jobs stay loaded, and run again for each sample."""
+"""Timing jobs with device timestamps. The jobs stay loaded, and run again for each sample."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple
 
 from vkkit.runtime.device import Device
 from vkkit.runtime.job import Buffer, Job
-from vkkit.runtime.loading import Work, held
+from vkkit.runtime.loading import Work, load_jobs
 from vkkit.runtime.seam import Pass
 from vkkit.runtime.session import J, Loaded, Session
 
@@ -26,11 +26,11 @@ class Sample(NamedTuple):
     runs: int = 1
     cold: bool = False  # flush the caches first, and give each run its own copy of every buffer
     lead_in: int = 0  # untimed runs that go first
-    command: int | None = None  # time only this one, after a sample of the command before it
+    command: int | None = None  # time only this command; the previous sample must be of the one before it
 
 
 class Stopwatch(Generic[J]):
-    """Jobs on one back end, which no other thread uses meanwhile."""
+    """Times loaded jobs. It has the lock of their session, so no other thread disturbs a sample."""
 
     def __init__(self, session: Session, loaded: Sequence[Loaded[J]], timeout: float) -> None:
         self.device = session.info
@@ -47,7 +47,8 @@ class Stopwatch(Generic[J]):
 
     def beside(self, job: Job, timeout: float) -> Stopwatch[Job]:
         """A stopwatch for one more job, with buffers of its own, on the same worker."""
-        return Stopwatch(self._session, [self._session.load(job, -1, range(len(job.buffers)))], timeout)
+        loaded = self._session.load(job, replica=-1, private=range(len(job.buffers)))
+        return Stopwatch(self._session, [loaded], timeout)
 
     def most_runs(self, job: int, cold: bool) -> int:
         """How many runs one sample may hold."""
@@ -58,7 +59,7 @@ class Stopwatch(Generic[J]):
     def record(self, sample: Sample) -> list[Pass]:
         """The sample's passes. The first call for a sample also puts its copies of buffers on the device."""
         if sample not in self._passes:
-            self._passes[sample] = self._recorded(sample)
+            self._passes[sample] = self._passes_of(sample)
         return self._passes[sample]
 
     def time(self, samples: Sequence[Sample]) -> list[float]:
@@ -71,19 +72,21 @@ class Stopwatch(Generic[J]):
         """The buffers of which each run needs its own copy: all if cold, or else those updated in place."""
         return [i for i, b in enumerate(self.loaded[job].job.buffers) if cold or (b.written and b.has_data)]
 
-    def _recorded(self, sample: Sample) -> list[Pass]:
+    def _passes_of(self, sample: Sample) -> list[Pass]:
         session, first = self._session, self.loaded[sample.job]
-        private, in_place = (self._private_buffers(sample.job, cold) for cold in (sample.cold, False))
-        replicas = [session.load(first.job, n, private) for n in range(1, sample.runs if private else 1)]
+        private = self._private_buffers(sample.job, sample.cold)
+        in_place = self._private_buffers(sample.job, cold=False)
+        replicas = [session.load(first.job, n, private) for n in range(1, sample.runs)] if private else []
         if replicas:
             session.submit([replica.reset for replica in replicas], self._timeout)
         copies = [first, *replicas]
-        prepare = [Pass(copy.resets[i]) for copy in copies for i in in_place]  # untimed
+        prepare = [Pass(copy.resets[i]) for copy in copies for i in in_place]  # goes before the timestamp
         if sample.cold:  # writing a large buffer pushes everything else out of the caches
             size = FLUSH_BYTES.get(self.device.kind, FLUSH_BYTES["other"])
             prepare.append(session.load(Job((Buffer(size, (), 0x01010101, 0, True),), ())).reset)
         if sample.command is not None:
-            return [*(() if sample.command else prepare), Pass((first.commands[sample.command],), timed=True)]
+            timed = Pass((first.commands[sample.command],), timed=True)
+            return [*prepare, timed] if sample.command == 0 else [timed]
         lead_in = [*prepare, Pass(first.commands * sample.lead_in)] if sample.lead_in else []
         runs = tuple(command for run in range(sample.runs) for command in copies[run % len(copies)].commands)
         return [*lead_in, *prepare, Pass(runs, timed=True)]
@@ -91,6 +94,6 @@ class Stopwatch(Generic[J]):
 
 @contextmanager
 def stopwatch(works: Sequence[Work[J]], device: Device, timeout: float) -> Iterator[Stopwatch[J]]:
-    """Hold jobs on the first back end that can run them all. `timeout` is for one sample."""
-    with held(works, device) as (session, loaded):
+    """Load jobs on the first back end that can run them all. `timeout` is for one sample."""
+    with load_jobs(works, device) as (session, loaded):
         yield Stopwatch(session, loaded, timeout)

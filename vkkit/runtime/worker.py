@@ -25,7 +25,7 @@ def _open(settings: WorkerSettings) -> Any:
 
 
 def _end_with_parent(lifeline: Any) -> None:
-    """A thread of its own, since a dispatch may hang."""
+    """Exit when the parent dies. This needs a thread of its own, since a dispatch may hang."""
     with contextlib.suppress(OSError):
         lifeline.poll(None)
     os._exit(0)

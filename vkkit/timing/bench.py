@@ -22,7 +22,7 @@ from vkkit.timing.sampler import ROUND_SECONDS, WARM_UP_SECONDS, Sampler, requir
 from vkkit.timing.statistics import uncertainty
 from vkkit.timing.timing import Timing
 
-# Samples from one submission are too much alike to vouch for the median by themselves.
+# Samples from one submission are correlated, so the median's interval needs several submissions.
 _MIN_ROUNDS, _MIN_SAMPLES = 4, 10
 _CASE_SECONDS = 0.5
 _FEWEST_SAMPLES = 3  # whatever the budget
@@ -84,15 +84,13 @@ def bench(
     runnable, cases = as_runnable(kernel), cases_for(kernel, cases)
     chosen = timing_device(device, [runnable])
     seconds = _CASE_SECONDS if budget is None else positive("budget", budget) / count_cases(cases)
-    limits = (
-        positive("precision", precision),
-        seconds,
-        positive("timeout", timeout),
-        isinstance(runnable, Chain),
-    )
+    precision, timeout = positive("precision", precision), positive("timeout", timeout)
+    steps = isinstance(runnable, Chain)
     with reporting(progress, "bench") as advance:
-        each = sweep(cases, seed, advance, "timing")
-        measurements = tuple(time_case(runnable, case, chosen, mode, *limits) for case in each)
+        measurements = tuple(
+            time_case(runnable, case, chosen, mode, precision, seconds, timeout, steps)
+            for case in sweep(cases, seed, advance, "timing")
+        )
     return Timing(runnable, chosen.info, mode, measurements)
 
 
@@ -106,7 +104,7 @@ def time_case(
     timeout: float,
     steps: bool,
 ) -> Measurement:
-    """With `steps`, each step of a chain is timed by itself too."""
+    """Sample one case for up to `seconds`. With `steps`, also time each step of a chain by itself."""
     with stopwatch([planner(kernel, case)], device, timeout) as watch:
         sampler = Sampler(watch, 0, mode)
         return at_full_clock(watch, lambda: _sampled(sampler, precision, seconds, steps))
@@ -154,7 +152,7 @@ def measurement(
 
 
 def stated_bytes(plan: Plan) -> float:
-    """By default, each input read once and each output written once; one updated in place is both."""
+    """The bytes that a run moves, as the case states them; or each input read and each output written."""
     if (stated := stated_work(plan.case)[0]) is not None:
         return stated
     total = 0

@@ -1,7 +1,7 @@
 """Bringing a GPU to its full clock before anything is timed.
 
 A card that has idled for a few seconds may run at a fifth of its speed, and takes about a second of steady
-load to come back, in steps. Vulkan cannot read the clock, so a shader of fixed work stands in for it.
+load to come back, in steps. Vulkan cannot read the clock, so we time a shader of fixed work: the probe.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import hashlib
 import math
 import time
 from collections.abc import Callable
-from functools import cache as once
+from functools import lru_cache
 from typing import TypeVar
 
 from vkkit import cache
@@ -39,8 +39,8 @@ void main() {
 _STEPS = 30_000  # about 0.1 ms at 2 GHz
 _BURST_MICROSECONDS = 10_000
 _PATIENCE_SECONDS = 0.5  # an H100 takes a step up every quarter of a second
-_NOISE = 1.03
-_FALLEN = 1.15  # more than a heavy kernel's own power draw takes off the clock
+_NOISE = 1.03  # two of the probe's times within this ratio count as equal
+_FALLEN = 1.15  # a probe this much slower means a lower clock; a heavy kernel's power draw costs less
 
 
 def at_full_clock(stopwatch: Stopwatch[Plan], measure: Callable[[], T]) -> T:
@@ -57,7 +57,7 @@ def at_full_clock(stopwatch: Stopwatch[Plan], measure: Callable[[], T]) -> T:
     return result
 
 
-@once
+@lru_cache
 def probe_plan(device: DeviceInfo) -> Plan | None:
     case = Case(dst=empty(64, "f32"), steps=_STEPS)
     try:
@@ -79,6 +79,7 @@ class ClockProbe:
         return max(1.0, min(self._stopwatch.time([Sample(0, lead_in=burst + 1), Sample(0)])))
 
     def wake(self) -> None:
+        """Bring the clock up. Store the probe's time if it differs from the stored one."""
         with span("warm-up"):
             reached = climb(self.take, self.fastest, time.perf_counter)
         if not self.fastest / _NOISE <= reached <= self.fastest * _NOISE:

@@ -32,7 +32,7 @@ Entrants = Mapping[str, Runnable | Callable[..., Any]]
 
 
 def default_budget(device: DeviceInfo) -> float:
-    """A CPU driver shares its cores with everything else, and needs more samples."""
+    """Seconds for one case. A CPU driver shares its cores with everything else, and needs more samples."""
     return 2.0 if device.kind == "cpu" else 0.4
 
 
@@ -108,6 +108,8 @@ def compare(
 
 @dataclass(frozen=True)
 class _Contest:
+    """Compares the entrants on one case at a time. `kernels` are those that are not Python functions."""
+
     entrants: Entrants
     kernels: Mapping[str, Runnable]
     device: Device
@@ -139,7 +141,9 @@ class _Contest:
             samplers = {name: Sampler(watch, job, self.mode) for job, name in enumerate(right)}
             everyone: dict[str, Contender] = {**samplers, **peers}
             contenders = {name: everyone[name] for name in self.entrants if not problems[name]}
-            measured = self._race(contenders, case, stated_bytes(plans[0]) if plans else stated_work(case)[0])
+            measured = self._measure(
+                contenders, case, stated_bytes(plans[0]) if plans else stated_work(case)[0]
+            )
         baseline, *_ = self.entrants
         entries = []
         for name in self.entrants:
@@ -150,7 +154,7 @@ class _Contest:
             entries.append(Entry(name, measured.get(name), speedup, tuple(problems[name]), clock))
         return CaseComparison(dict(case.sizes), tuple(entries))
 
-    def _race(
+    def _measure(
         self, contenders: Mapping[str, Contender], case: Case, moved: float | None
     ) -> dict[str, Measurement]:
         if not contenders:

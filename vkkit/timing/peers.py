@@ -1,4 +1,4 @@
-"""Python functions as contenders: NumPy, or PyTorch on the CPU or CUDA."""
+"""Peers: Python functions that `compare` checks and times beside kernels, such as NumPy's or PyTorch's."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _own_copy(value: Any) -> Any:
 
 
 class Peer:
-    """A function of some of the case's names. If it returns a function, that one is what is timed."""
+    """A function that takes a case's arguments by name. If it returns a function, that one is timed."""
 
     def __init__(self, name: str, function: Callable[..., Any], case: Case, mode: str) -> None:
         self._name, self._case, self._mode = name, case, mode

@@ -169,12 +169,36 @@ def _percent(share: float | None) -> str | float | None:
 def roofline(
     timings: Timing | Iterable[Timing] | Mapping[str, Timing] = (), *, device: DeviceLike = None
 ) -> Roofline:
-    """Measure the device's ceilings, once in a process, and place timings of that device under them."""
+    """Measure a device's peak bandwidth and arithmetic rates, and place timings under these ceilings.
+
+    The ceilings are measured once for each device in a process.
+
+    Parameters
+    ----------
+    timings : Timing, list of Timing or dict of Timing, optional
+        Timings from that device. A dict's keys label them. Give their cases `case.work(flops=...)`.
+    device : Device, DeviceInfo or str, optional
+        A device, a back end, or part of a GPU's name. The default is the device of the first timing.
+
+    Returns
+    -------
+    Roofline
+
+    Raises
+    ------
+    UsageError
+        If a timing is from another device, or the device is the simulator.
+
+    Examples
+    --------
+    >>> timing = vkkit.bench(kernel, case.work(flops=100), budget=0.01)
+    >>> vkkit.roofline(timing).rows[0]["flop_per_byte"]  # 100 operations on 800 bytes
+    0.12...
+    """
     named = labelled(timings)
-    first = next(iter(named.values()), None)
-    chosen = timing_device(
-        named_device("auto", first.device.name) if first and device is None else device, []
-    )
+    if named and device is None:
+        device = named_device(name=next(iter(named.values())).device.name)
+    chosen = timing_device(device, [])
     info = chosen.info
     for label, timing in named.items():
         if timing.device.name != info.name:

@@ -28,7 +28,7 @@ def require_mode(mode: str) -> None:
 
 
 def timing_device(given: DeviceLike, runnables: Iterable[Runnable]) -> Device:
-    """The device held to the back end that will take all of a call's times."""
+    """The device, with the one back end on which all of a call's samples are taken."""
     device = as_device(given)
     if not device.abilities.driver:
         raise UsageError("the simulator checks shaders and cannot time them; use a real device")
@@ -50,7 +50,7 @@ class Sampler:
 
     def take(self, count: int) -> list[float]:
         """The microseconds of one run, from each of `count` samples."""
-        self.stopwatch.record(self.sample)
+        self.stopwatch.record(self.sample)  # so that uploads do not count towards `seconds`
         started = time.perf_counter()
         samples = self.stopwatch.time([self.sample] * count)
         self.seconds = (time.perf_counter() - started) / count
@@ -67,6 +67,7 @@ class Sampler:
 
     @property
     def wanted_batch(self) -> int:
+        """The runs that would make a sample last SAMPLE_MICROSECONDS, as far as memory allows."""
         most = self.stopwatch.most_runs(self.sample.job, self.sample.cold)
         return min(most, math.ceil(SAMPLE_MICROSECONDS / max(self._estimate, 0.1)))
 

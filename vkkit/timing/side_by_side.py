@@ -1,4 +1,4 @@
-"""Sampling several contenders side by side."""
+"""Timing kernels and Python functions in turns, so that drift affects them all alike."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ _MIN_ROUNDS = 4
 
 
 class SideBySide:
-    """Sample i of each contender is taken at about the same time, in an order drawn afresh."""
+    """Sample i of each contender is taken at about the same time, in a new random order."""
 
     def __init__(self, contenders: Sequence[Contender], mode: str) -> None:
-        """All samplers are of one stopwatch."""
+        """All samplers must use the same stopwatch."""
         self._contenders = contenders
         self._samplers = [found for found in contenders if isinstance(found, Sampler)]
         self._peers = [found for found in contenders if isinstance(found, Peer)]
         self._random = random.Random()
-        # A warm sample must not find another contender's buffers in the cache.
+        # If contenders evict each other's data from the cache, a warm sample needs an untimed run first.
         shared = all(sampler.stopwatch.share_buffers for sampler in self._samplers) and not self._peers
         self._lead_in = int(mode == "warm" and not shared)
 
@@ -38,7 +38,7 @@ class SideBySide:
     def _calibrate(self) -> None:
         for contender in self._contenders:
             contender.calibrate()
-        # Rivals get one batch size, so that the timer's own cost weighs the same on each.
+        # Kernels of similar speed get one batch size, so that the timestamps' cost is the same for each.
         common = min((sampler.wanted_batch for sampler in self._samplers), default=1)
         for sampler in self._samplers:
             sampler.set_batch(common if sampler.wanted_batch <= 2 * common else sampler.wanted_batch)
@@ -49,13 +49,13 @@ class SideBySide:
         while time.perf_counter() + self._seconds < started + min(WARM_UP_SECONDS, budget / 5):
             self._round()
         samples: list[list[float]] = [[] for _ in self._contenders]
-        rounds, next_look = 0, _FEWEST_SAMPLES
+        rounds, next_test = 0, _FEWEST_SAMPLES
         while len(samples[0]) < _FEWEST_SAMPLES or time.perf_counter() < started + budget:
             for kept, taken in zip(samples, self._round(), strict=True):
                 kept += taken
             rounds += 1
-            if rounds >= _MIN_ROUNDS and len(samples[0]) >= next_look:
-                next_look = len(samples[0]) * 3 // 2  # each look is another chance of a false verdict
+            if rounds >= _MIN_ROUNDS and len(samples[0]) >= next_test:
+                next_test = len(samples[0]) * 3 // 2  # test rarely, since each test may give a false verdict
                 if all(settled(samples[0], other) for other in samples[1:]):
                     return samples, "precision"
         return samples, "budget"
@@ -67,7 +67,7 @@ class SideBySide:
     def _round(self) -> list[list[float]]:
         count = max(1, min(MAX_ROUND_SAMPLES // len(self._contenders), int(ROUND_SECONDS / self._seconds)))
         taken: dict[Contender, list[float]] = {}
-        turns: list[Peer | None] = [None, *self._peers]
+        turns: list[Peer | None] = [None, *self._peers]  # None stands for all kernels, in one submission
         for peer in self._random.sample(turns, len(turns)):
             taken |= {peer: peer.take(count)} if peer else self._submit(count)
         return [taken[contender] for contender in self._contenders]

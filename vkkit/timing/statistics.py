@@ -104,7 +104,7 @@ def unpaired_speedup(baseline: Sequence[float], other: Sequence[float], drift: f
 
 
 def settled(baseline: Sequence[float], other: Sequence[float]) -> bool:
-    """Whether more samples would add little. It is asked again and again, so it asks for more confidence."""
+    """Whether more samples would add little. This test is repeated, so it uses a higher confidence."""
     found = paired_speedup(baseline, other, 0.9995)
     if found.verdict == "unclear" or not found.low:
         return False

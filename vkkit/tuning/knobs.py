@@ -20,10 +20,12 @@ Settings = dict[str, Any]
 
 @dataclass(frozen=True)
 class Knob:
+    """What one key of the space sets in one kernel."""
+
     key: str  # as in the space; a constant's id is its digits
     step: str | None  # of a chain
     name: str
-    role: str  # "constant", "define" or "host"
+    role: str  # "constant", "define", or "host" for a value that the kernel's functions or blocks take
 
 
 def _steps(runnable: Runnable) -> dict[str | None, Kernel]:
@@ -31,7 +33,7 @@ def _steps(runnable: Runnable) -> dict[str | None, Kernel]:
 
 
 def find_knobs(runnable: Runnable, keys: list[str], case: Case, device: Device) -> tuple[Knob, ...]:
-    """A chain's key with no step in front goes to every step."""
+    """Work out what each key sets. In a chain, a key with no "step." in front applies to every step."""
     steps = _steps(runnable)
     roles = {step: _roles(kernel, case, device) for step, kernel in steps.items()}
     knobs = []
@@ -47,12 +49,13 @@ def find_knobs(runnable: Runnable, keys: list[str], case: Case, device: Device) 
 
 
 def _roles(kernel: Kernel, case: Case, device: Device) -> dict[str, str]:
+    """The role of each name: a specialization constant, or a define if it is another word of the source."""
     text = _COMMENT.sub(" ", "\n".join(kernel.files.values()))
     values = " ".join(value for value in kernel.defines.values() if isinstance(value, str))
     words = set(re.findall(r"\w+", f"{text} {values}")) - {*case.arguments, *binds_of(kernel)}
     try:
         interface = kernel.compile(case, device).interface
-    except (CompileError, UsageError):  # it needs what the space will give, so the text must tell
+    except (CompileError, UsageError):  # it compiles only with the space's values, so search the text
         constants = [*_CONSTANT.findall(text), *map(str, kernel.constants)]
     else:
         constants = [constant.name for constant in interface.constants]
@@ -83,7 +86,7 @@ def configured(runnable: Runnable, knobs: tuple[Knob, ...], settings: Mapping[st
 
 
 def require_used(knobs: tuple[Knob, ...], asked: set[str], runnable: Runnable) -> None:
-    """`asked` has the names that the kernel's functions and blocks took from the context."""
+    """Refuse a key that sets nothing. `asked` has the names that functions and blocks of the kernel took."""
     bound = {name for kernel in _steps(runnable).values() for name in binds_of(kernel)}
     used = {knob.key for knob in knobs if knob.role != "host" or knob.name in asked | bound}
     for knob in knobs:

@@ -13,8 +13,8 @@ from vkkit.errors import UsageError
 from vkkit.tuning.knobs import Settings
 
 MAX_KEYS, MAX_VALUES = 32, 10_000
-_ENUMERATED = 512  # allowed points
-_FILTERED = 200_000  # points that can be held against the constraints at once
+_ENUMERATED = 512  # with up to this many allowed points, all are tried
+_FILTERED = 200_000  # with up to this many points, the constraints are applied to all in advance
 _PATIENCE = 10_000  # random points, before a space is taken to be used up
 Space = dict[str, list[Any]]
 Point = tuple[int, ...]  # an index into each key's values
@@ -86,7 +86,7 @@ class _Guided:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
         optuna.logging.set_verbosity(verbosity)
-        # Neighbouring numbers tend to be alike, and other values need not be.
+        # Neighbouring numbers tend to give similar times, so the sampler may treat them as ordered.
         self._distributions: dict[str, Any] = {
             key: IntDistribution(0, len(values) - 1)
             if all(isinstance(value, numbers.Real) for value in values)
@@ -100,6 +100,7 @@ class _Guided:
         return list(itertools.takewhile(bool, (self._next() for _ in range(count))))
 
     def _next(self) -> Point:
+        """The sampler's next point, or a nearby one if that is not new and allowed; () if none is left."""
         trial = self._study.ask(self._distributions)
         point = tuple(trial.params[key] for key in self._space)
         if not self._is_new(point):

@@ -21,6 +21,8 @@ _SECONDS, _PRECISION = 0.02, 0.01
 
 
 class Trials:
+    """Makes the Trial for each candidate of one search."""
+
     def __init__(
         self, kernel: Runnable, knobs: tuple[Knob, ...], case: Case, device: Device, mode: str, timeout: float
     ) -> None:
@@ -44,11 +46,8 @@ class Trials:
             plan = Plan(candidate, self._case, self._target)
         except (CompileError, UsageError) as error:
             self.refusals.append(error)
-            return Trial(
-                settings,
-                "compile" if isinstance(error, CompileError) else "invalid",
-                reason=_first_line(error),
-            )
+            status = "compile" if isinstance(error, CompileError) else "invalid"
+            return Trial(settings, status, reason=_first_line(error))
         if not self._keys_checked:
             require_used(self._knobs, plan.used, self._kernel)
             self._keys_checked = True

@@ -82,7 +82,7 @@ def tune(
     timeout : float
         Seconds that one dispatch may take.
     seed : int
-        The seed of a family's values.
+        The seed of a family's values, and of the order of the search.
     case : Case or Family
         Another name for `cases`.
 
@@ -105,11 +105,8 @@ def tune(
     '-DWG=64'
     """
     require_mode(mode)
-    runnable, given, values = (
-        as_runnable(kernel),
-        cases_for(kernel, either(cases, case=case)),
-        as_space(space),
-    )
+    runnable, given = as_runnable(kernel), cases_for(kernel, either(cases, case=case))
+    values = as_space(space)
     budget, timeout = positive("budget", budget), positive("timeout", timeout)
     one = given.at(seed=seed) if isinstance(given, Family) else given
     if not isinstance(one, Case):
@@ -128,11 +125,11 @@ def tune(
         raise trials.refusals[0]
 
     def holds_on_family(index: int) -> bool:
+        """Check a candidate on the whole family. If it fails, its trial is replaced by the failure."""
         if not isinstance(given, Family):
             return True
-        findings = check(
-            trials.candidate(tried[index].settings), given, device=chosen, timeout=timeout, seed=seed
-        ).findings
+        candidate = trials.candidate(tried[index].settings)
+        findings = check(candidate, given, device=chosen, timeout=timeout, seed=seed).findings
         if findings:
             tried[index] = Trial(tried[index].settings, findings[0].kind, reason=findings[0].message)
         return not findings
@@ -140,18 +137,11 @@ def tune(
     tried.sort(key=_rank)
     ranked = [i for i, trial in enumerate(tried) if trial.status == "ok"]
     finalists = list(itertools.islice(filter(holds_on_family, ranked), _FINALISTS))
-    raced = _final([tried[i] for i in finalists], trials, one, chosen, mode, timeout)
+    best = _retime([tried[i] for i in finalists], trials, one, chosen, mode, timeout)
     others = sorted((trial for i, trial in enumerate(tried) if i not in finalists), key=_rank)
+    rows = (*best, *others)
     return Tuning(
-        runnable,
-        chosen.info,
-        mode,
-        dict(one.sizes),
-        values,
-        knobs,
-        (*raced, *others),
-        search.method,
-        search.size,
+        runnable, chosen.info, mode, dict(one.sizes), values, knobs, rows, search.method, search.size
     )
 
 
@@ -170,7 +160,7 @@ def _allows(rules: Sequence[Constraint], settings: Settings) -> bool:
 def _explore(
     search: Strategy, space: Space, trials: Trials, budget: float, resume: bool, advance: Reporter
 ) -> list[Trial]:
-    """Trials that were stored earlier cost none of the budget."""
+    """Try candidates until the space or the budget is used up. Stored trials cost none of the budget."""
     tried: list[Trial] = []
     spent = 0.0
     with ThreadPoolExecutor(min(_BATCH, os.cpu_count() or 1)) as pool:
@@ -190,16 +180,16 @@ def _explore(
     return tried
 
 
-def _final(
+def _retime(
     finalists: list[Trial], trials: Trials, case: Case, device: Device, mode: str, timeout: float
 ) -> list[Trial]:
-    """The finalists timed side by side, the winner first. The search's own figures favour the lucky."""
+    """Time the finalists side by side, and sort them. The search's short timings are too noisy for that."""
     if not finalists:
         return []
     planners = [planner(trials.candidate(trial.settings), case) for trial in finalists]
     with stopwatch(planners, device, timeout) as watch:
-        race = SideBySide([Sampler(watch, job, mode) for job in range(len(finalists))], mode)
-        samples, _ = race.run(default_budget(device.info))
+        together = SideBySide([Sampler(watch, job, mode) for job in range(len(finalists))], mode)
+        samples, _ = together.run(default_budget(device.info))
     ranked = sorted(
         zip(finalists, samples, strict=True), key=lambda pair: -paired_speedup(samples[0], pair[1]).value
     )

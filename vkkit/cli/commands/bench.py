@@ -47,8 +47,7 @@ def command(
     device = vkkit.device(backend, device_name)
     if not no_check and not (report := vkkit.check(found, cases, device=device, timeout=timeout, seed=seed)):
         options.finish(report, False, as_json)
-    given = {name: value for name, value in sampling.items() if value is not None}
-    timing = vkkit.bench(found, cases, device=device, timeout=timeout, seed=seed, **given)
+    timing = vkkit.bench(found, cases, device=device, timeout=timeout, seed=seed, **sampling)
     if saved is None:
         options.finish(timing, True, as_json, save)
     comparison = timing.against(saved, drift=drift)

@@ -1,4 +1,4 @@
-"""The seam, on Vulkan: recording and submitting commands."""
+"""The Vulkan back end: recording and submitting commands."""
 
 from __future__ import annotations
 
@@ -32,9 +32,6 @@ def _barrier(before: int, written: int, after: int, access: int) -> tuple[Any, .
 
 # Dispatches have narrow barriers between them, so that a chain costs what it would in an engine.
 _BETWEEN_DISPATCHES = _barrier(_COMPUTE, VK.ACCESS_SHADER_WRITE_BIT, _COMPUTE, _SHADER_ACCESS)
-_BEFORE_UNIFORMS = _barrier(
-    _COMPUTE, VK.ACCESS_SHADER_WRITE_BIT, _COMPUTE, _SHADER_ACCESS | VK.ACCESS_UNIFORM_READ_BIT
-)
 _BETWEEN_COMMANDS = _barrier(_ANY_STAGE, _WRITES, _ANY_STAGE, _SHADER_ACCESS | _WRITES | _OTHER_READS)
 _TO_HOST = _barrier(_ANY_STAGE, _WRITES, VK.PIPELINE_STAGE_HOST_BIT, VK.ACCESS_HOST_READ_BIT)
 
@@ -48,9 +45,9 @@ class VulkanBackend:
         self._buffers: dict[int, Allocation] = {}
         self._pipelines: dict[int, VulkanPipeline] = {}
         self._pool = gpu.vk.create("CommandPool", gpu.device, queueFamilyIndex=gpu.family)
-        self._recorded = ffi.new("VkCommandBuffer*")
+        self._command_buffer = ffi.new("VkCommandBuffer*")
         request = struct("CommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=1)
-        gpu.vk.AllocateCommandBuffers(gpu.device, request, self._recorded)
+        gpu.vk.AllocateCommandBuffers(gpu.device, request, self._command_buffer)
 
     def allocate(self, handle: int, size: int) -> int:
         self._buffers[handle] = Allocation(self._gpu, size, self._placement)
@@ -79,8 +76,8 @@ class VulkanBackend:
             return
         staging, mapped = self._staging
         mapped[: len(data)] = data
-        with self._recording() as recorder:
-            self._copy(recorder, staging, target, size=len(data), dstOffset=offset)
+        with self._recording() as cmd:
+            self._copy(cmd, staging, target, size=len(data), dstOffset=offset)
 
     def read(self, handle: int, offset: int, into: memoryview) -> None:
         source = self._buffers[handle]
@@ -88,89 +85,101 @@ class VulkanBackend:
             into[:] = source.mapped[offset : offset + len(into)]
             return
         staging, mapped = self._staging
-        with self._recording() as recorder:
-            self._copy(recorder, source, staging, size=len(into), srcOffset=offset)
+        with self._recording() as cmd:
+            self._copy(cmd, source, staging, size=len(into), srcOffset=offset)
         into[:] = mapped[: len(into)]
 
     def submit(self, passes: Sequence[Pass], watch: Watch | None) -> Submitted:
         gpu, vk = self._gpu, self._vk
-        stamps = 2 * sum(one.timed for one in passes)
-        if stamps and not gpu.timestamp_bits:
+        timestamps = 2 * sum(one.timed for one in passes)
+        if timestamps and not gpu.timestamp_bits:
             raise UnsupportedError(f"{self.info.name} has no timestamps on its compute queue")
         with ExitStack() as cleanup:
             launches = {found for one in passes for found in one.commands if isinstance(found, Launch)}
-            sets = self._descriptor_sets(launches, cleanup)
-            if stamps:
+            sets, wide = self._descriptor_sets(launches, cleanup), self._needing_wide_barrier(launches)
+            if timestamps:
                 queries = vk.create(
-                    "QueryPool", gpu.device, queryType=VK.QUERY_TYPE_TIMESTAMP, queryCount=stamps
+                    "QueryPool", gpu.device, queryType=VK.QUERY_TYPE_TIMESTAMP, queryCount=timestamps
                 )
                 cleanup.callback(vk.DestroyQueryPool, gpu.device, queries, NULL)
-            with self._recording() as recorder:
-                if stamps:
-                    vk.CmdResetQueryPool(recorder, queries, 0, stamps)
-                stamp = itertools.count()
+            with self._recording() as cmd:
+                if timestamps:
+                    vk.CmdResetQueryPool(cmd, queries, 0, timestamps)
+                query = itertools.count()
                 for commands, timed in passes:
                     if timed:  # at the bottom of the pipe, a timestamp waits for all that came before it
-                        vk.CmdWriteTimestamp(recorder, _BOTTOM, queries, next(stamp))
-                    self._record(recorder, commands, sets)
+                        vk.CmdWriteTimestamp(cmd, _BOTTOM, queries, next(query))
+                    self._record(cmd, commands, sets, wide)
                     if timed:
-                        vk.CmdWriteTimestamp(recorder, _BOTTOM, queries, next(stamp))
-                    vk.CmdPipelineBarrier(recorder, *_BETWEEN_COMMANDS)
-            return Submitted(self._durations(queries, stamps) if stamps else [], Observed())
+                        vk.CmdWriteTimestamp(cmd, _BOTTOM, queries, next(query))
+                    vk.CmdPipelineBarrier(cmd, *_BETWEEN_COMMANDS)
+            return Submitted(self._durations(queries, timestamps) if timestamps else [], Observed())
 
     @contextmanager
     def _recording(self) -> Iterator[Any]:
-        """Commands recorded inside have run when the block ends."""
-        vk, recorder = self._vk, self._recorded[0]
+        """Yield a command buffer. When the block ends, submit it and wait for the queue."""
+        vk, cmd = self._vk, self._command_buffer[0]
         vk.ResetCommandPool(self._gpu.device, self._pool, 0)
         once = struct("CommandBufferBeginInfo", flags=VK.COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
-        vk.BeginCommandBuffer(recorder, once)
-        vk.CmdPipelineBarrier(recorder, *_BETWEEN_COMMANDS)
-        yield recorder
-        vk.CmdPipelineBarrier(recorder, *_TO_HOST)
-        vk.EndCommandBuffer(recorder)
+        vk.BeginCommandBuffer(cmd, once)
+        vk.CmdPipelineBarrier(cmd, *_BETWEEN_COMMANDS)
+        yield cmd
+        vk.CmdPipelineBarrier(cmd, *_TO_HOST)
+        vk.EndCommandBuffer(cmd)
         vk.QueueSubmit(
-            self._gpu.queue, 1, struct("SubmitInfo", commandBufferCount=1, pCommandBuffers=self._recorded), 0
+            self._gpu.queue,
+            1,
+            struct("SubmitInfo", commandBufferCount=1, pCommandBuffers=self._command_buffer),
+            0,
         )
         vk.QueueWaitIdle(self._gpu.queue)
 
-    def _copy(self, recorder: Any, source: Allocation, target: Allocation, **region: int) -> None:
-        self._vk.CmdCopyBuffer(recorder, source.buffer, target.buffer, 1, struct("BufferCopy", **region))
+    def _copy(self, cmd: Any, source: Allocation, target: Allocation, **region: int) -> None:
+        self._vk.CmdCopyBuffer(cmd, source.buffer, target.buffer, 1, struct("BufferCopy", **region))
 
-    def _record(self, recorder: Any, commands: Sequence[Command], sets: dict[Launch, Any]) -> None:
+    def _record(
+        self, cmd: Any, commands: Sequence[Command], sets: dict[Launch, Any], wide: set[Launch]
+    ) -> None:
         vk, buffers = self._vk, self._buffers
         for previous, command in itertools.pairwise((None, *commands)):
             if previous is not None:
-                vk.CmdPipelineBarrier(recorder, *self._barrier_between(previous, command))
+                narrow = isinstance(previous, Launch) and isinstance(command, Launch) and command not in wide
+                vk.CmdPipelineBarrier(cmd, *(_BETWEEN_DISPATCHES if narrow else _BETWEEN_COMMANDS))
             if isinstance(command, Fill):
                 handle, offset, size = command.target
-                vk.CmdFillBuffer(recorder, buffers[handle].buffer, offset, size, command.word)
+                vk.CmdFillBuffer(cmd, buffers[handle].buffer, offset, size, command.word)
             elif isinstance(command, Copy):
                 source, target = command
                 region = {"srcOffset": source.offset, "dstOffset": target.offset, "size": source.size}
-                self._copy(recorder, buffers[source.buffer], buffers[target.buffer], **region)
+                self._copy(cmd, buffers[source.buffer], buffers[target.buffer], **region)
             elif isinstance(command, Launch):
                 if command is not previous:
-                    self._bind(recorder, command, sets.get(command))
+                    self._bind(cmd, command, sets.get(command))
                 if grid := command.indirect:
-                    vk.CmdDispatchIndirect(recorder, buffers[grid.buffer].buffer, grid.offset)
+                    vk.CmdDispatchIndirect(cmd, buffers[grid.buffer].buffer, grid.offset)
                 else:
-                    vk.CmdDispatch(recorder, *command.groups)
+                    vk.CmdDispatch(cmd, *command.groups)
 
-    def _barrier_between(self, first: Command, second: Command | None) -> tuple[Any, ...]:
-        if not isinstance(first, Launch) or not isinstance(second, Launch) or second.indirect:
-            return _BETWEEN_COMMANDS
-        uniforms = any(slot.kind == "uniform" for slot in self._pipelines[second.pipeline].slots)
-        return _BEFORE_UNIFORMS if uniforms else _BETWEEN_DISPATCHES
+    def _needing_wide_barrier(self, launches: set[Launch]) -> set[Launch]:
+        """Those that may read a shader's output as their grid or as a uniform buffer."""
+        bound = [
+            (launch, slot, descriptor.buffer)
+            for launch in launches
+            for slot, descriptors in zip(self._pipelines[launch.pipeline].slots, launch.bindings, strict=True)
+            for descriptor in descriptors
+        ]
+        written = {buffer for _, slot, buffer in bound if slot.writable}
+        readers = {launch for launch, slot, buffer in bound if slot.kind == "uniform" and buffer in written}
+        return readers | {launch for launch in launches if launch.indirect}
 
-    def _bind(self, recorder: Any, launch: Launch, sets: Any) -> None:
+    def _bind(self, cmd: Any, launch: Launch, sets: Any) -> None:
         vk, point, pipeline = self._vk, VK.PIPELINE_BIND_POINT_COMPUTE, self._pipelines[launch.pipeline]
-        vk.CmdBindPipeline(recorder, point, pipeline.handle)
+        vk.CmdBindPipeline(cmd, point, pipeline.handle)
         if sets:
-            vk.CmdBindDescriptorSets(recorder, point, pipeline.layout, 0, len(sets), sets, 0, NULL)
+            vk.CmdBindDescriptorSets(cmd, point, pipeline.layout, 0, len(sets), sets, 0, NULL)
         if launch.push:
             stage = VK.SHADER_STAGE_COMPUTE_BIT
-            vk.CmdPushConstants(recorder, pipeline.layout, stage, 0, len(launch.push), launch.push)
+            vk.CmdPushConstants(cmd, pipeline.layout, stage, 0, len(launch.push), launch.push)
 
     def _descriptor_sets(self, launches: set[Launch], cleanup: ExitStack) -> dict[Launch, Any]:
         vk, device = self._vk, self._gpu.device

@@ -32,7 +32,7 @@ _ALSO_WANTED = {
     *("scalarBlockLayout", "uniformBufferStandardLayout", "shaderSubgroupExtendedTypes"),
     *("subgroupBroadcastDynamicId", "vulkanMemoryModelAvailabilityVisibilityChains"),
 }
-# Whatever is switched on for the whole device would slow every kernel, or hide its faults.
+# Robust access for the whole device would slow every kernel and hide its faults, so it is off by default.
 _ROBUSTNESS = {"robustBufferAccess", "robustBufferAccess2"}
 _NEVER = {"robustImageAccess2", "nullDescriptor", "cooperativeMatrixRobustBufferAccess"}
 
@@ -67,7 +67,7 @@ class Gpu:
     def _open_instance(self, settings: WorkerSettings) -> None:
         vk = self.vk
         offered = vk.enumerate("EnumerateInstanceExtensionProperties", "ExtensionProperties", NULL)
-        # MoltenVK is listed only for those who ask.
+        # The loader lists MoltenVK only if this extension is enabled.
         portable = {"VK_KHR_portability_enumeration"} & {text(found.extensionName) for found in offered}
         extensions = [*portable, *(["VK_EXT_debug_utils"] if settings.layer else [])]
         layers = [LAYER] if settings.layer else []
@@ -140,6 +140,7 @@ class Gpu:
         core = [struct(name) for name in _CORE_FEATURES]
         features = chain(struct("PhysicalDeviceFeatures2"), *core, *optional)
         vk.GetPhysicalDeviceFeatures2(self.physical, features)
+        # The queried structures go to vkCreateDevice, with the features that are not wanted switched off.
         wanted = _ALSO_WANTED.union(*REGISTRY["enabled_by"].values(), *map(_flags, optional))
         wanted = wanted - _NEVER - _ROBUSTNESS | (_ROBUSTNESS if settings.robust else set())
         for structure in (features.features, *core, *optional):

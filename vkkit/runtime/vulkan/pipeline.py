@@ -90,7 +90,7 @@ class VulkanPipeline:
         return handle[0]
 
     def _robustness(self, program: Program) -> Any:
-        """A device that cannot set it here was opened with robust access on."""
+        """The pNext that asks for robust access. Without pipelineRobustness, the whole device has it on."""
         features = self._gpu.features
         if not program.robust or "pipelineRobustness" not in features:
             return NULL

@@ -1,4 +1,4 @@
-"""The seam, on wgpu."""
+"""The wgpu back end: recording and submitting commands."""
 
 from __future__ import annotations
 
@@ -108,8 +108,8 @@ class WgpuBackend:
         groups: dict[Launch, list[Any]] = {}
         stamp = itertools.count()
         for commands, timed in passes:
-            # Dispatches go in compute passes, and only those take timestamps. So the first part and the
-            # last are always dispatches, even if they are none; transfers stand between.
+            # Only a compute pass takes timestamps, and it cannot hold transfers. So parts alternate: even
+            # ones are compute passes, which may be empty, and each odd one is a single transfer.
             parts: list[list[Command]] = [[]]
             for command in commands:
                 if isinstance(command, Launch):

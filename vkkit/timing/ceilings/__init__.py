@@ -11,6 +11,7 @@ import numpy as np
 from vkkit.model.case import Case
 from vkkit.model.kernel import Kernel
 from vkkit.runtime.description import DeviceInfo
+from vkkit.runtime.features import common_features
 
 _HERE = Path(__file__).parent
 _STEPS = 1024  # few enough for f16 to count them exactly
@@ -28,7 +29,7 @@ def probes(device: DeviceInfo) -> Iterator[CeilingKernel]:
     yield from _copies(device)
     workgroups = 16 if device.kind == "cpu" else 8192
     yield CeilingKernel("f32", Kernel(_HERE / "fma.comp"), _multiply_adds(workgroups))
-    if device.features & {"shaderFloat16", "shader-f16"}:
+    if common_features(device)["f16"]:
         yield CeilingKernel(
             "f16", Kernel(_HERE / "fma.comp", defines={"HALF": 1}), _multiply_adds(workgroups)
         )
@@ -36,7 +37,7 @@ def probes(device: DeviceInfo) -> Iterator[CeilingKernel]:
 
 
 def _copies(device: DeviceInfo) -> Iterator[CeilingKernel]:
-    """Over several times the largest cache."""
+    """Copies of a buffer several times the size of the largest cache, with several workgroup shapes."""
     words = min((64 if device.kind == "cpu" else 256) << 20, device.limits.storage_range) // 4 >> 16 << 16
     source = np.arange(words, dtype=np.uint32)
     case = Case(src=source).expect(dst=source)

@@ -8,13 +8,14 @@ from vkkit.errors import UsageError
 from vkkit.runtime.job import Copy, Dispatch, Fill, Job
 
 
-def require_sound(job: Job) -> None:
+def require_valid_usage(job: Job) -> None:
     for number, command in enumerate(job.commands):
         for problem in _problems(job, command):
             raise UsageError(f"command {number} of the job {problem}")
 
 
 def _problems(job: Job, command: Dispatch | Copy | Fill) -> Iterator[str]:
+    # `words` are the ranges that must be aligned to 32-bit words.
     if isinstance(command, Dispatch):
         words = [command.indirect] if command.indirect else []
         ranges = [*words, *(descriptor[:3] for bound in command.bindings for descriptor in bound)]
