@@ -44,8 +44,8 @@ def test_the_verbs_of_one_case_take_it_as_cases_too():
 
 
 def test_the_cases_share_the_budget(monkeypatch):
-    granted, sampled, race = [], bench._sampled, compare.Race.run
+    granted, sampled, race = [], bench._sampled, compare.SideBySide.run
     monkeypatch.setattr(bench, "_sampled", lambda *given: granted.append(given[2]) or sampled(*given))
-    monkeypatch.setattr(compare.Race, "run", lambda *given: granted.append(given[1]) or race(*given))
+    monkeypatch.setattr(compare.SideBySide, "run", lambda *given: granted.append(given[1]) or race(*given))
     VERBS["bench"](), VERBS["compare"]()
     assert granted == [0.005] * 4
