@@ -1,45 +1,41 @@
-"""One execution of a load, store or atomic: where each lane points, and whether it may."""
+"""One execution of a load, store or atomic: where each lane points, and whether that is in bounds."""
 
 from __future__ import annotations
-
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vkkit.runtime.observation import Site
-from vkkit.runtime.sim.code import Place
-from vkkit.runtime.sim.lanes import Leaf, Mask, Tainted, Value, signed
-from vkkit.runtime.sim.recorder import index_in, path_text
-
-if TYPE_CHECKING:
-    from vkkit.runtime.sim.machine import Machine
+from vkkit.runtime.sim.lanes import Mask, Scalar, Undefined, Value, signed
+from vkkit.runtime.sim.pointee import Pointee, index_in
+from vkkit.runtime.sim.state import ExecutionState
 
 
-class Access:
-    """`mask` starts as the active lanes and loses those that are out of bounds; None if all are."""
+class PointerAccess:
+    """Checks the indices on creation. `mask` has the active lanes still in bounds, or is None."""
 
-    def __init__(self, machine: Machine, site: Site, place: Place, indices: Value, writes: bool) -> None:
-        self.machine, self.site, self.place, self.writes = machine, site, place, writes
-        self.mask: Mask | None = machine.mask
-        if Tainted in map(type, indices):
-            use = machine.recorder.use
-            indices = tuple(use(site, machine.mask, index, "uses it as an index") for index in indices)
+    def __init__(
+        self, state: ExecutionState, site: Site, pointee: Pointee, indices: Value, writes: bool
+    ) -> None:
+        self.state, self.site, self.pointee, self.writes = state, site, pointee, writes
+        self.mask: Mask | None = state.mask
+        if Undefined in map(type, indices):
+            use = state.recorder.use
+            indices = tuple(use(site, state.mask, index, "uses it as an index") for index in indices)
         self.indices = indices
-        for index, level in zip(indices, place.levels, strict=False):
-            if level.length and (lane := self.exclude(index >= level.length)) is not None:
-                self.out_of_bounds(
-                    lane, f"the index {index_in(index, lane):,} is outside 0 to {level.length - 1:,}"
-                )
+        for index, axis in zip(indices, pointee.axes, strict=False):
+            if axis.length and (lane := self.exclude(index >= axis.length)) is not None:
+                last = axis.length - 1
+                self.out_of_bounds(lane, f"the index {index_in(index, lane):,} is outside 0 to {last:,}")
 
-    def offset(self, in_bytes: bool) -> Leaf:
-        """From the start of the variable, in bytes or in scalars. An int if all lanes agree."""
-        total = self.place.byte if in_bytes else self.place.scalar
-        for index, level in zip(self.indices, self.place.levels, strict=True):
-            unit = level.stride if in_bytes else level.scalars
+    def offset(self, in_bytes: bool) -> Scalar:
+        """Each lane's offset into the variable, in bytes or in scalars. An int if all lanes agree."""
+        total = self.pointee.first_byte if in_bytes else self.pointee.first_scalar
+        for index, axis in zip(self.indices, self.pointee.axes, strict=True):
+            unit = axis.stride if in_bytes else axis.width
             total = total + (signed(index) * np.int64(unit) if index.ndim else int(signed(index)) * unit)
         return total
 
-    def exclude(self, outside: Leaf) -> int | None:
+    def exclude(self, outside: Scalar) -> int | None:
         """Drop the lanes in which `outside` holds, and return the first of them."""
         if self.mask is None:
             return None
@@ -47,8 +43,8 @@ class Access:
         return int(stray.lanes[0]) if stray else None
 
     def text(self, lane: int) -> str:
-        return f"{'writes' if self.writes else 'reads'} {path_text(self.place, self.indices, lane)}"
+        return f"{'writes' if self.writes else 'reads'} {self.pointee.text(self.indices, lane)}"
 
     def out_of_bounds(self, lane: int, why: str) -> None:
         kind = "out-of-bounds-write" if self.writes else "out-of-bounds-read"
-        self.machine.recorder.fault(kind, self.site, lane, f"{self.text(lane)}, but {why}")
+        self.state.recorder.fault(kind, self.site, lane, f"{self.text(lane)}, but {why}")

@@ -4,43 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vkkit.runtime.sim import scalars
-from vkkit.runtime.sim.code import Op, Step, Translator
+from vkkit.runtime.sim.code import Action, SpirvOp, Translator
 from vkkit.runtime.sim.composites import recast
 from vkkit.runtime.sim.lanes import (
-    Leaf,
-    Tainted,
+    Scalar,
+    Undefined,
     Value,
     data_of,
-    lifted,
     origin_of,
+    propagating,
     signed,
-    tainted,
     unsigned,
+    with_origin,
 )
-from vkkit.runtime.sim.scalars import Function, as_signed, shift
+from vkkit.runtime.sim.machine import Machine
+from vkkit.runtime.sim.scalars import Formula, as_signed, shift
 from vkkit.runtime.sim.types import refuse
 
-if TYPE_CHECKING:
-    from vkkit.runtime.sim.machine import Machine
-
 _ROUNDING_MODES = ("RTE", "RTZ", "RTP", "RTN")
+# These need no rounding, or honour the rounding mode themselves.
 _EXACT = ("FNegate", "FConvert", "FAbs", "FMin", "FMax", "FClamp")
-add, multiply, subtract = map(lifted, (np.add, np.multiply, np.subtract))
+add, multiply, subtract = map(propagating, (np.add, np.multiply, np.subtract))
 
 
-def computed(op: Op, function: Callable[..., Value], count: int | None = None) -> Step:
-    """A step that applies `function` to the first `count` operands, and notes a new NaN or infinity."""
+def computed(op: SpirvOp, function: Callable[..., Value], count: int | None = None) -> Action:
+    """An action that applies `function` to the first `count` operands, and notes a new NaN or infinity."""
     operands, is_float = op.operands[:count], op.dtype.kind not in "ub"
-    toward_zero = ("RoundingModeRTZ", 8 * op.dtype.itemsize) in op.known.float_controls
-    if is_float and toward_zero and op.name not in _EXACT and not op.name.startswith("Convert"):
+    if is_float and op.toward_zero and op.name not in _EXACT and not op.name.startswith("Convert"):
         raise refuse(f"{op.name} that rounds toward zero")
 
-    def step(m: Machine) -> Value:
+    def action(m: Machine) -> Value:
         m.float_exception = False
         given = [m.values[operand] for operand in operands]
         result = function(*given)
@@ -48,11 +45,11 @@ def computed(op: Op, function: Callable[..., Value], count: int | None = None) -
             m.recorder.non_finite(op.site, m.mask, op.name, given, result)
         return result
 
-    return step
+    return action
 
 
-def by_component(function: Function) -> Callable[..., Value]:
-    """A scalar operand beside vectors serves for each component."""
+def by_component(function: Formula) -> Callable[..., Value]:
+    """Turn a function of scalars into one of values. A scalar operand is repeated to match a vector."""
 
     def apply(first: Value, *others: Value) -> Value:
         if len(first) == 1:
@@ -62,85 +59,85 @@ def by_component(function: Function) -> Callable[..., Value]:
     return apply
 
 
-def each(function: Function) -> Translator:
-    return lambda op: computed(op, by_component(lifted(function)))
+def each(function: Formula) -> Translator:
+    """A translator that applies a formula to each component."""
+    return lambda op: computed(op, by_component(propagating(function)))
 
 
-def partly_defined(function: Function, undefined: Function, deed: str) -> Translator:
-    """An operation whose result is undefined where `undefined` holds of its operands."""
+def partly_defined(function: Formula, undefined: Formula, text: str) -> Translator:
+    """Like `each`, but the result is undefined where `undefined` holds of the operands. `text` says why."""
 
-    def translate(op: Op) -> Step:
-        plain, test = each(function)(op), by_component(lambda *leaves: undefined(*map(data_of, leaves)))
+    def translate(op: SpirvOp) -> Action:
+        plain, test = each(function)(op), by_component(lambda *args: undefined(*map(data_of, args)))
 
-        def step(m: Machine) -> Value:
+        def action(m: Machine) -> Value:
             result, flags = plain(m), test(*[m.values[operand] for operand in op.operands])
             if not any(flag.any() for flag in flags):
                 return tuple(result)
-            origin = m.recorder.origin(op.site, f"{deed}, which gives an undefined value")
+            origin = m.recorder.origin(op.site, f"{text}, which gives an undefined value")
             pairs = zip(result, flags, strict=True)
             return tuple(
-                Tainted(data_of(leaf), np.maximum(origin_of(leaf), origin * flag)) for leaf, flag in pairs
+                Undefined(data_of(scalar), np.maximum(origin_of(scalar), origin * flag))
+                for scalar, flag in pairs
             )
 
-        return step
+        return action
 
     return translate
 
 
-def _division(function: Function) -> Translator:
+def _division(function: Formula) -> Translator:
     return partly_defined(function, lambda _, divisor: divisor == 0, "an integer is divided by zero")
 
 
-def _absorbing(function: Function, absorbs: int) -> Translator:
-    """Where one operand is defined and equals `absorbs`, the other does not matter."""
-    plain = lifted(function)
+def _absorbing(function: Formula, absorbs: int) -> Translator:
+    """Like `each`, but where one operand equals `absorbs`, the other may be undefined, as in 0 * x."""
+    plain = propagating(function)
 
-    def apply(a: Leaf, b: Leaf) -> Leaf:
+    def apply(a: Scalar, b: Scalar) -> Scalar:
         result = plain(a, b)
-        if type(result) is not Tainted:
+        if type(result) is not Undefined:
             return result
-        settled = [(origin_of(leaf) == 0) & (data_of(leaf) == absorbs) for leaf in (a, b)]
-        return tainted(result.data, result.origin * ~(settled[0] | settled[1]))
+        decisive = [(origin_of(scalar) == 0) & (data_of(scalar) == absorbs) for scalar in (a, b)]
+        return with_origin(result.data, result.origin * ~(decisive[0] | decisive[1]))
 
     return lambda op: computed(op, by_component(apply))
 
 
-def _bit_field_insert(op: Op) -> Step:
+def _bit_field_insert(op: SpirvOp) -> Action:
     """Words are built up field by field, so the base need not be defined."""
-    insert = lifted(scalars.bit_field_insert)
+    insert = propagating(scalars.bit_field_insert)
     return computed(op, by_component(lambda base, *rest: insert(data_of(base), *rest)))
 
 
-def _conversion(convert: Function) -> Translator:
+def _conversion(convert: Formula) -> Translator:
     """`convert` takes a leaf and the `dtype` of the result."""
     return lambda op: each(partial(convert, dtype=op.dtype))(op)
 
 
-def _to_float(read: Function) -> Translator:
-    def translate(op: Op) -> Step:
-        stated = op.known.module.decorations(op.result).get("FPRoundingMode")
-        toward_zero = ("RoundingModeRTZ", 8 * op.dtype.itemsize) in op.known.float_controls
-        mode, dtype = _ROUNDING_MODES[stated[0] if stated else toward_zero], op.dtype
+def _to_float(read: Formula) -> Translator:
+    def translate(op: SpirvOp) -> Action:
+        stated = op.context.module.decorations(op.result).get("FPRoundingMode")
+        mode, dtype = _ROUNDING_MODES[stated[0] if stated else op.toward_zero], op.dtype
         if dtype.itemsize == 1:
             raise refuse("conversion to an 8-bit float")
+        toward_zero = each(lambda scalar: scalars.to_float_toward_zero(read(scalar), dtype))
         if mode == "RTZ":
-            return each(lambda leaf: scalars.to_float_toward_zero(read(leaf), dtype))(op)
+            return toward_zero(op)
         if mode != "RTE":
             raise refuse(f"the rounding mode {mode}")
-        nearest = each(lambda leaf: read(leaf).astype(dtype))(op)
-        if dtype != np.float16 or stated or ("RoundingModeRTE", 16) in op.known.float_controls:
+        nearest = each(lambda scalar: read(scalar).astype(dtype))(op)
+        if dtype != np.float16 or stated or ("RoundingModeRTE", 16) in op.context.float_controls:
             return nearest
-        return _either_way(
-            op, nearest, each(lambda leaf: scalars.to_float_toward_zero(read(leaf), dtype))(op)
-        )
+        return _unstated_rounding(op, nearest, toward_zero(op))
 
     return translate
 
 
-def _either_way(op: Op, nearest: Step, toward_zero: Step) -> Step:
-    """With no rounding mode stated, the device chooses."""
+def _unstated_rounding(op: SpirvOp, nearest: Action, toward_zero: Action) -> Action:
+    """A conversion to f16 with no rounding mode. A device may use either, so `Watch.truncates` chooses."""
 
-    def step(m: Machine) -> Value:
+    def action(m: Machine) -> Value:
         if not m.recorder.watch.truncates:
             return tuple(nearest(m))
         value = toward_zero(m)
@@ -151,21 +148,27 @@ def _either_way(op: Op, nearest: Step, toward_zero: Step) -> Step:
             m.recorder.observed.truncated.append(op.site)
         return tuple(value)
 
-    return step
+    return action
 
 
-def _to_integer(read: Function) -> Translator:
-    """Where there are buffer addresses, what is widened to 64 bits may well be an offset."""
+def _to_integer(read: Formula) -> Translator:
+    """A conversion between integers. `read` is `signed` or `unsigned`.
 
-    def translate(op: Op) -> Step:
-        convert = _conversion(lambda leaf, dtype: read(leaf).astype(dtype))(op)
+    In a module with buffer addresses, a value that is widened to 64 bits may be an offset, so its largest
+    value is recorded in `Observed.widened`.
+    """
+
+    def translate(op: SpirvOp) -> Action:
+        convert = _conversion(lambda scalar, dtype: read(scalar).astype(dtype))(op)
         widens = (op.operand_type(0).dtypes[0].itemsize, op.dtype.itemsize) == (4, 8)
-        if not widens or "PhysicalStorageBufferAddresses" not in op.known.module.capabilities:
+        if not widens or "PhysicalStorageBufferAddresses" not in op.context.module.capabilities:
             return convert
         span = 2.0**31 if read is signed else 2.0**32
 
         def widen(m: Machine) -> Value:
-            largest = max(int(m.mask.pack(read(data_of(leaf))).max()) for leaf in m.values[op.operands[0]])
+            largest = max(
+                int(m.mask.pack(read(data_of(scalar))).max()) for scalar in m.values[op.operands[0]]
+            )
             widened = m.recorder.observed.widened
             widened[op.site] = max(largest / span, widened.get(op.site, 0))
             return tuple(convert(m))
@@ -175,22 +178,22 @@ def _to_integer(read: Function) -> Translator:
     return translate
 
 
-def whole(function: Callable[..., Value]) -> Translator:
-    """`function` takes whole values, and handles undefined ones itself."""
+def on_values(function: Callable[..., Value]) -> Translator:
+    """A translator for a function of whole values, which must propagate undefined scalars itself."""
     return lambda op: computed(op, function)
 
 
-def pair(first: Function, second: Function) -> Translator:
+def pair(first: Formula, second: Formula) -> Translator:
     """An operation that gives a struct of two results."""
-    halves = by_component(lifted(first)), by_component(lifted(second))
-    return whole(lambda *given: halves[0](*given) + halves[1](*given))
+    halves = by_component(propagating(first)), by_component(propagating(second))
+    return on_values(lambda *given: halves[0](*given) + halves[1](*given))
 
 
-def dot(a: Value, b: Value) -> Leaf:
+def dot(a: Value, b: Value) -> Scalar:
     return reduce(add, map(multiply, a, b))
 
 
-def _matrix_product(op: Op) -> Step:
+def _matrix_product(op: SpirvOp) -> Action:
     """Matrices lie column by column. A vector is a row on the left, and a column on the right."""
     inner = op.operand_type(0).count
 
@@ -202,17 +205,19 @@ def _matrix_product(op: Op) -> Step:
     return computed(op, product)
 
 
-def _integer_dot(first: Function, second: Function, saturates: bool = False) -> Translator:
-    """`first` and `second` say how each vector's components are read."""
+def _integer_dot(first: Formula, second: Formula, saturates: bool = False) -> Translator:
+    """`first` and `second` are `signed` or `unsigned`, for the components of each vector."""
 
-    def translate(op: Op) -> Step:
+    def translate(op: SpirvOp) -> Action:
         dtype, packed = op.dtype, op.operand_type(0).width == 1
         if saturates and dtype.itemsize == 8:
             raise refuse(f"Op{op.name} with a 64-bit result")
         ends = np.iinfo(f"{'i' if first is signed else 'u'}{dtype.itemsize}")
-        term = lifted(lambda a, b: np.multiply(first(a), second(b), dtype=np.int64, casting="unsafe"))
-        wrapped = lifted(lambda total: total.astype(dtype))
-        clamped = lifted(lambda total, start: np.clip(total + first(start), ends.min, ends.max).astype(dtype))
+        term = propagating(lambda a, b: np.multiply(first(a), second(b), dtype=np.int64, casting="unsafe"))
+        wrapped = propagating(lambda total: total.astype(dtype))
+        clamped = propagating(
+            lambda total, start: np.clip(total + first(start), ends.min, ends.max).astype(dtype)
+        )
 
         def product(a: Value, b: Value, *start: Value) -> Value:
             if packed:
@@ -225,10 +230,10 @@ def _integer_dot(first: Function, second: Function, saturates: bool = False) -> 
     return translate
 
 
-def _mixed_dot(op: Op) -> Step:
+def _mixed_dot(op: SpirvOp) -> Action:
     """Narrow floats are multiplied and summed in 32 bits, and added to an accumulator."""
-    term = lifted(lambda a, b: a.astype(np.float32) * b.astype(np.float32))
-    narrowed = lifted(lambda total: total.astype(op.dtype))
+    term = propagating(lambda a, b: a.astype(np.float32) * b.astype(np.float32))
+    narrowed = propagating(lambda total: total.astype(op.dtype))
     return computed(op, lambda a, b, start: (narrowed(reduce(add, map(term, a, b), start[0])),))
 
 
@@ -246,11 +251,11 @@ def _comparisons() -> dict[str, Translator]:
     return found
 
 
-def _negated(function: Function, *leaves: Leaf) -> Leaf:
-    return ~function(*leaves)
+def _negated(function: Formula, *args: Scalar) -> Scalar:
+    return ~function(*args)
 
 
-def _differ(a: Leaf, b: Leaf) -> Leaf:
+def _differ(a: Scalar, b: Scalar) -> Scalar:
     return (a < b) | (a > b)
 
 
@@ -285,8 +290,8 @@ TRANSLATORS: dict[str, Translator] = {
     "LogicalOr": _absorbing(np.bitwise_or, 1),
     "BitwiseOr": each(np.bitwise_or),
     "BitwiseXor": each(np.bitwise_xor),
-    "Any": whole(lambda value: (reduce(lifted(np.logical_or), value),)),
-    "All": whole(lambda value: (reduce(lifted(np.logical_and), value),)),
+    "Any": on_values(lambda value: (reduce(propagating(np.logical_or), value),)),
+    "All": on_values(lambda value: (reduce(propagating(np.logical_and), value),)),
     "ShiftLeftLogical": each(shift(np.left_shift)),
     "ShiftRightLogical": each(shift(np.right_shift)),
     "ShiftRightArithmetic": each(shift(as_signed(np.right_shift))),
@@ -294,18 +299,20 @@ TRANSLATORS: dict[str, Translator] = {
     "BitFieldUExtract": each(scalars.bit_field_extract),
     "BitFieldSExtract": each(scalars.signed_bit_field_extract),
     "BitReverse": each(scalars.bit_reverse),
-    "BitCount": _conversion(lambda leaf, dtype: np.bitwise_count(leaf).astype(dtype)),
+    "BitCount": _conversion(lambda scalar, dtype: np.bitwise_count(scalar).astype(dtype)),
     **dict.fromkeys(("UConvert", "ConvertUToPtr", "ConvertPtrToU"), _to_integer(unsigned)),
     "SConvert": _to_integer(signed),
     "ConvertFToU": _conversion(scalars.to_integer),
-    "ConvertFToS": _conversion(lambda leaf, dtype: scalars.to_integer(leaf, np.dtype(f"i{dtype.itemsize}"))),
+    "ConvertFToS": _conversion(
+        lambda scalar, dtype: scalars.to_integer(scalar, np.dtype(f"i{dtype.itemsize}"))
+    ),
     "ConvertUToF": _to_float(unsigned),
     "ConvertSToF": _to_float(signed),
     "FConvert": _to_float(data_of),
     "QuantizeToF16": each(scalars.quantize_to_half),
-    "Dot": whole(lambda a, b: (dot(a, b),)),
+    "Dot": on_values(lambda a, b: (dot(a, b),)),
     **dict.fromkeys(("MatrixTimesVector", "VectorTimesMatrix", "MatrixTimesMatrix"), _matrix_product),
-    "OuterProduct": whole(lambda column, row: tuple(multiply(a, b) for b in row for a in column)),
+    "OuterProduct": on_values(lambda column, row: tuple(multiply(a, b) for b in row for a in column)),
     **dict.fromkeys(("FDot2MixAcc32VALVE", "FDot2MixAcc16VALVE", "FDot4MixAcc32VALVE"), _mixed_dot),
     "UDot": _integer_dot(unsigned, unsigned),
     "SDot": _integer_dot(signed, signed),

@@ -1,4 +1,4 @@
-"""The seam, on the simulator."""
+"""The simulator as a back end: it keeps buffers and translated shaders, and runs commands in order."""
 
 from __future__ import annotations
 
@@ -13,12 +13,16 @@ from vkkit.runtime.description import DeviceInfo, Limits
 from vkkit.runtime.job import Copy, Fill, Program, Range
 from vkkit.runtime.observation import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Observed, Watch
 from vkkit.runtime.seam import OutOfMemory, Pass, Submitted, WorkerSettings
+from vkkit.runtime.sim.code import StopRun
+from vkkit.runtime.sim.dispatch import grid_of, run_dispatch
 from vkkit.runtime.sim.lanes import Array
-from vkkit.runtime.sim.machine import Machine, Stop, in_words
-from vkkit.runtime.sim.shader import Shader
-from vkkit.runtime.sim.windows import ADDRESS_BITS
+from vkkit.runtime.sim.recorder import Recorder
+from vkkit.runtime.sim.regions import ADDRESS_BITS
+from vkkit.runtime.sim.shader import TranslatedShader
+from vkkit.runtime.sim.types import aligned
 from vkkit.spirv.module import well_formed
 
+_SUBGROUP_KINDS = "BASIC", "VOTE", "ARITHMETIC", "BALLOT", "SHUFFLE", "SHUFFLE_RELATIVE", "CLUSTERED", "QUAD"
 # Generous, so that the simulator runs whatever a real device would. Profiles say where a kernel fits.
 _INFO = DeviceInfo(
     backend="sim",
@@ -48,24 +52,9 @@ _INFO = DeviceInfo(
             *("bufferDeviceAddress", "scalarBlockLayout", "shaderIntegerDotProduct", "pipelineRobustness"),
             *("subgroupSizeControl", "computeFullSubgroups", "shaderSubgroupExtendedTypes"),
             *("shaderBufferFloat32AtomicAdd", "shaderSharedFloat32AtomicAdd", "shaderBufferInt64Atomics"),
-            *(
-                f"shader{mode}Float{bits}"
-                for mode in ("RoundingModeRTE", "DenormPreserve")
-                for bits in (16, 32, 64)
-            ),
-            *(
-                f"VK_SUBGROUP_FEATURE_{kind}_BIT"
-                for kind in (
-                    "BASIC",
-                    "VOTE",
-                    "ARITHMETIC",
-                    "BALLOT",
-                    "SHUFFLE",
-                    "SHUFFLE_RELATIVE",
-                    "CLUSTERED",
-                    "QUAD",
-                )
-            ),
+            *(f"shaderRoundingModeRTEFloat{bits}" for bits in (16, 32, 64)),
+            *(f"shaderDenormPreserveFloat{bits}" for bits in (16, 32, 64)),
+            *(f"VK_SUBGROUP_FEATURE_{kind}_BIT" for kind in _SUBGROUP_KINDS),
         }
     ),
     subgroup_sizes=SUBGROUP_SIZES,
@@ -77,11 +66,11 @@ class SimBackend:
         self.info, self.names = _INFO, [_INFO.name]
         self.messages: list[tuple[str, str]] = []
         self._buffers: dict[int, Array] = {}
-        self._shaders: dict[int, Shader] = {}
+        self._shaders: dict[int, TranslatedShader] = {}
 
     def allocate(self, handle: int, size: int) -> int:
         try:
-            self._buffers[handle] = np.zeros(in_words(size), np.uint8)
+            self._buffers[handle] = np.zeros(aligned(size), np.uint8)
         except MemoryError:
             raise OutOfMemory from None
         return handle << ADDRESS_BITS
@@ -102,7 +91,7 @@ class SimBackend:
                 f"the kernel requires subgroup size {program.subgroup_size}; the simulator offers {offered}"
             )
         with well_formed():
-            self._shaders[handle] = Shader(program)
+            self._shaders[handle] = TranslatedShader(program)
         return {}
 
     def discard(self, handle: int) -> None:
@@ -124,10 +113,11 @@ class SimBackend:
                         x, y, z = self._bytes(command.indirect).view("<u4").tolist()
                         command = command._replace(groups=(x, y, z))
                     shader = self._shaders[command.pipeline]
-                    Machine(shader, command, next(steps), self._buffers, watch, observed).run(deadline)
-        except Stop:
+                    recorder = Recorder(grid_of(shader, command, next(steps), watch), watch, observed)
+                    run_dispatch(shader, command, self._buffers, recorder, deadline)
+        except StopRun:
             observed.finished = False
         return Submitted([], observed)
 
-    def _bytes(self, place: Range) -> Array:
-        return self._buffers[place.buffer][place.offset : place.offset + place.size]
+    def _bytes(self, span: Range) -> Array:
+        return self._buffers[span.buffer][span.offset : span.offset + span.size]

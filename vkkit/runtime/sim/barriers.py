@@ -1,37 +1,34 @@
-"""Barriers. Lanes run in lockstep, so none has to wait: a barrier only orders accesses, if all reach it."""
+"""Barriers. Lanes run in lockstep, so none waits: a barrier only orders accesses for race detection."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from vkkit.runtime.sim.code import Op, Step, Translator
+from vkkit.runtime.sim.code import Action, SpirvOp, Translator
+from vkkit.runtime.sim.machine import Machine
 from vkkit.spirv.module import Module
-
-if TYPE_CHECKING:
-    from vkkit.runtime.sim.machine import Machine
 
 SUBGROUP_SCOPE = 3
 BUFFER_MEMORY = 0x40  # UniformMemory, in memory semantics
 
 
 def uses_subgroups(module: Module) -> bool:
-    """A subgroup barrier needs no capability."""
+    """Whether the module has a subgroup operation, or a subgroup barrier, which needs no capability."""
     scopes = (module.globals[words[0]].words[2] for _, words in module.all("ControlBarrier"))
     return any(name.startswith("GroupNonUniform") for name in module.capabilities) or SUBGROUP_SCOPE in scopes
 
 
-def _require_all(m: Machine, op: Op) -> None:
+def _report_divergence(m: Machine, op: SpirvOp) -> None:
+    """Report a workgroup of which only some invocations are at the barrier."""
     size = m.batch.grid.workgroup_size
     arrived = m.mask.bits.reshape(m.batch.groups, -1).sum(axis=1)[m.batch.group]
     lane = m.batch.everyone.first(~m.mask.bits & (arrived > 0))
     if lane is not None:
-        deed = (
+        text = (
             f"does not reach this barrier, where {arrived[lane]} of the workgroup's {size} invocations wait"
         )
-        m.recorder.fault("divergent-barrier", op.site, lane, deed)
+        m.recorder.fault("divergent-barrier", op.site, lane, text)
 
 
-def _control_barrier(op: Op) -> Step:
+def _control_barrier(op: SpirvOp) -> Action:
     in_subgroup, fences = op.constant(0) == SUBGROUP_SCOPE, op.constant(2) & BUFFER_MEMORY
 
     def barrier(m: Machine) -> None:
@@ -42,14 +39,16 @@ def _control_barrier(op: Op) -> Step:
             m.order.fence(m.mask)
         m.order.barrier(m.mask)
         if m.mask is m.batch.everyone:
-            m.settle_shared_memory()
+            for memory in m.shared.values():
+                assert memory.races
+                memory.races.forget_all()
         else:
-            _require_all(m, op)
+            _report_divergence(m, op)
 
     return barrier
 
 
-def _memory_barrier(op: Op) -> Step:
+def _memory_barrier(op: SpirvOp) -> Action:
     fences = op.constant(0) != SUBGROUP_SCOPE and op.constant(1) & BUFFER_MEMORY
     return lambda m: m.order.fence(m.mask) if fences else None
 

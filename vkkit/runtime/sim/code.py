@@ -1,60 +1,71 @@
-"""What a module is translated into, and what the translation of one instruction may ask."""
+"""Translated code (functions, blocks and actions), and the instructions that translators are given."""
 
 from __future__ import annotations
 
+import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from vkkit.runtime.observation import Site
 from vkkit.runtime.sim.lanes import Mask, Value
+from vkkit.runtime.sim.machine import Machine
+from vkkit.runtime.sim.pointee import Pointee
 from vkkit.runtime.sim.types import Type, Types
 from vkkit.spirv.constants import ConstantValues
 from vkkit.spirv.float_controls import declared_controls
 from vkkit.spirv.module import Module
 
-if TYPE_CHECKING:
-    from vkkit.runtime.sim.machine import Machine
+Action = Callable[[Machine], Any]  # executes one instruction, and returns its result if it has one
+Terminator = Callable[[Machine], Sequence[tuple[int, Mask | None]]]  # returns each next block with its lanes
+# Estimated seconds for each action, and for each lane in it. They make up `Observed.work`.
+_ACTION_WORK, _LANE_WORK = 4e-6, 2e-9
 
-Step = Callable[["Machine"], Any]  # gives the instruction's Value, if it has one
-Exit = Callable[["Machine"], Sequence[tuple[int, Mask | None]]]  # gives the lanes for each next block
+
+class StopRun(Exception):
+    """The run ends early: its time is up, or the invocation that it follows is done."""
 
 
-@dataclass
-class Block:
-    steps: list[tuple[int, Step]]  # with the id of each result, or 0
-    exit: Exit
-    sites: tuple[Site, ...]
-    loop: Site | None  # the head of the innermost loop around it
+@dataclass(eq=False)
+class BasicBlock:
+    actions: list[tuple[int, Action]]  # each with its result id, or 0
+    terminator: Terminator
+    sites: tuple[Site, ...]  # the source lines that it executes
+    loop: Site | None  # the header of the innermost loop around it
 
 
 @dataclass
 class Function:
-    parameters: list[int] = field(default_factory=list)
-    blocks: list[Block] = field(default_factory=list)  # each construct comes before its merge block
+    parameters: list[int]
+    blocks: list[BasicBlock]  # each construct comes before its merge block
+
+    def run(self, m: Machine) -> None:
+        """Always run the earliest block that has lanes waiting, so that lanes reconverge at merge blocks."""
+        entered, values, watch, observed = m.mask, m.values, m.recorder.watch, m.recorder.observed
+        waiting, action_work = {0: entered}, _ACTION_WORK + _LANE_WORK * m.batch.size
+        while waiting:
+            at = min(waiting)
+            block, m.mask = self.blocks[at], waiting.pop(at)
+            observed.blocks += 1
+            observed.work += action_work * (len(block.actions) + 1)
+            if observed.work > watch.work or time.monotonic() > m.deadline:
+                site, where = (block.loop, "in this loop") if block.loop else (Site(), "running")
+                lane = int(m.mask.lanes[0])
+                m.recorder.fault("timeout", site, lane, f"was still {where} when the time was up")
+                raise StopRun
+            if watch.profile:
+                m.recorder.count_block(block, block.sites, m.mask)
+            for result, action in block.actions:
+                values[result] = action(m)
+            for target, lanes in block.terminator(m):
+                if lanes:
+                    waiting[target] = waiting[target].join(lanes) if target in waiting else lanes
+        m.mask = entered
 
 
-class Level(NamedTuple):
-    """An index that is only known when the shader runs."""
-
-    length: int  # 0 for a runtime array
-    scalars: int  # in each element
-    stride: int
-
-
-class Place(NamedTuple):
-    """All that is known in advance of a pointer. Its Value is what it points into, then its indices."""
-
-    type: Type
-    storage: str
-    path: str  # as in the source, with {} for each index
-    scalar: int = 0  # of the first element, with every index at 0
-    byte: int = 0
-    levels: tuple[Level, ...] = ()
-
-
-class Declarations:
-    """The facts about a module's ids, which grow as it is translated."""
+class TranslationContext:
+    """What is known about a module's ids. Translators add to it as they go."""
 
     def __init__(self, module: Module, specialization: dict[int, int]) -> None:
         self.module = module
@@ -62,16 +73,18 @@ class Declarations:
         self.types = Types(module, self.constants)
         self.float_controls = set(declared_controls(module))
         self.type_of: dict[int, Type] = {}
-        self.places: dict[int, Place] = {}
-        self.literals: dict[int, Value] = {}
+        self.pointees: dict[int, Pointee] = {}
+        self.literals: dict[int, Value] = {}  # the constants that need no computing
+        self.shared_types: dict[int | None, list[Type]] = defaultdict(list)  # by `pointers.shared_key`
         self.functions: dict[int, Function] = {}
 
     def name(self, target: int) -> str:
+        """The debug name of an id, with its braces escaped for `str.format`."""
         return self.module.name(target).replace("{", "{{").replace("}", "}}")
 
 
 @dataclass(frozen=True)
-class Op:
+class SpirvOp:
     """One instruction. `operands` are the words after its result, if it has one."""
 
     name: str
@@ -79,21 +92,26 @@ class Op:
     result: int
     operands: tuple[int, ...]
     site: Site
-    known: Declarations
+    context: TranslationContext
 
     @property
     def type(self) -> Type:
-        return self.known.types[self.type_id]
+        return self.context.types[self.type_id]
 
     @property
     def dtype(self) -> Any:
         return self.type.dtypes[0]
 
     def operand_type(self, position: int) -> Type:
-        return self.known.type_of[self.operands[position]]
+        return self.context.type_of[self.operands[position]]
+
+    @property
+    def toward_zero(self) -> bool:
+        """Whether an execution mode makes floats of the result's width round toward zero."""
+        return ("RoundingModeRTZ", 8 * self.dtype.itemsize) in self.context.float_controls
 
     def constant(self, position: int) -> int:
-        return self.known.constants.scalar(self.operands[position])
+        return self.context.constants.scalar(self.operands[position])
 
 
-Translator = Callable[[Op], Step]
+Translator = Callable[[SpirvOp], Action]

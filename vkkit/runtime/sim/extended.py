@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import reduce
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,85 +16,87 @@ from vkkit.runtime.sim.arithmetic import (
     dot,
     each,
     multiply,
+    on_values,
     pair,
     partly_defined,
     subtract,
-    whole,
 )
-from vkkit.runtime.sim.code import Op, Step, Translator
+from vkkit.runtime.sim.code import Action, SpirvOp, Translator
 from vkkit.runtime.sim.composites import bitcast, recast
-from vkkit.runtime.sim.lanes import Leaf, Value, lifted, signed, unsigned
-from vkkit.runtime.sim.scalars import Function, as_signed
+from vkkit.runtime.sim.lanes import Scalar, Value, propagating, signed, unsigned
+from vkkit.runtime.sim.machine import Machine
+from vkkit.runtime.sim.scalars import Formula, as_signed
 from vkkit.runtime.sim.types import refuse
 
-if TYPE_CHECKING:
-    from vkkit.runtime.sim.machine import Machine
-
 _WORD, _HALF = np.dtype(np.uint32), np.dtype(np.float16)
-_sqrt, _divide = lifted(np.sqrt), lifted(np.divide)
+_sqrt, _divide = propagating(np.sqrt), propagating(np.divide)
 
 
-def _clamp(x: Leaf, low: Leaf, high: Leaf) -> Leaf:
+def _clamp(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return np.fmin(np.fmax(x, low), high)
 
 
-def _smooth_step(low: Leaf, high: Leaf, x: Leaf) -> Leaf:
+def _smooth_step(low: Scalar, high: Scalar, x: Scalar) -> Scalar:
     share = _clamp((x - low) / (high - low), 0, 1)
     return share * share * (3 - 2 * share)
 
 
-def _fraction(x: Leaf) -> Leaf:
+def _fraction(x: Scalar) -> Scalar:
     return np.modf(x)[0]
 
 
-def _significand(x: Leaf) -> Leaf:
+def _significand(x: Scalar) -> Scalar:
     return np.frexp(x)[0]
 
 
-def _exponent(x: Leaf) -> Leaf:
+def _exponent(x: Scalar) -> Scalar:
     return unsigned(np.frexp(x)[1].astype(np.int32))
 
 
-def _with_out_parameter(returned: Function, stored: Function) -> Translator:
-    def translate(op: Op) -> Step:
+def _with_out_parameter(returned: Formula, stored: Formula) -> Translator:
+    """An instruction that returns one result, and stores another through its pointer operand."""
+
+    def translate(op: SpirvOp) -> Action:
         source, pointer = op.operands
-        step, second = computed(op, by_component(lifted(returned)), 1), by_component(lifted(stored))
+        action, second = (
+            computed(op, by_component(propagating(returned)), 1),
+            by_component(propagating(stored)),
+        )
 
         def both(m: Machine) -> Value:
             root, *indices = m.values[pointer]
-            root.store(m, op.site, op.known.places[pointer], tuple(indices), second(m.values[source]))
-            return tuple(step(m))
+            root.store(m, op.site, op.context.pointees[pointer], tuple(indices), second(m.values[source]))
+            return tuple(action(m))
 
         return both
 
     return translate
 
 
-def _length(value: Value) -> Leaf:
+def _length(value: Value) -> Scalar:
     return _sqrt(dot(value, value))
 
 
 def _normalize(value: Value) -> Value:
     length = _length(value)
-    return tuple(_divide(leaf, length) for leaf in value)
+    return tuple(_divide(scalar, length) for scalar in value)
 
 
 def _cross(a: Value, b: Value) -> Value:
     return tuple(subtract(multiply(a[i], b[j]), multiply(a[j], b[i])) for i, j in ((1, 2), (2, 0), (0, 1)))
 
 
-def _cofactor(matrix: Value, column: int, row: int) -> Leaf:
+def _cofactor(matrix: Value, column: int, row: int) -> Scalar:
     side = math.isqrt(len(matrix))
     minor = _determinant(tuple(x for at, x in enumerate(matrix) if at // side != column and at % side != row))
-    return lifted(np.negative)(minor) if (column + row) % 2 else minor
+    return propagating(np.negative)(minor) if (column + row) % 2 else minor
 
 
-def _determinant(matrix: Value) -> Leaf:
+def _determinant(matrix: Value) -> Scalar:
     if len(matrix) == 1:
         return matrix[0]
-    return reduce(
-        add, (multiply(matrix[row], _cofactor(matrix, 0, row)) for row in range(math.isqrt(len(matrix))))
-    )
+    rows = range(math.isqrt(len(matrix)))
+    return reduce(add, (multiply(matrix[row], _cofactor(matrix, 0, row)) for row in rows))
 
 
 def _inverse(matrix: Value) -> Value:
@@ -104,46 +105,45 @@ def _inverse(matrix: Value) -> Value:
 
 
 def _face_forward(normal: Value, incident: Value, reference: Value) -> Value:
-    turned, side = lifted(lambda x, side: np.where(side < 0, x, -x)), dot(reference, incident)
-    return tuple(turned(leaf, side) for leaf in normal)
+    turned, side = propagating(lambda x, side: np.where(side < 0, x, -x)), dot(reference, incident)
+    return tuple(turned(scalar, side) for scalar in normal)
 
 
 def _reflect(incident: Value, normal: Value) -> Value:
-    return by_component(lifted(lambda i, n, cosine: i - 2 * cosine * n))(
-        incident, normal, (dot(normal, incident),)
-    )
+    component = propagating(lambda i, n, cosine: i - 2 * cosine * n)
+    return by_component(component)(incident, normal, (dot(normal, incident),))
 
 
 def _refract(incident: Value, normal: Value, eta: Value) -> Value:
-    def component(i: Leaf, n: Leaf, cosine: Leaf, eta: Leaf) -> Leaf:
+    def component(i: Scalar, n: Scalar, cosine: Scalar, eta: Scalar) -> Scalar:
         k = 1 - eta * eta * (1 - cosine * cosine)
         return np.where(k < 0, 0, eta * i - (eta * cosine + np.sqrt(np.abs(k))) * n).astype(i.dtype)
 
-    return by_component(lifted(component))(incident, normal, (dot(normal, incident),), eta)
+    return by_component(propagating(component))(incident, normal, (dot(normal, incident),), eta)
 
 
 def _pack(part: str) -> Translator:
-    """Each component becomes a half, or a share of the range of the integer type `part`."""
+    """Convert each component to the dtype `part`, a half or a normalised integer, and pack them in a word."""
     dtype = np.dtype(part)
 
-    @lifted
-    def narrow(x: Leaf) -> Leaf:
+    @propagating
+    def narrow(x: Scalar) -> Scalar:
         if dtype != _HALF:
             x = np.rint(_clamp(x, -1 if dtype.kind == "i" else 0, 1) * np.iinfo(dtype).max)
         return x.astype(dtype)
 
-    return whole(lambda value: recast(tuple(map(narrow, value)), dtype, _WORD))
+    return on_values(lambda value: recast(tuple(map(narrow, value)), dtype, _WORD))
 
 
 def _unpack(part: str) -> Translator:
     dtype = np.dtype(part)
 
-    @lifted
-    def widen(x: Leaf) -> Leaf:
+    @propagating
+    def widen(x: Scalar) -> Scalar:
         wide = x.astype(np.float32)
         return wide if dtype == _HALF else np.maximum(wide / np.iinfo(dtype).max, -1)
 
-    return whole(lambda value: tuple(map(widen, recast(value, _WORD, dtype))))
+    return on_values(lambda value: tuple(map(widen, recast(value, _WORD, dtype))))
 
 
 # By number, as in the GLSL.std.450 specification.
@@ -180,8 +180,8 @@ _INSTRUCTIONS: dict[int, tuple[str, Translator]] = {
     30: ("Log2", each(np.log2)),
     31: ("Sqrt", each(np.sqrt)),
     32: ("InverseSqrt", each(lambda x: 1 / np.sqrt(x))),
-    33: ("Determinant", whole(lambda matrix: (_determinant(matrix),))),
-    34: ("MatrixInverse", whole(_inverse)),
+    33: ("Determinant", on_values(lambda matrix: (_determinant(matrix),))),
+    34: ("MatrixInverse", on_values(_inverse)),
     35: ("Modf", _with_out_parameter(_fraction, np.trunc)),
     36: ("ModfStruct", pair(_fraction, np.trunc)),
     37: ("FMin", each(np.fmin)),
@@ -212,13 +212,13 @@ _INSTRUCTIONS: dict[int, tuple[str, Translator]] = {
     63: ("UnpackSnorm4x8", _unpack("i1")),
     64: ("UnpackUnorm4x8", _unpack("u1")),
     65: ("UnpackDouble2x32", bitcast),
-    66: ("Length", whole(lambda value: (_length(value),))),
-    67: ("Distance", whole(lambda a, b: (_length(tuple(map(subtract, a, b))),))),
-    68: ("Cross", whole(_cross)),
-    69: ("Normalize", whole(_normalize)),
-    70: ("FaceForward", whole(_face_forward)),
-    71: ("Reflect", whole(_reflect)),
-    72: ("Refract", whole(_refract)),
+    66: ("Length", on_values(lambda value: (_length(value),))),
+    67: ("Distance", on_values(lambda a, b: (_length(tuple(map(subtract, a, b))),))),
+    68: ("Cross", on_values(_cross)),
+    69: ("Normalize", on_values(_normalize)),
+    70: ("FaceForward", on_values(_face_forward)),
+    71: ("Reflect", on_values(_reflect)),
+    72: ("Refract", on_values(_refract)),
     73: ("FindILsb", each(scalars.lowest_bit)),
     74: ("FindSMsb", each(lambda x: scalars.highest_bit(np.where(signed(x) < 0, ~x, x)))),
     75: ("FindUMsb", each(scalars.highest_bit)),
@@ -228,7 +228,7 @@ _INSTRUCTIONS: dict[int, tuple[str, Translator]] = {
 }
 
 
-def translate(op: Op, instruction_set: str) -> Step:
+def translate(op: SpirvOp, instruction_set: str) -> Action:
     if instruction_set != "GLSL.std.450":
         raise refuse(f"the instruction set {instruction_set}")
     if op.operands[1] not in _INSTRUCTIONS:

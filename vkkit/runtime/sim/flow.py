@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from vkkit.runtime.sim.code import Block, Exit, Function, Op, Step
-from vkkit.runtime.sim.lanes import Mask
+from vkkit.runtime.sim.code import Action, BasicBlock, Function, SpirvOp, Terminator
+from vkkit.runtime.sim.lanes import Mask, Scalar
+from vkkit.runtime.sim.machine import Machine
 from vkkit.runtime.sim.pointers import declare
 from vkkit.runtime.sim.types import refuse
 from vkkit.runtime.sim.variables import Variable
 
-if TYPE_CHECKING:
-    from vkkit.runtime.sim.machine import Machine
-
 _MERGES = ("LoopMerge", "SelectionMerge")
-# A value that lanes get at different times is kept in a hidden variable: a "phi", a function's "result",
-# or the "last" value of an id in a loop.
-Hidden = tuple[str, int]
+# An action computes all lanes at once, and replaces its last result. So a value that lanes get at different
+# times is stored under their mask in a hidden variable. The key is a kind and an id: a "phi", a function's
+# "result", or the "last" value that an id had in a loop.
+HiddenKey = tuple[str, int]
 
 
-def _cases(op: Op) -> list[tuple[int, int]]:
+def _cases(op: SpirvOp) -> list[tuple[int, int]]:
     """A switch's literals and their labels."""
     words, rest = -(-op.operand_type(0).size // 4), op.operands[2:]
     starts = range(0, len(rest), words + 1)
@@ -32,7 +31,7 @@ def _cases(op: Op) -> list[tuple[int, int]]:
     ]
 
 
-def _successors(body: Sequence[Op]) -> list[int]:
+def _successors(body: Sequence[SpirvOp]) -> list[int]:
     """Merge and continue blocks come first, so that a depth-first search places them last."""
     last, merges = body[-1], [op for op in body[-2:] if op.name in _MERGES]
     found = [label for op in merges for label in op.operands[: 2 if op.name == "LoopMerge" else 1]]
@@ -46,7 +45,7 @@ def _successors(body: Sequence[Op]) -> list[int]:
     return found
 
 
-def _structured_order(bodies: dict[int, list[Op]]) -> list[int]:
+def _structured_order(bodies: dict[int, list[SpirvOp]]) -> list[int]:
     """Reverse postorder. It keeps each construct together, with a loop's continue block at its end."""
     entry = next(iter(bodies))
     seen, finished, stack = {entry}, [], [(entry, iter(_successors(bodies[entry])))]
@@ -60,26 +59,32 @@ def _structured_order(bodies: dict[int, list[Op]]) -> list[int]:
     return finished[::-1]
 
 
-def _keep(key: Hidden, source: int) -> tuple[int, Step]:
-    def keep(m: Machine) -> None:
+def _store_hidden(key: HiddenKey, source: int) -> tuple[int, Action]:
+    """An action, with no result id, that stores the value of `source` in the active lanes."""
+
+    def store(m: Machine) -> None:
         value = m.values[source]
-        if m.hidden[key] is None:
+        if key not in m.hidden:
             m.hidden[key] = Variable([None] * len(value))
-        for at, leaf in enumerate(value):
-            m.hidden[key].put(at, m.mask, leaf)
+        for at, scalar in enumerate(value):
+            m.hidden[key].put(at, m.mask, scalar)
 
-    return 0, keep
+    return 0, store
 
 
-def _recall(key: Hidden) -> Step:
-    return lambda m: m.hidden[key] and m.hidden[key].whole(m.mask)
+def _load_hidden(key: HiddenKey) -> Action:
+    return lambda m: m.hidden[key].whole(m.mask) if key in m.hidden else None
 
 
 class FunctionTranslator:
-    def __init__(self, header: Op, ops: Sequence[Op], translate: Callable[[Op], Step | None]) -> None:
+    """Orders the blocks of a function and links them. `translate` deals with all but control flow."""
+
+    def __init__(
+        self, header: SpirvOp, ops: Sequence[SpirvOp], translate: Callable[[SpirvOp], Action | None]
+    ) -> None:
         self._header, self._translate = header, translate
         self._parameters = [op for op in ops if op.name == "FunctionParameter"]
-        bodies: dict[int, list[Op]] = {}
+        bodies: dict[int, list[SpirvOp]] = {}
         for op in ops[len(self._parameters) :]:
             if op.name == "Label":
                 body = bodies[op.result] = []
@@ -87,24 +92,26 @@ class FunctionTranslator:
                 body.append(op)
         self._position = {label: i for i, label in enumerate(_structured_order(bodies))}
         self._bodies = [bodies[label] for label in self._position]
+        # For each block: the phis that it gives a value to, each with the id of that value.
         self._phi_inputs: list[list[tuple[int, int]]] = [[] for _ in self._bodies]
         for op in (op for body in self._bodies for op in body if op.name == "Phi"):
             for source, label in zip(op.operands[::2], op.operands[1::2], strict=True):
                 if label in self._position:
                     self._phi_inputs[self._position[label]].append((op.result, source))
-        self._loops = [
+        self._loops = [  # the positions of the header and of the merge block, and the line
             (at, self._position[op.operands[0]], op.site)
             for at, body in enumerate(self._bodies)
             for op in body[-2:]
             if op.name == "LoopMerge"
         ]
-        self._late_uses = list(self._uses_after_loops())
-        self._escaping = {name for names in self._late_uses for name in names}
+        self._used_after_loops = list(self._find_uses_after_loops())
+        self._escaping = {name for names in self._used_after_loops for name in names}
 
-    def _uses_after_loops(self) -> Iterator[list[int]]:
-        """For each block, the ids from loops that have ended. Each lane wants them from its own last round.
+    def _find_uses_after_loops(self) -> Iterator[list[int]]:
+        """For each block, the ids that it uses from loops that have ended.
 
-        A literal that equals such an id is counted too, which costs nothing but time.
+        Lanes leave a loop in different iterations, and each needs the value from its own last one. A literal
+        operand that equals such an id is counted too, which costs nothing but time.
         """
         ends: list[int] = []  # of the loops that are open
         valid_until: dict[int, int] = {}
@@ -123,39 +130,44 @@ class FunctionTranslator:
         blocks = [self._block(at, body) for at, body in enumerate(self._bodies)]
         phis = {name for inputs in self._phi_inputs for name, _ in inputs}
         keys = {"result": {self._header.result}, "phi": phis, "last": self._escaping}
-        hidden = {(kind, name): None for kind, names in keys.items() for name in names}
-        blocks[0].steps[:0] = [(0, lambda m: m.hidden.update(hidden)), (0, self._show_parameters)]
+        hidden = [(kind, name) for kind, names in keys.items() for name in names]
+
+        def enter(m: Machine) -> None:
+            for key in hidden:
+                m.hidden.pop(key, None)
+
+        blocks[0].actions[:0] = [(0, enter), (0, self._trace_parameters)]
         return Function([op.result for op in self._parameters], blocks)
 
-    def _show_parameters(self, m: Machine) -> None:
+    def _trace_parameters(self, m: Machine) -> None:
+        """Record the arguments as assignments, if the debugger follows an invocation."""
         if m.recorder.followed is None:
             return
         for op in self._parameters:
-            place = op.known.places.get(op.result)
-            if place and place.storage == "Function":
+            pointee = op.context.pointees.get(op.result)
+            if pointee and pointee.storage == "Function":
                 value = m.values[op.result][0].whole(m.mask)
-                m.recorder.assigned(self._header.site, m.mask, place, (), value)
+                m.recorder.assigned(self._header.site, m.mask, pointee, (), value)
 
-    def _block(self, at: int, body: Sequence[Op]) -> Block:
+    def _block(self, at: int, body: Sequence[SpirvOp]) -> BasicBlock:
         *inner, last = body
-        steps = [(name, _recall(("last", name))) for name in self._late_uses[at]]
+        actions = [(name, _load_hidden(("last", name))) for name in self._used_after_loops[at]]
         for op in inner:
-            step = _phi(op) if op.name == "Phi" else None if op.name in _MERGES else self._translate(op)
-            if step:
-                steps.append((op.result, step))
+            action = _phi(op) if op.name == "Phi" else None if op.name in _MERGES else self._translate(op)
+            if action:
+                actions.append((op.result, action))
                 if op.result in self._escaping:
-                    steps.append(_keep(("last", op.result), op.result))
-        steps += [_keep(("phi", name), source) for name, source in self._phi_inputs[at]]
+                    actions.append(_store_hidden(("last", op.result), op.result))
+        actions += [_store_hidden(("phi", name), source) for name, source in self._phi_inputs[at]]
         if last.name == "ReturnValue":
-            steps.append(_keep(("result", self._header.result), last.operands[0]))
+            actions.append(_store_hidden(("result", self._header.result), last.operands[0]))
         counted = (op for op in body if op.name not in ("Variable", "Branch", *_MERGES) and op.site.line)
         heads = (site for start, end, site in reversed(self._loops) if start <= at < end)
-        return Block(
-            steps, self._exit(last), tuple(dict.fromkeys(op.site for op in counted)), next(heads, None)
-        )
+        sites = tuple(dict.fromkeys(op.site for op in counted))
+        return BasicBlock(actions, self._terminator(last), sites, next(heads, None))
 
-    def _exit(self, op: Op) -> Exit:
-        def decided(m: Machine) -> Any:
+    def _terminator(self, op: SpirvOp) -> Terminator:
+        def condition(m: Machine) -> Scalar:
             return m.recorder.use(op.site, m.mask, m.values[op.operands[0]][0], "branches on it")
 
         match op.name:
@@ -166,16 +178,16 @@ class FunctionTranslator:
                 return lambda m: ((target, m.mask),)
             case "BranchConditional":
                 targets = [self._position[label] for label in op.operands[1:3]]
-                return lambda m: tuple(zip(targets, m.mask.split(decided(m)), strict=True))
+                return lambda m: tuple(zip(targets, m.mask.split(condition(m)), strict=True))
             case "Switch":
                 modulus = 1 << 8 * op.operand_type(0).size
                 cases = [(literal % modulus, self._position[label]) for literal, label in _cases(op)]
                 default = self._position[op.operands[1]]
-                return lambda m: _switch(m.mask, decided(m), cases, default)
+                return lambda m: _switch(m.mask, condition(m), cases, default)
         raise refuse(f"Op{op.name}")
 
 
-def _switch(mask: Mask, selector: Any, cases: Sequence[tuple[int, int]], default: int) -> list[Any]:
+def _switch(mask: Mask, selector: Scalar, cases: Sequence[tuple[int, int]], default: int) -> list[Any]:
     found = []
     rest: Mask | None = mask
     for literal, target in cases:
@@ -185,19 +197,19 @@ def _switch(mask: Mask, selector: Any, cases: Sequence[tuple[int, int]], default
     return [*found, (default, rest)]
 
 
-def _phi(op: Op) -> Step:
+def _phi(op: SpirvOp) -> Action:
     declare(op)
-    return _recall(("phi", op.result))
+    return _load_hidden(("phi", op.result))
 
 
-def function_call(op: Op) -> Step:
+def function_call(op: SpirvOp) -> Action:
     callee, *arguments = op.operands
-    result = _recall(("result", callee))
+    result = _load_hidden(("result", callee))
 
     def call(m: Machine) -> Any:
-        function = op.known.functions[callee]
+        function = op.context.functions[callee]
         m.values.update(zip(function.parameters, [m.values[argument] for argument in arguments], strict=True))
-        m.call(function)
+        function.run(m)
         return result(m) or ()
 
     return call

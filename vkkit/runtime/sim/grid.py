@@ -24,14 +24,14 @@ def _index(at: Triple, extent: Triple) -> int:
 
 
 @dataclass(frozen=True)
-class Grid:
-    """An invocation's number is its workgroup's index times `stride`, plus its local index."""
+class DispatchGrid:
+    """The shape of a dispatch. Invocations are numbered: workgroup index * `stride` + local index."""
 
-    step: int
+    step: int  # the position of the dispatch in its chain
     groups: Triple
     local_size: Triple
     subgroup_size: int
-    padded: bool  # with lanes that never run, so that every subgroup has all its lanes
+    padded: bool  # lanes that never run fill up the last subgroup of each workgroup
 
     @cached_property
     def workgroup_size(self) -> int:
@@ -50,21 +50,21 @@ class Grid:
         return Invocation(_coordinates(group, self.groups), _coordinates(local, self.local_size), self.step)
 
     def number(self, invocation: Invocation) -> int:
-        return _index(invocation.workgroup, self.groups) * self.stride + _index(
-            invocation.local, self.local_size
-        )
+        group = _index(invocation.workgroup, self.groups)
+        return group * self.stride + _index(invocation.local, self.local_size)
 
 
 class Batch:
     """Consecutive workgroups that run together. Lane 0 is the invocation numbered `first`."""
 
-    def __init__(self, grid: Grid, first_group: int, groups: int) -> None:
+    def __init__(self, grid: DispatchGrid, first_group: int, groups: int) -> None:
         self.grid, self.first_group, self.groups = grid, first_group, groups
         self.first, self.size = first_group * grid.stride, groups * grid.stride
-        self.local = self.tiled(np.arange(grid.stride))
+        self.local = self.tiled(np.arange(grid.stride))  # the local index of each lane
         self.everyone = Mask(self.local < grid.workgroup_size, groups * grid.workgroup_size)
 
     def tiled(self, by_local_index: Array) -> Array:
+        """Repeat an array by local index for each workgroup, which gives an array by lane."""
         return np.tile(by_local_index.astype(np.uint32), self.groups)
 
     @cached_property
@@ -74,6 +74,7 @@ class Batch:
 
     @cached_property
     def in_subgroup(self) -> Array:
+        """Each lane's gl_SubgroupInvocationID."""
         return self.local % np.uint32(self.grid.subgroup_size)
 
     @cached_property
@@ -95,6 +96,8 @@ def ballot_words(bits: Array) -> Value:
 
 
 def _relative_mask(compare: np.ufunc) -> Callable[[Batch], Value]:
+    """A built-in such as SubgroupLtMask: the ballot of `compare(other id, own id)`."""
+
     def built_in(batch: Batch) -> Value:
         ids = np.arange(batch.grid.subgroup_size)
         return tuple(word[batch.in_subgroup] for word in ballot_words(compare(ids, ids[:, None])))

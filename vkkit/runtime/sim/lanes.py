@@ -10,79 +10,85 @@ import numpy as np
 import numpy.typing as npt
 
 Array = npt.NDArray[Any]
-# One scalar in every lane: an array, a NumPy scalar if all lanes agree, or a Tainted. Never changed in place.
-Leaf = Any
-Value = tuple[Leaf, ...]  # a composite's scalars in order
+Scalar = Any  # an Array, a NumPy scalar or an Undefined; never changed in place
+Value = tuple[Scalar, ...]
 
-# The origin of memory that nothing has read yet either. Origins are positive, and merge by their maximum.
+# The origin of what has never been written, until a load replaces it with one that names the load.
+# Origins are positive. Where two meet in one lane, the larger is kept.
 NEVER_WRITTEN = np.int64(1)
 
 
-class Tainted:
-    """A leaf that is undefined in the lanes where `origin` is not 0. It is a fault only once it is used."""
+class Undefined:
+    """A scalar that is undefined in the lanes where `origin` is not 0. That is a fault only if it is used."""
 
     __slots__ = ("data", "origin")
 
-    def __init__(self, data: Leaf, origin: Leaf) -> None:
+    def __init__(self, data: Scalar, origin: Scalar) -> None:
         self.data, self.origin = data, origin
 
 
-def data_of(leaf: Leaf) -> Leaf:
-    return leaf.data if type(leaf) is Tainted else leaf
+def data_of(scalar: Scalar) -> Scalar:
+    return scalar.data if type(scalar) is Undefined else scalar
 
 
-def origin_of(leaf: Leaf) -> Leaf:
-    return leaf.origin if type(leaf) is Tainted else np.int64(0)
+def origin_of(scalar: Scalar) -> Scalar:
+    return scalar.origin if type(scalar) is Undefined else np.int64(0)
 
 
-def tainted(data: Leaf, origin: Leaf) -> Leaf:
-    return Tainted(data, origin) if origin.any() else data
+def with_origin(data: Scalar, origin: Scalar) -> Scalar:
+    """An Undefined, or plain `data` if every lane is defined."""
+    return Undefined(data, origin) if origin.any() else data
 
 
-def origin_among(leaves: Sequence[Leaf]) -> Leaf:
-    return reduce(np.maximum, map(origin_of, leaves))
+def merged_origin(scalars: Sequence[Scalar]) -> Scalar:
+    return reduce(np.maximum, map(origin_of, scalars))
 
 
-def lifted(function: Callable[..., Leaf]) -> Callable[..., Leaf]:
-    """`function`, with a result that is undefined wherever an argument is."""
+def propagating(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
+    """Wrap a function of plain data, so that its result is undefined wherever an argument is."""
 
-    def apply(*leaves: Leaf) -> Leaf:
-        if Tainted not in map(type, leaves):
-            return function(*leaves)
-        result = function(*map(data_of, leaves))
-        return Tainted(data_of(result), origin_among((*leaves, result)))
+    def apply(*args: Scalar) -> Scalar:
+        if Undefined not in map(type, args):
+            return function(*args)
+        result = function(*map(data_of, args))
+        return Undefined(data_of(result), merged_origin((*args, result)))
 
     return apply
 
 
-def moved(function: Callable[[Leaf], Leaf], leaf: Leaf) -> Leaf:
-    """Apply a function that only moves data between lanes."""
-    return tainted(function(leaf.data), function(leaf.origin)) if type(leaf) is Tainted else function(leaf)
+def rearranged(function: Callable[[Scalar], Scalar], scalar: Scalar) -> Scalar:
+    """Apply a function that only moves data between lanes, to a scalar's data and to its origin."""
+    return (
+        with_origin(function(scalar.data), function(scalar.origin))
+        if type(scalar) is Undefined
+        else function(scalar)
+    )
 
 
-def select(condition: Leaf, chosen: Leaf, other: Leaf) -> Leaf:
-    if Tainted not in (type(condition), type(chosen), type(other)):
+def select(condition: Scalar, chosen: Scalar, other: Scalar) -> Scalar:
+    """Choose lane by lane. What is not chosen may be undefined without harm."""
+    if Undefined not in (type(condition), type(chosen), type(other)):
         return np.where(condition, chosen, other) if condition.ndim else chosen if condition else other
     bits = data_of(condition)
     origin = np.maximum(np.where(bits, origin_of(chosen), origin_of(other)), origin_of(condition))
-    return tainted(np.where(bits, data_of(chosen), data_of(other)), origin)
+    return with_origin(np.where(bits, data_of(chosen), data_of(other)), origin)
 
 
-def in_lane(leaf: Leaf, lane: int) -> Any:
-    return leaf[lane] if leaf.ndim else leaf[()]
+def in_lane(scalar: Scalar, lane: int) -> Any:
+    return scalar[lane] if scalar.ndim else scalar[()]
 
 
-def signed(leaf: Leaf) -> Leaf:
-    return leaf.view(f"i{leaf.itemsize}")
+def signed(scalar: Scalar) -> Scalar:
+    return scalar.view(f"i{scalar.itemsize}")
 
 
-def unsigned(leaf: Leaf) -> Leaf:
+def unsigned(scalar: Scalar) -> Scalar:
     """The bits of any scalar."""
-    return leaf.view(f"u{leaf.itemsize}")
+    return scalar.view(f"u{scalar.itemsize}")
 
 
 class Mask:
-    """A set of lanes, never empty. It knows what it was split from, so subsets are told without NumPy."""
+    """A set of lanes, never empty. `parent` is a superset, so most subset tests need no array operation."""
 
     def __init__(self, bits: Array, count: int, parent: Mask | None = None) -> None:
         self.bits, self.count, self.parent = bits, count, parent
@@ -100,7 +106,7 @@ class Mask:
             mask = mask.parent
         return mask is other
 
-    def split(self, condition: Leaf) -> tuple[Mask | None, Mask | None]:
+    def split(self, condition: Scalar) -> tuple[Mask | None, Mask | None]:
         """The lanes in which `condition` holds, and the others."""
         if not condition.ndim:
             return (self, None) if condition else (None, self)
@@ -111,7 +117,7 @@ class Mask:
         return Mask(bits, count, self), Mask(bits ^ self.bits, self.count - count, self)
 
     def join(self, other: Mask) -> Mask:
-        """The union with a disjoint mask. Lanes that meet again get back the mask that they had."""
+        """The union with a disjoint mask. Lanes that reconverge get back the very mask that they had."""
         common, rest = self, other
         while common is not rest:
             if common.depth < rest.depth:
@@ -121,21 +127,22 @@ class Mask:
         count = self.count + other.count
         return common if count == common.count else Mask(self.bits | other.bits, count, common)
 
-    def pack(self, leaf: Leaf) -> Array:
+    def pack(self, scalar: Scalar) -> Array:
         """The values of the active lanes alone."""
-        if not leaf.ndim:
-            return np.full(self.count, leaf)
-        packed: Array = leaf if self.full else leaf[self.lanes]
+        if not scalar.ndim:
+            return np.full(self.count, scalar)
+        packed: Array = scalar if self.full else scalar[self.lanes]
         return packed
 
     def unpack(self, packed: Array) -> Array:
+        """The inverse of `pack`, with zeros in the inactive lanes."""
         if self.full:
             return packed
         spread = np.zeros(self.bits.size, packed.dtype)
         spread[self.lanes] = packed
         return spread
 
-    def first(self, condition: Leaf) -> int | None:
+    def first(self, condition: Scalar) -> int | None:
         """The first active lane in which `condition` holds."""
         bits = self.bits & condition
         lane = int(bits.argmax())

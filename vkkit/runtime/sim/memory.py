@@ -7,60 +7,66 @@ from typing import Any
 
 import numpy as np
 
-from vkkit.runtime.sim.access import Access
+from vkkit.runtime.job import Range
+from vkkit.runtime.sim.access import PointerAccess
 from vkkit.runtime.sim.lanes import (
     NEVER_WRITTEN,
     Array,
-    Leaf,
     Mask,
-    Tainted,
+    Scalar,
+    Undefined,
     Value,
     data_of,
     origin_of,
-    tainted,
     unsigned,
+    with_origin,
 )
-from vkkit.runtime.sim.races import Race, Races
+from vkkit.runtime.sim.races import DataRace, RaceDetector
 from vkkit.runtime.sim.recorder import site_text
 from vkkit.runtime.sim.types import DType
 
 Update = Callable[..., Any]  # from an atomic's old value and operands to the new value
 
 
-class Memory:
-    """Bytes, and for each cell of `granule` bytes what is known about it. Leaves here are packed."""
+class TrackedMemory:
+    """Bytes, with the accesses to each cell. `races` is None if nothing writes them.
 
-    def __init__(self, data: Array, granule: int = 8, races: Races | None = None) -> None:
-        self.data, self.races, self._granule = data, races, granule
-        self.origins: Array | None = None  # only workgroup memory may hold undefined values
-        self.poison: int | None = None
-        self.watched: tuple[int, int] | None = None  # bytes
+    In the methods, `at` holds byte offsets. It and all scalars are packed by `mask`.
+    """
+
+    def __init__(self, data: Array, cell_size: int = 8, races: RaceDetector | None = None) -> None:
+        self.data, self.races, self._cell_size = data, races, cell_size
+        self.origins: Array | None = None  # by cell; only workgroup memory may hold undefined values
+        self.poison: int | None = None  # the word that fills an output before anything writes it
+        self.watched: Range | None = None  # the bytes whose writers the debugger wants
 
     def _cells(self, at: Array, dtype: DType) -> list[Array]:
-        first = at >> (self._granule.bit_length() - 1)
-        return [first + i if i else first for i in range(max(1, dtype.itemsize // self._granule))]
+        """The cells that a `dtype` covers at each offset: an array of the first, of the second and so on."""
+        first = at >> (self._cell_size.bit_length() - 1)
+        return [first + i if i else first for i in range(max(1, dtype.itemsize // self._cell_size))]
 
-    def _report(self, access: Access, mask: Mask, race: Race | None) -> None:
+    def _report(self, access: PointerAccess, mask: Mask, race: DataRace | None) -> None:
         if race is None:
             return
-        machine, lane = access.machine, int(mask.lanes[race.position])
-        other = machine.batch.grid.invocation(race.other)
-        together = other.workgroup == machine.recorder.invocation(lane).workgroup
+        state, lane = access.state, int(mask.lanes[race.position])
+        other = state.batch.grid.invocation(race.other)
+        together = other.workgroup == state.recorder.invocation(lane).workgroup
         rival = f"{other} {race.verb} at {site_text(race.site, access.site)}"
         gap = "no barrier lies between them" if together else "nothing orders workgroups"
-        machine.recorder.fault(
-            "race", access.site, lane, f"{access.text(lane)}, which {rival}; {gap}", race.site
-        )
+        text = f"{access.text(lane)}, which {rival}; {gap}"
+        state.recorder.fault("race", access.site, lane, text, race.site)
 
     def _track(
-        self, access: Access, mask: Mask, cells: Sequence[Array], enter: Callable[..., Any], *more: Any
+        self, access: PointerAccess, mask: Mask, cells: Sequence[Array], check: Callable[..., Any], *more: Any
     ) -> None:
-        machine = access.machine
-        who, time = mask.lanes + machine.batch.first, machine.order.tick(access.site)
+        """Give an access to `check`, a method of the race detector, and report any race that it finds."""
+        state = access.state
+        who, time = mask.lanes + state.batch.first, state.order.tick(access.site)
         for part in cells:
-            self._report(access, mask, enter(part, who, time, *more))
+            self._report(access, mask, check(part, who, time, *more))
 
-    def _values(self, access: Access, at: Leaf, dtype: DType) -> Leaf:
+    def _values(self, access: PointerAccess, at: Scalar, dtype: DType) -> Scalar:
+        """What lies at `at`, undefined where nothing has written it."""
         values = self.data.view(dtype)[at >> (dtype.itemsize.bit_length() - 1)]
         if self.origins is not None:
             origins = self.origins[self._cells(at, dtype)[0]]
@@ -69,15 +75,15 @@ class Memory:
             origins = np.where(unsigned(values) == pattern, NEVER_WRITTEN, 0)
         else:
             return values
-        return Tainted(values, origins) if origins.any() else values
+        return Undefined(values, origins) if origins.any() else values
 
-    def read(self, access: Access, mask: Mask, at: Array, dtype: DType) -> Leaf:
+    def read(self, access: PointerAccess, mask: Mask, at: Array, dtype: DType) -> Scalar:
         if self.races:
             self._track(access, mask, self._cells(at, dtype), self.races.read)
         return self._values(access, at, dtype)
 
-    def write(self, access: Access, mask: Mask, at: Array, leaf: Leaf) -> None:
-        values = data_of(leaf)
+    def write(self, access: PointerAccess, mask: Mask, at: Array, scalar: Scalar) -> None:
+        values = data_of(scalar)
         cells, new = self._cells(at, values.dtype), unsigned(values)
         words, index = self.data.view(new.dtype), at >> (new.itemsize.bit_length() - 1)
         changes = words[index] != new
@@ -85,18 +91,23 @@ class Memory:
         if self.origins is not None:
             for part in cells:
                 changes |= self.origins[part] != 0
-                self.origins[part] = origin_of(leaf)
+                self.origins[part] = origin_of(scalar)
         if self.races:
             self._track(access, mask, cells, self.races.write, changes)
+            # Lanes of this one store may have written different values to one place.
             if (lost := words[index] != new).any():
                 loser = int(lost.argmax())
-                winner = mask.lanes[(index == index[loser]) & ~lost][0] + access.machine.batch.first
-                self._report(access, mask, Race(loser, int(winner), access.site, "writes with another value"))
-        self._watch(access, mask, at, new.itemsize)
+                winner = mask.lanes[(index == index[loser]) & ~lost][0] + access.state.batch.first
+                self._report(
+                    access, mask, DataRace(loser, int(winner), access.site, "writes with another value")
+                )
+        self._note_writers(access, mask, at, new.itemsize)
 
-    def update(self, access: Access, mask: Mask, at: Array, update: Update | None, operands: Value) -> Leaf:
-        """An atomic, lane after lane. With no `update` it is a load. Returns the values that it found."""
-        dtype = access.place.type.dtypes[0]
+    def update(
+        self, access: PointerAccess, mask: Mask, at: Array, update: Update | None, operands: Value
+    ) -> Scalar:
+        """Apply an atomic one lane after another, and return the old values. No `update` is a load."""
+        dtype = access.pointee.type.dtypes[0]
         words, found = self.data.view(dtype), np.empty(mask.count, dtype)
         origins = origin_of(self._values(access, at, dtype))
         for i, (index, *given) in enumerate(zip((at // dtype.itemsize).tolist(), *operands, strict=True)):
@@ -104,17 +115,17 @@ class Memory:
             if update:
                 words[index] = update(old, *given)
         if self.races:
-            tolerant = len(operands) != 1  # a load has none, and a compare-and-swap two
+            tolerant = len(operands) != 1  # a load has no operand, and a compare-and-swap has two
             self._track(access, mask, self._cells(at, dtype), self.races.atomic, tolerant)
         if update:
-            self._watch(access, mask, at, dtype.itemsize)
-        return tainted(found, origins)
+            self._note_writers(access, mask, at, dtype.itemsize)
+        return with_origin(found, origins)
 
-    def define(self, at: Array, dtype: DType) -> None:
+    def mark_defined(self, at: Array, dtype: DType) -> None:
         if self.origins is not None:
             self.origins[self._cells(at, dtype)] = 0
 
-    def _watch(self, access: Access, mask: Mask, at: Array, size: int) -> None:
+    def _note_writers(self, access: PointerAccess, mask: Mask, at: Array, size: int) -> None:
         if self.watched:
-            hits = (at < self.watched[1]) & (at + size > self.watched[0])
-            access.machine.recorder.wrote_element(access.site, mask.lanes[hits].tolist())
+            hits = (at < self.watched.offset + self.watched.size) & (at + size > self.watched.offset)
+            access.state.recorder.wrote_element(access.site, mask.lanes[hits].tolist())

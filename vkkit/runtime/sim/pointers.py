@@ -3,68 +3,68 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from vkkit.runtime.sim.access import Access
+from vkkit.runtime.sim.access import PointerAccess
 from vkkit.runtime.sim.barriers import BUFFER_MEMORY
-from vkkit.runtime.sim.code import Level, Op, Place, Step, Translator
+from vkkit.runtime.sim.code import Action, SpirvOp, Translator
 from vkkit.runtime.sim.grid import BUILT_INS
-from vkkit.runtime.sim.lanes import Leaf, Value, lifted, signed, unsigned
+from vkkit.runtime.sim.lanes import Scalar, Value, propagating, signed, unsigned
+from vkkit.runtime.sim.machine import Machine
 from vkkit.runtime.sim.memory import Update
+from vkkit.runtime.sim.pointee import DynamicAxis, Pointee
+from vkkit.runtime.sim.regions import MemoryRegion
 from vkkit.runtime.sim.types import refuse
 from vkkit.runtime.sim.variables import Variable, never_written
 from vkkit.spirv.module import BUILT_IN
 
-if TYPE_CHECKING:
-    from vkkit.runtime.sim.machine import Machine
-
 BY_ADDRESS = "PhysicalStorageBuffer"
-_COMPILER_TEMPORARIES = ("param", "indexable")  # glslang's
+_COMPILER_TEMPORARIES = ("param", "indexable")  # glslang's names; a trace leaves them out
 
 
-def declare(op: Op) -> None:
-    """Give a variable, a parameter or a buffer address its Place."""
-    storage, pointee = op.known.types.pointer(op.type_id) or ("", 0)
+def declare(op: SpirvOp) -> None:
+    """If the instruction's result is a pointer with no Pointee yet, give it one for its whole type."""
+    storage, target = op.context.types.pointer(op.type_id) or ("", 0)
     if storage:
-        name = (
-            f"{op.known.name(pointee) or 'an address'}(...)"
-            if storage == BY_ADDRESS
-            else op.known.name(op.result)
-        )
-        op.known.places.setdefault(op.result, Place(op.known.types[pointee], storage, name))
+        name = op.context.name(op.result)
+        if storage == BY_ADDRESS:
+            name = f"{op.context.name(target) or 'an address'}(...)"
+        op.context.pointees.setdefault(op.result, Pointee(op.context.types[target], storage, name))
 
 
-def shared_key(op: Op) -> int | None:
-    """Workgroup variables that are declared as blocks alias each other, under None."""
-    pointee = op.known.module.globals[op.type_id].words[2]
-    return None if "Block" in op.known.module.decorations(pointee) else op.result
+def shared_key(op: SpirvOp) -> int | None:
+    """The key of a workgroup variable's memory: its id, or None for blocks, which all alias each other."""
+    target = op.context.module.globals[op.type_id].words[2]
+    return None if "Block" in op.context.module.decorations(target) else op.result
 
 
-def _variable(op: Op) -> Step:
+def _variable(op: SpirvOp) -> Action:
     declare(op)
-    place, decorations = op.known.places[op.result], op.known.module.decorations(op.result)
-    match place.storage:
+    pointee, module = op.context.pointees[op.result], op.context.module
+    match pointee.storage:
         case "Function" | "Private" if op.operands[1:]:
             return lambda m: (_initialised(m.values[op.operands[1]]),)
         case "Function" | "Private":
-            blank = never_written(place.type)
+            blank = never_written(pointee.type)
             return lambda m: (Variable(blank),)
         case "Input":
-            name = BUILT_IN.name(decorations["BuiltIn"][0])
+            name = BUILT_IN.name(module.decorations(op.result)["BuiltIn"][0])
             if name not in BUILT_INS:
                 raise refuse(f"the built-in {name}")
             return lambda m: (Variable(BUILT_INS[name](m.batch)),)
         case "Workgroup":
             key = shared_key(op)
-            return lambda m: (m.shared(key, zeroed=bool(op.operands[1:])),)
+            aliases = op.context.shared_types[key]
+            aliases.append(pointee.type)
+            return lambda m: (m.shared_region(key, aliases, zeroed=bool(op.operands[1:])),)
         case "PushConstant":
             return lambda m: (m.push,)
         case "StorageBuffer" | "Uniform":
-            slot = decorations.get("DescriptorSet", (0,))[0], decorations["Binding"][0]
+            slot = module.place(op.result)
             return lambda m: (m.bindings[slot],)
-    raise refuse(f"variables of the storage class {place.storage}")
+    raise refuse(f"variables of the storage class {pointee.storage}")
 
 
 def _initialised(value: Value) -> Variable:
@@ -73,101 +73,103 @@ def _initialised(value: Value) -> Variable:
     return variable
 
 
-def _chain(op: Op) -> tuple[Place, list[int]]:
-    """The place that an access chain leads to, and the ids of its indices that are not literal."""
-    place, dynamic = op.known.places[op.operands[0]], []
+def _chain(op: SpirvOp) -> tuple[Pointee, list[int]]:
+    """The Pointee of an access chain, and the ids of the indices that are left for run time."""
+    pointee, dynamic = op.context.pointees[op.operands[0]], []
     for index in op.operands[1:]:
-        inside, literal = place.type, op.known.literals.get(index)
+        inside, axes, literal = pointee.type, pointee.axes, op.context.literals.get(index)
         number = int(literal[0]) if literal else 0
         part, scalars = inside.part(number)
         if inside.members:
-            path = f"{place.path}.{inside.names[number]}".removeprefix(".")
-            place = Place(
-                part,
-                place.storage,
-                path,
-                place.scalar + scalars,
-                place.byte + inside.offsets[number],
-                place.levels,
-            )
+            path, offset = f"{pointee.path}.{inside.names[number]}".removeprefix("."), inside.offsets[number]
         elif literal and number < inside.count:
-            path, byte = f"{place.path}[{number}]", place.byte + number * inside.stride
-            place = Place(part, place.storage, path, place.scalar + scalars, byte, place.levels)
+            path, offset = f"{pointee.path}[{number}]", number * inside.stride
         else:
-            level = Level(inside.count, part.width, inside.stride)
-            place = place._replace(type=part, path=place.path + "[{}]", levels=(*place.levels, level))
+            path, offset, scalars = pointee.path + "[{}]", 0, 0
+            axes += (DynamicAxis(inside.count, part.width, inside.stride),)
             dynamic.append(index)
-    return place, dynamic
+        first_scalar, first_byte = pointee.first_scalar + scalars, pointee.first_byte + offset
+        pointee = Pointee(part, pointee.storage, path, first_scalar, first_byte, axes)
+    return pointee, dynamic
 
 
-def _access_chain(op: Op) -> Step:
-    place, dynamic = _chain(op)
+def _access_chain(op: SpirvOp) -> Action:
+    pointee, dynamic = _chain(op)
     base = op.operands[0]
-    if place.storage != BY_ADDRESS:
-        op.known.places[op.result] = place
+    if pointee.storage != BY_ADDRESS:
+        op.context.pointees[op.result] = pointee
         return lambda m: sum([m.values[index] for index in dynamic], m.values[base])
-    op.known.places[op.result] = Place(place.type, BY_ADDRESS, place.path.replace("{}", "..."))
+    op.context.pointees[op.result] = Pointee(pointee.type, BY_ADDRESS, pointee.path.replace("{}", "..."))
 
-    @lifted
-    def moved_on(address: Leaf, *indices: Leaf) -> Leaf:
-        steps = (
-            signed(index) * np.int64(level.stride) for index, level in zip(indices, place.levels, strict=True)
-        )
-        return np.add(address, unsigned(sum(steps, np.int64(place.byte))))
+    @propagating
+    def advanced(address: Scalar, *indices: Scalar) -> Scalar:
+        pairs = zip(indices, pointee.axes, strict=True)
+        offsets = (signed(index) * np.int64(axis.stride) for index, axis in pairs)
+        return np.add(address, unsigned(sum(offsets, np.int64(pointee.first_byte))))
 
-    return lambda m: (moved_on(*m.values[base], *(m.values[index][0] for index in dynamic)),)
+    return lambda m: (advanced(*m.values[base], *(m.values[index][0] for index in dynamic)),)
 
 
-def _target(op: Op, pointer: int) -> Callable[[Machine], tuple[Any, Value]]:
-    """What a pointer points into, and its indices."""
-    if op.known.places[pointer].storage == BY_ADDRESS:
+def _target(op: SpirvOp, pointer: int) -> Callable[[Machine], tuple[Variable | MemoryRegion, Value]]:
+    """A function that gives what a pointer points into, and its indices, at run time."""
+    if op.context.pointees[pointer].storage == BY_ADDRESS:
         return lambda m: (m.addresses, m.values[pointer])
     return lambda m: (m.values[pointer][0], m.values[pointer][1:])
 
 
-def _load(op: Op) -> Step:
-    place, site, target = op.known.places[op.operands[0]], op.site, _target(op, op.operands[0])
+def _load(op: SpirvOp) -> Action:
+    pointee, site, target = op.context.pointees[op.operands[0]], op.site, _target(op, op.operands[0])
 
     def load(m: Machine) -> Any:
         root, indices = target(m)
-        return root.load(m, site, place, indices)
+        return root.load(m, site, pointee, indices)
 
     return load
 
 
-def _store(op: Op) -> Step:
+def _store(op: SpirvOp) -> Action:
     pointer, source = op.operands[:2]
-    place, site, target = op.known.places[pointer], op.site, _target(op, pointer)
-    whole = place.storage in ("Function", "Private") and not place.levels
-    table = whole and source in op.known.literals and place.type.width > 4 and not set(place.path) & set("[.")
-    shown = place.path and place.path not in _COMPILER_TEMPORARIES
+    pointee, site, target = op.context.pointees[pointer], op.site, _target(op, pointer)
+    whole = pointee.storage in ("Function", "Private") and not pointee.axes
+    # A constant that is stored over a whole variable may be a look-up table: see `Variable.fill`.
+    table = (
+        whole
+        and source in op.context.literals
+        and pointee.type.width > 4
+        and not set(pointee.path) & set("[.")
+    )
+    shown = pointee.path and pointee.path not in _COMPILER_TEMPORARIES
 
     def store(m: Machine) -> None:
         (root, indices), value = target(m), m.values[source]
-        if not (table and root.fill(value)):
-            root.store(m, site, place, indices, value)
+        if not (table and isinstance(root, Variable) and root.fill(value)):
+            root.store(m, site, pointee, indices, value)
         if shown and m.recorder.followed is not None:
-            m.recorder.assigned(site, m.mask, place, indices, value)
+            m.recorder.assigned(site, m.mask, pointee, indices, value)
 
     return store
 
 
-def _array_length(op: Op) -> Step:
+def _array_length(op: SpirvOp) -> Action:
     pointer, member = op.operands
-    block = op.known.places[pointer].type
+    block = op.context.pointees[pointer].type
     start, stride = block.offsets[member], block.members[member].stride
     return lambda m: (np.uint32(max(0, m.values[pointer][0].size - start) // stride),)
 
 
 def _atomic(update: Update | None, first_value: int = 3, defines: bool = False) -> Translator:
-    def translate(op: Op) -> Step:
-        place, target = op.known.places[op.operands[0]], _target(op, op.operands[0])
-        in_buffer, fences = place.storage != "Workgroup", op.constant(2) & BUFFER_MEMORY
+    """The operands from `first_value` on go to `update`. See `MemoryRegion.atomic` for `defines`."""
+
+    def translate(op: SpirvOp) -> Action:
+        pointee, target = op.context.pointees[op.operands[0]], _target(op, op.operands[0])
+        in_buffer, fences = pointee.storage != "Workgroup", op.constant(2) & BUFFER_MEMORY
 
         def atomic(m: Machine) -> Any:
             root, indices = target(m)
             operands = tuple(m.values[operand][0] for operand in op.operands[first_value:])
-            access = Access(m, op.site, place, indices, writes=update is not None)
+            access = PointerAccess(m, op.site, pointee, indices, writes=update is not None)
+            if not isinstance(root, MemoryRegion):
+                raise refuse(f"an atomic on a variable of the storage class {pointee.storage}")
             found = root.atomic(access, update, operands, defines)
             if fences:
                 m.order.fence(m.mask)
@@ -194,16 +196,16 @@ TRANSLATORS: dict[str, Translator] = {
     "AtomicLoad": _atomic(None),
     "AtomicStore": _atomic(lambda old, value: value, defines=True),
     "AtomicExchange": _atomic(lambda old, value: value, defines=True),
-    "AtomicCompareExchange": _atomic(
-        lambda old, value, wanted: value if old == wanted else old, first_value=4
-    ),
+    "AtomicCompareExchange": _atomic(lambda old, new, wanted: new if old == wanted else old, first_value=4),
     "AtomicIAdd": _atomic(np.add),
     "AtomicISub": _atomic(np.subtract),
     "AtomicUMin": _atomic(min),
     "AtomicUMax": _atomic(max),
     "AtomicSMin": _atomic(_signed_choice(min)),
     "AtomicSMax": _atomic(_signed_choice(max)),
-    "AtomicAnd": _atomic(np.bitwise_and, defines=True),  # it clears the part that an `or` then sets
+    "AtomicAnd": _atomic(
+        np.bitwise_and, defines=True
+    ),  # shaders clear a field with it, then set it with `or`
     "AtomicOr": _atomic(np.bitwise_or),
     "AtomicXor": _atomic(np.bitwise_xor),
     "AtomicFAddEXT": _atomic(np.add),

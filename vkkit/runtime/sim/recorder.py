@@ -1,18 +1,29 @@
-"""Noting what happens in one dispatch."""
+"""Recording faults, traces and line counts of one dispatch in an `Observed`, as a `Watch` asks."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from vkkit.runtime.observation import Assignment, Fault, Invocation, LineCounts, Observed, Site, Watch, Write
-from vkkit.runtime.sim.code import Block, Place
-from vkkit.runtime.sim.grid import Batch, Grid
-from vkkit.runtime.sim.lanes import Leaf, Mask, Value, data_of, in_lane, origin_of, signed
+from vkkit.runtime.sim.grid import Batch, DispatchGrid
+from vkkit.runtime.sim.lanes import (
+    NEVER_WRITTEN,
+    Array,
+    Mask,
+    Scalar,
+    Undefined,
+    Value,
+    data_of,
+    in_lane,
+    origin_of,
+    signed,
+)
+from vkkit.runtime.sim.pointee import Pointee
 from vkkit.runtime.sim.types import Type
 
 MAX_FAULTS = 64
@@ -21,63 +32,72 @@ _SHOWN_SCALARS = 64
 
 
 class Recorder:
-    def __init__(self, grid: Grid, watch: Watch, observed: Observed) -> None:
-        self.watch, self.observed, self._grid = watch, observed, grid
-        self.followed: int | None = None  # a lane
+    def __init__(self, grid: DispatchGrid, watch: Watch, observed: Observed) -> None:
+        self.watch, self.observed, self.grid = watch, observed, grid
+        self.followed: int | None = None  # the lane of `Watch.follow`, if it is in this batch
         self._noted: set[object] = set()
-        self._origins: dict[tuple[Site, str], int] = {}
-        # For each block: invocations, subgroups, and subgroups that were not whole.
-        self._runs: dict[int, tuple[Block, Any]] = {}
+        self._origins: dict[tuple[Site, str], int] = {}  # numbered from 1
+        # For each block: its lines, and its runs by invocations, by subgroups, and by divergent subgroups.
+        self._runs: dict[Hashable, tuple[Sequence[Site], Array]] = {}
 
     def begin(self, batch: Batch) -> None:
         self._batch, self.followed = batch, None
         wanted = self.watch.follow
-        if wanted and wanted.step == self._grid.step:
-            lane = self._grid.number(wanted) - batch.first
+        if wanted and wanted.step == self.grid.step:
+            lane = self.grid.number(wanted) - batch.first
             self.followed = lane if 0 <= lane < batch.size else None
 
     def invocation(self, lane: int) -> Invocation:
-        return self._grid.invocation(self._batch.first + lane)
+        return self.grid.invocation(self._batch.first + lane)
 
     def is_new(self, *key: object) -> bool:
-        """Each fault is told once, for the first invocation that commits it."""
+        """Whether `key` is seen for the first time, and there is room for another fault."""
         new = key not in self._noted and len(self.observed.faults) < MAX_FAULTS
         self._noted.add(key)
         return new
 
-    def fault(self, kind: str, site: Site, lane: int, deed: str, other: Site | None = None) -> None:
+    def fault(self, kind: str, site: Site, lane: int, text: str, other: Site | None = None) -> None:
+        """Report a fault, once for each kind and pair of lines. `text` follows the name of the invocation."""
         if self.is_new(kind, frozenset((site, other))) or kind == "timeout":
             who = self.invocation(lane)
-            self.observed.faults.append(Fault(kind, f"{who} {deed}", site, who, other))
+            self.observed.faults.append(Fault(kind, f"{who} {text}", site, who, other))
 
-    def origin(self, site: Site, deed: str, number: Leaf = 0) -> Leaf:
-        """A tag for an undefined value, which travels with it. `number` takes the place of {} in `deed`."""
-        entry = self._origins.setdefault((site, deed), len(self._origins) + 1)
+    def origin(self, site: Site, text: str, number: Scalar = 0) -> Scalar:
+        """The origin for a value that becomes undefined at `site`. `text` says why, with {} for `number`.
+
+        Its upper 32 bits stand for the site and the text, and its lower 32 hold the number.
+        """
+        entry = self._origins.setdefault((site, text), len(self._origins) + 1)
         return np.int64(entry << 32) | np.asarray(number).astype(np.uint32)
 
-    def use(self, site: Site, mask: Mask, leaf: Leaf, how: str) -> Leaf:
-        """The data of a leaf that has an effect now, so that it must be defined."""
-        origins = origin_of(leaf)
-        if data_of(leaf) is not leaf and (lane := mask.first(origins != 0)) is not None:
+    def name_unwritten(self, scalar: Undefined, site: Site, text: str, number: Scalar) -> Undefined:
+        """Make the load at `site` the origin in those lanes of `scalar` that are NEVER_WRITTEN."""
+        here = self.origin(site, text, number)
+        return Undefined(scalar.data, np.where(scalar.origin == NEVER_WRITTEN, here, scalar.origin))
+
+    def use(self, site: Site, mask: Mask, scalar: Scalar, how: str) -> Scalar:
+        """Return a scalar's plain data, and report a fault if it is undefined in an active lane."""
+        origins = origin_of(scalar)
+        if data_of(scalar) is not scalar and (lane := mask.first(origins != 0)) is not None:
             entry, number = divmod(int(in_lane(origins, lane)), 1 << 32)
-            source, deed = list(self._origins)[entry - 1]
+            source, text = list(self._origins)[entry - 1]
             if self.is_new("uninitialised", source):
                 who = self.invocation(lane)
-                message = f"{deed.format(number)}; {who} then {how} at {site_text(site, source)}"
+                message = f"{text.format(number)}; {who} then {how} at {site_text(site, source)}"
                 self.observed.faults.append(Fault("uninitialised", message, source, who, site))
-        return data_of(leaf)
+        return data_of(scalar)
 
     def non_finite(self, site: Site, mask: Mask, name: str, operands: Sequence[Value], result: Value) -> None:
-        """Note where an operation made an infinity of finite numbers, or a NaN of anything else."""
+        """Note where an operation made an infinity from finite operands, or a NaN from others than NaN."""
         by_component = all(len(value) in (1, len(result)) for value in operands)
-        for i, leaf in enumerate(result):
+        for i, scalar in enumerate(result):
             given = [value[i % len(value)] for value in operands] if by_component else sum(operands, ())
-            given, made = list(map(data_of, given)), data_of(leaf)
+            given, made = list(map(data_of, given)), data_of(scalar)
             for kind, new in (
                 ("infinity", np.isinf(made) & (sum(~np.isfinite(x) for x in given) == 0)),
                 ("NaN", np.isnan(made) & (sum(map(np.isnan, given)) == 0)),
             ):
-                lane = mask.first(new & (origin_of(leaf) == 0))
+                lane = mask.first(new & (origin_of(scalar) == 0))
                 if lane is not None and self.is_new(kind, site):
                     shown = ", ".join(f"{float(in_lane(x, lane)):.9g}" for x in given[:8])
                     who = self.invocation(lane)
@@ -89,34 +109,37 @@ class Recorder:
         room = MAX_EVENTS - len(self.observed.writes)
         self.observed.writes += [Write(self.invocation(lane), *site) for lane in lanes[:room]]
 
-    def assigned(self, site: Site, mask: Mask, place: Place, indices: Value, value: Value) -> None:
+    def assigned(self, site: Site, mask: Mask, pointee: Pointee, indices: Value, value: Value) -> None:
+        """Add a store to the followed invocation's trace, if that invocation is active."""
         lane = self.followed
         if lane is not None and mask.bits[lane] and len(self.observed.assignments) < MAX_EVENTS:
-            numbers = [
-                _number(*pair, lane) for pair in zip(place.type.scalars, value[:_SHOWN_SCALARS], strict=False)
-            ]
-            shown = numbers[0] if place.type.dtype else numbers
-            self.observed.assignments.append(Assignment(*site, path_text(place, indices, lane), shown))
+            scalars = zip(pointee.type.scalar_types, value[:_SHOWN_SCALARS], strict=False)
+            numbers = [_number(declared, scalar, lane) for declared, scalar in scalars]
+            shown = numbers[0] if pointee.type.dtype else numbers
+            self.observed.assignments.append(Assignment(*site, pointee.text(indices, lane), shown))
 
     def line(self, site: Site) -> LineCounts:
         if site not in self.observed.lines:
             self.observed.lines[site] = LineCounts(*site)
         return self.observed.lines[site]
 
-    def ran(self, block: Block, mask: Mask) -> None:
+    def count_block(self, block: Hashable, sites: Sequence[Site], mask: Mask) -> None:
         active, present = (
-            found.bits.reshape(-1, self._grid.subgroup_size).sum(axis=1)
+            found.bits.reshape(-1, self.grid.subgroup_size).sum(axis=1)
             for found in (mask, self._batch.everyone)
         )
-        counts = self._runs.setdefault(id(block), (block, np.zeros(3, int)))[1]
+        counts = self._runs.setdefault(block, (sites, np.zeros(3, int)))[1]
         counts += mask.count, np.count_nonzero(active), np.count_nonzero((active > 0) & (active < present))
 
     def end(self) -> None:
-        """A line that spans several blocks, such as a loop's head, takes its count from the busiest
-        and its divergence from the most divergent."""
+        """Turn the counts of blocks into counts of lines.
+
+        A line that spans several blocks, such as a loop's header, takes its executions from the busiest and
+        its divergence from the most divergent.
+        """
         by_site = defaultdict(list)
-        for block, counts in self._runs.values():
-            for site in block.sites:
+        for sites, counts in self._runs.values():
+            for site in sites:
                 by_site[site].append(counts.tolist())
         for site, runs in by_site.items():
             executions, share = max(runs)[0], max(divided / subgroups for _, subgroups, divided in runs)
@@ -127,23 +150,15 @@ class Recorder:
 
 
 def site_text(site: Site, beside: Site) -> str:
-    """With its file, if that is not the one that the message is about."""
+    """Name `site`, with its file only if that differs from the file of `beside`."""
     return str(site) if site.file in (None, beside.file) else f"{site} of {PurePath(site.file or '').name}"
 
 
-def index_in(index: Leaf, lane: int) -> int:
-    """SPIR-V takes every index as signed."""
-    return int(signed(in_lane(data_of(index), lane)))
-
-
-def path_text(place: Place, indices: Value, lane: int) -> str:
-    return place.path.format(*(index_in(index, lane) for index in indices))
-
-
-def _number(scalar: Type, leaf: Leaf, lane: int) -> Any:
-    if in_lane(origin_of(leaf), lane):
+def _number(declared: Type, scalar: Scalar, lane: int) -> Any:
+    """One lane's value as a Python number, or None if it is undefined."""
+    if in_lane(origin_of(scalar), lane):
         return None
-    value = in_lane(data_of(leaf), lane)
+    value = in_lane(data_of(scalar), lane)
     if value.dtype.kind in "ub":
-        return (signed(value) if scalar.signed else value).item()
+        return (signed(value) if declared.signed else value).item()
     return float(str(value))  # the shortest digits that name it in its own type

@@ -1,4 +1,4 @@
-"""Operations on one scalar in every lane that NumPy lacks, or defines otherwise than SPIR-V."""
+"""Formulas on plain scalars that NumPy lacks, or defines differently from SPIR-V."""
 
 from __future__ import annotations
 
@@ -6,91 +6,91 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vkkit.runtime.sim.lanes import Leaf, signed, unsigned
+from vkkit.runtime.sim.lanes import Scalar, signed, unsigned
 from vkkit.runtime.sim.types import DType
 
-Function = Callable[..., Leaf]
+Formula = Callable[..., Scalar]
 _REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
 
 
-def as_signed(function: Function) -> Function:
-    def apply(*leaves: Leaf) -> Leaf:
-        result = function(*map(signed, leaves))
+def as_signed(function: Formula) -> Formula:
+    def apply(*args: Scalar) -> Scalar:
+        result = function(*map(signed, args))
         return result if result.dtype == bool else unsigned(result)
 
     return apply
 
 
-def truncated_quotient(a: Leaf, b: Leaf) -> Leaf:
+def truncated_quotient(a: Scalar, b: Scalar) -> Scalar:
     return np.floor_divide(np.subtract(a, np.fmod(a, b)), b)
 
 
-def float_modulo(a: Leaf, b: Leaf) -> Leaf:
+def float_modulo(a: Scalar, b: Scalar) -> Scalar:
     return a - b * np.floor(a / b)
 
 
-def shift(function: Function) -> Function:
+def shift(function: Formula) -> Formula:
     """A count that is too large gives an undefined value. Hardware takes its low bits, and so do we."""
     return lambda base, count: function(base, (count & 8 * base.itemsize - 1).astype(base.dtype))
 
 
-def _ones(count: Leaf, dtype: DType) -> Leaf:
-    """NumPy shifts everything out when the count is the whole width."""
+def _ones(count: Scalar, dtype: DType) -> Scalar:
+    """A mask of the low `count` bits. NumPy shifts everything out when the count is the whole width."""
     return ~np.left_shift(~dtype.type(0), count.astype(dtype))
 
 
-def bit_field_insert(base: Leaf, field: Leaf, offset: Leaf, count: Leaf) -> Leaf:
+def bit_field_insert(base: Scalar, field: Scalar, offset: Scalar, count: Scalar) -> Scalar:
     offset = offset.astype(base.dtype)
     mask = np.left_shift(_ones(count, base.dtype), offset)
     return base & ~mask | np.left_shift(field, offset) & mask
 
 
-def bit_field_extract(base: Leaf, offset: Leaf, count: Leaf) -> Leaf:
+def bit_field_extract(base: Scalar, offset: Scalar, count: Scalar) -> Scalar:
     return np.right_shift(base, offset.astype(base.dtype)) & _ones(count, base.dtype)
 
 
-def signed_bit_field_extract(base: Leaf, offset: Leaf, count: Leaf) -> Leaf:
+def signed_bit_field_extract(base: Scalar, offset: Scalar, count: Scalar) -> Scalar:
     field, mask = bit_field_extract(base, offset, count), _ones(count, base.dtype)
     return np.where(field > mask >> 1, field | ~mask, field)
 
 
-def bit_reverse(base: Leaf) -> Leaf:
+def bit_reverse(base: Scalar) -> Scalar:
     octets = np.atleast_1d(base).byteswap().view(np.uint8)
     return _REVERSED_BYTES[octets].view(base.dtype).reshape(base.shape)
 
 
-def highest_bit(base: Leaf) -> Leaf:
-    """All ones if there is none. It is defined for 32 bits only, which a double holds exactly."""
+def highest_bit(base: Scalar) -> Scalar:
+    """The index of the highest set bit, or -1. Defined for 32 bits only, which a double holds exactly."""
     return (np.frexp(base.astype(np.float64))[1] - 1).astype(base.dtype)
 
 
-def lowest_bit(base: Leaf) -> Leaf:
+def lowest_bit(base: Scalar) -> Scalar:
     return highest_bit(base & np.negative(base))
 
 
-def to_integer(value: Leaf, dtype: DType) -> Leaf:
+def to_integer(value: Scalar, dtype: DType) -> Scalar:
     """Out of range the result is undefined. GPUs saturate and take NaN for 0, and so do we."""
     ends, wide = np.iinfo(dtype), np.nan_to_num(value.astype(np.float64))
     inside = np.clip(wide, ends.min, np.nextafter(float(ends.max + 1), 0)).astype(dtype)
     return unsigned(np.where(wide >= float(ends.max), dtype.type(ends.max), inside))
 
 
-def to_float_toward_zero(value: Leaf, dtype: DType) -> Leaf:
+def to_float_toward_zero(value: Scalar, dtype: DType) -> Scalar:
     nearest = value.astype(dtype)
     too_far = np.abs(nearest.astype(np.float64)) > np.abs(value.astype(np.float64))
     return np.subtract(unsigned(nearest), too_far).view(dtype)
 
 
-def quantize_to_half(value: Leaf) -> Leaf:
+def quantize_to_half(value: Scalar) -> Scalar:
     half = value.astype(np.float16)
     return np.where(np.abs(half) < np.finfo(np.float16).smallest_normal, half * 0, half).astype(value.dtype)
 
 
-def fused_multiply_add(a: Leaf, b: Leaf, c: Leaf) -> Leaf:
+def fused_multiply_add(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
     return (np.multiply(a, b, dtype=np.float64) + c).astype(a.dtype)
 
 
-def high_product(a: Leaf, b: Leaf) -> Leaf:
+def high_product(a: Scalar, b: Scalar) -> Scalar:
     """The upper half of the product, with the operands' own signedness."""
     if a.itemsize == 8:
         exact = np.asarray(a).astype(object) * np.asarray(b).astype(object)

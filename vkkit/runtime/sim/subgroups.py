@@ -1,50 +1,51 @@
-"""Subgroup operations. Seen as rows, the lanes of a batch have one subgroup in each."""
+"""Subgroup operations. They reshape the lanes of a batch into rows, with one subgroup in each row."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from vkkit.runtime.sim.barriers import SUBGROUP_SCOPE
-from vkkit.runtime.sim.code import Op, Step, Translator
+from vkkit.runtime.sim.code import Action, SpirvOp, Translator
 from vkkit.runtime.sim.grid import ballot_words
 from vkkit.runtime.sim.lanes import (
     Array,
-    Leaf,
-    Tainted,
+    Scalar,
+    Undefined,
     Value,
     data_of,
-    lifted,
-    moved,
-    origin_among,
+    merged_origin,
     origin_of,
+    propagating,
+    rearranged,
     signed,
-    tainted,
+    with_origin,
 )
+from vkkit.runtime.sim.machine import Machine
 from vkkit.runtime.sim.types import DType, refuse
 
-if TYPE_CHECKING:
-    from vkkit.runtime.sim.machine import Machine
-
 _REDUCE, _INCLUSIVE, _EXCLUSIVE, _CLUSTERED = range(4)
-Operation = Callable[..., Value]  # takes the machine, the instruction, and its operands' values
+SubgroupFunction = Callable[..., Value]  # takes the machine, the instruction, and its operands' values
 
 
 def _size(m: Machine) -> int:
     return m.batch.grid.subgroup_size
 
 
-def _rows(m: Machine, leaf: Leaf, idle: Any, width: int = 0) -> Array:
-    """With `idle` in the lanes that are not active."""
-    rows: Array = np.where(m.mask.bits, leaf, idle).reshape(-1, width or _size(m))
+def _rows(m: Machine, scalar: Scalar, idle: Any, width: int = 0) -> Array:
+    """A row for each subgroup, or each cluster of `width`, with `idle` in the inactive lanes."""
+    rows: Array = np.where(m.mask.bits, scalar, idle).reshape(-1, width or _size(m))
     return rows
 
 
-def _combined(m: Machine, function: np.ufunc, leaf: Leaf, identity: Any, how: int, width: int = 0) -> Array:
-    rows = _rows(m, leaf, identity, width)
+def _combined(
+    m: Machine, function: np.ufunc, scalar: Scalar, identity: Any, how: int, width: int = 0
+) -> Array:
+    """Reduce or scan each row, as the group operation `how` says, and return the result by lane."""
+    rows = _rows(m, scalar, identity, width)
     if how in (_REDUCE, _CLUSTERED):
         totals: Array = function.reduce(rows, axis=1, dtype=rows.dtype)
         return totals.repeat(rows.shape[1])
@@ -54,8 +55,13 @@ def _combined(m: Machine, function: np.ufunc, leaf: Leaf, identity: Any, how: in
     return function.accumulate(rows, axis=1, dtype=rows.dtype).reshape(-1)
 
 
-def _spread_origin(m: Machine, leaf: Leaf, how: int = _REDUCE, width: int = 0) -> Leaf:
-    return _combined(m, np.maximum, leaf.origin, 0, how, width) if type(leaf) is Tainted else origin_of(leaf)
+def _combined_origin(m: Machine, scalar: Scalar, how: int = _REDUCE, width: int = 0) -> Scalar:
+    """The origin of a reduction or scan, which is undefined wherever one of its inputs is."""
+    return (
+        _combined(m, np.maximum, scalar.origin, 0, how, width)
+        if type(scalar) is Undefined
+        else origin_of(scalar)
+    )
 
 
 def _identity(function: np.ufunc, dtype: DType) -> Any:
@@ -65,30 +71,30 @@ def _identity(function: np.ufunc, dtype: DType) -> Any:
     return dtype.type(high if function is np.fmin else low)
 
 
-def _arithmetic(function: np.ufunc, read: Callable[[Leaf], Leaf] = data_of) -> Translator:
-    def translate(op: Op) -> Step:
+def _arithmetic(function: np.ufunc, read: Callable[[Scalar], Scalar] = data_of) -> Translator:
+    def translate(op: SpirvOp) -> Action:
         _, how, source = op.operands[:3]
         if how > _CLUSTERED:
             raise refuse("partitioned subgroup operations")
         cluster = op.constant(3) if how == _CLUSTERED else 0
 
-        def combine(m: Machine, leaf: Leaf) -> Leaf:
+        def combine(m: Machine, scalar: Scalar) -> Scalar:
             if cluster > _size(m):
-                deed = f"a cluster of {cluster} is larger than the subgroup, which gives an undefined value"
-                return Tainted(data_of(leaf), m.recorder.origin(op.site, deed))
-            given = read(data_of(leaf))
+                text = f"a cluster of {cluster} is larger than the subgroup, which gives an undefined value"
+                return Undefined(data_of(scalar), m.recorder.origin(op.site, text))
+            given = read(data_of(scalar))
             found = _combined(m, function, given, _identity(function, given.dtype), how, cluster)
-            return tainted(found.view(op.dtype), _spread_origin(m, leaf, how, cluster))
+            return with_origin(found.view(op.dtype), _combined_origin(m, scalar, how, cluster))
 
-        return lambda m: tuple(combine(m, leaf) for leaf in m.values[source])
+        return lambda m: tuple(combine(m, scalar) for scalar in m.values[source])
 
     return translate
 
 
-def _taking(operation: Operation, literals: int = 0) -> Translator:
-    """The operands after the scope, and after any literals, are values."""
+def _on_values(operation: SubgroupFunction, literals: int = 0) -> Translator:
+    """A translator that calls `operation` on the operands after the scope and after `literals` literals."""
 
-    def translate(op: Op) -> Step:
+    def translate(op: SpirvOp) -> Action:
         if op.constant(0) != SUBGROUP_SCOPE:
             raise refuse(f"Op{op.name} across a workgroup")
         return lambda m: operation(m, op, *(m.values[operand] for operand in op.operands[1 + literals :]))
@@ -101,70 +107,70 @@ def _first_active(m: Machine) -> Array:
     return first.repeat(_size(m))
 
 
-def _fetched(m: Machine, op: Op, value: Value, source: Leaf, origin: Leaf = 0) -> Value:
+def _from_lane(m: Machine, op: SpirvOp, value: Value, source: Scalar, origin: Scalar = 0) -> Value:
     """Each lane takes the value of the lane numbered `source` in its subgroup."""
     inside = (source >= 0) & (source < _size(m))
     lanes = np.arange(m.batch.size) + np.where(inside, source - m.batch.in_subgroup, 0)
     absent = ~(inside & m.mask.bits[lanes]) & m.mask.bits
     if absent.any():
-        deed = "a value is taken from invocation {} of the subgroup, which is not active or does not exist"
-        origin = np.maximum(origin, m.recorder.origin(op.site, deed, source) * absent)
-    taken = (moved(lambda leaf: leaf[lanes] if leaf.ndim else leaf, leaf) for leaf in value)
-    return tuple(tainted(data_of(leaf), np.maximum(origin_of(leaf), origin)) for leaf in taken)
+        text = "a value is taken from invocation {} of the subgroup, which is not active or does not exist"
+        origin = np.maximum(origin, m.recorder.origin(op.site, text, source) * absent)
+    taken = (rearranged(lambda scalar: scalar[lanes] if scalar.ndim else scalar, scalar) for scalar in value)
+    return tuple(with_origin(data_of(scalar), np.maximum(origin_of(scalar), origin)) for scalar in taken)
 
 
-def _shuffle(source: Callable[[Array, Leaf], Leaf]) -> Translator:
+def _shuffle(source: Callable[[Array, Scalar], Scalar]) -> Translator:
     """`source` takes each lane's own number and the instruction's last operand."""
 
-    def shuffle(m: Machine, op: Op, value: Value, argument: Value) -> Value:
+    def shuffle(m: Machine, op: SpirvOp, value: Value, argument: Value) -> Value:
         own, given = m.batch.in_subgroup.astype(int), data_of(argument[0]).astype(int)
-        return _fetched(m, op, value, source(own, given), origin_of(argument[0]))
+        return _from_lane(m, op, value, source(own, given), origin_of(argument[0]))
 
-    return _taking(shuffle)
+    return _on_values(shuffle)
 
 
-def _rotate(m: Machine, op: Op, value: Value, delta: Value, *cluster: Value) -> Value:
+def _rotate(m: Machine, op: SpirvOp, value: Value, delta: Value, *cluster: Value) -> Value:
     own, width = m.batch.in_subgroup.astype(int), op.constant(3) if cluster else _size(m)
     source = own // width * width + (own + data_of(delta[0]).astype(int)) % width
-    return _fetched(m, op, value, source, origin_of(delta[0]))
+    return _from_lane(m, op, value, source, origin_of(delta[0]))
 
 
-def _vote(function: np.ufunc) -> Operation:
-    def vote(m: Machine, op: Op, value: Value) -> Value:
+def _vote(function: np.ufunc) -> SubgroupFunction:
+    def vote(m: Machine, op: SpirvOp, value: Value) -> Value:
         found = _combined(m, function, data_of(value[0]), bool(function.identity), _REDUCE)
-        return (tainted(found, _spread_origin(m, value[0])),)
+        return (with_origin(found, _combined_origin(m, value[0])),)
 
     return vote
 
 
-def _all_equal(m: Machine, op: Op, value: Value) -> Value:
-    same = map(lifted(np.equal), value, _fetched(m, op, value, _first_active(m)))
-    return _vote(np.logical_and)(m, op, (reduce(lifted(np.logical_and), same),))
+def _all_equal(m: Machine, op: SpirvOp, value: Value) -> Value:
+    same = map(propagating(np.equal), value, _from_lane(m, op, value, _first_active(m)))
+    return _vote(np.logical_and)(m, op, (reduce(propagating(np.logical_and), same),))
 
 
-def _ballot(m: Machine, op: Op, value: Value) -> Value:
-    words, origin = ballot_words(_rows(m, data_of(value[0]), False)), _spread_origin(m, value[0])
-    return tuple(tainted(word.repeat(_size(m)), origin) for word in words)
+def _ballot(m: Machine, op: SpirvOp, value: Value) -> Value:
+    words, origin = ballot_words(_rows(m, data_of(value[0]), False)), _combined_origin(m, value[0])
+    return tuple(with_origin(word.repeat(_size(m)), origin) for word in words)
 
 
-def _of_ballot(function: Callable[..., Array]) -> Operation:
-    """`function` takes the machine, the instruction, each lane's ballot as a row of flags, and the rest."""
+def _of_ballot(function: Callable[..., Array]) -> SubgroupFunction:
+    """`function` takes the machine, the instruction, each lane's ballot as flags, and any other operands."""
 
-    def operation(m: Machine, op: Op, ballot: Value, *rest: Value) -> Value:
+    def operation(m: Machine, op: SpirvOp, ballot: Value, *rest: Value) -> Value:
         words = np.stack([np.broadcast_to(data_of(word), m.batch.size) for word in ballot], axis=1)
         flags = np.unpackbits(words.view(np.uint8), axis=1, count=_size(m), bitorder="little")
         found = function(m, op, flags, *(data_of(value[0]) for value in rest))
-        return (tainted(found.astype(op.dtype), origin_among(sum(rest, ballot))),)
+        return (with_origin(found.astype(op.dtype), merged_origin(sum(rest, ballot))),)
 
     return operation
 
 
-def _bit(m: Machine, op: Op, flags: Array, index: Leaf = None) -> Array:
+def _bit(m: Machine, op: SpirvOp, flags: Array, index: Scalar = None) -> Array:
     chosen = m.batch.in_subgroup if index is None else index
     return np.asarray((flags & (np.arange(_size(m)) == np.reshape(chosen, (-1, 1)))).any(axis=1))
 
 
-def _bit_count(m: Machine, op: Op, flags: Array) -> Array:
+def _bit_count(m: Machine, op: SpirvOp, flags: Array) -> Array:
     how, own = op.operands[1], m.batch.in_subgroup[:, None]
     counted = True if how == _REDUCE else np.arange(_size(m)) < own + (how == _INCLUSIVE)
     return np.asarray((flags & counted).sum(axis=1))
@@ -180,23 +186,25 @@ _TRANSLATORS: dict[str, Translator] = {
     **dict.fromkeys(("BitwiseAnd", "LogicalAnd"), _arithmetic(np.bitwise_and)),
     **dict.fromkeys(("BitwiseOr", "LogicalOr"), _arithmetic(np.bitwise_or)),
     **dict.fromkeys(("BitwiseXor", "LogicalXor"), _arithmetic(np.bitwise_xor)),
-    "Elect": _taking(lambda m, op: (m.batch.in_subgroup == _first_active(m),)),
-    "All": _taking(_vote(np.logical_and)),
-    "Any": _taking(_vote(np.logical_or)),
-    "AllEqual": _taking(_all_equal),
-    "BroadcastFirst": _taking(lambda m, op, value: _fetched(m, op, value, _first_active(m))),
+    "Elect": _on_values(lambda m, op: (m.batch.in_subgroup == _first_active(m),)),
+    "All": _on_values(_vote(np.logical_and)),
+    "Any": _on_values(_vote(np.logical_or)),
+    "AllEqual": _on_values(_all_equal),
+    "BroadcastFirst": _on_values(lambda m, op, value: _from_lane(m, op, value, _first_active(m))),
     **dict.fromkeys(("Broadcast", "Shuffle"), _shuffle(lambda own, lane: lane)),
     "ShuffleXor": _shuffle(np.bitwise_xor),
     "ShuffleUp": _shuffle(np.subtract),
     "ShuffleDown": _shuffle(np.add),
     "QuadBroadcast": _shuffle(lambda own, lane: own & ~3 | lane),
     "QuadSwap": _shuffle(lambda own, direction: own ^ direction + 1),
-    "RotateKHR": _taking(_rotate),
-    "Ballot": _taking(_ballot),
-    "InverseBallot": _taking(_of_ballot(_bit)),
-    "BallotBitExtract": _taking(_of_ballot(_bit)),
-    "BallotBitCount": _taking(_of_ballot(_bit_count), literals=1),
-    "BallotFindLSB": _taking(_of_ballot(lambda m, op, flags: flags.argmax(axis=1))),
-    "BallotFindMSB": _taking(_of_ballot(lambda m, op, flags: _size(m) - 1 - flags[:, ::-1].argmax(axis=1))),
+    "RotateKHR": _on_values(_rotate),
+    "Ballot": _on_values(_ballot),
+    "InverseBallot": _on_values(_of_ballot(_bit)),
+    "BallotBitExtract": _on_values(_of_ballot(_bit)),
+    "BallotBitCount": _on_values(_of_ballot(_bit_count), literals=1),
+    "BallotFindLSB": _on_values(_of_ballot(lambda m, op, flags: flags.argmax(axis=1))),
+    "BallotFindMSB": _on_values(
+        _of_ballot(lambda m, op, flags: _size(m) - 1 - flags[:, ::-1].argmax(axis=1))
+    ),
 }
 TRANSLATORS = {"GroupNonUniform" + name: translator for name, translator in _TRANSLATORS.items()}

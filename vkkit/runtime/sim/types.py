@@ -13,16 +13,17 @@ from vkkit.spirv.constants import ConstantValues
 from vkkit.spirv.module import STORAGE_CLASS, Decorations, Module
 
 DType = np.dtype[Any]
-_ENCODINGS = {
-    0: "bfloat16",
-    4214: "float8_e4m3fn",
-    4215: "float8_e5m2",
-    4225: "float4_e2m1fn",
-}  # by FPEncoding
+# By FPEncoding, the name of the type in ml_dtypes.
+_ENCODINGS = {0: "bfloat16", 4214: "float8_e4m3fn", 4215: "float8_e5m2", 4225: "float4_e2m1fn"}
 
 
 def refuse(what: str) -> UnsupportedError:
     return UnsupportedError(f"the simulator does not support {what}")
+
+
+def aligned(size: int) -> int:
+    """Round up to a multiple of 8 bytes, at which any scalar can start."""
+    return -(-size // 8) * 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,22 +43,30 @@ class Type:
     names: tuple[str, ...] = ()
 
     @cached_property
-    def scalars(self) -> tuple[Type, ...]:
+    def scalar_types(self) -> tuple[Type, ...]:
         if self.element:
-            return self.element.scalars * self.count
-        return (self,) if self.dtype else tuple(found for part in self.members for found in part.scalars)
+            return self.element.scalar_types * self.count
+        return (self,) if self.dtype else tuple(found for part in self.members for found in part.scalar_types)
 
     @cached_property
     def dtypes(self) -> tuple[DType, ...]:
-        return tuple(scalar.dtype for scalar in self.scalars if scalar.dtype)
+        return tuple(scalar.dtype for scalar in self.scalar_types if scalar.dtype)
 
     @cached_property
-    def places(self) -> tuple[int, ...]:
+    def scalar_offsets(self) -> tuple[int, ...]:
         """The byte offset of each scalar."""
         if self.element:
-            return tuple(i * self.stride + at for i in range(self.count) for at in self.element.places)
+            return tuple(
+                i * self.stride + at for i in range(self.count) for at in self.element.scalar_offsets
+            )
         parts = zip(self.offsets, self.members, strict=True)
-        return (0,) if self.dtype else tuple(offset + at for offset, part in parts for at in part.places)
+        return (
+            (0,) if self.dtype else tuple(offset + at for offset, part in parts for at in part.scalar_offsets)
+        )
+
+    @cached_property
+    def zeros(self) -> tuple[np.generic, ...]:
+        return tuple(dtype.type(0) for dtype in self.dtypes)
 
     @cached_property
     def size(self) -> int:
@@ -75,10 +84,10 @@ class Type:
         return 1 if self.dtype else sum(part.width for part in self.members)
 
     @cached_property
-    def granule(self) -> int:
+    def smallest_scalar(self) -> int:
         """Bytes in the smallest scalar."""
         parts = (self.element,) if self.element else self.members
-        return self.dtype.itemsize if self.dtype else min((part.granule for part in parts), default=8)
+        return self.dtype.itemsize if self.dtype else min((part.smallest_scalar for part in parts), default=8)
 
     def part(self, index: int) -> tuple[Type, int]:
         """An element or member, and how many scalars come before it."""
@@ -89,18 +98,18 @@ class Type:
 
 def _padded(size: int) -> int:
     """Where the module states no layout, any will do in which every scalar is aligned."""
-    return size if size in (1, 2, 4) else -(-size // 8) * 8
+    return size if size in (1, 2, 4) else aligned(size)
 
 
 class Types:
     def __init__(self, module: Module, constants: ConstantValues) -> None:
         self._module, self._constants = module, constants
-        self._known: dict[int, Type] = {}
+        self._built: dict[int, Type] = {}
 
     def __getitem__(self, type_id: int) -> Type:
-        if type_id not in self._known:
-            self._known[type_id] = self._build(type_id, {})
-        return self._known[type_id]
+        if type_id not in self._built:
+            self._built[type_id] = self._build(type_id, {})
+        return self._built[type_id]
 
     def pointer(self, type_id: int) -> tuple[str, int] | None:
         """The storage class and the id of what it points to, if the type is a pointer."""
@@ -147,7 +156,7 @@ class Types:
         for i, member_id in enumerate(member_ids):
             decorations = self._module.decorations(type_id, i)
             members.append(self._build(member_id, decorations))
-            offsets.append(decorations.get("Offset", (-(-end // 8) * 8,))[0])
+            offsets.append(decorations.get("Offset", (aligned(end),))[0])
             end = offsets[-1] + members[-1].size
         names = tuple(self._module.name(type_id, i) or f"member{i}" for i in range(len(members)))
         return Type(members=tuple(members), offsets=tuple(offsets), names=names)

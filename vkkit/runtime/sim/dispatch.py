@@ -1,0 +1,89 @@
+"""Running one dispatch: its buffers are bound, and its workgroups run a batch at a time."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from vkkit.runtime.job import Range
+from vkkit.runtime.observation import Watch
+from vkkit.runtime.seam import Launch
+from vkkit.runtime.sim.code import StopRun
+from vkkit.runtime.sim.grid import Batch, DispatchGrid
+from vkkit.runtime.sim.lanes import Array
+from vkkit.runtime.sim.machine import Machine
+from vkkit.runtime.sim.memory import TrackedMemory
+from vkkit.runtime.sim.races import MAX_INVOCATIONS, HappensBefore, RaceDetector
+from vkkit.runtime.sim.recorder import Recorder
+from vkkit.runtime.sim.regions import AddressRegion, BufferRegion
+from vkkit.runtime.sim.shader import TranslatedShader
+from vkkit.runtime.sim.types import aligned, refuse
+
+_BATCH_LANES = 1 << 15  # enough to hide Python's cost for each action, and few enough to stay in the cache
+_BATCH_SHARED_BYTES = 4 << 20
+
+
+def grid_of(shader: TranslatedShader, launch: Launch, step: int, watch: Watch) -> DispatchGrid:
+    program = shader.program
+    size = program.subgroup_size or watch.subgroup_size
+    grid = DispatchGrid(step, launch.groups, program.local_size, size, shader.uses_subgroups or watch.profile)
+    if program.full_subgroups and program.local_size[0] % size:
+        raise refuse(f"full_subgroups with a local size of {program.local_size[0]} and subgroups of {size}")
+    if math.prod(launch.groups) * grid.stride > MAX_INVOCATIONS:
+        raise refuse(f"more than {MAX_INVOCATIONS:,} invocations in a dispatch")
+    return grid
+
+
+def _bind(
+    shader: TranslatedShader, launch: Launch, buffers: Mapping[int, Array], watch: Watch, order: HappensBefore
+) -> tuple[dict[tuple[int, int], BufferRegion], AddressRegion]:
+    """The regions that the shader reaches by descriptor and by address. Aliases share one TrackedMemory."""
+    program, descriptors = shader.program, [descriptor for (descriptor,) in launch.bindings]
+    slots = list(zip(program.slots, descriptors, strict=True))
+    tensors = watch.tensors or [Range(handle, 0, data.size) for handle, data in buffers.items()]
+    tensors = tensors if shader.address_cell_size else []
+    memories = {}
+    for handle in {d.buffer for d in descriptors} | {tensor.buffer for tensor in tensors}:
+        own = [slot for slot, bound in slots if bound.buffer == handle]
+        cell_size = min([shader.address_cell_size or 8, *(shader.cell_sizes.get(s[:2], 8) for s in own)])
+        written = shader.writes_by_address or any(slot.writable for slot in own)
+        races = RaceDetector(buffers[handle].size // cell_size, order) if written else None
+        memories[handle] = memory = TrackedMemory(buffers[handle], cell_size, races)
+        memory.poison = watch.poison.get(handle)
+        if watch.element and watch.element.buffer == handle:
+            memory.watched = watch.element
+    bindings = {
+        slot[:2]: BufferRegion(memories[bound.buffer], bound.offset, bound.extent, program.robust)
+        for slot, bound in slots
+    }
+    return bindings, AddressRegion(memories, tensors)
+
+
+def run_dispatch(
+    shader: TranslatedShader,
+    launch: Launch,
+    buffers: Mapping[int, Array],
+    recorder: Recorder,
+    deadline: float,
+) -> None:
+    """Run every workgroup, or raise StopRun. `buffers` are by handle, and are changed in place."""
+    grid, order = recorder.grid, HappensBefore(recorder.grid)
+    bindings, addresses = _bind(shader, launch, buffers, recorder.watch, order)
+    push_bytes = np.frombuffer(launch.push.ljust(aligned(len(launch.push))), np.uint8)
+    push = BufferRegion(TrackedMemory(push_bytes), 0, len(launch.push))
+    total, shared_bytes = math.prod(grid.groups), max(shader.program.shared_bytes, 1)
+    per_batch = max(1, min(_BATCH_LANES // grid.stride, _BATCH_SHARED_BYTES // shared_bytes))
+    try:
+        for first in range(0, total, per_batch):
+            batch, values = Batch(grid, first, min(per_batch, total - first)), dict(shader.context.literals)
+            order.begin(batch)
+            recorder.begin(batch)
+            m = Machine(batch, batch.everyone, order, recorder, values, push, bindings, addresses, deadline)
+            with np.errstate(all="call", under="ignore", call=m.note_float_exception):
+                for result, action in shader.prologue:
+                    values[result] = action(m)
+                shader.entry.run(m)
+            if recorder.followed is not None:
+                raise StopRun
+    finally:
+        recorder.end()

@@ -1,0 +1,38 @@
+"""What translation knows about the target of a pointer."""
+
+from typing import NamedTuple
+
+from vkkit.runtime.sim.lanes import Scalar, Value, data_of, in_lane, signed
+from vkkit.runtime.sim.types import Type
+
+
+class DynamicAxis(NamedTuple):
+    """An array, matrix or vector that a pointer indexes with a value known only when the shader runs."""
+
+    length: int  # 0 for a runtime array
+    width: int  # scalars in each element
+    stride: int  # bytes between elements
+
+
+class Pointee(NamedTuple):
+    """The fixed part of a pointer.
+
+    At run time a pointer is a tuple: the Variable or MemoryRegion that it points into, then one index for
+    each of `axes`. A pointer in PhysicalStorageBuffer is only its address.
+    """
+
+    type: Type
+    storage: str  # the storage class
+    path: str  # as in the source, with {} for each of `axes`: "tile[{}].x"
+    first_scalar: int = 0  # the offset into the variable in scalars, with every index at 0
+    first_byte: int = 0  # the same in bytes
+    axes: tuple[DynamicAxis, ...] = ()
+
+    def text(self, indices: Value, lane: int) -> str:
+        """The path with one lane's indices filled in."""
+        return self.path.format(*(index_in(index, lane) for index in indices))
+
+
+def index_in(index: Scalar, lane: int) -> int:
+    """One lane's value of an index. SPIR-V takes every index as signed."""
+    return int(signed(in_lane(data_of(index), lane)))
