@@ -7,15 +7,13 @@ import numpy as np
 from vkkit.runtime.observation import Site
 from vkkit.runtime.sim.lanes import Mask, Scalar, Undefined, Value, signed
 from vkkit.runtime.sim.pointee import Pointee, index_in
-from vkkit.runtime.sim.state import ExecutionState
+from vkkit.runtime.sim.state import RunState
 
 
 class PointerAccess:
     """Checks the indices on creation. `mask` has the active lanes still in bounds, or is None."""
 
-    def __init__(
-        self, state: ExecutionState, site: Site, pointee: Pointee, indices: Value, writes: bool
-    ) -> None:
+    def __init__(self, state: RunState, site: Site, pointee: Pointee, indices: Value, writes: bool) -> None:
         self.state, self.site, self.pointee, self.writes = state, site, pointee, writes
         self.mask: Mask | None = state.mask
         if Undefined in map(type, indices):

@@ -75,11 +75,8 @@ def partly_defined(function: Formula, undefined: Formula, text: str) -> Translat
             if not any(flag.any() for flag in flags):
                 return tuple(result)
             origin = m.recorder.origin(op.site, f"{text}, which gives an undefined value")
-            pairs = zip(result, flags, strict=True)
-            return tuple(
-                Undefined(data_of(scalar), np.maximum(origin_of(scalar), origin * flag))
-                for scalar, flag in pairs
-            )
+            origins = (np.maximum(origin_of(x), origin * flag) for x, flag in zip(result, flags, strict=True))
+            return tuple(map(Undefined, map(data_of, result), origins))
 
         return action
 
@@ -111,7 +108,7 @@ def _bit_field_insert(op: SpirvOp) -> Action:
 
 
 def _conversion(convert: Formula) -> Translator:
-    """`convert` takes a leaf and the `dtype` of the result."""
+    """`convert` takes a scalar and the `dtype` of the result."""
     return lambda op: each(partial(convert, dtype=op.dtype))(op)
 
 
@@ -121,7 +118,7 @@ def _to_float(read: Formula) -> Translator:
         mode, dtype = _ROUNDING_MODES[stated[0] if stated else op.toward_zero], op.dtype
         if dtype.itemsize == 1:
             raise refuse("conversion to an 8-bit float")
-        toward_zero = each(lambda scalar: scalars.to_float_toward_zero(read(scalar), dtype))
+        toward_zero = each(lambda x: scalars.to_float_toward_zero(read(x), dtype))
         if mode == "RTZ":
             return toward_zero(op)
         if mode != "RTE":
@@ -141,9 +138,8 @@ def _unstated_rounding(op: SpirvOp, nearest: Action, toward_zero: Action) -> Act
         if not m.recorder.watch.truncates:
             return tuple(nearest(m))
         value = toward_zero(m)
-        differs = (
-            m.mask.first(data_of(a) != data_of(b)) is not None for a, b in zip(value, nearest(m), strict=True)
-        )
+        pairs = zip(value, nearest(m), strict=True)
+        differs = (m.mask.first(data_of(a) != data_of(b)) is not None for a, b in pairs)
         if any(differs) and m.recorder.is_new("truncated", op.site):
             m.recorder.observed.truncated.append(op.site)
         return tuple(value)
@@ -166,9 +162,7 @@ def _to_integer(read: Formula) -> Translator:
         span = 2.0**31 if read is signed else 2.0**32
 
         def widen(m: Machine) -> Value:
-            largest = max(
-                int(m.mask.pack(read(data_of(scalar))).max()) for scalar in m.values[op.operands[0]]
-            )
+            largest = max(int(m.mask.pack(read(data_of(x))).max()) for x in m.values[op.operands[0]])
             widened = m.recorder.observed.widened
             widened[op.site] = max(largest / span, widened.get(op.site, 0))
             return tuple(convert(m))
@@ -303,9 +297,7 @@ TRANSLATORS: dict[str, Translator] = {
     **dict.fromkeys(("UConvert", "ConvertUToPtr", "ConvertPtrToU"), _to_integer(unsigned)),
     "SConvert": _to_integer(signed),
     "ConvertFToU": _conversion(scalars.to_integer),
-    "ConvertFToS": _conversion(
-        lambda scalar, dtype: scalars.to_integer(scalar, np.dtype(f"i{dtype.itemsize}"))
-    ),
+    "ConvertFToS": _conversion(lambda x, dtype: scalars.to_integer(x, np.dtype(f"i{dtype.itemsize}"))),
     "ConvertUToF": _to_float(unsigned),
     "ConvertSToF": _to_float(signed),
     "FConvert": _to_float(data_of),

@@ -22,10 +22,8 @@ def _report_divergence(m: Machine, op: SpirvOp) -> None:
     arrived = m.mask.bits.reshape(m.batch.groups, -1).sum(axis=1)[m.batch.group]
     lane = m.batch.everyone.first(~m.mask.bits & (arrived > 0))
     if lane is not None:
-        text = (
-            f"does not reach this barrier, where {arrived[lane]} of the workgroup's {size} invocations wait"
-        )
-        m.recorder.fault("divergent-barrier", op.site, lane, text)
+        waiting = f"{arrived[lane]} of the workgroup's {size} invocations wait"
+        m.recorder.fault("divergent-barrier", op.site, lane, f"does not reach this barrier, where {waiting}")
 
 
 def _control_barrier(op: SpirvOp) -> Action:

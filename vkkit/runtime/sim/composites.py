@@ -89,9 +89,7 @@ def _insert_dynamic(op: SpirvOp) -> Action:
 
 def _transpose(op: SpirvOp) -> Action:
     columns = op.type.count
-    return lambda m: tuple(
-        scalar for row in range(columns) for scalar in m.values[op.operands[0]][row::columns]
-    )
+    return lambda m: tuple(x for row in range(columns) for x in m.values[op.operands[0]][row::columns])
 
 
 def recast(value: Value, old: DType, new: DType) -> Value:
@@ -108,9 +106,7 @@ def recast(value: Value, old: DType, new: DType) -> Value:
         return reduce(np.bitwise_or, parts).view(new)
 
     if new.itemsize <= old.itemsize:
-        return tuple(
-            [split(scalar, 8 * at) for scalar in value for at in range(0, old.itemsize, new.itemsize)]
-        )
+        return tuple([split(x, 8 * at) for x in value for at in range(0, old.itemsize, new.itemsize)])
     ratio = new.itemsize // old.itemsize
     return tuple([join(*value[at : at + ratio]) for at in range(0, len(value), ratio)])
 

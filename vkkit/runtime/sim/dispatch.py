@@ -13,7 +13,7 @@ from vkkit.runtime.sim.grid import Batch, DispatchGrid
 from vkkit.runtime.sim.lanes import Array
 from vkkit.runtime.sim.machine import Machine
 from vkkit.runtime.sim.memory import TrackedMemory
-from vkkit.runtime.sim.races import MAX_INVOCATIONS, HappensBefore, RaceDetector
+from vkkit.runtime.sim.races import MAX_INVOCATIONS, HappensBefore
 from vkkit.runtime.sim.recorder import Recorder
 from vkkit.runtime.sim.regions import AddressRegion, BufferRegion
 from vkkit.runtime.sim.shader import TranslatedShader
@@ -47,8 +47,7 @@ def _bind(
         own = [slot for slot, bound in slots if bound.buffer == handle]
         cell_size = min([shader.address_cell_size or 8, *(shader.cell_sizes.get(s[:2], 8) for s in own)])
         written = shader.writes_by_address or any(slot.writable for slot in own)
-        races = RaceDetector(buffers[handle].size // cell_size, order) if written else None
-        memories[handle] = memory = TrackedMemory(buffers[handle], cell_size, races)
+        memories[handle] = memory = TrackedMemory(buffers[handle], cell_size, order if written else None)
         memory.poison = watch.poison.get(handle)
         if watch.element and watch.element.buffer == handle:
             memory.watched = watch.element

@@ -58,10 +58,8 @@ def _with_out_parameter(returned: Formula, stored: Formula) -> Translator:
 
     def translate(op: SpirvOp) -> Action:
         source, pointer = op.operands
-        action, second = (
-            computed(op, by_component(propagating(returned)), 1),
-            by_component(propagating(stored)),
-        )
+        action = computed(op, by_component(propagating(returned)), 1)
+        second = by_component(propagating(stored))
 
         def both(m: Machine) -> Value:
             root, *indices = m.values[pointer]

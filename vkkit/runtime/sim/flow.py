@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from vkkit.runtime.observation import Site
 from vkkit.runtime.sim.code import Action, BasicBlock, Function, SpirvOp, Terminator
 from vkkit.runtime.sim.lanes import Mask, Scalar
 from vkkit.runtime.sim.machine import Machine
@@ -21,14 +22,18 @@ _MERGES = ("LoopMerge", "SelectionMerge")
 HiddenKey = tuple[str, int]
 
 
+class _Loop(NamedTuple):
+    header: int  # the position of a block
+    merge: int
+    site: Site
+
+
 def _cases(op: SpirvOp) -> list[tuple[int, int]]:
     """A switch's literals and their labels."""
     words, rest = -(-op.operand_type(0).size // 4), op.operands[2:]
     starts = range(0, len(rest), words + 1)
-    return [
-        (sum(word << 32 * i for i, word in enumerate(rest[at : at + words])), rest[at + words])
-        for at in starts
-    ]
+    literals = (sum(word << 32 * i for i, word in enumerate(rest[at : at + words])) for at in starts)
+    return list(zip(literals, rest[words :: words + 1], strict=True))
 
 
 def _successors(body: Sequence[SpirvOp]) -> list[int]:
@@ -65,7 +70,7 @@ def _store_hidden(key: HiddenKey, source: int) -> tuple[int, Action]:
     def store(m: Machine) -> None:
         value = m.values[source]
         if key not in m.hidden:
-            m.hidden[key] = Variable([None] * len(value))
+            m.hidden[key] = Variable((None,) * len(value))
         for at, scalar in enumerate(value):
             m.hidden[key].put(at, m.mask, scalar)
 
@@ -98,8 +103,8 @@ class FunctionTranslator:
             for source, label in zip(op.operands[::2], op.operands[1::2], strict=True):
                 if label in self._position:
                     self._phi_inputs[self._position[label]].append((op.result, source))
-        self._loops = [  # the positions of the header and of the merge block, and the line
-            (at, self._position[op.operands[0]], op.site)
+        self._loops = [
+            _Loop(at, self._position[op.operands[0]], op.site)
             for at, body in enumerate(self._bodies)
             for op in body[-2:]
             if op.name == "LoopMerge"
@@ -107,22 +112,22 @@ class FunctionTranslator:
         self._used_after_loops = list(self._find_uses_after_loops())
         self._escaping = {name for names in self._used_after_loops for name in names}
 
+    def _loop_around(self, at: int) -> _Loop | None:
+        return next((loop for loop in reversed(self._loops) if loop.header <= at < loop.merge), None)
+
     def _find_uses_after_loops(self) -> Iterator[list[int]]:
         """For each block, the ids that it uses from loops that have ended.
 
         Lanes leave a loop in different iterations, and each needs the value from its own last one. A literal
         operand that equals such an id is counted too, which costs nothing but time.
         """
-        ends: list[int] = []  # of the loops that are open
         valid_until: dict[int, int] = {}
         for at, body in enumerate(self._bodies):
-            ends = [end for end in ends if end > at]
-            ends += [self._position[op.operands[0]] for op in body[-2:] if op.name == "LoopMerge"]
             words = {word for op in body if op.name != "Phi" for word in op.operands}
             words |= {source for _, source in self._phi_inputs[at]}
             yield [word for word in words if valid_until.get(word, at + 1) <= at]
-            if ends:
-                valid_until |= {op.result: ends[-1] for op in body if op.result}
+            if loop := self._loop_around(at):
+                valid_until |= {op.result: loop.merge for op in body if op.result}
 
     def function(self) -> Function:
         for op in self._parameters:
@@ -162,9 +167,9 @@ class FunctionTranslator:
         if last.name == "ReturnValue":
             actions.append(_store_hidden(("result", self._header.result), last.operands[0]))
         counted = (op for op in body if op.name not in ("Variable", "Branch", *_MERGES) and op.site.line)
-        heads = (site for start, end, site in reversed(self._loops) if start <= at < end)
+        loop = self._loop_around(at)
         sites = tuple(dict.fromkeys(op.site for op in counted))
-        return BasicBlock(actions, self._terminator(last), sites, next(heads, None))
+        return BasicBlock(actions, self._terminator(last), sites, loop.site if loop else None)
 
     def _terminator(self, op: SpirvOp) -> Terminator:
         def condition(m: Machine) -> Scalar:

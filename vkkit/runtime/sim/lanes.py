@@ -58,11 +58,9 @@ def propagating(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
 
 def rearranged(function: Callable[[Scalar], Scalar], scalar: Scalar) -> Scalar:
     """Apply a function that only moves data between lanes, to a scalar's data and to its origin."""
-    return (
-        with_origin(function(scalar.data), function(scalar.origin))
-        if type(scalar) is Undefined
-        else function(scalar)
-    )
+    if type(scalar) is not Undefined:
+        return function(scalar)
+    return with_origin(function(scalar.data), function(scalar.origin))
 
 
 def select(condition: Scalar, chosen: Scalar, other: Scalar) -> Scalar:

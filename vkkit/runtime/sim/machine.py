@@ -8,15 +8,14 @@ import numpy as np
 
 from vkkit.runtime.sim.lanes import NEVER_WRITTEN
 from vkkit.runtime.sim.memory import TrackedMemory
-from vkkit.runtime.sim.races import RaceDetector
 from vkkit.runtime.sim.regions import AddressRegion, BufferRegion, SharedRegion
-from vkkit.runtime.sim.state import ExecutionState
+from vkkit.runtime.sim.state import RunState
 from vkkit.runtime.sim.types import Type, aligned
 from vkkit.runtime.sim.variables import Variable
 
 
 @dataclass
-class Machine(ExecutionState):
+class Machine(RunState):
     values: dict[int, Any]  # the Value or pointer of each result id
     push: BufferRegion
     bindings: Mapping[tuple[int, int], BufferRegion]  # by set and binding
@@ -35,8 +34,6 @@ class Machine(ExecutionState):
         if key not in self.shared:
             cell_size = min(found.smallest_scalar for found in types)
             data = np.zeros(self.batch.groups * size, np.uint8)
-            self.shared[key] = memory = TrackedMemory(
-                data, cell_size, RaceDetector(data.size // cell_size, self.order)
-            )
+            self.shared[key] = memory = TrackedMemory(data, cell_size, self.order)
             memory.origins = np.full(data.size // cell_size, 0 if zeroed else NEVER_WRITTEN)
         return SharedRegion(self.shared[key], size)

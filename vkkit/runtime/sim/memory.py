@@ -21,7 +21,7 @@ from vkkit.runtime.sim.lanes import (
     unsigned,
     with_origin,
 )
-from vkkit.runtime.sim.races import DataRace, RaceDetector
+from vkkit.runtime.sim.races import DataRace, HappensBefore, RaceDetector
 from vkkit.runtime.sim.recorder import site_text
 from vkkit.runtime.sim.types import DType
 
@@ -29,13 +29,14 @@ Update = Callable[..., Any]  # from an atomic's old value and operands to the ne
 
 
 class TrackedMemory:
-    """Bytes, with the accesses to each cell. `races` is None if nothing writes them.
+    """Bytes, with the accesses to each cell. Without `order` they are read-only, and cannot race.
 
     In the methods, `at` holds byte offsets. It and all scalars are packed by `mask`.
     """
 
-    def __init__(self, data: Array, cell_size: int = 8, races: RaceDetector | None = None) -> None:
-        self.data, self.races, self._cell_size = data, races, cell_size
+    def __init__(self, data: Array, cell_size: int = 8, order: HappensBefore | None = None) -> None:
+        self.data, self._cell_size = data, cell_size
+        self.races = RaceDetector(data.size // cell_size, order) if order else None
         self.origins: Array | None = None  # by cell; only workgroup memory may hold undefined values
         self.poison: int | None = None  # the word that fills an output before anything writes it
         self.watched: Range | None = None  # the bytes whose writers the debugger wants
@@ -98,9 +99,8 @@ class TrackedMemory:
             if (lost := words[index] != new).any():
                 loser = int(lost.argmax())
                 winner = mask.lanes[(index == index[loser]) & ~lost][0] + access.state.batch.first
-                self._report(
-                    access, mask, DataRace(loser, int(winner), access.site, "writes with another value")
-                )
+                race = DataRace(loser, int(winner), access.site, "writes with another value")
+                self._report(access, mask, race)
         self._note_writers(access, mask, at, new.itemsize)
 
     def update(

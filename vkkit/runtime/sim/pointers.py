@@ -45,7 +45,7 @@ def _variable(op: SpirvOp) -> Action:
     pointee, module = op.context.pointees[op.result], op.context.module
     match pointee.storage:
         case "Function" | "Private" if op.operands[1:]:
-            return lambda m: (_initialised(m.values[op.operands[1]]),)
+            return lambda m: (Variable(m.values[op.operands[1]], constant=True),)
         case "Function" | "Private":
             blank = never_written(pointee.type)
             return lambda m: (Variable(blank),)
@@ -65,12 +65,6 @@ def _variable(op: SpirvOp) -> Action:
             slot = module.place(op.result)
             return lambda m: (m.bindings[slot],)
     raise refuse(f"variables of the storage class {pointee.storage}")
-
-
-def _initialised(value: Value) -> Variable:
-    variable = Variable(())
-    variable.fill(value)
-    return variable
 
 
 def _chain(op: SpirvOp) -> tuple[Pointee, list[int]]:
@@ -130,14 +124,9 @@ def _load(op: SpirvOp) -> Action:
 def _store(op: SpirvOp) -> Action:
     pointer, source = op.operands[:2]
     pointee, site, target = op.context.pointees[pointer], op.site, _target(op, pointer)
-    whole = pointee.storage in ("Function", "Private") and not pointee.axes
     # A constant that is stored over a whole variable may be a look-up table: see `Variable.fill`.
-    table = (
-        whole
-        and source in op.context.literals
-        and pointee.type.width > 4
-        and not set(pointee.path) & set("[.")
-    )
+    whole = pointee.storage in ("Function", "Private") and not set(pointee.path) & set("[.")
+    table = whole and source in op.context.literals and pointee.type.width > 4
     shown = pointee.path and pointee.path not in _COMPILER_TEMPORARIES
 
     def store(m: Machine) -> None:
@@ -203,9 +192,8 @@ TRANSLATORS: dict[str, Translator] = {
     "AtomicUMax": _atomic(max),
     "AtomicSMin": _atomic(_signed_choice(min)),
     "AtomicSMax": _atomic(_signed_choice(max)),
-    "AtomicAnd": _atomic(
-        np.bitwise_and, defines=True
-    ),  # shaders clear a field with it, then set it with `or`
+    # Shaders write part of a word by clearing it with `and`, and then setting it with `or`.
+    "AtomicAnd": _atomic(np.bitwise_and, defines=True),
     "AtomicOr": _atomic(np.bitwise_or),
     "AtomicXor": _atomic(np.bitwise_xor),
     "AtomicFAddEXT": _atomic(np.add),

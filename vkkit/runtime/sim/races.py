@@ -64,11 +64,9 @@ class HappensBefore:
         """Whether what the invocations `earlier` did at `time` happens before what `later` do now."""
         group, later_group = earlier // self._grid.stride, later // self._grid.stride
         ordered: Array = (earlier == later) | (group == later_group) & (self._barrier[group] > time)
-        if self._subgroup_barrier is not None:
+        if (latest := self._subgroup_barrier) is not None:
             size, first = self._grid.subgroup_size, self._batch.first
-            met = np.minimum(
-                *(self._subgroup_barrier.take(who - first, mode="clip") for who in (earlier, later))
-            )
+            met = np.minimum(*(latest.take(who - first, mode="clip") for who in (earlier, later)))
             ordered |= (earlier // size == later // size) & (met > time)
         if self._any_fence:
             ordered |= (self._release[group] > time) & (self._atomic[later_group] > time)

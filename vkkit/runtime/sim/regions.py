@@ -10,24 +10,13 @@ import numpy as np
 from vkkit.runtime.job import Range
 from vkkit.runtime.observation import Site
 from vkkit.runtime.sim.access import PointerAccess
-from vkkit.runtime.sim.lanes import (
-    Array,
-    Mask,
-    Scalar,
-    Undefined,
-    Value,
-    in_lane,
-    rearranged,
-    select,
-)
+from vkkit.runtime.sim.lanes import Array, Mask, Scalar, Undefined, Value, in_lane, rearranged, select
 from vkkit.runtime.sim.memory import TrackedMemory, Update
 from vkkit.runtime.sim.pointee import Pointee
-from vkkit.runtime.sim.state import ExecutionState
+from vkkit.runtime.sim.state import RunState
 
 ADDRESS_BITS = 40  # a buffer's address is its handle, shifted left by this much
-Resolved = tuple[
-    TrackedMemory, Mask, Scalar
-]  # a memory, the lanes that point into it, and their byte offsets
+Resolved = tuple[TrackedMemory, Mask, Scalar]  # a memory, the lanes that point into it, and their offsets
 
 
 def _whole_words(end: int, pointee: Pointee) -> int:
@@ -54,28 +43,21 @@ class MemoryRegion(abc.ABC):
                 line.bytes_read += size * (storage != "Workgroup" and not access.writes)
             yield memory, mask, np.asarray(offset)
 
-    def load(self, state: ExecutionState, site: Site, pointee: Pointee, indices: Value) -> Value:
+    def load(self, state: RunState, site: Site, pointee: Pointee, indices: Value) -> Value:
         access = PointerAccess(state, site, pointee, indices, writes=False)
         scalars = list(zip(pointee.type.scalar_offsets, pointee.type.dtypes, strict=True))
         value = None
         for memory, mask, offset in self._resolve_and_count(access):
             if offset.ndim or memory.races:
                 at = mask.pack(offset)
-                part = [
-                    rearranged(mask.unpack, memory.read(access, mask, at + i, dtype)) for i, dtype in scalars
-                ]
-            else:
+                packed = (memory.read(access, mask, at + i, dtype) for i, dtype in scalars)
+                part = [rearranged(mask.unpack, scalar) for scalar in packed]
+            else:  # every lane reads the same read-only bytes, so one read serves them all
                 part = [memory.read(access, mask, offset + i, dtype) for i, dtype in scalars]
             value = part if value is None else list(map(select, [mask.bits] * len(part), part, value))
-        return (
-            pointee.type.zeros
-            if value is None
-            else tuple([_name_unwritten(access, scalar) for scalar in value])
-        )
+        return tuple([_name_unwritten(access, scalar) for scalar in value or pointee.type.zeros])
 
-    def store(
-        self, state: ExecutionState, site: Site, pointee: Pointee, indices: Value, value: Value
-    ) -> None:
+    def store(self, state: RunState, site: Site, pointee: Pointee, indices: Value, value: Value) -> None:
         access = PointerAccess(state, site, pointee, indices, writes=True)
         for memory, mask, offset in self._resolve_and_count(access):
             at = mask.pack(offset)
@@ -124,7 +106,7 @@ class BufferRegion(MemoryRegion):
         if access.mask:
             yield self._memory, access.mask, offset + self._start
 
-    def load(self, state: ExecutionState, site: Site, pointee: Pointee, indices: Value) -> Value:
+    def load(self, state: RunState, site: Site, pointee: Pointee, indices: Value) -> Value:
         if not self._robust:
             return super().load(state, site, pointee, indices)
         # Each scalar is checked by itself, so that a vector across the end keeps its first components.

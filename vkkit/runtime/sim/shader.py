@@ -14,7 +14,7 @@ from vkkit.runtime.sim.flow import FunctionTranslator, function_call
 from vkkit.runtime.sim.types import refuse
 from vkkit.spirv.access import find_access
 from vkkit.spirv.entry_points import entry_point, only_entry_point
-from vkkit.spirv.module import OP, Instruction, Module
+from vkkit.spirv.module import OP, Module
 
 _TRANSLATORS: dict[str, Translator] = {
     **arithmetic.TRANSLATORS,
@@ -74,14 +74,11 @@ class TranslatedShader:
             elif name.startswith("Type") or name in ("Label", "String", "ExtInstImport", "DecorationGroup"):
                 yield SpirvOp(name, 0, words[0], words[1:], site, self.context)
             else:
-                yield self._typed(instruction, site)
-
-    def _typed(self, instruction: Instruction, site: Site) -> SpirvOp:
-        name, (type_id, result, *operands) = instruction
-        if name == "SpecConstantOp":
-            name = OP.name(operands.pop(0))
-        self.context.type_of[result] = self.context.types[type_id]
-        return SpirvOp(name, type_id, result, tuple(operands), site, self.context)
+                type_id, result, *operands = words
+                if name == "SpecConstantOp":
+                    name = OP.name(operands.pop(0))
+                self.context.type_of[result] = self.context.types[type_id]
+                yield SpirvOp(name, type_id, result, tuple(operands), site, self.context)
 
     def _declare(self, op: SpirvOp) -> None:
         """Evaluate a constant now, or add a global variable or derived constant to the prologue."""
@@ -98,10 +95,8 @@ class TranslatedShader:
         elif action := self._action(op):
             self.prologue.append((op.result, action))
             if op.result in self._used and "Binding" in self._module.decorations(op.result):
-                slot, smallest = (
-                    self._module.place(op.result),
-                    self.context.pointees[op.result].type.smallest_scalar,
-                )
+                slot = self._module.place(op.result)
+                smallest = self.context.pointees[op.result].type.smallest_scalar
                 self.cell_sizes[slot] = min(self.cell_sizes.get(slot, 8), smallest)
 
     def _action(self, op: SpirvOp) -> Action | None:

@@ -9,7 +9,7 @@ from vkkit.runtime.sim.recorder import Recorder
 
 
 @dataclass
-class ExecutionState:
+class RunState:
     batch: Batch
     mask: Mask  # the lanes that execute the current instruction
     order: HappensBefore

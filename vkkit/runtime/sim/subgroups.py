@@ -57,11 +57,9 @@ def _combined(
 
 def _combined_origin(m: Machine, scalar: Scalar, how: int = _REDUCE, width: int = 0) -> Scalar:
     """The origin of a reduction or scan, which is undefined wherever one of its inputs is."""
-    return (
-        _combined(m, np.maximum, scalar.origin, 0, how, width)
-        if type(scalar) is Undefined
-        else origin_of(scalar)
-    )
+    if type(scalar) is not Undefined:
+        return origin_of(scalar)
+    return _combined(m, np.maximum, scalar.origin, 0, how, width)
 
 
 def _identity(function: np.ufunc, dtype: DType) -> Any:
@@ -153,7 +151,7 @@ def _ballot(m: Machine, op: SpirvOp, value: Value) -> Value:
     return tuple(with_origin(word.repeat(_size(m)), origin) for word in words)
 
 
-def _of_ballot(function: Callable[..., Array]) -> SubgroupFunction:
+def _of_ballot(function: Callable[..., Array], literals: int = 0) -> Translator:
     """`function` takes the machine, the instruction, each lane's ballot as flags, and any other operands."""
 
     def operation(m: Machine, op: SpirvOp, ballot: Value, *rest: Value) -> Value:
@@ -162,7 +160,7 @@ def _of_ballot(function: Callable[..., Array]) -> SubgroupFunction:
         found = function(m, op, flags, *(data_of(value[0]) for value in rest))
         return (with_origin(found.astype(op.dtype), merged_origin(sum(rest, ballot))),)
 
-    return operation
+    return _on_values(operation, literals)
 
 
 def _bit(m: Machine, op: SpirvOp, flags: Array, index: Scalar = None) -> Array:
@@ -199,12 +197,10 @@ _TRANSLATORS: dict[str, Translator] = {
     "QuadSwap": _shuffle(lambda own, direction: own ^ direction + 1),
     "RotateKHR": _on_values(_rotate),
     "Ballot": _on_values(_ballot),
-    "InverseBallot": _on_values(_of_ballot(_bit)),
-    "BallotBitExtract": _on_values(_of_ballot(_bit)),
-    "BallotBitCount": _on_values(_of_ballot(_bit_count), literals=1),
-    "BallotFindLSB": _on_values(_of_ballot(lambda m, op, flags: flags.argmax(axis=1))),
-    "BallotFindMSB": _on_values(
-        _of_ballot(lambda m, op, flags: _size(m) - 1 - flags[:, ::-1].argmax(axis=1))
-    ),
+    "InverseBallot": _of_ballot(_bit),
+    "BallotBitExtract": _of_ballot(_bit),
+    "BallotBitCount": _of_ballot(_bit_count, literals=1),
+    "BallotFindLSB": _of_ballot(lambda m, op, flags: flags.argmax(axis=1)),
+    "BallotFindMSB": _of_ballot(lambda m, op, flags: _size(m) - 1 - flags[:, ::-1].argmax(axis=1)),
 }
 TRANSLATORS = {"GroupNonUniform" + name: translator for name, translator in _TRANSLATORS.items()}

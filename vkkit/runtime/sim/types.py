@@ -56,13 +56,10 @@ class Type:
     def scalar_offsets(self) -> tuple[int, ...]:
         """The byte offset of each scalar."""
         if self.element:
-            return tuple(
-                i * self.stride + at for i in range(self.count) for at in self.element.scalar_offsets
-            )
-        parts = zip(self.offsets, self.members, strict=True)
-        return (
-            (0,) if self.dtype else tuple(offset + at for offset, part in parts for at in part.scalar_offsets)
-        )
+            parts = [(i * self.stride, self.element) for i in range(self.count)]
+        else:
+            parts = list(zip(self.offsets, self.members, strict=True))
+        return (0,) if self.dtype else tuple(base + at for base, part in parts for at in part.scalar_offsets)
 
     @cached_property
     def zeros(self) -> tuple[np.generic, ...]:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from vkkit.runtime.observation import Site
 from vkkit.runtime.sim.access import PointerAccess
 from vkkit.runtime.sim.lanes import NEVER_WRITTEN, Mask, Scalar, Undefined, Value, select
 from vkkit.runtime.sim.pointee import Pointee
-from vkkit.runtime.sim.state import ExecutionState
+from vkkit.runtime.sim.state import RunState
 from vkkit.runtime.sim.types import Type
 
 
@@ -37,11 +35,11 @@ def never_written(declared: Type) -> Value:
 class Variable:
     """A flat list of scalars, which are stored under a mask."""
 
-    def __init__(self, initial: Sequence[Scalar]) -> None:
-        """None stands for a scalar that no lane reads before it has stored it."""
+    def __init__(self, initial: Value, constant: bool = False) -> None:
+        """In `initial`, None stands for a scalar that no lane reads before it has stored it."""
         self._scalars = list(initial)
-        self._table: Value | None = None  # the constant that all lanes hold, after `fill`
-        self._fresh = True  # nothing has been stored yet
+        self._table = initial if constant else None  # the constant that all lanes still hold
+        self._fresh = not constant  # nothing has been stored yet
 
     def get(self, at: int, mask: Mask) -> Scalar:
         held = self._scalars[at]
@@ -65,8 +63,7 @@ class Variable:
         self._scalars[at] = _PartialStore(scalar, mask, old)
 
     def fill(self, table: Value) -> bool:
-        """Store a constant in all lanes at once, unless something else was stored. Return whether it holds
-        it.
+        """Store a constant in all lanes at once, or return False if something else has been stored.
 
         glslang copies a whole table into a variable each time that one element is looked up.
         """
@@ -74,7 +71,7 @@ class Variable:
             self._scalars, self._table, self._fresh = list(table), table, False
         return self._table is table
 
-    def _read(self, state: ExecutionState, site: Site, pointee: Pointee, at: int, mask: Mask) -> Scalar:
+    def _read(self, state: RunState, site: Site, pointee: Pointee, at: int, mask: Mask) -> Scalar:
         """The scalar at `at`. This load becomes the origin in the lanes that never wrote it."""
         scalar = self.get(at, mask)
         if type(scalar) is not Undefined:
@@ -98,7 +95,7 @@ class Variable:
             found.append((at, same))
         return found
 
-    def load(self, state: ExecutionState, site: Site, pointee: Pointee, indices: Value) -> Value:
+    def load(self, state: RunState, site: Site, pointee: Pointee, indices: Value) -> Value:
         width = pointee.type.width
         if not indices:
             span = range(pointee.first_scalar, pointee.first_scalar + width)
@@ -120,9 +117,7 @@ class Variable:
         columns = (np.array([self._scalars[first + i] for first in firsts.tolist()]) for i in range(width))
         return tuple(mask.unpack(column[inverse]) for column in columns)
 
-    def store(
-        self, state: ExecutionState, site: Site, pointee: Pointee, indices: Value, value: Value
-    ) -> None:
+    def store(self, state: RunState, site: Site, pointee: Pointee, indices: Value, value: Value) -> None:
         self._table, self._fresh = None, False
         targets = [(pointee.first_scalar, state.mask)]
         if indices:
