@@ -56,6 +56,7 @@ def example(name: str, problem_of: ProblemMaker) -> str:
         return _EXAMPLES + written
     parameters = inspect.signature(problem_of).parameters.values()
     arguments = [_EXAMPLE_ARGUMENTS[p.name] for p in parameters if p.default is p.empty]
-    problem = problem_of(*arguments)
+    # As f32, because checking any other type loads ml_dtypes, which would slow the first use of any op.
+    problem = problem_of(*(np.asarray(argument, np.float32) for argument in arguments))
     result = np.round(problem.reference().values.astype(problem.result.dtype.storage), 3)
     return f"{_EXAMPLES}>>> print(vkkit.ops.{name}({', '.join(map(str, arguments))}).round(3))\n{result}"
