@@ -75,10 +75,9 @@ def test_the_roofline_has_no_place_for_a_wrong_shader(edit, shader):
 
 def test_statistics_as_a_difference():
     before, now = {"Register Count": 32, "Stack Size": 0}, {"Register Count": 255, "Stack Size": 0}
-    assert driver.statistics_table(now, 5, before, "pinned #2") == {
-        "header": ["", "pinned #2", "revision 5", "change"],
-        "rows": [("Register Count", "32", "255", "+223"), ("Stack Size", "0", "0", "")],
-    }
+    table = driver.statistics_table(now, 5, before, "pinned #2")
+    assert table.header == ["", "pinned #2", "revision 5", "change"]
+    assert table.rows == [("Register Count", "32", "255", "+223"), ("Stack Size", "0", "0", "")]
 
 
 @pytest.mark.parametrize(

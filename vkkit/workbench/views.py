@@ -17,6 +17,7 @@ from vkkit.workbench.static_html import encoded
 from vkkit.workbench.studies import Studies
 from vkkit.workbench.tabs import code, driver, history
 from vkkit.workbench.tabs.output import OutputView
+from vkkit.workbench.tabs.tables import TABLE_SUFFIXES, TabTable, tables_file
 
 _TIMED_REVISIONS = 500
 
@@ -39,7 +40,7 @@ class Views:
         return {"serial": result.serial, **getattr(self, f"_{tab}_tab")(result, **options)}
 
     def export(self, tab: str, suffix: str, **options: Any) -> str:
-        """The tab's plot, or a result's table, as a file in base 64."""
+        """The tab's plot or tables, as a file in base 64."""
         from vkkit.plot.draw import chart_figure
 
         result, found = self._loop.evaluation, self._study_result(tab)
@@ -47,11 +48,15 @@ class Views:
             with tempfile.TemporaryDirectory() as folder:
                 found[1].save(path := Path(folder, f"result.{Path(suffix).name}"))
                 return base64.b64encode(path.read_bytes()).decode()
-        drawn = self.show(tab, **options).get("charts")
-        if result is None or not drawn:
+        shown = self.show(tab, **options)
+        contents = shown.get("tables" if suffix in TABLE_SUFFIXES else "charts")
+        if result is None or not contents:
             raise UsageError("this tab has nothing to export yet")
-        device = result.report.device
-        return encoded(chart_figure(result.kernel.name, f"{device} ({device.driver})", drawn), suffix)
+        name, device = result.kernel.name, f"{result.report.device} ({result.report.device.driver})"
+        if suffix in TABLE_SUFFIXES:
+            origin = {"kernel": name, "revision": result.revision, "device": device}
+            return base64.b64encode(tables_file(contents, suffix, origin)).decode()
+        return encoded(chart_figure(name, device, contents), suffix)
 
     def _study_result(self, study: str) -> tuple[int, Result] | None:
         """A study's serial and result. Until Compare is pressed, that tab has the evaluation's comparison."""
@@ -135,7 +140,7 @@ class Views:
     def _interface_tab(self, result: Evaluation) -> dict[str, Any]:
         grids = dict(zip(steps_of(result.kernel), result.report.worst.grids, strict=False))
         tables = [
-            {"title": step, "rows": list(code.interface_rows(compiled.interface, grids.get(step)))}
+            TabTable(list(code.interface_rows(compiled.interface, grids.get(step))), title=step)
             for step, compiled in compiled_steps(result.kernel, result.case, self._loop.thread.device).items()
         ]
         return {"tables": tables}

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from vkkit.runtime.backends import DIRECT
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Memory
+from vkkit.workbench.tabs.tables import TabTable
 
 # Each driver has its own names: "Register Count", "VGPRs", "Spilled VGPRs", "Spill Count", "Stack Size".
 _REGISTERS = re.compile(r"^(register count|vgprs)$", re.I)
@@ -30,20 +30,20 @@ def why_no_statistics(device: DeviceInfo) -> str:
 
 def statistics_table(
     now: Mapping[str, float], revision: int, before: Mapping[str, float], earlier: str
-) -> dict[str, Any]:
+) -> TabTable:
     def text(value: float | None, sign: str = "") -> str:
         return "" if value is None else f"{value:{sign},.10g}"
 
     if not before:
-        return {"header": ["", f"revision {revision}"], "rows": [(name, text(now[name])) for name in now]}
+        return TabTable([(name, text(now[name])) for name in now], ["", f"revision {revision}"])
     rows = []
     for name in {**now, **before}:
         change = now[name] - before[name] if name in now and name in before else None
         rows.append((name, text(before.get(name)), text(now.get(name)), text(change or None, "+")))
-    return {"header": ["", earlier, f"revision {revision}", "change"], "rows": rows}
+    return TabTable(rows, ["", earlier, f"revision {revision}", "change"])
 
 
-def memory_table(memory: Memory) -> dict[str, Any]:
+def memory_table(memory: Memory) -> TabTable:
     amounts = {"in use": memory.in_use, "at its peak": memory.peak, "uploaded so far": memory.uploaded}
     rows = [(label, f"{count / 2**20:,.2f} MiB") for label, count in amounts.items()]
-    return {"title": "Device memory", "rows": rows}
+    return TabTable(rows, title="Device memory")

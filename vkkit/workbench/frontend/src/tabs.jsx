@@ -7,21 +7,21 @@ import { Output } from "./output.jsx";
 import { Compare, Debug, Hunt, Roofline, Tune } from "./studies.jsx";
 
 const PLOT = { png: "This plot as PNG", svg: "This plot as SVG", pdf: "This plot as PDF" };
-const TABLE = { md: "This table as Markdown", csv: "This table as CSV", json: "This result as JSON" };
-const RESULT = { ...PLOT, ...TABLE };
+const TABLE = { md: "This table as Markdown", csv: "This table as CSV", json: "This table as JSON" };
+const RESULT = { ...PLOT, ...TABLE, json: "This result as JSON" };
 
 const TABS = {
   output: { title: "Output", Panel: Output, formats: PLOT },
   workgroups: { title: "Workgroups", Panel: Plain, formats: PLOT },
   time: { title: "Time", Panel: Plain, formats: PLOT },
   history: { title: "History", Panel: History },
-  interface: { title: "Interface", Panel: Plain },
+  interface: { title: "Interface", Panel: Plain, formats: TABLE },
   spirv: { title: "SPIR-V", Panel: Listing },
   printed: { title: "Printed", Panel: Plain },
   compare: { title: "Compare", Panel: Compare, formats: RESULT },
   tune: { title: "Tune", Panel: Tune, formats: RESULT },
   roofline: { title: "Roofline", Panel: Roofline, formats: RESULT },
-  driver: { title: "Driver", Panel: Plain },
+  driver: { title: "Driver", Panel: Plain, formats: TABLE },
   hunt: { title: "Hunt", Panel: Hunt, formats: RESULT },
   debug: { title: "Debug", Panel: Debug },
 };
@@ -87,7 +87,7 @@ function Plain({ bench, tab }) {
       {shown.tables?.map(({ title, header, rows }) => (
         <table class="vk-facts">
           {title && <caption>{title}</caption>}
-          {header && (
+          {header.length > 0 && (
             <tr>
               {header.map((cell) => (
                 <th>{cell}</th>
