@@ -29,7 +29,7 @@ class CaseRun:
 def run_case(
     kernel: Runnable, case: Case, device: Device, options: RunOptions, used_elsewhere: Collection[str] = ()
 ) -> CaseRun:
-    """`used_elsewhere` names the arguments that this kernel need not use."""
+    """Run a case once. `used_elsewhere` names arguments that are for another kernel, so need no binding."""
     kernel = with_lines(kernel, device, options.validation)
     plan = planner(kernel, case, used_elsewhere)
     outcome = execute(plan, device, options)
@@ -42,7 +42,7 @@ def run_case(
     unwritten = {name: mask for name in outputs if (mask := poisoned(outcome, name)) is not None}
     types = {name: outcome.job.placed[name].operand.layout.dtype for name in unwritten}
     if ambiguous := [name for name, kind in types.items() if kind.integer or kind.quantized]:
-        # Any bits may be a right integer. Only an unwritten one holds another poison in a second run.
+        # A right integer may equal the poison. Only an unwritten one also equals a second run's poison.
         other_poison = planner(kernel, case, used_elsewhere, POISON ^ 0xFFFFFFFF)
         again = execute(other_poison, device, replace(options, watch=Watch()))
         for name in ambiguous:
@@ -53,9 +53,8 @@ def run_case(
     findings = [*fault_findings(outcome), *(unwritten_finding(*pair) for pair in unwritten.items())]
     for finding, byte in stray_writes(outcome, outputs):
         if outcome.device.abilities.observes:  # it can run again, and see who writes that byte
-            watched = execute(
-                plan, device, RunOptions(options.timeout, watch=Watch(element=byte), download=False)
-            )
-            finding = with_writer(finding, outcome.job, watched.observed.writes)
+            watching = RunOptions(options.timeout, watch=Watch(element=byte), download=False)
+            writes = execute(plan, device, watching).observed.writes
+            finding = with_writer(finding, outcome.job, writes)
         findings.append(finding)
     return CaseRun(outcome, outputs, unwritten, findings)

@@ -46,7 +46,7 @@ class Outputs(dict[str, Array]):
 
 
 def one_case(verb: str, cases: Case | None, case: Case | None) -> Case:
-    """For the verbs that take exactly one case."""
+    """The case of a verb that takes exactly one, under either spelling of the argument."""
     given = either(cases, case=case)
     if not isinstance(given, Case):
         raise UsageError(f"{verb} expected a Case, but got {type(given).__name__}")
@@ -156,7 +156,7 @@ def check(
     runnable, chosen = as_runnable(kernel), as_device(device)
     options = RunOptions(positive("timeout", timeout), ACCESSES if validate else None)
     reports: list[CaseReport] = []
-    worst = 0  # the index of the one report that keeps its arrays
+    worst = 0  # the index of the worst report so far; the others drop their arrays, to save memory
     with reporting(progress, "check") as advance:
         for case in sweep(cases_for(kernel, cases), seed, advance, "checking"):
             report = check_case(runnable, case, chosen, options)

@@ -81,13 +81,12 @@ def _changed_bytes(buffer: Buffer, data: Bytes, writable: list[Placed]) -> Bytes
     spans = [(0, buffer.size)]
     for placed in writable:
         first, end = byte_span(placed.operand.layout)
-        if end - first == placed.operand.layout.nbytes:  # no gaps, so there is nothing to look at inside
+        if end - first == placed.operand.layout.nbytes:  # it has no gaps, so cut it out of the spans
             low, high = placed.start, placed.start + end - first
             spans = [part for a, b in spans for part in ((a, min(b, low)), (max(a, high), b))]
+    chunks = ((at, min(at + _CHUNK, end)) for begin, end in spans for at in range(begin, end, _CHUNK))
     changed = None
-    for start, stop in (
-        (at, min(at + _CHUNK, end)) for begin, end in spans for at in range(begin, end, _CHUNK)
-    ):
+    for start, stop in chunks:
         differs = data[start:stop] != buffer.initial(start, stop)
         if differs.any():
             changed = np.zeros(buffer.size, np.uint8) if changed is None else changed
@@ -114,19 +113,17 @@ def _input_changed(placed: Placed, blocks: Array) -> Finding:
 
 
 def _out_of_bounds(changed: Bytes, tensors: list[Placed]) -> Finding:
-    """The changed bytes are put down to the nearest tensor that starts before the first of them."""
-    places = np.flatnonzero(changed)
-    first = int(places[0])
+    """Report the changed bytes against the nearest tensor that starts before the first of them."""
+    positions = np.flatnonzero(changed)
+    first = int(positions[0])
     placed = min(tensors, key=lambda tensor: (tensor.start > first, abs(tensor.start - first)))
     layout = placed.operand.layout
     unit, (low, high) = layout.dtype.block_bytes, byte_span(layout)
-    count = np.unique((places - placed.start) // unit).size * layout.dtype.block_size
+    count = np.unique((positions - placed.start) // unit).size * layout.dtype.block_size
     offset = (first - placed.start) // unit * layout.dtype.block_size
     past = first - placed.start >= high - low
     side = "before its start" if offset < 0 else "past its end" if past else "in its gaps"
-    summary = (
-        f"{count:,} element{'s' * (count != 1)} outside the tensor {'were' if count != 1 else 'was'} "
-        f"written, the first {side}, at offset {offset:,}; it has {layout.size:,}"
-    )
+    what = "1 element outside the tensor was" if count == 1 else f"{count:,} elements outside the tensor were"
+    summary = f"{what} written, the first {side}, at offset {offset:,}; it has {layout.size:,}"
     figures = {"count": count, "size": layout.size, "offset": offset}
     return new_finding("out-of-bounds-write", summary, tensor=placed.operand.name, figures=figures)

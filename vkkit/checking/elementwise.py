@@ -16,7 +16,7 @@ _TINY = float(np.finfo(np.float64).smallest_subnormal)
 
 
 class Errors(NamedTuple):
-    """The arrays are overwritten by this thread's next call."""
+    """Each element's errors. The arrays are scratch memory, which this thread's next call overwrites."""
 
     absolute: Array
     magnitude: Array  # of the reference
@@ -25,7 +25,7 @@ class Errors(NamedTuple):
 
 
 class _Scratch(threading.local):
-    """Fresh memory for each temporary would cost more in page faults than the arithmetic does."""
+    """Reusable temporaries. Fresh ones would cost more in page faults than the arithmetic does."""
 
     def __init__(self) -> None:
         self._rows = np.empty((5, TILE * 8), np.uint8)
@@ -47,32 +47,34 @@ def _steps_between(actual: Array, rounded: Array) -> Array:
     across_zero = np.bitwise_xor(a, b, out=steps) < 0
     np.abs(np.subtract(a, b, out=steps), out=steps)
     if across_zero.any():
-        unsigning = np.iinfo(signed).max
-        steps[across_zero] = (a[across_zero] & unsigning) + (b[across_zero] & unsigning)
+        magnitude_bits = np.iinfo(signed).max
+        steps[across_zero] = (a[across_zero] & magnitude_bits) + (b[across_zero] & magnitude_bits)
     return steps.view(unsigned)
 
 
 def element_errors(actual: Array, expected: Array, unwritten: Array | None, bound: Bound) -> Errors:
     """For at most TILE elements, with NumPy's floating-point warnings off."""
-    whole = actual.dtype.kind in "iu"
+    integer = actual.dtype.kind in "iu"
     rounded = _scratch.like(actual, 3, actual.dtype)
-    rounded[...] = np.rint(expected) if whole and expected.dtype.kind == "f" else expected
+    rounded[...] = np.rint(expected) if integer and expected.dtype.kind == "f" else expected
     ulps = _steps_between(actual, rounded)
     absolute, magnitude, excess = (_scratch.like(actual, row, np.float64) for row in range(3))
     absolute[...], magnitude[...] = actual, expected
     absolute -= magnitude
     np.abs(absolute, out=absolute)
     np.abs(magnitude, out=magnitude)
-    if whole:
+    if integer:
         # float64 cannot tell neighbouring 64-bit integers apart; a reference may not fit the type.
         ulps = absolute = np.where(rounded == expected, ulps, absolute)
     if unwritten is not None or not np.isfinite(absolute.max()):
         ulps = ulps.astype(np.float64)
-        odd = ~np.isfinite(absolute)
+        special = ~np.isfinite(absolute)
         # An infinity is right where the reference is one, or is too large for the output's type.
-        agree = (actual[odd] == rounded[odd]) | (np.isnan(actual[odd]) & np.isnan(expected[odd]))
-        absolute[odd] = ulps[odd] = np.where(agree, 0, np.inf)
-        magnitude[odd & ~(np.isfinite(magnitude) & (absolute > 0))] = 0
+        agree = (actual[special] == rounded[special]) | (
+            np.isnan(actual[special]) & np.isnan(expected[special])
+        )
+        absolute[special] = ulps[special] = np.where(agree, 0, np.inf)
+        magnitude[special & ~(np.isfinite(magnitude) & (absolute > 0))] = 0
     if math.isinf(bound.atol):
         excess = np.where(np.isinf(absolute), np.inf, 0)
     else:

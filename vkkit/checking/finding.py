@@ -81,24 +81,27 @@ def new_finding(kind: str, summary: str, **facts: Any) -> Finding:
 
 
 def amended(finding: Finding, **facts: Any) -> Finding:
-    """A copy with more that is known, and its message made again."""
+    """A copy with these fields changed, and its message made again."""
     changed = replace(finding, **facts)
     return replace(changed, message=finding_text(changed))
 
 
 def finding_text(finding: Finding, *, with_line: bool = True) -> str:
-    """The message. An editor that shows it on its line leaves the line out."""
+    """The message. `with_line=False` omits the leading line, for an editor that shows it on that line."""
     if not finding.summary:
         return finding.message
-    place = place_text(finding.file, finding.line)
-    parts = [
-        finding.only_at and f"at subgroup size {listed(finding.only_at)}: ",
-        f"{finding.tensor}: " if finding.tensor else with_line and finding.line and f"{place}: ",
-        finding.summary,
-        finding.writer and f". It is written at {place}, by {finding.writer}",
-        finding.seed is not None and f" ({settings_text({**finding.sizes, 'seed': finding.seed})})",
-    ]
-    return "".join(part for part in parts if isinstance(part, str))
+    text, place = finding.summary, place_text(finding.file, finding.line)
+    if finding.tensor:
+        text = f"{finding.tensor}: {text}"
+    elif with_line and finding.line:
+        text = f"{place}: {text}"
+    if finding.only_at:
+        text = f"at subgroup size {listed(finding.only_at)}: {text}"
+    if finding.writer:
+        text += f". It is written at {place}, by {finding.writer}"
+    if finding.seed is not None:
+        text += f" ({settings_text({**finding.sizes, 'seed': finding.seed})})"
+    return text
 
 
 def place_text(file: str | None, line: int | None) -> str:

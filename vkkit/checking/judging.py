@@ -1,4 +1,4 @@
-"""Holding one case's outputs against its references."""
+"""Comparing one case's outputs with its references."""
 
 from __future__ import annotations
 
@@ -27,9 +27,8 @@ from vkkit.tensor.types import Array
 
 
 def without_arrays(report: CaseReport) -> CaseReport:
-    return replace(
-        report, outputs={name: replace(found, _arrays=None) for name, found in report.outputs.items()}
-    )
+    outputs = {name: replace(found, _arrays=None) for name, found in report.outputs.items()}
+    return replace(report, outputs=outputs)
 
 
 def require_references(case: Case) -> None:
@@ -63,7 +62,7 @@ def check_case(
 def aborted_report(error: ShaderError, case: Case) -> CaseReport:
     """The report of a case that crashed, timed out or was over a limit."""
     finding = new_finding(error.kind, str(error), step=error.step, figures=error.figures)
-    return CaseReport(dict(case.sizes), case.seed, error.device, _on_case([finding], case))
+    return CaseReport(dict(case.sizes), case.seed, error.device, _with_sizes([finding], case))
 
 
 def case_report(run: CaseRun, case: Case) -> CaseReport:
@@ -73,13 +72,13 @@ def case_report(run: CaseRun, case: Case) -> CaseReport:
         kind = plan.placed[name].operand.layout.dtype
         outputs[name] = accuracy_of(case, name, kind, stored_values(outcome, name), run.unwritten.get(name))
     mismatches = (finding for found in outputs.values() for finding in _mismatches(found, outcome))
-    findings = _on_case([*run.findings, *mismatches], case)
+    findings = _with_sizes([*run.findings, *mismatches], case)
     grids = tuple(Grid(d.label, d.groups, d.program.local_size) for d in plan.dispatches)
     printed = tuple(outcome.observed.printed)
     return CaseReport(dict(case.sizes), case.seed, outcome.device, findings, outputs, grids, printed)
 
 
-def _on_case(findings: Sequence[Finding], case: Case) -> tuple[Finding, ...]:
+def _with_sizes(findings: Sequence[Finding], case: Case) -> tuple[Finding, ...]:
     return tuple(amended(finding, sizes=dict(case.sizes), seed=case.seed) for finding in findings)
 
 
@@ -112,7 +111,7 @@ def _mismatches(found: Accuracy, outcome: Outcome[Plan]) -> Iterator[Finding]:
         yield mismatch
         return
     yield with_first_non_finite(mismatch, outcome)
-    # Most processors hand a NaN's payload on, so the guard zones' own NaN shows where it came from.
+    # Most processors keep a NaN's payload, so the guard zones' NaN can be recognised, whatever its sign.
     values = stored_values(outcome, found.name)
     if found.dtype == "f32" and (values.view(np.uint32) << 1 == INPUT_GUARD << 1).any():
         problem = f"{found.name} holds values that were read from outside an input"

@@ -1,4 +1,4 @@
-"""Putting findings on the lines of the source, from what the simulator or the validation layer saw."""
+"""Giving findings their source lines, from what the simulator or the validation layer saw."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from vkkit.model.chain import Runnable
 from vkkit.model.plan import Plan
 from vkkit.runtime.device import Device
 from vkkit.runtime.execute import Outcome
-from vkkit.runtime.observation import Invocation, Site, Write
+from vkkit.runtime.observation import Fault, Invocation, Site, Write
 from vkkit.runtime.seam import ACCESSES
 
 
@@ -28,11 +28,8 @@ def simulated_size(outcome: Outcome[Plan]) -> int | None:
 
 def _located(plan: Plan, invocation: Invocation | None, site: Site, other: Site | None) -> dict[str, Any]:
     """The fields of a finding that say where it is."""
-    step = invocation and plan.dispatches[invocation.step].label
-    return dict(zip(_WHERE, (step, *site, *(other or Site())), strict=True))
-
-
-_WHERE = ("step", "file", "line", "other_file", "other_line")
+    step, other = plan.dispatches[invocation.step].label if invocation else None, other or Site()
+    return dict(step=step, file=site.file, line=site.line, other_file=other.file, other_line=other.line)
 
 
 def fault_findings(outcome: Outcome[Plan]) -> Iterator[Finding]:
@@ -42,7 +39,7 @@ def fault_findings(outcome: Outcome[Plan]) -> Iterator[Finding]:
 
 
 def with_writer(finding: Finding, plan: Plan, writes: Sequence[Write]) -> Finding:
-    """Put a finding about one element at the last of the stores to it."""
+    """Give a finding about one element the line and the invocation of the last store to it."""
     if not writes:
         return finding
     last = writes[-1]
@@ -51,12 +48,13 @@ def with_writer(finding: Finding, plan: Plan, writes: Sequence[Write]) -> Findin
 
 
 def with_first_non_finite(mismatch: Finding, outcome: Outcome[Plan]) -> Finding:
-    """Put a mismatch where the run's first infinity and its first NaN arose."""
-    events = outcome.observed.non_finite
-    firsts = sorted({event.kind: event for event in reversed(events)}.values(), key=events.index)
+    """Give a mismatch the lines at which the run's first infinity and its first NaN arose."""
+    firsts: dict[str, Fault] = {}
+    for event in outcome.observed.non_finite:
+        firsts.setdefault(event.kind, event)
     if not firsts:
         return mismatch
-    notes = (f"The first {e.kind} arose at {place_text(*e.site)}, from {e.message}" for e in firsts)
-    first, *second = firsts
+    notes = (f"The first {e.kind} arose at {place_text(*e.site)}, from {e.message}" for e in firsts.values())
+    first, *second = firsts.values()
     where = _located(outcome.job, first.invocation, first.site, second[0].site if second else None)
     return amended(mismatch, summary=". ".join([mismatch.summary, *notes]), **where)

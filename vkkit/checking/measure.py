@@ -15,8 +15,8 @@ from vkkit.checking.tolerance import bound_for
 from vkkit.model.case import Tolerance
 from vkkit.tensor.types import Array, TensorType
 
-_MAP_ROWS, _MAP_COLUMNS, _MAP_LINE = 64, 128, 512
-_WORST, _SAMPLE = 8, 256
+_MAP_ROWS, _MAP_COLUMNS, _MAP_LINE = 64, 128, 512  # cells of the error map; the last for a single row
+_WORST, _SAMPLE = 8, 256  # elements that a report keeps
 Tile = tuple[slice, slice]
 
 
@@ -32,6 +32,8 @@ class _TileErrors(NamedTuple):
 
 
 class _TiledOutput:
+    """An output and its reference as matrices, cut into tiles of at most TILE elements."""
+
     def __init__(
         self,
         actual: Array,
@@ -47,10 +49,8 @@ class _TiledOutput:
         self.unwritten = None if unwritten is None else unwritten.reshape(self.extent)
         with np.errstate(all="ignore"):
             self.bound = bound_for(stated, kind, self.expected)
-        self.cell = (
-            max(1, -(-rows // _MAP_ROWS)),
-            max(1, -(-columns // (_MAP_COLUMNS if rows > 1 else _MAP_LINE))),
-        )
+        map_columns = _MAP_COLUMNS if rows > 1 else _MAP_LINE
+        self.cell = max(1, math.ceil(rows / _MAP_ROWS)), max(1, math.ceil(columns / map_columns))
         down = max(1, TILE // max(columns, 1))
         self.tiles: list[Tile] = [
             (slice(top, min(top + down, rows)), slice(left, min(left + TILE, columns)))
@@ -67,29 +67,20 @@ class _TiledOutput:
             absolute, magnitude, ulps, excess = self.errors(tile)
             cells = self._cells(tile, excess)
             largest = max(float(values.max()) for _, _, values in cells)
-            error_squares, reference_squares = (
-                float(np.einsum("ij,ij->", x, x)) for x in (absolute, magnitude)
-            )
-            max_abs = float(absolute.max())
+            squares = [float(np.einsum("ij,ij->", x, x)) for x in (absolute, magnitude)]
+            wrong = int(np.count_nonzero(excess > 1)) if largest > 1 else 0
             relative = np.divide(absolute, magnitude, out=magnitude)
-            return _TileErrors(
-                largest,
-                int(np.count_nonzero(excess > 1)) if largest > 1 else 0,
-                max_abs,
-                float(np.fmax.reduce(relative, axis=None, initial=0)),  # fmax passes over 0 / 0
-                float(ulps.max()),
-                error_squares,
-                reference_squares,
-                cells,
-            )
+            max_rel = float(np.fmax.reduce(relative, axis=None, initial=0))  # fmax ignores the NaN of 0 / 0
+        max_abs, max_ulp = float(absolute.max()), float(ulps.max())
+        return _TileErrors(largest, wrong, max_abs, max_rel, max_ulp, squares[0], squares[1], cells)
 
     def _cells(self, tile: Tile, excess: Array) -> list[tuple[int, int, Array]]:
+        """The largest excess in each cell of the error map that this tile overlaps."""
         (down, across), (rows, columns) = self.cell, tile
-        starts = np.maximum(
-            np.arange(columns.start // across * across, columns.stop, across) - columns.start, 0
-        )
+        edges = np.arange(columns.start // across * across, columns.stop, across)
+        starts = np.maximum(edges - columns.start, 0)
         cells = []
-        for row in range(rows.start // down, -(-rows.stop // down)):
+        for row in range(rows.start // down, math.ceil(rows.stop / down)):
             band = excess[max(0, row * down - rows.start) : (row + 1) * down - rows.start]
             line = band[0] if len(band) == 1 else band.max(axis=0)
             cells.append((row, columns.start // across, np.maximum.reduceat(line, starts)))
@@ -106,11 +97,12 @@ class _TiledOutput:
         return list(map(Element, map(tuple, indices), *values))
 
     def worst_in(self, tile: Tile) -> Array:
+        """The flat indices of the tile's worst elements."""
         with np.errstate(all="ignore"):
             excess = self.errors(tile).excess
         flat = excess.reshape(-1)
         chosen = []
-        # The first among equals, so a wrong tail is named from its start.
+        # argmax takes the first of equal errors, so a wrong tail is reported from its start.
         for _ in range(min(_WORST, flat.size)):
             chosen.append(flat.argmax())
             flat[chosen[-1]] = -1
@@ -125,15 +117,11 @@ class _TiledOutput:
         return self.actual.reshape(self.shape), self.expected.reshape(self.shape), excess.reshape(self.shape)
 
 
-def _shortened(excess: Array) -> tuple[tuple[float, ...], ...]:
-    """Eight bits of each value, rounded up, so that a failing cell still fails."""
+def _rounded_up(excess: Array) -> tuple[tuple[float, ...], ...]:
+    """Round up to 8 significant bits, so that saved maps are small and a failing cell still fails."""
     fraction, exponent = np.frexp(np.minimum(excess, 1e300))
-    return tuple(
-        map(
-            tuple,
-            np.where(np.isinf(excess), excess, np.ldexp(np.ceil(fraction * 256), exponent - 8)).tolist(),
-        )
-    )
+    rounded = np.where(np.isinf(excess), excess, np.ldexp(np.ceil(fraction * 256), exponent - 8))
+    return tuple(map(tuple, rounded.tolist()))
 
 
 def measure(
@@ -144,7 +132,7 @@ def measure(
     unwritten: Array | None,
     stated: Tolerance | None,
 ) -> Accuracy:
-    """`actual` is in the output's own type, and `unwritten` is a mask if there are such elements."""
+    """Compare an output, in its own type, with its reference. `unwritten` masks elements never written."""
     output = _TiledOutput(actual, expected, unwritten, kind, stated)
     tiles = output.tiles
     if len(tiles) > 2:
@@ -154,7 +142,7 @@ def measure(
         summaries = list(map(output.summary, tiles))
 
     extent, cell = output.extent, output.cell
-    cells = np.zeros((-(-extent[0] // cell[0]), -(-extent[1] // cell[1])))
+    cells = np.zeros((math.ceil(extent[0] / cell[0]), math.ceil(extent[1] / cell[1])))
     for row, column, values in (found for summary in summaries for found in summary.cells):
         part = cells[row, column : column + values.size]
         np.maximum(part, values, out=part)
@@ -181,6 +169,6 @@ def measure(
         reference_rms=math.sqrt(reference_squares / max(actual.size, 1)),
         worst=tuple(worst),
         sample=tuple(output.elements(spread)),
-        error_map=ErrorMap(extent, cell, _shortened(cells)),
+        error_map=ErrorMap(extent, cell, _rounded_up(cells)),
         _arrays=output.arrays,
     )

@@ -28,7 +28,7 @@ class Bound:
 
 
 def _magnitudes(reference: Array) -> tuple[float, float]:
-    """Median and upper quartile of the distinct ones, so that no outlier, zero or mask's constant counts."""
+    """Median and upper quartile of the distinct magnitudes, so that outliers, zeros and masks drop out."""
     flat = reference.reshape(-1)
     if flat.size > _SAMPLE:
         flat = flat[np.random.default_rng(0).integers(0, flat.size, _SAMPLE)]
@@ -39,7 +39,7 @@ def _magnitudes(reference: Array) -> tuple[float, float]:
     return (float(distinct[last // 2]), float(distinct[3 * last // 4])) if distinct.size else (0.0, 0.0)
 
 
-def _root_mean_square(reference: Array) -> float:
+def root_mean_square(reference: Array) -> float:
     flat = reference.reshape(-1)
     parts = (flat[start : start + (1 << 16)].astype(np.float64) for start in range(0, flat.size, 1 << 16))
     sums = [(np.square(part[finite]).sum(), finite.sum()) for part in parts for finite in [np.isfinite(part)]]
@@ -53,7 +53,7 @@ def bound_for(stated: Tolerance | None, kind: TensorType, reference: Array) -> B
         return Bound(stated, stated.rtol or 0.0, stated.atol or 0.0)
     if stated.nmse is not None and stated.ulp is None:
         share = NMSE_DEVIATIONS * math.sqrt(stated.nmse)
-        return Bound(stated, 0.0, share * _root_mean_square(reference)) if share else Bound(stated, 0.0, 0.0)
+        return Bound(stated, 0.0, share * root_mean_square(reference)) if share else Bound(stated, 0.0, 0.0)
     return Bound(stated)
 
 

@@ -1,4 +1,4 @@
-"""The verb `debug`: asking the simulator who did what."""
+"""The verb `debug`: asking the simulator which invocation wrote an element, and what it computed."""
 
 from __future__ import annotations
 
@@ -59,8 +59,8 @@ class Trace:
         if len(lines) > _SHOWN:
             lines[_SHOWN // 2 : -_SHOWN // 2] = [f"... {len(lines) - _SHOWN:,} more in .assignments"]
         others = len({write.invocation for write in self.writes}) - 1
-        rivals = f", the last of {others + 1:,} that wrote the element" if others > 0 else ""
-        return "\n".join([f"{self.invocation}{rivals}", *lines])
+        among = f", the last of {others + 1:,} that wrote the element" if others > 0 else ""
+        return "\n".join([f"{self.invocation}{among}", *lines])
 
 
 class Debugger:
@@ -149,14 +149,12 @@ class Debugger:
         if not writes:
             return Trace(None)
         last = writes[-1]
-        observed = self._observe(
-            Watch(element=_element_bytes(self._plan, tensor, index), follow=last.invocation)
-        )
+        element = _element_bytes(self._plan, tensor, index)
+        observed = self._observe(Watch(element=element, follow=last.invocation))
         steps, at = tuple(observed.assignments), observed.store
-        listed = (
-            at is not None and at < len(steps) and (steps[at].file, steps[at].line) == (last.file, last.line)
-        )
-        return Trace(last.invocation, steps, writes, at if listed else None)
+        if at is None or at >= len(steps) or (steps[at].file, steps[at].line) != (last.file, last.line):
+            at = None  # an atomic made the store, and it is not among the assignments
+        return Trace(last.invocation, steps, writes, at)
 
     def follow(self, workgroup: Index = 0, local: Index = 0, step: str | None = None) -> Trace:
         """Follow one invocation.

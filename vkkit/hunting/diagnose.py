@@ -1,4 +1,4 @@
-"""Running a failing case everywhere, to say on which line it goes wrong and at which subgroup sizes."""
+"""Rerunning a failing case on the simulator, to find its source lines and the subgroup sizes it needs."""
 
 from __future__ import annotations
 
@@ -12,86 +12,81 @@ from vkkit.checking.locating import with_writer
 from vkkit.checking.report import CaseReport
 from vkkit.errors import ShaderError
 from vkkit.hunting.debugger import Debugger
-from vkkit.hunting.prober import Attempt, Prober
+from vkkit.hunting.runner import Attempt, CaseRunner
 from vkkit.hunting.search import Search
 from vkkit.runtime.device import simulated_subgroup_size
 
-_WRITER_SECONDS = 3.0
+_WRITER_SECONDS = 3.0  # for the run that finds which invocation stored a wrong element
+_OVERTIME_SHARE = 0.1  # of the budget, beyond which no larger case is tried
 
 
 def _identity(finding: Finding) -> tuple[object, ...]:
     """A key that is equal for two findings of the same fault."""
-    if finding.kind in ("mismatch", "unwritten", "input-changed"):
+    if finding.kind in ("mismatch", "unwritten", "input-changed", "timeout"):
         return finding.kind, finding.tensor
-    lines = () if finding.kind == "timeout" else (finding.line, finding.other_line)
-    return finding.kind, finding.step, frozenset(lines)
+    return finding.kind, finding.step, frozenset((finding.line, finding.other_line))
 
 
-def _simulations(prober: Prober, search: Search, failure: Attempt) -> Iterator[Attempt]:
-    """At each subgroup size, the failing case; or, where that passes, a larger one that does not."""
-    simulated = failure.place.simulated
-    if not search.subgroups_matter:
-        attempt = failure if simulated else prober.attempt(failure.probe, search.simulators[0], again=True)
-        yield from filter(None, [attempt])
-        return
-    larger = [replace(failure.probe, sizes=sizes) for sizes in search.telling_sizes()]
-    for simulator in sorted(search.simulators, key=lambda place: simulated_subgroup_size(place.device)):
-        attempt = (
-            failure if simulator is failure.place else prober.attempt(failure.probe, simulator, again=True)
-        )
-        for probe in larger:
-            if attempt and attempt.report.ok and prober.left > -0.1 * prober.budget:
-                attempt = prober.attempt(probe, simulator) or attempt
+def _simulations(runner: CaseRunner, search: Search, failure: Attempt) -> Iterator[Attempt]:
+    """Simulate the failing case, at every subgroup size if the shader uses subgroups.
+
+    The shrunk case may be too small to fail at some size, so where it passes, larger cases are tried too.
+    """
+    if search.uses_subgroups:
+        simulators = sorted(search.simulators, key=lambda place: simulated_subgroup_size(place.device))
+        larger = [replace(failure.key, sizes=sizes) for sizes in search.boundary_sizes()]
+    else:
+        simulators, larger = [failure.place if failure.place.simulated else search.simulators[0]], []
+    for place in simulators:
+        attempt = failure if place is failure.place else runner.attempt(failure.key, place, again=True)
+        for key in larger:
+            if attempt and attempt.report.ok and runner.seconds_left > -_OVERTIME_SHARE * runner.budget:
+                attempt = runner.attempt(key, place) or attempt
         if attempt:
             yield attempt
 
 
-def _located(prober: Prober, attempt: Attempt, finding: Finding) -> Finding:
-    """A wrong element is marked where it was stored."""
+def _located(runner: CaseRunner, attempt: Attempt, finding: Finding) -> Finding:
+    """Give a mismatch that has no line the line of the store to its worst element."""
     wrong = attempt.report.outputs.get(finding.tensor or "")
     if finding.kind == "mismatch" and not finding.line and wrong and wrong.worst and attempt.plan:
         with contextlib.suppress(ShaderError):
-            debugger = Debugger(prober.kernel, attempt.case, attempt.place.device, _WRITER_SECONDS)
+            debugger = Debugger(runner.kernel, attempt.case, attempt.place.device, _WRITER_SECONDS)
             return with_writer(finding, attempt.plan, debugger.writes(wrong.name, wrong.worst[0].at))
     return finding
 
 
-def _by_subgroup_size(prober: Prober, attempts: Sequence[Attempt]) -> Iterator[tuple[Attempt, bool]]:
-    """Merge equal findings from several subgroup sizes, keeping each in the first attempt that has it.
-
-    Yield each attempt that has any left, with a flag: true if one of them shows at only some sizes.
-    """
+def _merged(runner: CaseRunner, attempts: Sequence[Attempt]) -> Iterator[Attempt]:
+    """Keep each fault in the first attempt that shows it, with `only_at` set. Drop attempts with none."""
     sizes = defaultdict(set)
     for attempt in attempts:
         for finding in attempt.report.findings:
             sizes[_identity(finding)].add(attempt.report.device.subgroup_size)
     tried = {attempt.report.device.subgroup_size for attempt in attempts}
     for attempt in attempts:
-        findings, depends = [], False
+        findings = []
         for finding in attempt.report.findings:
             if failing := sizes.pop(_identity(finding), None):
                 only_at = () if failing == tried else tuple(sorted(failing))
-                findings.append(amended(_located(prober, attempt, finding), only_at=only_at))
-                depends |= failing != tried
+                findings.append(amended(_located(runner, attempt, finding), only_at=only_at))
         if findings:
-            yield replace(attempt, report=replace(attempt.report, findings=tuple(findings))), depends
+            yield replace(attempt, report=replace(attempt.report, findings=tuple(findings)))
 
 
-def diagnose(prober: Prober, search: Search, failure: Attempt) -> tuple[Attempt, tuple[CaseReport, ...]]:
-    """The run to reproduce, and what was found. The simulator's findings come first, as they name lines."""
+def diagnose(runner: CaseRunner, search: Search, failure: Attempt) -> tuple[Attempt, tuple[CaseReport, ...]]:
+    """Return the attempt to reproduce, and all reports. The simulator's come first, as they name lines."""
     if failure.kinds == {"limit"}:
         return failure, (failure.report,)
-    simulations = sorted(
-        _simulations(prober, search, failure),
-        key=lambda one: (one.probe != failure.probe, one is not failure),
-    )
-    found = list(_by_subgroup_size(prober, simulations))
-    reports = [attempt.report for attempt, _ in found]
-    told = {kind for attempt, _ in found for kind in attempt.kinds}
-    if news := tuple(finding for finding in failure.report.findings if finding.kind not in told):
-        reports.append(replace(failure.report, findings=news))
-    for attempt, depends in found[:1]:
-        # Luck decides whether a driver shows a race, and the device whether it shows an assumed size.
-        if attempt.probe == failure.probe and (depends or not attempt.kinds <= failure.kinds):
-            return attempt, tuple(reports)
+    attempts = list(_simulations(runner, search, failure))
+    attempts.sort(key=lambda attempt: (attempt.key != failure.key, attempt is not failure))
+    simulated = list(_merged(runner, attempts))
+    reports = [attempt.report for attempt in simulated]
+    simulated_kinds = {kind for attempt in simulated for kind in attempt.kinds}
+    if driver_only := tuple(found for found in failure.report.findings if found.kind not in simulated_kinds):
+        reports.append(replace(failure.report, findings=driver_only))
+    if simulated and (first := simulated[0]).key == failure.key:
+        # A race or an assumed subgroup size need not show on a driver, so reproduce those on the simulator.
+        depends_on_size = any(finding.only_at for finding in first.report.findings)
+        if depends_on_size or not first.kinds <= failure.kinds:
+            return first, tuple(reports)
     return failure, tuple(reports)

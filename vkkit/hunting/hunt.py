@@ -9,13 +9,12 @@ from typing import Any
 
 from vkkit.arguments import either, positive
 from vkkit.errors import SetupError, UsageError
+from vkkit.hunting.cases import DRIVER, CaseSource, Place
 from vkkit.hunting.diagnose import diagnose
 from vkkit.hunting.log import Log
-from vkkit.hunting.places import DRIVER, Place
-from vkkit.hunting.probe import CaseSource
-from vkkit.hunting.prober import Attempt, Prober
 from vkkit.hunting.profiles import chosen_profiles
 from vkkit.hunting.result import Hunt
+from vkkit.hunting.runner import Attempt, CaseRunner
 from vkkit.hunting.search import Search
 from vkkit.hunting.shrink import Shrinker
 from vkkit.model.chain import Runnable, as_runnable
@@ -28,7 +27,7 @@ _SHRINK_SHARE = 0.2  # of the budget, even when the search has used it all
 
 
 def _driver(kernel: Runnable, device: Device, log: Log) -> Place | None:
-    """Where the hunt runs on a real driver. The log is told if there is none, or if it hides faults."""
+    """The real driver to hunt on. Log it if there is none, or if its back end hides faults."""
     if not device.abilities.driver:
         log.skip("a real driver")
         return None
@@ -42,15 +41,15 @@ def _driver(kernel: Runnable, device: Device, log: Log) -> Place | None:
     return Place(chosen)
 
 
-def _reproduction(prober: Prober, failure: Attempt, enforced: frozenset[str]) -> str:
+def _reproduction(runner: CaseRunner, failure: Attempt) -> str:
     """One line of Python that fails as the attempt did."""
-    place, case = failure.place, prober.source.expression(failure.probe)
-    if enforced and failure.kinds == {"limit"}:
-        return f"vkkit.hunt(kernel, {case}, limits={sorted(enforced)})"
+    place, case = failure.place, runner.source.expression(failure.key)
+    if runner.enforced and failure.kinds == {"limit"}:
+        return f"vkkit.hunt(kernel, {case}, limits={sorted(runner.enforced)})"
     device = place.device if place.simulated else place.device.backend
     where = "validate=True" if place.validation else f"device={device!r}"
-    patience = f", timeout={prober.hangs.patience:.2g}" if "timeout" in failure.kinds else ""
-    return f"vkkit.check(kernel, {case}, {where}{patience})"
+    timeout = f", timeout={runner.timeouts.driver_timeout:.2g}" if "timeout" in failure.kinds else ""
+    return f"vkkit.check(kernel, {case}, {where}{timeout})"
 
 
 def hunt(
@@ -114,26 +113,21 @@ def hunt(
     if math.isinf(positive("budget", budget)):
         raise UsageError("budget must be a finite number of seconds")
     enforced = chosen_profiles(limits)
-    patience = None if timeout is None else positive("timeout", timeout)
+    timeout = None if timeout is None else positive("timeout", timeout)
     with reporting(progress, "hunt") as advance:
-        return _hunt(
-            Prober(runnable, source, float(budget), patience, enforced, advance), owner, seed, enforced
-        )
+        return _hunt(CaseRunner(runnable, source, float(budget), timeout, enforced, advance), owner, seed)
 
 
-def _hunt(prober: Prober, owner: Device, seed: int, enforced: frozenset[str]) -> Hunt:
-    runnable, source, budget, log = prober.kernel, prober.source, prober.budget, prober.log
-    search = Search(prober, _driver(runnable, owner, log), owner, seed)
+def _hunt(runner: CaseRunner, owner: Device, seed: int) -> Hunt:
+    runnable, source, budget, log = runner.kernel, runner.source, runner.budget, runner.log
+    search = Search(runner, _driver(runnable, owner, log), owner, seed)
     failure = search.first_failure()
     if failure:
-        prober.stage, prober.hangs.found = "shrinking", "timeout" in failure.kinds
-        deadline = max(budget, prober.elapsed + _SHRINK_SHARE * budget)
-        shrinker = Shrinker(prober, search, failure, deadline)
-        if not shrinker.shrink(seed):
-            log.warn("the time was up before the case was as small as it may get")
-        failure = shrinker.best
-        prober.stage = "finding the line"
-        failure, cases = diagnose(prober, search, failure)
+        runner.stage, runner.timeouts.hang_found = "shrinking", "timeout" in failure.kinds
+        deadline = max(budget, runner.elapsed + _SHRINK_SHARE * budget)
+        failure = Shrinker(runner, search, failure, deadline).shrink(seed)
+        runner.stage = "finding the line"
+        failure, cases = diagnose(runner, search, failure)
     else:
         assert log.worst
         cases = (log.worst,)
@@ -143,7 +137,7 @@ def _hunt(prober: Prober, owner: Device, seed: int, enforced: frozenset[str]) ->
         search.driver.device.info if search.driver and log.runs[DRIVER] else cases[0].device,
         cases,
         runs=log.runs.total(),
-        seconds=prober.elapsed,
+        seconds=runner.elapsed,
         tried=tuple(log.tried(domains)),
         not_tried=tuple(log.not_tried(domains)),
         warnings=tuple(log.all_warnings()),
@@ -153,10 +147,10 @@ def _hunt(prober: Prober, owner: Device, seed: int, enforced: frozenset[str]) ->
         return result
     return replace(
         result,
-        seed=failure.probe.seed,
+        seed=failure.key.seed,
         sizes=dict(failure.case.sizes),
-        edge=failure.probe.edge,
+        edge=failure.key.edge,
         subgroup_size=failure.report.device.subgroup_size if failure.place.simulated else None,
-        reproduction=_reproduction(prober, failure, enforced),
+        reproduction=_reproduction(runner, failure),
         case=failure.case,
     )

@@ -12,30 +12,28 @@ from vkkit.runtime.description import Limits
 from vkkit.runtime.job import Job
 from vkkit.runtime.limits import exceeded
 
-_AMPLE = 1 << 62  # far more than a kernel needs, or not stated in the source
+_NO_LIMIT = 1 << 62  # far more than a kernel needs, or not stated in the source
 _KIB, _MIB, _ALL_32_BITS = 1 << 10, 1 << 20, (1 << 32) - 1
 
 
 @dataclass(frozen=True)
 class Profile:
     title: str
-    source: str
     limits: Limits
     subgroup_sizes: tuple[int, ...] | None = None  # that a kernel can require; None if not stated
 
 
 def _limits(count: tuple[int, ...], size: tuple[int, ...], invocations: int, **stated: Any) -> Limits:
     others = ("storage_buffers", "uniform_buffers", "descriptor_sets", "uniform_range", "buffer_bytes")
-    return Limits(count, size, invocations, **{**dict.fromkeys(others, _AMPLE), **stated})
+    return Limits(count, size, invocations, **{**dict.fromkeys(others, _NO_LIMIT), **stated})
 
 
-_REPORTS = "KhronosGroup/Vulkan-Profiles, profiles/LunarG/VP_LUNARG_desktop_baseline_2026"
 _CUBE = (1024, 1024, 1024)
+# docs/hunting.md gives the source of each profile's figures.
 # fmt: off
 PROFILES = {
     "vulkan": Profile(
         "Vulkan 1.2's minimum",
-        "KhronosGroup/Vulkan-Profiles, profiles/LunarG/VP_LUNARG_minimum_requirements.json",
         _limits(
             (65_535, 65_535, 65_535), (128, 128, 64), 128, shared_bytes=16 * _KIB, push_bytes=128,
             storage_range=128 * _MIB, uniform_range=16 * _KIB, storage_buffers=4, uniform_buffers=12,
@@ -44,7 +42,6 @@ PROFILES = {
     ),
     "amd": Profile(
         "AMD Radeon RX 9070 XT",
-        f"{_REPORTS}: the gpuinfo.org report for RADV 26.1.99",
         _limits(
             (_ALL_32_BITS, 65_535, 65_535), _CUBE, 1024, shared_bytes=64 * _KIB, push_bytes=256,
             storage_range=_ALL_32_BITS, descriptor_sets=32, offset_alignment=4, buffer_bytes=(1 << 32) - 4,
@@ -53,7 +50,6 @@ PROFILES = {
     ),
     "intel": Profile(
         "Intel Iris Xe",
-        f"{_REPORTS}: the gpuinfo.org report for Mesa 26.1.3",
         _limits(
             ((1 << 31) - 1, 65_535, 65_535), _CUBE, 1024, shared_bytes=48 * _KIB, push_bytes=256,
             storage_range=_ALL_32_BITS, uniform_range=1 << 30, descriptor_sets=32, offset_alignment=4,
@@ -63,7 +59,6 @@ PROFILES = {
     ),
     "nvidia": Profile(
         "NVIDIA GeForce RTX 5080",
-        f"{_REPORTS}: the gpuinfo.org report for driver 610.62",
         _limits(
             ((1 << 31) - 1, 65_535, 65_535), (1024, 1024, 64), 1024, shared_bytes=48 * _KIB, push_bytes=256,
             storage_range=_ALL_32_BITS, uniform_range=64 * _KIB, descriptor_sets=32, offset_alignment=16,
@@ -72,7 +67,6 @@ PROFILES = {
     ),
     "apple": Profile(
         "Apple M1",
-        f"{_REPORTS}: the gpuinfo.org report for MoltenVK on macOS 26.5.1",
         _limits(
             (1 << 30, 1 << 30, 1 << 30), _CUBE, 1024, shared_bytes=32 * _KIB, push_bytes=4096,
             storage_range=_ALL_32_BITS, storage_buffers=31, uniform_buffers=31, descriptor_sets=8,
@@ -82,7 +76,6 @@ PROFILES = {
     ),
     "adreno": Profile(
         "Adreno 740",
-        "Mesa's Turnip driver: tu_device.cc, tu_common.h and freedreno_devices.py in src/freedreno",
         _limits(
             (65_535, 65_535, 65_535), _CUBE, 2048, shared_bytes=32 * _KIB, push_bytes=256,
             storage_range=128 * _MIB, uniform_range=64 * _KIB, offset_alignment=4, buffer_bytes=1 << 32,
@@ -91,9 +84,8 @@ PROFILES = {
     ),
     "mali": Profile(
         "Arm Mali",
-        "Mesa's PanVK driver: src/panfrost/vulkan/panvk_vX_physical_device.c",
         _limits(
-            (65_535, 65_535, 65_535), (_AMPLE, _AMPLE, _AMPLE), _AMPLE, shared_bytes=32 * _KIB,
+            (65_535, 65_535, 65_535), (_NO_LIMIT, _NO_LIMIT, _NO_LIMIT), _NO_LIMIT, shared_bytes=32 * _KIB,
             push_bytes=256, storage_range=_ALL_32_BITS, uniform_range=64 * _KIB, offset_alignment=16,
             buffer_bytes=_ALL_32_BITS,
         ),
@@ -103,8 +95,8 @@ PROFILES = {
 
 
 @dataclass(frozen=True)
-class Misfit:
-    """A need of one step that is over one profile's limit."""
+class ExceededLimit:
+    """One step's need for a resource, where it exceeds one profile's limit."""
 
     profile: str
     step: str
@@ -132,16 +124,16 @@ def chosen_profiles(given: str | Iterable[str]) -> frozenset[str]:
     return frozenset(PROFILES if "all" in names else names)
 
 
-def misfits(kernel: Runnable, job: Job) -> Iterator[Misfit]:
-    """A subgroup size that a function chose is left out, as it would choose another on that device."""
+def exceeded_limits(kernel: Runnable, job: Job) -> Iterator[ExceededLimit]:
+    """Check a job against every profile. A subgroup size that a function chose adapts, so it is exempt."""
     adapts = any(callable(step.subgroup_size) for step in kernels_of(kernel))
     for name, profile in PROFILES.items():
         for need in exceeded(job, profile.limits):
             figures = {"resource": need.resource, "need": need.amount, "limit": need.limit}
-            yield Misfit(name, need.step, need.unit, need.amount, f"{need.limit:,}", figures)
+            yield ExceededLimit(name, need.step, need.unit, need.amount, f"{need.limit:,}", figures)
         for dispatch in job.dispatches:
             size, offered = dispatch.program.subgroup_size, profile.subgroup_sizes
             if size and not adapts and offered is not None and size not in offered:
                 allowed = " or ".join(map(str, offered)) or "none to be required"
                 figures = {"resource": "subgroup_sizes", "need": size, "limit": offered}
-                yield Misfit(name, dispatch.label, "as its subgroup size", size, allowed, figures)
+                yield ExceededLimit(name, dispatch.label, "as its subgroup size", size, allowed, figures)

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from vkkit.checking.accuracy import Accuracy
-from vkkit.checking.tolerance import NMSE_DEVIATIONS, bound_for
-from vkkit.hunting.probe import CaseSource, Probe
+from vkkit.checking.tolerance import NMSE_DEVIATIONS, bound_for, root_mean_square
+from vkkit.hunting.cases import CaseKey, CaseSource
 from vkkit.model.case import Case, tolerance_for
 from vkkit.model.draw import Draw
 from vkkit.tensor.types import Array, is_float, tensor_type
@@ -24,15 +24,15 @@ _HALF_ULP = 2.0**-24
 _FLUSHED = 2.0**-126  # Vulkan may take an f32 below this for zero
 _ENOUGH_ELEMENTS = 64  # to know the scale of an output
 _EDGE_SLACK = 4  # equal terms round the same way each time, so their errors add up instead of cancelling
-_GROSS = 0.25  # of the scale: beyond doubt, so not worth making the case again
+_GROSS = 0.25  # an error above this share of the scale is never rounding
 _NUDGES = 3
 
 
 class _Nudged(Draw):
     """The same values, each moved up or down by `share` of itself."""
 
-    def __init__(self, probe: Probe, share: float, direction: int) -> None:
-        super().__init__(probe.seed, probe.edge)
+    def __init__(self, key: CaseKey, share: float, direction: int) -> None:
+        super().__init__(key.seed, key.edge)
         self._share, self._signs = share, np.random.default_rng(direction)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
@@ -47,16 +47,16 @@ def _reference(case: Case, name: str) -> Array:
     return np.asarray(case.expected[name]).astype(np.float64)
 
 
-def _ordinary_reference(source: CaseSource, probe: Probe, name: str) -> Array:
+def _ordinary_reference(source: CaseSource, key: CaseKey, name: str) -> Array:
     """Finite elements from uniform values at these sizes; from several seeds if there are few."""
     parts: list[Array] = []
     while len(parts) < 16 and sum(part.size for part in parts) < _ENOUGH_ELEMENTS:
-        values = _reference(source.case(replace(probe, seed=probe.seed + len(parts), edge=None)), name)
+        values = _reference(source.case(replace(key, seed=key.seed + len(parts), edge=None)), name)
         parts.append(values[np.isfinite(values)])
     return np.concatenate(parts)
 
 
-def _sensitivity(source: CaseSource, probe: Probe, case: Case, name: str) -> Array:
+def _sensitivity(source: CaseSource, key: CaseKey, case: Case, name: str) -> Array:
     """How far the reference moves when its inputs move by what a sum of them may lose to rounding.
 
     The move for an eighth of that is taken off. Little of a slope goes with it, but all of a jump, so a tie
@@ -64,13 +64,13 @@ def _sensitivity(source: CaseSource, probe: Probe, case: Case, name: str) -> Arr
     """
     assert source.family
     terms = max((max(getattr(value, "shape", ()), default=0) for value in case.arguments.values()), default=0)
-    share = _HALF_ULP * min(max(terms if probe.edge else 0, 64), 4096)
+    share = _HALF_ULP * min(max(terms if key.edge else 0, 64), 4096)
     exact = _reference(case, name)
     moves = np.zeros(exact.shape)
     for direction in range(_NUDGES):
         try:
             far, near = (
-                _reference(source.family.make(_Nudged(probe, step, direction), **probe.sizes), name)
+                _reference(source.family.make(_Nudged(key, step, direction), **key.sizes), name)
                 for step in (share, share / 8)
             )
             moves = np.fmax(moves, np.abs(far - exact) - np.abs(near - exact))
@@ -79,47 +79,42 @@ def _sensitivity(source: CaseSource, probe: Probe, case: Case, name: str) -> Arr
     return moves
 
 
-def is_rounding(source: CaseSource, probe: Probe, case: Case, found: Accuracy) -> bool:
-    """Whether every element that is outside the tolerance is so for no fault of the shader's."""
+def is_rounding(source: CaseSource, key: CaseKey, case: Case, found: Accuracy) -> bool:
+    """Whether rounding explains every element that is outside the tolerance."""
     stated = tolerance_for(case, found.name)
     by_element = stated is not None and (stated.rtol, stated.atol, stated.ulp) != (None, None, None)
-    if source.family is None or (by_element and not probe.edge):
+    if source.family is None or (by_element and not key.edge):
         return False
     actual, expected, excess = found.arrays()
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)
         expected = expected.astype(np.float64)
         # Awkward values may leave the op's domain, and Vulkan need not preserve what lies out there.
-        undefined = ~np.isfinite(expected) & bool(probe.edge) & _all_finite(case)
+        undefined = ~np.isfinite(expected) & bool(key.edge) & _all_finite(case)
         wrong = (excess > 1) & ~undefined
         exact = stated is not None and by_element and not (stated.rtol or stated.atol)
         if exact or actual.dtype.kind in "iu" or not np.isfinite(actual[wrong] - expected[wrong]).all():
             return not wrong.any() and (found.nmse_holds or bool(undefined.any()))
         errors = np.where(np.isfinite(expected), np.abs(actual.astype(np.float64) - expected), 0)
-        ordinary = _ordinary_reference(source, probe, found.name)
-        scale = _root_mean_square(ordinary)
-        slack = _EDGE_SLACK if probe.edge else 1
+        ordinary = _ordinary_reference(source, key, found.name)
+        scale = root_mean_square(ordinary)
+        slack = _EDGE_SLACK if key.edge else 1
         floor = _default_floor(ordinary) if stated is None else 0.0
         if stated is not None and stated.nmse is not None:
-            limit = slack * math.sqrt(stated.nmse) * max(scale, _root_mean_square(expected))
-            if _root_mean_square(errors) > limit:
+            limit = slack * math.sqrt(stated.nmse) * max(scale, root_mean_square(expected))
+            if root_mean_square(errors) > limit:
                 return False
             floor = 0.0 if by_element else NMSE_DEVIATIONS * limit / slack
         beyond = errors[wrong] - slack * (errors[wrong] / excess[wrong] + floor)
         if not (beyond > 0).any():
             return True
-        if beyond.max() > _GROSS * max(scale, _root_mean_square(expected)):
+        if beyond.max() > _GROSS * max(scale, root_mean_square(expected)):
             return False
-        return bool((beyond <= _sensitivity(source, probe, case, found.name)[wrong]).all())
+        return bool((beyond <= _sensitivity(source, key, case, found.name)[wrong]).all())
 
 
 def _default_floor(ordinary: Array) -> float:
     return bound_for(None, tensor_type("f32"), ordinary).atol + _FLUSHED
-
-
-def _root_mean_square(values: Array) -> float:
-    finite = values[np.isfinite(values)]
-    return math.sqrt(np.square(finite).mean()) if finite.size else 0.0
 
 
 def _all_finite(case: Case) -> bool:

@@ -8,8 +8,8 @@ import random
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from vkkit.hunting.probe import CaseSource, Sizes, ascending
-from vkkit.hunting.scale import Scale, count
+from vkkit.hunting.cases import CaseSource, Sizes, ascending
+from vkkit.hunting.cost import CostModel, as_length
 from vkkit.runtime.description import Limits
 from vkkit.runtime.job import Job
 from vkkit.spirv.module import Module
@@ -21,7 +21,7 @@ _LARGEST_FACTOR = 16  # of elements for each invocation
 
 
 def _literals(spirv: bytes) -> set[int]:
-    """The integers that the code names. Large ones count only if round: others are masks and hashes."""
+    """The module's integer constants. Large ones count only if round: others are masks and hashes."""
     module = Module.parse(spirv)
     integers = {words[0] for _, words in module.all("TypeInt")}
     constants = [*module.all("Constant"), *module.all("SpecConstant")]
@@ -30,7 +30,7 @@ def _literals(spirv: bytes) -> set[int]:
 
 
 def multiples_of(job: Job, limits: Limits) -> list[int]:
-    """The numbers of elements at which this kernel's work divides, the surest first."""
+    """Element counts at which this kernel is likely to divide its work, the likeliest first."""
     found: list[int] = []
     for dispatch in job.dispatches:
         program = dispatch.program
@@ -43,126 +43,130 @@ def multiples_of(job: Job, limits: Limits) -> list[int]:
     return [value for value in dict.fromkeys(found) if 1 < value < 1 << 40]
 
 
+def interleaved(*sequences: Iterable[Any]) -> Iterator[Any]:
+    """One item from each sequence in turn, until all have ended."""
+    return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*sequences)))
+
+
 def distinct(values: Iterable[Any]) -> list[Any]:
-    """By their text, since a choice need not be hashable."""
+    """Drop duplicates. They are compared by repr, since a choice need not be hashable."""
     return list({repr(value): value for value in values}.values())
 
 
-class Space:
-    """Each size's values worth trying, in order of promise, and ways to combine them.
+class SizeSpace:
+    """Candidate values for each size, the most promising first, and ways to combine them into cases.
 
-    A `room` bounds the volume, which is the product of the sizes. Each answer depends on the seed and the
-    question alone, and not on what was asked before.
+    `max_volume` bounds `CostModel.volume`. Each method's result depends only on the seed and its arguments.
     """
 
-    def __init__(self, source: CaseSource, scale: Scale, multiples: list[int], seed: int) -> None:
+    def __init__(self, source: CaseSource, costs: CostModel, multiples: list[int], seed: int) -> None:
         self.domains, self.smallest = source.domains, source.smallest
-        self.volume, self._powers = scale.volume, scale.powers
+        self.volume, self._powers = costs.volume, costs.powers
         self._multiples, self._seed = multiples, seed
         self.values = {name: self._values(domain) for name, domain in self.domains.items()}
-        self.ranged = [name for name, domain in self.domains.items() if isinstance(domain, tuple)]
+        self.ranges = [name for name, domain in self.domains.items() if isinstance(domain, tuple)]
 
     def _values(self, domain: tuple[int, int] | list[Any]) -> list[Any]:
         if isinstance(domain, list):
             return domain
         low, high = domain
-        own, every, sides = self._multiples, [*self._multiples, *_POWERS], (1, -1, 0)
+        own, every, offsets = self._multiples, [*self._multiples, *_POWERS], (1, -1, 0)
         tiers: list[Iterable[int]] = [
             (low, low + 1),
             (step + 1 for step in own[:4]),
             (2 * step + 3 for step in own[:2]),
             range(1, 10),
             (high, *own[:4], *(step - 1 for step in own[:4])),
-            sorted(step + side for step in every for side in sides),
+            sorted(step + offset for step in every for offset in offsets),
             (*_PRIMES, high - 1, *range(low + 2, low + 9)),
-            sorted(step * halves // 2 + side for step in own for halves in (3, 4, 6) for side in sides),
+            sorted(step * halves // 2 + offset for step in own for halves in (3, 4, 6) for offset in offsets),
             range(10, 41),
         ]
         return [value for value in dict.fromkeys(itertools.chain(*tiers)) if low <= value <= high]
 
-    def _most(self, sizes: Sizes, name: str, room: float, shared_by: int = 1) -> int:
-        """The largest value of one size that keeps the volume within `room`."""
-        return int((room / self.volume({**sizes, name: 1})) ** (1 / shared_by / self._powers[name]))
+    def _largest(self, sizes: Sizes, name: str, max_volume: float, shared_by: int = 1) -> int:
+        """The largest value of one size within `max_volume`, if `shared_by` sizes are to grow alike."""
+        return int((max_volume / self.volume({**sizes, name: 1})) ** (1 / shared_by / self._powers[name]))
 
     def _clipped(self, name: str, value: int) -> int:
         low, high = self.domains[name]
         return int(min(max(value, low), high))
 
-    def around(self, fixed: Sizes, room: int, turn: int = 0) -> dict[str, Any]:
-        """The other sizes are picked at random, among those that fit."""
+    def complete(self, fixed: Sizes, max_volume: int, turn: int = 0) -> dict[str, Any]:
+        """Add the sizes that `fixed` lacks, at random among those that fit. `turn` varies the choice."""
         rng = random.Random(repr((self._seed, turn, [v for v in fixed.values() if isinstance(v, int | str)])))
         sizes = {**self.smallest, **fixed}
         free = [name for name in self.domains if name not in fixed]
         for name in rng.sample(free, len(free)):
-            most = max(self._most(sizes, name, room), count(sizes[name]))
-            sizes[name] = rng.choice([value for value in self.values[name] if count(value) <= most])
+            most = max(self._largest(sizes, name, max_volume), as_length(sizes[name]))
+            sizes[name] = rng.choice([value for value in self.values[name] if as_length(value) <= most])
         return sizes
 
-    def telling(self, room: int) -> list[dict[str, Any]]:
+    def across_boundaries(self, max_volume: int) -> list[dict[str, Any]]:
         """A few cases that between them cross most of the kernel's boundaries.
 
         Each size in turn is a few workgroups and a bit, and the others are odd and as large as fits.
         """
         workgroup, found = self._multiples[0] if self._multiples else 32, []
-        for target, name in itertools.product((2 * workgroup + 3, 9 * workgroup + 5), self.ranged):
-            most = self._most(self.smallest, name, 4 * room) | 1
+        for target, name in itertools.product((2 * workgroup + 3, 9 * workgroup + 5), self.ranges):
+            most = self._largest(self.smallest, name, 4 * max_volume) | 1
             sizes = {**self.smallest, name: self._clipped(name, min(target, most))}
-            others = [other for other in self.ranged if other != name]
+            others = [other for other in self.ranges if other != name]
             for done, other in enumerate(others):
-                share = self._most(sizes, other, room, len(others) - done)
-                sizes[other] = self._clipped(other, min(share, workgroup + 2) - 1 | 1)
+                share = self._largest(sizes, other, max_volume, len(others) - done)
+                sizes[other] = self._clipped(other, (min(share, workgroup + 2) - 1) | 1)
             found.append(sizes)
-        return distinct(found or [self.around({}, room, turn) for turn in range(2)])
+        return distinct(found or [self.complete({}, max_volume, turn) for turn in range(2)])
 
-    def longest(self, room: int) -> list[dict[str, Any]]:
+    def longest(self, max_volume: int) -> list[dict[str, Any]]:
         """Each size in turn as large as fits, where sums and counts are at their largest."""
-        least = self.smallest
-        return [{**least, name: self._clipped(name, self._most(least, name, room))} for name in self.ranged]
+        tops = {name: self._largest(self.smallest, name, max_volume) for name in self.ranges}
+        return [{**self.smallest, name: self._clipped(name, top)} for name, top in tops.items()]
 
-    def sweep(self, room: int, least: int = 0) -> Iterator[dict[str, Any]]:
-        """Every value of every size whose volume, with the others at their smallest, is in that range."""
+    def sweep(self, max_volume: int, min_volume: int = 0) -> Iterator[dict[str, Any]]:
+        """Each candidate of each size whose volume, with the others at their smallest, is in the range."""
         columns = [[{name: value} for value in values] for name, values in self.values.items()]
-        for turn, fixed in enumerate(filter(None, itertools.chain(*itertools.zip_longest(*columns)))):
-            if least < self.volume({**self.smallest, **fixed}) <= max(room, self.volume(self.smallest)):
-                yield self.around(fixed, room, turn + room)
+        top = max(max_volume, self.volume(self.smallest))
+        for turn, fixed in enumerate(interleaved(*columns)):
+            if min_volume < self.volume({**self.smallest, **fixed}) <= top:
+                yield self.complete(fixed, max_volume, turn + max_volume)
 
-    def together(self, room: int) -> Iterator[dict[str, Any]]:
-        """All sizes on one side of a multiple at once: the aligned path, and the corner of two tails."""
+    def all_near_multiples(self, max_volume: int) -> Iterator[dict[str, Any]]:
+        """All sizes at or near one multiple, to reach the aligned path and the corner of two tails."""
+        if len(self.ranges) < 2:
+            return
         steps = sorted({*self._multiples[:4], *_POWERS[2:12]}, reverse=True)
-        cubes = distinct({name: self._clipped(name, step) for name in self.ranged} for step in steps)
-        fitting = [cube for cube in cubes if self.volume({**self.smallest, **cube}) <= room][:4]
-        for turn, (side, cube) in enumerate(
-            itertools.product((0, 2, -1, 1, 3), fitting * (len(self.ranged) > 1))
-        ):
-            longer = self.ranged[turn % len(self.ranged)]
-            sizes = {
-                name: self._clipped(name, step * (1 + (name == longer)) + side) for name, step in cube.items()
-            }
-            yield self.around(sizes, room, turn)
+        cubes = distinct({name: self._clipped(name, step) for name in self.ranges} for step in steps)
+        fitting = [cube for cube in cubes if self.volume({**self.smallest, **cube}) <= max_volume][:4]
+        for turn, (offset, cube) in enumerate(itertools.product((0, 2, -1, 1, 3), fitting)):
+            doubled = self.ranges[turn % len(self.ranges)]
+            box = {**cube, doubled: 2 * cube[doubled]}
+            sizes = {name: self._clipped(name, side + offset) for name, side in box.items()}
+            yield self.complete(sizes, max_volume, turn)
 
-    def scattered(self, room: int, turn: int) -> dict[str, Any]:
-        """Anywhere, on a logarithmic scale, for the faults that no multiple foretells."""
-        if not self.ranged:
-            return self.around({}, room, turn)
+    def random_sizes(self, max_volume: int, turn: int) -> dict[str, Any]:
+        """One size is log-uniform, for faults that have nothing to do with a multiple."""
+        if not self.ranges:
+            return self.complete({}, max_volume, turn)
         rng = random.Random(repr((self._seed, turn)))
-        name = rng.choice(self.ranged)
-        low, top = self.domains[name][0], self._clipped(name, self._most(self.smallest, name, room))
+        name = rng.choice(self.ranges)
+        low, top = self.domains[name][0], self._clipped(name, self._largest(self.smallest, name, max_volume))
         value = math.exp(rng.uniform(math.log(max(low, 1)), math.log(top + 1)))
-        return self.around({name: self._clipped(name, int(value))}, room, turn)
+        return self.complete({name: self._clipped(name, int(value))}, max_volume, turn)
 
-    def large(self, least: int) -> list[dict[str, Any]]:
-        """Just past each multiple, and the ends, in ascending volume. Other sizes are small, or all large."""
+    def large(self, min_volume: int) -> list[dict[str, Any]]:
+        """Each size just past a multiple or at its highest, then all sizes large; by ascending volume."""
         steps = {step + 1 for step in (*self._multiples, *_POWERS[1::2])}
         found = []
         for name in self.domains:
             values = ascending(self.values[name])
-            for value in [v for v in values if name not in self.ranged or v in steps or v == values[-1]]:
+            for value in [v for v in values if name not in self.ranges or v in steps or v == values[-1]]:
                 sizes = {**self.smallest, name: value}
-                if self.volume(sizes) > least:
-                    found += [sizes, self.around({name: value}, 4 * self.volume(sizes))]
+                if self.volume(sizes) > min_volume:
+                    found += [sizes, self.complete({name: value}, 4 * self.volume(sizes))]
         for turn, power in enumerate(_POWERS[4:]):
-            sizes = {name: self._clipped(name, power + 1) for name in self.ranged}
-            found.append(self.around(sizes, 1 << 60, turn))
-            if all(sizes[name] == self.domains[name][1] for name in self.ranged):
+            sizes = {name: self._clipped(name, power + 1) for name in self.ranges}
+            found.append(self.complete(sizes, 1 << 60, turn))
+            if all(sizes[name] == self.domains[name][1] for name in self.ranges):
                 break
-        return sorted(distinct(sizes for sizes in found if self.volume(sizes) > least), key=self.volume)
+        return sorted(distinct(sizes for sizes in found if self.volume(sizes) > min_volume), key=self.volume)
