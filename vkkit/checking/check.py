@@ -39,6 +39,11 @@ class Outputs(dict[str, Array]):
         Where it ran.
     printed : tuple of str
         The lines that `debugPrintfEXT` printed.
+
+    Examples
+    --------
+    >>> list(vkkit.run(kernel, case))
+    ['dst']
     """
 
     device: DeviceInfo

@@ -29,7 +29,8 @@ def simulated_size(outcome: Outcome[Plan]) -> int | None:
 def _located(plan: Plan, invocation: Invocation | None, site: Site, other: Site | None) -> dict[str, Any]:
     """The fields of a finding that say where it is."""
     step, other = plan.dispatches[invocation.step].label if invocation else None, other or Site()
-    return dict(step=step, file=site.file, line=site.line, other_file=other.file, other_line=other.line)
+    lines = {"file": site.file, "line": site.line, "other_file": other.file, "other_line": other.line}
+    return {"step": step, **lines}
 
 
 def fault_findings(outcome: Outcome[Plan]) -> Iterator[Finding]:

@@ -19,7 +19,7 @@ Domains = Mapping[str, tuple[int, int] | list[Any]]  # for each size, a range or
 
 
 @dataclass(frozen=True)
-class Place:
+class RunPlace:
     """A driver, a driver under the validation layer, or the simulator at one subgroup size."""
 
     device: Device  # with exactly one back end

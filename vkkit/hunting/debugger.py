@@ -45,6 +45,11 @@ class Trace:
         Every store to the element, by any invocation, in order.
     store : int or None
         The index of the assignment that stored the element. It is None if an atomic did.
+
+    Examples
+    --------
+    >>> len(vkkit.debug(kernel, case).trace("dst", 7).writes)
+    1
     """
 
     invocation: Invocation | None

@@ -9,7 +9,7 @@ from typing import Any
 
 from vkkit.arguments import either, positive
 from vkkit.errors import SetupError, UsageError
-from vkkit.hunting.cases import DRIVER, CaseSource, Place
+from vkkit.hunting.cases import DRIVER, CaseSource, RunPlace
 from vkkit.hunting.diagnose import diagnose
 from vkkit.hunting.log import Log
 from vkkit.hunting.profiles import chosen_profiles
@@ -26,7 +26,7 @@ from vkkit.runtime.device import Device, DeviceLike, as_device
 _SHRINK_SHARE = 0.2  # of the budget, even when the search has used it all
 
 
-def _driver(kernel: Runnable, device: Device, log: Log) -> Place | None:
+def _driver(kernel: Runnable, device: Device, log: Log) -> RunPlace | None:
     """The real driver to hunt on. Log it if there is none, or if its back end hides faults."""
     if not device.abilities.driver:
         log.skip("a real driver")
@@ -38,7 +38,7 @@ def _driver(kernel: Runnable, device: Device, log: Log) -> Place | None:
         return None
     if chosen.abilities.hides:
         log.skip(f"the driver without {chosen.backend}: {chosen.abilities.hides.rstrip('.')}")
-    return Place(chosen)
+    return RunPlace(chosen)
 
 
 def _reproduction(runner: CaseRunner, failure: Attempt) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from vkkit.checking.judging import without_arrays
 from vkkit.checking.report import CaseReport, severity
 from vkkit.errors import Error
-from vkkit.hunting.cases import DRIVER, SIMULATOR, CaseKey, Domains, Place
+from vkkit.hunting.cases import DRIVER, SIMULATOR, CaseKey, Domains, RunPlace
 from vkkit.hunting.profiles import ExceededLimit
 from vkkit.results.tables import listed
 
@@ -30,7 +30,7 @@ class Log:
         # For each step and unit, the largest need that exceeded each profile.
         self._exceeded: dict[tuple[str, str], dict[str, ExceededLimit]] = defaultdict(dict)
 
-    def ran(self, key: CaseKey, place: Place, report: CaseReport) -> None:
+    def ran(self, key: CaseKey, place: RunPlace, report: CaseReport) -> None:
         self.runs[place.name] += 1
         self._keys.append(key)
         if place.simulated and report.device:
@@ -38,11 +38,11 @@ class Log:
         if report.ok and (self.worst is None or severity(report) > severity(self.worst)):
             self.worst = without_arrays(report) if key.edge else report
 
-    def given_up(self, place: Place) -> bool:
+    def given_up(self, place: RunPlace) -> bool:
         refusing = not self.runs[place.name] and len(self.refusals.get(place.name, ())) >= _MOST_REFUSALS
         return refusing or place.name in self._abandoned
 
-    def give_up_if_unused(self, driver: Place) -> None:
+    def give_up_if_unused(self, driver: RunPlace) -> None:
         """Stop using a driver that is too slow to have finished any case."""
         if not self.runs[driver.name]:
             self._abandoned.add(driver.name)

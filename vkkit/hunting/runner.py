@@ -13,7 +13,7 @@ from vkkit.checking.finding import new_finding
 from vkkit.checking.judging import aborted_report, case_report, require_references
 from vkkit.checking.report import CaseReport
 from vkkit.errors import Error, SetupError, ShaderError, StoppedError, UnsupportedError
-from vkkit.hunting.cases import DRIVER, SIMULATOR, CaseKey, CaseSource, Place
+from vkkit.hunting.cases import DRIVER, SIMULATOR, CaseKey, CaseSource, RunPlace
 from vkkit.hunting.cost import Cost, CostModel, element_count, max_elements
 from vkkit.hunting.log import Log
 from vkkit.hunting.offsets import OffsetTracker
@@ -43,7 +43,7 @@ class Attempt:
     """One case in one place, and its report."""
 
     key: CaseKey
-    place: Place
+    place: RunPlace
     case: Case
     report: CaseReport
     plan: Plan | None = None
@@ -72,7 +72,7 @@ class CaseRunner:
         self.timeouts = TimeoutPolicy(
             kernel, self.costs if source.family else None, self.log, budget, timeout
         )
-        self._passed: set[tuple[str, Place]] = set()  # each case that has passed, and where
+        self._passed: set[tuple[str, RunPlace]] = set()  # each case that has passed, and where
         self._programs: set[tuple[str, Program]] = set()  # each pipeline that has run, and where
 
     @property
@@ -84,7 +84,7 @@ class CaseRunner:
         return self.budget - self.elapsed
 
     def attempt(
-        self, key: CaseKey, place: Place, *, any_size: bool = False, again: bool = False
+        self, key: CaseKey, place: RunPlace, *, any_size: bool = False, again: bool = False
     ) -> Attempt | None:
         """Run a case. Return None if it has passed there before, or was skipped for a reason now in the log.
 
@@ -118,7 +118,7 @@ class CaseRunner:
         """Whether there is time for this. A fifth of the budget always counts as left, for shrinking."""
         return seconds <= 0.7 * max(self.seconds_left, 0.2 * self.budget)
 
-    def _too_large(self, key: CaseKey, cost: Cost, place: Place) -> bool:
+    def _too_large(self, key: CaseKey, cost: Cost, place: RunPlace) -> bool:
         """Whether the case should not even be made. The log gets the reason."""
         if place.simulated and self.timeouts.too_slow_to_simulate(key):
             return True
@@ -130,10 +130,10 @@ class CaseRunner:
             return True
         return False
 
-    def _job(self, case: Case, place: Place) -> Job:
+    def _job(self, case: Case, place: RunPlace) -> Job:
         return Plan(self.kernel, case, target_of(place.device.info))
 
-    def _check_limits_only(self, key: CaseKey, case: Case, place: Place) -> Attempt | None:
+    def _check_limits_only(self, key: CaseKey, case: Case, place: RunPlace) -> Attempt | None:
         """For a case that there is no time to run: a failed attempt if it exceeds a limit, or else None."""
         self.log.skip(_NO_TIME, str(key))
         try:
@@ -163,7 +163,7 @@ class CaseRunner:
         self.effort += _RUN_EFFORT + _ELEMENT_EFFORT * element_count(case)
         return case
 
-    def fragile_conversions(self, key: CaseKey, simulator: Place) -> list[Site]:
+    def fragile_conversions(self, key: CaseKey, simulator: RunPlace) -> list[Site]:
         """The f16 conversions that make a passing case fail if they round toward zero, as Vulkan allows."""
         case = self._make_case(key) if str(key) in self.timeouts.simulated else None
         if case is None:
@@ -173,7 +173,7 @@ class CaseRunner:
         report = self._without_rounding(key, case, case_report(run, case))
         return run.outcome.observed.truncated if run.outcome.observed.finished and not report.ok else []
 
-    def _run(self, key: CaseKey, case: Case, place: Place, hash_outputs: bool) -> Attempt | None:
+    def _run(self, key: CaseKey, case: Case, place: RunPlace, hash_outputs: bool) -> Attempt | None:
         try:
             run = self.timeouts.run(key, case, place, self.seconds_left)
         except (UnsupportedError, SetupError) as error:
@@ -202,7 +202,7 @@ class CaseRunner:
             digest.update(stored_blocks(outcome, name).tobytes())
         return Attempt(key, place, case, self._with_profile_limits(key, job, report), job, digest.digest())
 
-    def _effort(self, dispatch: Dispatch, place: Place) -> float:
+    def _effort(self, dispatch: Dispatch, place: RunPlace) -> float:
         """The effort of one dispatch, with that of creating its pipeline if this is the first use."""
         program, effort = dispatch.program, 0.0
         if (place.name, program) not in self._programs:
@@ -212,7 +212,7 @@ class CaseRunner:
             effort += _BARRIER_EFFORT * math.prod([*dispatch.groups, *program.local_size])
         return effort
 
-    def _reason_to_skip(self, error: ShaderError, key: CaseKey, case: Case, place: Place) -> str | None:
+    def _reason_to_skip(self, error: ShaderError, key: CaseKey, case: Case, place: RunPlace) -> str | None:
         """The text for "not tried" if the error is not the shader's fault, or None if it is a finding."""
         if error.figures.get("resource") in TENSOR_SPACE:
             return f"tensors too large for {place.name}"

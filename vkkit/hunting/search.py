@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from vkkit.checking.finding import place_text
 from vkkit.errors import SetupError, UnsupportedError
-from vkkit.hunting.cases import DRIVER, LAYER, SIMULATOR, CaseKey, Place, Sizes, ascending
+from vkkit.hunting.cases import DRIVER, LAYER, SIMULATOR, CaseKey, RunPlace, Sizes, ascending
 from vkkit.hunting.runner import Attempt, CaseRunner
 from vkkit.hunting.sizes import SizeSpace, distinct, interleaved, multiples_of
 from vkkit.model.edges import EDGES
@@ -38,11 +38,11 @@ class _SearchStage:
 class Search:
     """Stages take turns by the work that they have done, not by the clock, so the seed decides the order."""
 
-    def __init__(self, runner: CaseRunner, driver: Place | None, owner: Device, seed: int) -> None:
+    def __init__(self, runner: CaseRunner, driver: RunPlace | None, owner: Device, seed: int) -> None:
         self._runner, self._source, self._log, self._seed = runner, runner.source, runner.log, seed
         self.driver, self._log.has_driver = driver, driver is not None
         sizes = dict.fromkeys([simulated_subgroup_size(owner), *_SUBGROUP_SIZES])
-        self.simulators = [Place(simulator_beside(owner, size)) for size in sizes]
+        self.simulators = [RunPlace(simulator_beside(owner, size)) for size in sizes]
         self._simulator_cycle = itertools.cycle(self.simulators)
         self.space = SizeSpace(self._source, runner.costs, [], seed)
         self.uses_subgroups = False
@@ -185,7 +185,7 @@ class Search:
             self._log.skip(f"{LAYER}, for lack of time")
             return
         try:
-            layer = Place(under_layer(self.driver.device), ACCESSES)
+            layer = RunPlace(under_layer(self.driver.device), ACCESSES)
         except (UnsupportedError, SetupError):
             self._log.skip(f"{LAYER}, which is not installed")
             return

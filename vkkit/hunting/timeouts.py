@@ -10,7 +10,7 @@ from vkkit.arguments import DEFAULT_TIMEOUT
 from vkkit.checking.case_run import CaseRun, run_case
 from vkkit.checking.report import CaseReport
 from vkkit.errors import ShaderError, UnsupportedError
-from vkkit.hunting.cases import DRIVER, SIMULATOR, CaseKey, Place, Sizes
+from vkkit.hunting.cases import DRIVER, SIMULATOR, CaseKey, RunPlace, Sizes
 from vkkit.hunting.cost import CostModel, element_count
 from vkkit.hunting.log import Log
 from vkkit.model.case import Case
@@ -55,7 +55,7 @@ class TimeoutPolicy:
     def _growth(self, old: Sizes, new: Sizes) -> float:
         return self._costs.growth(old, new) if self._costs else math.inf
 
-    def run(self, key: CaseKey, case: Case, place: Place, left: float, truncates: bool = False) -> CaseRun:
+    def run(self, key: CaseKey, case: Case, place: RunPlace, left: float, truncates: bool = False) -> CaseRun:
         """Run a case with the timeout that suits the place. `left` is the seconds of budget that remain."""
         if place.simulated:
             work = max(_SIMULATOR_SHARE * self._budget, _SIMULATOR_MIN_SECONDS)
@@ -72,7 +72,7 @@ class TimeoutPolicy:
             options = RunOptions(max(self.driver_timeout, compiling), place.validation)
         return run_case(self._kernel, case, place.device, options)
 
-    def reason_to_skip(self, key: CaseKey, case: Case, driver: Place, new_pipeline: bool) -> str | None:
+    def reason_to_skip(self, key: CaseKey, case: Case, driver: RunPlace, new_pipeline: bool) -> str | None:
         """After a timeout on a driver: the text for "not tried" if it was only slow, or None for a hang."""
         if self._user_timeout or (self.hang_found and not new_pipeline):
             return None
@@ -88,10 +88,10 @@ class TimeoutPolicy:
         quick = self._costs and self._costs.forecast(key.sizes, 2).total_seconds < self.driver_timeout / 10
         return None if small or quick or driver.device.info.kind != "cpu" else "sizes that take too long"
 
-    def _finishes_on_simulator(self, key: CaseKey, case: Case, driver: Place) -> bool | None:
+    def _finishes_on_simulator(self, key: CaseKey, case: Case, driver: RunPlace) -> bool | None:
         """Simulate at the driver's subgroup size. None means that the simulator cannot run the case."""
         size = driver.device.info.subgroup_size
-        simulator = Place(simulator_beside(driver.device, size if size in SUBGROUP_SIZES else None))
+        simulator = RunPlace(simulator_beside(driver.device, size if size in SUBGROUP_SIZES else None))
         with contextlib.suppress(UnsupportedError, ShaderError):
             return self.run(key, case, simulator, 0).outcome.observed.finished
         return None
