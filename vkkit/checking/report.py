@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from vkkit.checking.accuracy import Accuracy
@@ -66,6 +67,8 @@ class CaseReport:
         The lines that the shader printed with `debugPrintfEXT`.
     caveat : str or None
         A check that was asked for and could not be made, with the reason.
+    warnings : tuple of str
+        What is no failure, but limits what a pass shows, such as elements that rounding could hide.
 
     Examples
     --------
@@ -82,6 +85,7 @@ class CaseReport:
     grids: tuple[Grid, ...] = ()
     printed: tuple[str, ...] = ()
     caveat: str | None = None
+    warnings: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -137,6 +141,15 @@ class Report(Result):
     def findings(self) -> list[Finding]:
         """The findings of all cases."""
         return [finding for case in self.cases for finding in case.findings]
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        """What is no failure, but limits what a pass shows. Each names its case if there are several."""
+        return tuple(
+            f"{text} ({label})" if len(self.cases) > 1 else text
+            for label, case in self._labelled()
+            for text in case.warnings
+        )
 
     @property
     def ok(self) -> bool:
@@ -199,19 +212,36 @@ class Report(Result):
         verdict = f"{'FAIL' if findings else 'PASS'} {self.kernel.name}"
         if count > 1:
             verdict += f": {failed} of {count} cases fail" if failed else f": {count} cases"
-        hidden = len(findings) - _FINDINGS_SHOWN
+        if warned := len(self.warnings):
+            verdict += f"{',' if count > 1 else ':'} {warned} warning{'s' * (warned > 1)}"
         return [
             verdict,
+            *self._details(),
+            *(f"warning: {text}" for text in self.warnings[:_FINDINGS_SHOWN]),
+            *([f"... and {warned - _FINDINGS_SHOWN} more in .warnings"] if warned > _FINDINGS_SHOWN else []),
+        ]
+
+    def _details(self) -> list[str]:
+        """The findings, the checks that could not be made, and what the shader printed."""
+        findings = self.findings
+        hidden = len(findings) - _FINDINGS_SHOWN
+        return [
             *map(str, findings[:_FINDINGS_SHOWN]),
             *([f"... and {hidden} more in .findings"] if hidden > 0 else []),
             *dict.fromkeys(f"not checked: {case.caveat}" for case in self.cases if case.caveat),
             *(f"printed: {line}" for line in self.worst.printed[:_FINDINGS_SHOWN]),
         ]
 
+    def _labelled(self) -> list[tuple[str, CaseReport]]:
+        """Each case with its sizes as text, or else its number if there are several."""
+        return [
+            (settings_text(case.sizes) or (f"#{number}" if len(self.cases) > 1 else ""), case)
+            for number, case in enumerate(self.cases)
+        ]
+
     def _table(self) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = []
-        for number, case in enumerate(self.cases):
-            label = settings_text(case.sizes) or (f"#{number}" if len(self.cases) > 1 else "")
+        for label, case in self._labelled():
             verdict = ", ".join(dict.fromkeys(finding.kind for finding in case.findings)) or "pass"
             figures = [
                 {

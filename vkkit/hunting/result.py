@@ -58,7 +58,7 @@ class Hunt(Report):
     seconds: float
     tried: tuple[str, ...]
     not_tried: tuple[str, ...]
-    warnings: tuple[str, ...]
+    warnings: tuple[str, ...] = field()  # stored, where a Report gathers those of its cases
     seed: int
     sizes: dict[str, Any] = field(default_factory=dict)
     edge: str | None = None
@@ -105,7 +105,7 @@ class Hunt(Report):
         verdict, runs = "PASS" if self.ok else "FAIL", f"{self.runs:,} run{'s' * (self.runs != 1)}"
         return [
             f"{verdict} {self.kernel.name}: {runs} in {self.seconds:.1f} s",
-            *super()._headline()[1:],
+            *self._details(),
             *([f"reproduce: {self.reproduction}"] if self.reproduction else []),
             *(f"warning: {text}" for text in self.warnings),
             *(f"tried: {text}" for text in self.tried),

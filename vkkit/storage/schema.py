@@ -46,7 +46,8 @@ ACCURACY = StoredObject(
 )
 GRID = StoredObject("step groups local_size")
 CASE_REPORT = StoredObject(
-    "sizes seed printed caveat", {"device": DEVICE, "findings": FINDING, "outputs": ACCURACY, "grids": GRID}
+    "sizes seed printed caveat warnings",
+    {"device": DEVICE, "findings": FINDING, "outputs": ACCURACY, "grids": GRID},
 )
 MEASUREMENT = StoredObject("sizes samples_us batch stopped_by bytes flops steps_us statistics")
 SPEEDUP = StoredObject("value low high")

@@ -29,13 +29,20 @@ class _Tally:
     failed: int = 0
     skipped: list[dict[str, Any]] = field(default_factory=list)  # sizes, and why the back end refused them
     findings: list[vkkit.Finding] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         verdict = "FAIL" if self.failed else "PASS" if self.passed else "SKIP"
         counts = {"passed": self.passed, "failed": self.failed, "skipped": len(self.skipped)}
         told = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+        if self.warnings:
+            told += f", {len(self.warnings)} warning{'s' * (len(self.warnings) > 1)}"
         reasons = dict.fromkeys(case["reason"] for case in self.skipped)
-        details = [*map(str, self.findings[:_FINDINGS_SHOWN]), *(f"skipped: {reason}" for reason in reasons)]
+        details = [
+            *map(str, self.findings[:_FINDINGS_SHOWN]),
+            *(f"warning: {text}" for text in self.warnings[:_FINDINGS_SHOWN]),
+            *(f"skipped: {reason}" for reason in reasons),
+        ]
         return "\n     ".join([f"{verdict} {self.target:<20} {self.backend:<7} {told}", *details])
 
 
@@ -62,6 +69,7 @@ class _TargetChecker:
         tally.passed = sum(case.ok for report in reports for case in report.cases)
         tally.failed = sum(not case.ok for report in reports for case in report.cases)
         tally.findings = [finding for report in reports for finding in report.findings]
+        tally.warnings = [text for report in reports for text in report.warnings]
         return tally, reports
 
 
