@@ -110,7 +110,7 @@ class FunctionTranslator:
             if op.name == "LoopMerge"
         ]
         self._used_after_loops = list(self._find_uses_after_loops())
-        self._escaping = {name for names in self._used_after_loops for name in names}
+        self._escaping = {used for ids in self._used_after_loops for used in ids}  # from their loops
 
     def _loop_around(self, at: int) -> _Loop | None:
         return next((loop for loop in reversed(self._loops) if loop.header <= at < loop.merge), None)
@@ -133,12 +133,12 @@ class FunctionTranslator:
         for op in self._parameters:
             declare(op)
         blocks = [self._block(at, body) for at, body in enumerate(self._bodies)]
-        phis = {name for inputs in self._phi_inputs for name, _ in inputs}
+        phis = {phi for inputs in self._phi_inputs for phi, _ in inputs}
         keys = {"result": {self._header.result}, "phi": phis, "last": self._escaping}
-        hidden = [(kind, name) for kind, names in keys.items() for name in names]
+        hidden = [(kind, result) for kind, ids in keys.items() for result in ids]
 
         def enter(m: Machine) -> None:
-            for key in hidden:
+            for key in hidden:  # from the previous call
                 m.hidden.pop(key, None)
 
         blocks[0].actions[:0] = [(0, enter), (0, self._trace_parameters)]
@@ -156,14 +156,14 @@ class FunctionTranslator:
 
     def _block(self, at: int, body: Sequence[SpirvOp]) -> BasicBlock:
         *inner, last = body
-        actions = [(name, _load_hidden(("last", name))) for name in self._used_after_loops[at]]
+        actions = [(used, _load_hidden(("last", used))) for used in self._used_after_loops[at]]
         for op in inner:
             action = _phi(op) if op.name == "Phi" else None if op.name in _MERGES else self._translate(op)
             if action:
                 actions.append((op.result, action))
                 if op.result in self._escaping:
                     actions.append(_store_hidden(("last", op.result), op.result))
-        actions += [_store_hidden(("phi", name), source) for name, source in self._phi_inputs[at]]
+        actions += [_store_hidden(("phi", phi), source) for phi, source in self._phi_inputs[at]]
         if last.name == "ReturnValue":
             actions.append(_store_hidden(("result", self._header.result), last.operands[0]))
         counted = (op for op in body if op.name not in ("Variable", "Branch", *_MERGES) and op.site.line)

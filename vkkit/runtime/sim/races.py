@@ -1,6 +1,7 @@
 """Finding accesses to one cell that nothing orders, whatever order the simulator happened to use.
 
 Throughout, `cells` and `who` are parallel arrays: a cell, and the number of the invocation that accesses it.
+A fence is any barrier or atomic whose memory semantics cover buffers.
 """
 
 from __future__ import annotations
@@ -129,8 +130,8 @@ class _AccessHistory:
     def unordered(self, cells: Array, who: Array) -> Iterator[tuple[Array, Array, Array]]:
         """For each side: the positions, invocations and times of accesses that do not precede these."""
         for side in (0, 1) if self.recent else ():
-            if (earlier := self._earlier(side, cells, who)) and (loose := ~earlier.ordered).any():
-                yield earlier.positions[loose], earlier.who[loose], earlier.times[loose]
+            if (earlier := self._earlier(side, cells, who)) and (unordered := ~earlier.ordered).any():
+                yield earlier.positions[unordered], earlier.who[unordered], earlier.times[unordered]
 
     def race(self, cells: Array, who: Array, matters: Array | None = None) -> DataRace | None:
         """The first race with an access that is kept here, among the positions where `matters` holds."""
@@ -162,7 +163,7 @@ class RaceDetector:
         self._deferred_cells = 0
 
     def forget_all(self) -> None:
-        """Drop the history, after a barrier that orders every access so far before every later one."""
+        """Stop checking against earlier accesses: a barrier has ordered them before every later one."""
         self._deferred, self._deferred_cells = [], 0
         self._reads.recent = self._writes.recent = self._atomics.recent = False
 
