@@ -127,7 +127,7 @@ def write_cffi_module(path, header):
     builder.set_source(path.stem, None)
     builder.emit_python_code(code := io.StringIO())
     path.write_text(
-        f"# {VULKAN_NOTICE}\n# It holds vulkan.h as tables.\n# mypy: ignore-errors\n{code.getvalue()}"
+        f"# {VULKAN_NOTICE}\n# cffi's tables for Vulkan.\n# mypy: ignore-errors\n{code.getvalue()}"
     )
 
 
@@ -163,9 +163,7 @@ def vulkan():
     typed = [vk.structs[name] for name in header.declared if name in vk.structs and vk.structs[name].sType]
     folder = PACKAGE / "runtime/vulkan/generated"
     loader = "void* vkGetInstanceProcAddr(VkInstance, const char*);"
-    text = "\n".join([f"/* {VULKAN_NOTICE} */", *header.declared.values(), loader, ""])
-    (folder / "vulkan.h").write_text(text)
-    write_cffi_module(folder / "declarations.py", text)
+    write_cffi_module(folder / "declarations.py", "\n".join([*header.declared.values(), loader]))
     (folder / "__init__.py").write_text('"""Written by tools/generate_bindings.py."""\n')
     write_json(
         folder / "registry.json",

@@ -12,7 +12,7 @@ from vkkit.errors import UnsupportedError
 from vkkit.runtime.description import DeviceInfo, Limits
 from vkkit.runtime.job import Copy, Fill, Program, Range
 from vkkit.runtime.observation import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Observed, Watch
-from vkkit.runtime.seam import OutOfMemory, Pass, Submitted, WorkerSettings
+from vkkit.runtime.seam import Backend, OutOfMemory, Pass, Submitted, WorkerSettings
 from vkkit.runtime.sim.code import StopRun
 from vkkit.runtime.sim.dispatch import grid_of, run_dispatch
 from vkkit.runtime.sim.lanes import Array
@@ -61,7 +61,7 @@ _INFO = DeviceInfo(
 )
 
 
-class SimBackend:
+class SimBackend(Backend):
     def __init__(self, settings: WorkerSettings) -> None:
         self.info, self.names = _INFO, [_INFO.name]
         self.messages: list[tuple[str, str]] = []

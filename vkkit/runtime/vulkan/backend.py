@@ -11,7 +11,16 @@ from typing import Any
 from vkkit.errors import UnsupportedError
 from vkkit.runtime.job import Copy, Fill, Program
 from vkkit.runtime.observation import Observed, Watch
-from vkkit.runtime.seam import WINDOW_BYTES, Command, Launch, Pass, Submitted, WorkerSettings, durations
+from vkkit.runtime.seam import (
+    WINDOW_BYTES,
+    Backend,
+    Command,
+    Launch,
+    Pass,
+    Submitted,
+    WorkerSettings,
+    durations,
+)
 from vkkit.runtime.vulkan.api import NULL, VK, array, ffi, struct
 from vkkit.runtime.vulkan.gpu import Gpu
 from vkkit.runtime.vulkan.memory import DEVICE, STAGING, UNIFIED, Allocation
@@ -36,7 +45,7 @@ _BETWEEN_COMMANDS = _barrier(_ANY_STAGE, _WRITES, _ANY_STAGE, _SHADER_ACCESS | _
 _TO_HOST = _barrier(_ANY_STAGE, _WRITES, VK.PIPELINE_STAGE_HOST_BIT, VK.ACCESS_HOST_READ_BIT)
 
 
-class VulkanBackend:
+class VulkanBackend(Backend):
     def __init__(self, settings: WorkerSettings) -> None:
         self._gpu = gpu = Gpu(settings)
         self._vk = gpu.vk

@@ -14,6 +14,7 @@ from vkkit.runtime.job import Copy, Fill, Program
 from vkkit.runtime.observation import Observed, Watch
 from vkkit.runtime.seam import (
     WINDOW_BYTES,
+    Backend,
     Command,
     Launch,
     OutOfMemory,
@@ -28,7 +29,7 @@ from vkkit.runtime.webgpu.pipeline import WgpuPipeline
 _PATTERN_BYTES = 4 << 20
 
 
-class WgpuBackend:
+class WgpuBackend(Backend):
     def __init__(self, settings: WorkerSettings) -> None:
         self._device, self.info, self.names = open_device(settings)
         self.messages: list[tuple[str, str]] = []

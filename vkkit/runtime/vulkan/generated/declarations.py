@@ -1,5 +1,5 @@
 # Generated from vk.xml. Copyright 2015-2026 The Khronos Group Inc. Apache-2.0 OR MIT.
-# It holds vulkan.h as tables.
+# cffi's tables for Vulkan.
 # mypy: ignore-errors
 # auto-generated file
 import _cffi_backend
