@@ -39,7 +39,8 @@ class Finding:
         The tensor that is wrong, unwritten, changed or overrun.
     figures : dict
         The numbers in the message, by name: "count" and "size" of elements and the "index" of the first or
-        worst, or the "resource", "need" and "limit" of a limit.
+        worst; the "resource", "need" and "limit" of a limit; the "workgroup" and "local" ids of a simulated
+        invocation.
     seed : int or None
         The seed of the family's case.
     only_at : tuple of int

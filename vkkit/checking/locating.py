@@ -36,7 +36,10 @@ def _located(plan: Plan, invocation: Invocation | None, site: Site, other: Site 
 def fault_findings(outcome: Outcome[Plan]) -> Iterator[Finding]:
     for fault in outcome.observed.faults:
         where = _located(outcome.job, fault.invocation, fault.site, fault.other)
-        yield new_finding(fault.kind, fault.message, subgroup_size=simulated_size(outcome), **where)
+        who = fault.invocation
+        figures = ({"workgroup": who.workgroup, "local": who.local} if who else {}) | fault.figures
+        size = simulated_size(outcome)
+        yield new_finding(fault.kind, fault.message, subgroup_size=size, figures=figures, **where)
 
 
 def with_writer(finding: Finding, plan: Plan, writes: Sequence[Write]) -> Finding:

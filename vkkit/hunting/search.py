@@ -16,7 +16,7 @@ from vkkit.runtime.device import Device, simulated_subgroup_size, simulator_besi
 from vkkit.runtime.job import Job
 from vkkit.runtime.loading import under_layer
 from vkkit.runtime.seam import ACCESSES, CALLS
-from vkkit.runtime.sim.barriers import uses_subgroups
+from vkkit.spirv.access import uses_subgroups
 from vkkit.spirv.module import Module
 
 _SUBGROUP_SIZES = (32, 8, 64, 128)

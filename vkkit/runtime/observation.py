@@ -74,6 +74,7 @@ class Fault:
     site: Site
     invocation: Invocation | None
     other: Site | None = None  # the other access of a race, or the use of an undefined value
+    figures: dict[str, Any] = field(default_factory=dict)  # the numbers in the message
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Which module-level variables a shader's code reads, writes or asks the length of."""
+"""What a shader's code uses: the variables that it reads, writes or asks the length of, and subgroups."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from vkkit.spirv.module import Instruction, Module
 
+_SUBGROUP_SCOPE = 3
 # Instructions that make a pointer from another, and that only read through one.
 _DERIVES = {"AccessChain", "InBoundsAccessChain", "PtrAccessChain", "CopyObject"}
 _READS = {"Load", "AtomicLoad", "CooperativeMatrixLoadKHR", "CooperativeMatrixLoadTensorNV"}
@@ -51,3 +52,11 @@ def find_access(module: Module) -> VariableAccess:
             elif op not in _READS:
                 access.written.add(variable)
     return access
+
+
+def uses_subgroups(module: Module) -> bool:
+    """Whether the module has a subgroup operation, or a subgroup barrier, which needs no capability."""
+    scopes = (module.globals[words[0]].words[2] for _, words in module.all("ControlBarrier"))
+    return (
+        any(name.startswith("GroupNonUniform") for name in module.capabilities) or _SUBGROUP_SCOPE in scopes
+    )

@@ -45,4 +45,5 @@ class PointerAccess:
 
     def out_of_bounds(self, lane: int, why: str) -> None:
         kind = "out-of-bounds-write" if self.writes else "out-of-bounds-read"
-        self.state.recorder.fault(kind, self.site, lane, f"{self.text(lane)}, but {why}")
+        index = tuple(index_in(index, lane) for index in self.indices)
+        self.state.recorder.fault(kind, self.site, lane, f"{self.text(lane)}, but {why}", index=index)

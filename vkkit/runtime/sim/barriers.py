@@ -4,16 +4,9 @@ from __future__ import annotations
 
 from vkkit.runtime.sim.code import Action, SpirvOp, Translator
 from vkkit.runtime.sim.machine import Machine
-from vkkit.spirv.module import Module
 
 SUBGROUP_SCOPE = 3
 BUFFER_MEMORY = 0x40  # UniformMemory, in memory semantics
-
-
-def uses_subgroups(module: Module) -> bool:
-    """Whether the module has a subgroup operation, or a subgroup barrier, which needs no capability."""
-    scopes = (module.globals[words[0]].words[2] for _, words in module.all("ControlBarrier"))
-    return any(name.startswith("GroupNonUniform") for name in module.capabilities) or SUBGROUP_SCOPE in scopes
 
 
 def _report_divergence(m: Machine, op: SpirvOp) -> None:
@@ -23,7 +16,8 @@ def _report_divergence(m: Machine, op: SpirvOp) -> None:
     lane = m.batch.everyone.first(~m.mask.bits & (arrived > 0))
     if lane is not None:
         waiting = f"{arrived[lane]} of the workgroup's {size} invocations wait"
-        m.recorder.fault("divergent-barrier", op.site, lane, f"does not reach this barrier, where {waiting}")
+        text = f"does not reach this barrier, where {waiting}"
+        m.recorder.fault("divergent-barrier", op.site, lane, text, count=int(arrived[lane]), size=size)
 
 
 def _control_barrier(op: SpirvOp) -> Action:

@@ -56,11 +56,13 @@ class Recorder:
         self._noted.add(key)
         return new
 
-    def fault(self, kind: str, site: Site, lane: int, text: str, other: Site | None = None) -> None:
+    def fault(
+        self, kind: str, site: Site, lane: int, text: str, other: Site | None = None, **figures: Any
+    ) -> None:
         """Report a fault, once for each kind and pair of lines. `text` follows the name of the invocation."""
         if self.is_new(kind, frozenset((site, other))) or kind == "timeout":
             who = self.invocation(lane)
-            self.observed.faults.append(Fault(kind, f"{who} {text}", site, who, other))
+            self.observed.faults.append(Fault(kind, f"{who} {text}", site, who, other, figures))
 
     def origin(self, site: Site, text: str, number: Scalar = 0) -> Scalar:
         """The origin for a value that becomes undefined at `site`. `text` says why, with {} for `number`.

@@ -12,7 +12,7 @@ from vkkit.runtime.sim import arithmetic, barriers, composites, extended, pointe
 from vkkit.runtime.sim.code import Action, SpirvOp, TranslationContext, Translator
 from vkkit.runtime.sim.flow import FunctionTranslator, function_call
 from vkkit.runtime.sim.types import refuse
-from vkkit.spirv.access import find_access
+from vkkit.spirv.access import find_access, uses_subgroups
 from vkkit.spirv.entry_points import entry_point, only_entry_point
 from vkkit.spirv.module import OP, Module
 
@@ -38,7 +38,7 @@ class TranslatedShader:
         for capability in module.capabilities:
             if capability.startswith(_REFUSED_CAPABILITIES):
                 raise refuse(f"the capability {capability}")
-        self.uses_subgroups = barriers.uses_subgroups(module)
+        self.uses_subgroups = uses_subgroups(module)
         specialization = {number: int.from_bytes(value, "little") for number, value in program.constants}
         self.context = TranslationContext(module, specialization)
         self._sets = {found.words[0]: found.text(1) for found in module.all("ExtInstImport")}
