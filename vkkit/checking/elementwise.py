@@ -52,8 +52,10 @@ def _steps_between(actual: Array, rounded: Array) -> Array:
     return steps.view(unsigned)
 
 
-def element_errors(actual: Array, expected: Array, unwritten: Array | None, bound: Bound) -> Errors:
-    """For at most TILE elements, with NumPy's floating-point warnings off."""
+def element_errors(
+    actual: Array, expected: Array, unwritten: Array | None, bound: Bound, atols: Array | None = None
+) -> Errors:
+    """For at most TILE elements, with NumPy's floating-point warnings off. `atols` replaces `bound.atol`."""
     integer = actual.dtype.kind in "iu"
     rounded = _scratch.like(actual, 3, actual.dtype)
     rounded[...] = np.rint(expected) if integer and expected.dtype.kind == "f" else expected
@@ -79,7 +81,7 @@ def element_errors(actual: Array, expected: Array, unwritten: Array | None, boun
         excess = np.where(np.isinf(absolute), np.inf, 0)
     else:
         np.multiply(magnitude, bound.rtol, out=excess)
-        excess += max(bound.atol, _TINY)
+        excess += np.maximum(bound.atol if atols is None else atols, _TINY)
         np.divide(absolute, excess, out=excess)
     if bound.stated.ulp is not None:
         np.maximum(excess, ulps / max(bound.stated.ulp, 0.5), out=excess)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ import numpy as np
 from vkkit.checking.accuracy import Accuracy, Element, ErrorMap
 from vkkit.checking.elementwise import TILE, Errors, element_errors
 from vkkit.checking.tolerance import bound_for
-from vkkit.model.case import Tolerance
+from vkkit.errors import UsageError
+from vkkit.model.case import Tolerance, atol_by_element
 from vkkit.tensor.types import Array, TensorType
 
 _MAP_ROWS, _MAP_COLUMNS, _MAP_LINE = 64, 128, 512  # cells of the error map; the last for a single row
@@ -47,6 +49,14 @@ class _TiledOutput:
         self.extent = rows, columns = (actual.size // columns, columns) if actual.size else (0, 0)
         self.actual, self.expected = actual.reshape(self.extent), expected.reshape(self.extent)
         self.unwritten = None if unwritten is None else unwritten.reshape(self.extent)
+        self.atols = atol_by_element(stated)
+        if self.atols is not None:
+            try:
+                self.atols = np.broadcast_to(self.atols, self.shape).reshape(self.extent)
+            except ValueError:
+                raise UsageError(
+                    f"atol has the shape {self.atols.shape}, which does not broadcast to {self.shape}"
+                ) from None
         with np.errstate(all="ignore"):
             self.bound = bound_for(stated, kind, self.expected)
         map_columns = _MAP_COLUMNS if rows > 1 else _MAP_LINE
@@ -60,7 +70,15 @@ class _TiledOutput:
 
     def errors(self, where: Tile | tuple[Array, Array]) -> Errors:
         unwritten = None if self.unwritten is None else self.unwritten[where]
-        return element_errors(self.actual[where], self.expected[where], unwritten, self.bound)
+        atols = None if self.atols is None else self.atols[where]
+        return element_errors(self.actual[where], self.expected[where], unwritten, self.bound, atols)
+
+    def tolerance_at(self, worst: list[Element]) -> Tolerance:
+        """The tolerance for a report. Where each element has its own, it is that of the worst."""
+        if self.atols is None:
+            return self.bound.stated
+        atol = float(self.atols.reshape(self.shape)[worst[0].at]) if worst else 0.0
+        return replace(self.bound.stated, atol=atol, _atols=None)
 
     def summary(self, tile: Tile) -> _TileErrors:
         with np.errstate(all="ignore"):
@@ -159,7 +177,7 @@ def measure(
         name=name,
         dtype=str(kind),
         shape=actual.shape,
-        tolerance=output.bound.stated,
+        tolerance=output.tolerance_at(worst),
         wrong=sum(summary.wrong for summary in summaries) - missing,
         unwritten=missing,
         max_abs=max((summary.max_abs for summary in summaries), default=0.0),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,8 @@ class Tolerance:
     Attributes
     ----------
     rtol, atol : float or None
-        An element passes if ``|error| <= atol + rtol * |reference|``.
+        An element passes if ``|error| <= atol + rtol * |reference|``. If the case gives each element its own
+        `atol`, a report has that of the worst element.
     ulp : float or None
         The largest error of an element, in units in the last place of the output's type.
     nmse : float or None
@@ -38,9 +39,17 @@ class Tolerance:
     atol: float | None = None
     ulp: float | None = None
     nmse: float | None = None
+    # Only a case's tolerance has these, and `atol` is then the largest of them.
+    _atols: Array | None = field(default=None, repr=False, compare=False, metadata={"transient": True})
 
     def __str__(self) -> str:
-        return ", ".join(f"{name}={value:.3g}" for name, value in vars(self).items() if value is not None)
+        limits = {"rtol": self.rtol, "atol": self.atol, "ulp": self.ulp, "nmse": self.nmse}
+        return ", ".join(f"{name}={value:.3g}" for name, value in limits.items() if value is not None)
+
+
+def atol_by_element(tolerance: Tolerance | None) -> Array | None:
+    """The array that `case.within` was given as `atol`, or None if one number serves all elements."""
+    return None if tolerance is None else tolerance._atols
 
 
 def normalised_value(name: str, value: Any) -> Any:
@@ -133,7 +142,7 @@ class Case(Frozen):
         self,
         *,
         rtol: float | None = None,
-        atol: float | None = None,
+        atol: float | Array | None = None,
         ulp: float | None = None,
         nmse: float | None = None,
         output: str | None = None,
@@ -143,7 +152,8 @@ class Case(Frozen):
         Parameters
         ----------
         rtol, atol : float, optional
-            An element passes if ``|error| <= atol + rtol * |reference|``.
+            An element passes if ``|error| <= atol + rtol * |reference|``. `atol` may also be an array that
+            broadcasts to the output's shape, to give each row or each element its own.
         ulp : float, optional
             The largest error of an element, in units in the last place of the output's type.
         nmse : float, optional
@@ -166,9 +176,14 @@ class Case(Frozen):
         >>> vkkit.check(kernel, case.within(ulp=1)).ok
         True
         """
-        tolerance = Tolerance(rtol, atol, ulp, nmse)
-        if not _stated_amounts("within", vars(tolerance)):
+        atols = None
+        if isinstance(atol, np.ndarray):
+            atols = as_array(atol, "atol").astype(np.float64)
+            _stated_amounts("within", {"atol": float(atols.min(initial=0))})
+            atol = float(atols.max(initial=0))
+        if not _stated_amounts("within", {"rtol": rtol, "atol": atol, "ulp": ulp, "nmse": nmse}):
             raise UsageError("within() needs at least one of rtol, atol, ulp and nmse")
+        tolerance = Tolerance(rtol, atol, ulp, nmse, atols)
         return self._with(_tolerances=merged(self._tolerances, {output: tolerance}))
 
     def given(self, /, **values: Any) -> Case:

@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from vkkit.errors import FileError, UsageError
 from vkkit.files import PathLike, write_atomically
-from vkkit.model.case import Case, host_values, stated_work, tolerances_of, with_origin
+from vkkit.model.case import Case, atol_by_element, host_values, stated_work, tolerances_of, with_origin
 from vkkit.storage.schema import TOLERANCE
 from vkkit.storage.values import Blobs, decode, encode_whole
 from vkkit.storage.version import VERSION, decoding, require_known_version
@@ -55,6 +55,7 @@ def save_case(case: Case, path: PathLike) -> None:
         "seed": case.seed,
         "within": [
             {"output": output, **{key: getattr(limits, name) for key, name in TOLERANCE.fields.items()}}
+            | encode_whole({"atols": atol_by_element(limits)}, blobs, "within")["dict"]
             for output, limits in tolerances_of(case).items()
         ],
         "work": dict(zip(("bytes", "flops"), stated_work(case), strict=True)),
@@ -104,5 +105,8 @@ def _decode_case(description: Mapping[str, Any], blobs: Mapping[str, Bytes]) -> 
     case = Case(**arguments).expect(**expected).given(**given)
     case = case.work(bytes=description["work"]["bytes"], flops=description["work"]["flops"])
     for limits in description["within"]:
-        case = case.within(output=limits["output"], **{key: limits.get(key) for key in TOLERANCE.fields})
+        stated = {key: limits.get(key) for key in TOLERANCE.fields}
+        if limits.get("atols") is not None:
+            stated["atol"] = decode(limits["atols"], blobs)
+        case = case.within(output=limits["output"], **stated)
     return with_origin(case, sizes, description["seed"])
