@@ -82,7 +82,10 @@ def constraints(shader, sizes, subgroup):
         return getattr(s, "0") <= math.ceil(sizes["k"] / s.PIECE * s.ROW_LANES / subgroup) * subgroup
 
     if shader == "mul_mat":
-        return [lambda s: s.part_m <= s.tile_m and s.part_n <= s.tile_n and s.tile_k >= s.PIECE]
+        return [
+            lambda s: s.part_m <= s.tile_m and s.part_n <= s.tile_n and s.tile_k >= s.PIECE,
+            lambda s: s.held * s.teams * 16 <= s.tile_k,  # a step holds no more matrices than the tile has
+        ]
     return [has_work_for_each_subgroup] if shader.startswith("band") else []
 
 

@@ -34,6 +34,7 @@ def test_auto_times_on_the_direct_back_end():
 
 
 def test_an_input_updated_in_place_is_restored_for_every_run(device, monkeypatch):
+    device = vkkit.device(device.backend, "llvmpipe")  # a GPU would load its clock probe too
     # Nothing restores `seen`, so it keeps the mark of any run that found x changed.
     kernel = shader(buffers(x="uint", seen="uint"), "x[i] += 1; if (x[i] > 1) seen[0] = 77;")
     case = vkkit.Case(x=np.zeros(64, np.uint32), seen=vkkit.empty(1, "u32")).expect(x=np.ones(64))

@@ -126,3 +126,14 @@ def test_the_guided_search_keeps_to_its_constraints_never_repeats_and_closes_in(
             times[point] = 1 + abs(point[0] - 70) + abs(point[1] - 20)
             search.tell(point, times[point])
     assert np.median(list(times.values())[-32:]) < np.median(list(times.values())[:16]) / 2
+
+
+def test_a_candidate_that_the_kernels_own_function_refuses_is_a_row():
+    def threads(a):
+        if a.WG == 16:
+            raise vkkit.UnsupportedError("too few")
+        return a.n
+
+    kernel = KERNEL.replace(threads=threads, defines={"VEC": 1})
+    tuning = vkkit.tune(kernel, SCALES.at(), {"WG": [16, 32]}, progress=False)
+    assert [(row["WG"], row["status"]) for row in tuning.rows] == [(32, "ok"), (16, "unsupported")]

@@ -44,9 +44,10 @@ class Trials:
         try:
             candidate = self.candidate(settings)
             plan = Plan(candidate, self._case, self._target)
-        except (CompileError, UsageError) as error:
+        except (CompileError, UnsupportedError, UsageError) as error:
             self.refusals.append(error)
-            status = "compile" if isinstance(error, CompileError) else "invalid"
+            unusable = "unsupported" if isinstance(error, UnsupportedError) else "invalid"
+            status = "compile" if isinstance(error, CompileError) else unusable
             return Trial(settings, status, reason=_first_line(error))
         if not self._keys_checked:
             require_used(self._knobs, plan.used, self._kernel)
