@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from vkkit.forks import delaying_forks as _delaying_forks
 from vkkit.version import VERSION as _VERSION
 
 if _typing.TYPE_CHECKING:
@@ -96,11 +97,12 @@ if not _typing.TYPE_CHECKING:
     __all__ = sorted([*_MODULE_OF, *_SUBMODULES])
 
     def __getattr__(name):
-        if name in _SUBMODULES:
-            return _importlib.import_module(f"vkkit.{name}")
-        if name not in _MODULE_OF:
+        if name not in _SUBMODULES and name not in _MODULE_OF:
             raise AttributeError(f"module 'vkkit' has no attribute {name!r}")
-        return getattr(_importlib.import_module(f"vkkit.{_MODULE_OF[name]}"), name)
+        with _delaying_forks():  # a module is locked while it is imported
+            if name in _SUBMODULES:
+                return _importlib.import_module(f"vkkit.{name}")
+            return getattr(_importlib.import_module(f"vkkit.{_MODULE_OF[name]}"), name)
 
     def __dir__():
         return __all__

@@ -11,6 +11,7 @@ from ctypes import CFUNCTYPE, c_char_p, c_int, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any
 
+from vkkit.forks import delaying_forks
 from vkkit.glsl.options import TARGETS, CompilerOutput, Options, fingerprint_files
 from vkkit.glsl.source import MAX_INCLUDE_DEPTH, NOT_FOUND, TOO_DEEP, Source
 
@@ -73,7 +74,8 @@ class Shaderc:
     def run(self, source: Source, options: Options) -> CompilerOutput:
         if not _VERSION.search(source.text):  # glslang would print thousands of lines to standard output
             return CompilerOutput(b"", f"{source.name}:1: error: a compute shader starts with `#version 450`")
-        return _run_on_large_stack(lambda: self._compile(source, options))
+        with delaying_forks():  # glslang has a lock of its own
+            return _run_on_large_stack(lambda: self._compile(source, options))
 
     def _compile(self, source: Source, options: Options) -> CompilerOutput:
         library = self._library

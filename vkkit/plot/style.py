@@ -13,6 +13,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from vkkit.forks import delaying_forks
+
 # Okabe and Ito's palette, which stays distinct with every common colour blindness.
 BLUE, RED, GREY = "#0072B2", "#D55E00", "#767676"
 SERIES = (BLUE, "#E69F00", "#009E73", RED, "#CC79A7", "#56B4E9", "#000000")
@@ -84,6 +86,6 @@ def colour_bar(heat_map: Any, label: str, **options: Any) -> None:
 def rendered(figure: Figure, suffix: str, dpi: int = 200) -> bytes:
     """The figure as the content of a "png", "svg" or "pdf" file."""
     data = io.BytesIO()
-    with _drawing:
+    with delaying_forks(), _drawing:
         figure.savefig(data, format=suffix, dpi=dpi)
     return data.getvalue()

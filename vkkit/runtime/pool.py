@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import threading
+import weakref
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +22,11 @@ class Pool:
         self.name, self.whole_name = name, whole_name
         self.absent: dict[str, SetupError] = {}  # the back ends that "auto" could not start
         self._template = WorkerSettings(AUTO, staged=staged)
+        self.forget_sessions()
+        _pools.add(self)
+
+    def forget_sessions(self) -> None:
+        """Start with no sessions and a free lock, as a forked child must: its parent's threads are gone."""
         self._sessions: dict[WorkerSettings, Session] = {}
         self._lock = threading.RLock()
 
@@ -43,3 +50,15 @@ class Pool:
             if session.lock.acquire(blocking=False):  # or else the thread that holds it cleans up
                 session.worker.end()
                 session.lock.release()
+
+
+_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+def _forget_inherited_sessions() -> None:
+    for pool in list(_pools):
+        pool.forget_sessions()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_inherited_sessions)

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from vkkit.errors import Error, SetupError, ShaderError, StoppedError
+from vkkit.forks import delaying_forks
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.seam import DeviceLost, WorkerSettings
 from vkkit.runtime.spawn import spawn
@@ -40,11 +41,12 @@ class Worker:
         self.messages: list[tuple[str, str]] = []
         self._stopped = False
         self._killed = False  # by another program or the system, so the driver is not at fault
-        self._process, link, self._log = spawn(settings)
-        self._connection, self.window = link.connection, np.frombuffer(link.window, np.uint8)
-        resources = link.connection, link.lifeline, self._log
-        self.end = weakref.finalize(self, _end, os.getpid(), self._process, *resources)
-        _workers.add(self)
+        with delaying_forks():  # until a child would know to close these pipes
+            self._process, link, self._log = spawn(settings)
+            self._connection, self.window = link.connection, np.frombuffer(link.window, np.uint8)
+            resources = link.connection, link.lifeline, self._log
+            self.end = weakref.finalize(self, _end, os.getpid(), self._process, *resources)
+            _workers.add(self)
         try:
             self.info, self.names = self.call("open", settings)
         except Error as error:

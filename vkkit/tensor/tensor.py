@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from vkkit.errors import UsageError
+from vkkit.forks import delaying_forks
 from vkkit.tensor import blocks
 from vkkit.tensor.types import Array, Bytes, TensorType, as_array, tensor_type
 
@@ -317,7 +318,7 @@ class Tensor(Layout):
     def __getstate__(self) -> dict[str, Any]:
         # Views of one base may each have their own array object for it, and pickle tells objects apart by
         # identity. Given the same object by all of them, it writes the base once and they go on sharing it.
-        with _PICKLED_BASES_LOCK:
+        with delaying_forks(), _PICKLED_BASES_LOCK:
             return vars(self) | {"_data": _PICKLED_BASES.setdefault(memory_key(self._data), self._data)}
 
     def __repr__(self) -> str:
