@@ -114,6 +114,25 @@ def test_a_missing_include_is_an_error_only_where_it_is_reached(compiler):
     assert first.line == 4 and "include_dirs: absent.glsl" in first.message
 
 
+@pytest.mark.parametrize("absolute", [False, True])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("// é".encode("latin-1"), "bad.glsl:1 is not UTF-8"), (b" " * (MAX_SOURCE_BYTES + 1), "the limit of")],
+    ids=["Latin-1", "too large"],
+)
+def test_an_unreadable_include_is_an_error_only_where_it_is_reached(
+    compiler, tmp_path, content, cause, absolute
+):
+    line = f'#include "{tmp_path / "bad.glsl" if absolute else "bad.glsl"}"\n'
+    source = f"{HEAD}// {line}/*\n{line}*/\n#ifdef WANTED\n{line}#endif\n{MAIN}"
+    main = write(tmp_path, {"main.comp": source, "bad.glsl": content})
+    kernel = Kernel(main, compiler=compiler, defines={"VALUE": 1})
+    assert value(kernel) == 1 and list(kernel.files) == [str(main)]
+    with pytest.raises(vkkit.FileError, match=cause):
+        kernel.replace(defines={"WANTED": 1}).snapshot().compile()
+    assert "undeclared" in diagnostics(kernel.replace(defines={"VALUE": "unknown"}))[0].message
+
+
 @pytest.mark.parametrize("times", [1, 2])
 def test_a_cycle_of_includes_is_named_unless_it_has_a_guard(compiler, tmp_path, times):
     main = write(tmp_path, {"main.comp": including('"a.glsl"'), "a.glsl": '#include "a.glsl"\n' * times})
@@ -134,7 +153,7 @@ def test_includes_nest_up_to_the_limit(compiler, tmp_path):
 def test_too_much_source_is_refused(tmp_path):
     padded = SCALE + " " * MAX_SOURCE_BYTES
     many = {f"{i}.glsl": "" for i in range(MAX_FILES)}
-    main = write(tmp_path, {"main.comp": "".join(f'#include "{name}"\n' for name in many), **many})
+    main = write(tmp_path, {"main.comp": HEAD + "".join(f'#include "{name}"\n' for name in many), **many})
     for kernel in (Kernel(source=padded), Kernel(write(tmp_path, {"big.comp": padded})), Kernel(main)):
         with pytest.raises(vkkit.Error, match="the limit of"):
             kernel.compile()

@@ -52,7 +52,9 @@ def load_shader(path: Path, folder: Path, include_dirs: Sequence[Path]) -> Loade
     links = {(names[file], spelled): names[to] for (file, spelled), to in found.links.items()}
     contents = hashlib.sha256("\0".join(texts.values()).encode()).hexdigest()
     paths = {name: file for file, name in names.items()}
-    return LoadedShader(Source(names[found.name], texts, links), paths, digest(contents, list(texts), links))
+    return LoadedShader(
+        Source(names[found.name], texts, links, found.unreadable), paths, digest(contents, list(texts), links)
+    )
 
 
 class Compilers:

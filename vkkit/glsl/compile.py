@@ -12,7 +12,7 @@ from vkkit.glsl.diagnostics import parse_log, parse_warnings
 from vkkit.glsl.glslc import Glslc
 from vkkit.glsl.options import Compiler, CompilerOutput, Options
 from vkkit.glsl.shaderc import Shaderc
-from vkkit.glsl.source import Source
+from vkkit.glsl.source import NOT_FOUND, Source
 from vkkit.native import find_library, find_program, how_to_install
 from vkkit.spirv.disassembly import Line, disassemble
 from vkkit.spirv.entry_points import only_entry_point
@@ -98,7 +98,10 @@ def find_compiler(name: str) -> Compiler:
 
 
 def run_cached(compiler: Compiler, source: Source, options: Options) -> CompilerOutput:
-    """The compiler's output, from the cache if it is there. Raises CompileError if the compile fails."""
+    """The compiler's output, from the cache if it is there.
+
+    Raises CompileError if the compile fails, or FileError if it needs an include that cannot be read.
+    """
     key = hashlib.sha256(repr((compiler.name, compiler.fingerprint, options, source)).encode()).hexdigest()
     if (entry := cache.load("spirv", key)) is not None:
         log, _, data = entry.partition(b"\0")
@@ -107,7 +110,11 @@ def run_cached(compiler: Compiler, source: Source, options: Options) -> Compiler
         output = compiler.run(source, options)
     if not output.data:
         silent = Diagnostic(source.name, None, f"{compiler.name} failed without a message")
-        raise CompileError(parse_log(output.log, source) or (silent,))
+        diagnostics = parse_log(output.log, source) or (silent,)
+        for spelled, reason in source.unreadable.items():
+            if any(found.message.endswith(f"{NOT_FOUND}: {spelled[1:-1]}") for found in diagnostics):
+                raise FileError(reason)
+        raise CompileError(diagnostics)
     cache.store("spirv", key, output.log.encode(errors="replace") + b"\0" + output.data)
     return output
 

@@ -9,12 +9,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from vkkit.errors import FileError, SetupError
+from vkkit.forks import delaying_forks
 from vkkit.glsl.options import CompilerOutput, Options, fingerprint_files
 from vkkit.glsl.source import INCLUDE, MAX_INCLUDE_DEPTH, NOT_FOUND, TOO_DEEP, Source
 from vkkit.spirv.module import Instruction, Module, string_words
 
 _TIMEOUT_SECONDS = 120
 _TOO_DEEP_PREFIX = "vkkit-beyond-"  # starts the name of a copy that is included too deeply
+_NO_FOLDER = "vkkit-unreadable/"  # hides an unreadable file, which glslc would find by an absolute path
 
 
 class Glslc:
@@ -28,7 +30,8 @@ class Glslc:
     def _call(self, arguments: list[str], folder: str | None = None) -> subprocess.CompletedProcess[bytes]:
         try:
             command = [self.location, *arguments]
-            return subprocess.run(command, cwd=folder, capture_output=True, timeout=_TIMEOUT_SECONDS)
+            with delaying_forks():  # a child would hold the pipes open
+                return subprocess.run(command, cwd=folder, capture_output=True, timeout=_TIMEOUT_SECONDS)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise SetupError(f"cannot run {self.location}: {error}") from None
 
@@ -50,6 +53,7 @@ class Glslc:
         except OSError as error:
             raise FileError(f"cannot write glslc's input to a temporary folder: {error}") from None
         log = done.stderr.decode(errors="replace").replace("Cannot find or open include file.", NOT_FOUND)
+        log = log.replace(_NO_FOLDER, "")
         if too_deep := re.search(rf"{_TOO_DEEP_PREFIX}\d+\.glsl", log):
             log = f"{originals[too_deep[0]]}: error: {TOO_DEEP}"
         log = re.sub(r"vkkit-\d+\.glsl", lambda copy: originals.get(copy[0], copy[0]), log)
@@ -73,7 +77,9 @@ def _numbered_copies(source: Source) -> tuple[dict[str, str], dict[str, str]]:
         def link(directive: re.Match[str]) -> str:
             found = source.links.get((name, directive[1]))
             if found is None:
-                return directive[0]
+                if directive[1] not in source.unreadable:
+                    return directive[0]
+                return directive[0].replace(directive[1], f'"{_NO_FOLDER}{directive[1][1:-1]}"')
             place = found, depth + 1
             if place not in names:
                 names[place] = (

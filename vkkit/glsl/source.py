@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from vkkit.errors import FileError
@@ -37,6 +37,8 @@ class Source:
     name: str  # an absolute path, or a label for text that has no file
     texts: Mapping[str, str]  # by name; the main file first
     links: Mapping[tuple[str, str], str]  # (including file, "name" or <name>): included file
+    # Why a file that was found could not be read, by "name" or <name>. To a compiler it is a missing file.
+    unreadable: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def text(self) -> str:
@@ -60,28 +62,39 @@ def read_text(path: Path) -> str:
 def gather(name: str, text: str, folders: Sequence[Path], overlay: Mapping[str, str]) -> Source:
     """Read every file that `text` includes, even inside an #if. `overlay` has texts that replace files.
 
-    An include that is not found is left for the compiler to report, since it may be in an inactive branch.
+    An include that is missing or cannot be read may be in a comment or an inactive branch. So it is an error
+    only when the compiler asks for it.
     """
-    texts = {name: text}
-    links = {}
+    texts = {name: _within_limit(name, text)}
+    links, unreadable = {}, {}
     pending = [name]
     while pending:
         current = pending.pop()
-        if len(texts[current]) > MAX_SOURCE_BYTES:
-            raise FileError(f"{current} is larger than the limit of {MAX_SOURCE_BYTES:,} bytes")
         beside = [Path(current).parent] if os.path.isabs(current) else []
-        for spelled in INCLUDE.findall(texts[current]):
+        for spelled in dict.fromkeys(INCLUDE.findall(texts[current])):
             search = [*(beside if spelled[0] == '"' else ()), *folders, SHADERS / "include"]
             found = _locate(spelled[1:-1], search, overlay)
             if found is None:
                 continue
-            links[current, spelled] = found
             if found not in texts:
                 if len(texts) >= MAX_FILES:
-                    raise FileError(f"{name} includes more than the limit of {MAX_FILES:,} files")
-                texts[found] = overlay[found] if found in overlay else read_text(Path(found))
+                    unreadable[spelled] = f"{name} includes more than the limit of {MAX_FILES:,} files"
+                    continue
+                try:
+                    given = overlay.get(found)
+                    texts[found] = read_text(Path(found)) if given is None else _within_limit(found, given)
+                except FileError as error:
+                    unreadable[spelled] = str(error)
+                    continue
                 pending.append(found)
-    return Source(name, texts, links)
+            links[current, spelled] = found
+    return Source(name, texts, links, unreadable)
+
+
+def _within_limit(name: str, text: str) -> str:
+    if len(text) > MAX_SOURCE_BYTES:
+        raise FileError(f"{name} is larger than the limit of {MAX_SOURCE_BYTES:,} bytes")
+    return text
 
 
 def _locate(relative: str, folders: Sequence[Path], overlay: Mapping[str, str]) -> str | None:
