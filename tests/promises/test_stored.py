@@ -190,3 +190,12 @@ def test_a_build_reads_the_manifest_and_the_record_of_the_last_build(tmp_path):
     assert "struct fill_f32_64_push" in (out / "all.hpp").read_text()
     # Only the record tells that the last build made this file, so that it may be deleted.
     assert not (out / "empty.spv").exists()
+
+
+def test_a_q8_1_tensor_with_blocks_of_40_bytes_keeps_them(tmp_path):
+    case = vkkit.testing.load_case(STORED / "q8_1.safetensors")
+    vkkit.testing.save_case(case, tmp_path / "again")
+    for opened in (case, vkkit.testing.load_case(tmp_path / "again")):
+        w, room = opened.arguments["w"], opened.arguments["room"]
+        assert (w.dtype, w.shape, w.tobytes()) == ("q8_1_f32", (2, 64), bytes(range(80, 240)))
+        assert room.nbytes == 40

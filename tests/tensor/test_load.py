@@ -116,6 +116,19 @@ def test_gguf_agrees_with_the_gguf_package(tmp_path, alignment):
     assert holds(loaded["empty"], ODD["empty"]) and holds(loaded["scalar"], ODD["scalar"])
 
 
+def test_a_q8_1_block_has_ggmls_36_bytes(tmp_path):
+    blocks = np.arange(8 * 36).astype("u1")  # they end the file, with no padding
+    header = b"GGUF" + struct.pack(
+        "<IQQQ1sIQQIQ", 3, 1, 0, 1, b"w", 2, 64, 4, gguf.GGMLQuantizationType.Q8_1, 0
+    )
+    (tmp_path / "m.gguf").write_bytes(header.ljust(96, b"\0") + blocks.tobytes())
+    tensor = vkkit.load(tmp_path / "m.gguf")["w"]
+    assert (tensor.dtype, tensor.shape, tensor.tobytes()) == ("q8_1", (4, 64), blocks.tobytes())
+    vkkit.testing.save_case(vkkit.Case(w=tensor, room=vkkit.empty(32, "q8_1")), tmp_path / "case")
+    w, room = vkkit.testing.load_case(tmp_path / "case").arguments.values()
+    assert (w.dtype, w[1].tobytes(), room.nbytes) == ("q8_1", blocks[72:144].tobytes(), 36)
+
+
 def test_big_endian_gguf(tmp_path):
     blocks = np.zeros((1, 34), "u1"), gguf.GGMLQuantizationType.Q8_0
     tensors = {"f32": X.astype("f4"), "f16": X.astype("f2"), "blocks": blocks}

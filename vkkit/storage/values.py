@@ -16,7 +16,7 @@ import numpy as np
 from vkkit.errors import UsageError
 from vkkit.model.case import brief
 from vkkit.tensor.tensor import Empty, Layout, Tensor, as_shape, base_of, dense, memory_key
-from vkkit.tensor.types import Bytes, tensor_type
+from vkkit.tensor.types import OLD_Q8_1, Bytes, tensor_type
 
 
 def encode_plain(value: Any, otherwise: Callable[[Any], Any] = str) -> Any:
@@ -59,9 +59,10 @@ def encode_whole(value: Any, blobs: Blobs, name: str) -> Any:
     match value:
         case Layout():
             layout = [str(value.dtype), value.shape, value.strides, value.offset]
+            stated = {"block_bytes": value.dtype.block_bytes} if value.dtype == "q8_1" else {}
             if isinstance(value, Tensor):
-                return {"tensor": layout, "blob": blobs.add(base_of(value))}
-            return {"empty": layout}
+                return {"tensor": layout, "blob": blobs.add(base_of(value)), **stated}
+            return {"empty": layout, **stated}
         case np.ndarray() | np.generic():
             array = np.asarray(value)
             plain = array.dtype != bool and not array.dtype.names
@@ -93,9 +94,9 @@ def decode(stored: Any, blobs: Mapping[str, Bytes] = {}) -> Any:
         case {"function": True}:
             return not_stored
         case {"tensor": [kind, shape, strides, offset], "blob": blob}:
-            return Tensor.from_bytes(blobs[blob], kind, shape, strides, offset)
+            return Tensor.from_bytes(blobs[blob], _stored_type(kind, stored), shape, strides, offset)
         case {"empty": [kind, shape, strides, offset]}:
-            return Empty(tensor_type(kind), as_shape(shape), as_shape(strides), offset)
+            return Empty(tensor_type(_stored_type(kind, stored)), as_shape(shape), as_shape(strides), offset)
         case {"array": shape, "type": kind, "blob": blob} | {"scalar": shape, "type": kind, "blob": blob}:
             ours = isinstance(kind, str) and kind.isalnum()  # NumPy's names start with a byte order
             dtype = tensor_type(kind).storage if ours else np.lib.format.descr_to_dtype(_record_type(kind))
@@ -104,6 +105,11 @@ def decode(stored: Any, blobs: Mapping[str, Bytes] = {}) -> Any:
         case dict():
             raise ValueError(f"{brief(stored)} is no kind of value")
     return stored
+
+
+def _stored_type(kind: str, stored: Mapping[str, Any]) -> str:
+    """A q8_1 tensor that states no block size was saved with blocks of 40 bytes, and keeps them."""
+    return OLD_Q8_1 if kind == "q8_1" and "block_bytes" not in stored else kind
 
 
 def _record_type(described: Any) -> Any:

@@ -8,13 +8,13 @@ import numpy as np
 
 from vkkit.errors import UnsupportedError, UsageError
 from vkkit.tensor.quantizers import QUANTIZERS
-from vkkit.tensor.types import Array, Bytes, TensorType
+from vkkit.tensor.types import OLD_Q8_1, Array, Bytes, TensorType
 
 
 def _gguf_type(kind: TensorType) -> Any:
     import gguf
 
-    return gguf.GGMLQuantizationType[kind.upper()]
+    return gguf.GGMLQuantizationType["Q8_1" if kind == OLD_Q8_1 else kind.upper()]
 
 
 def decode(blocks: Bytes, kind: TensorType) -> Array:
