@@ -65,11 +65,32 @@ def elements_checked(count, folder):
     return lambda: vkkit.check(COPY, case).ok or sys.exit("the check failed")
 
 
-def steps_in_a_chain(count, folder):
+def copying_chain(count):
     names = ["src", *(f"between{i}" for i in range(count - 1)), "dst"]
     steps = {target: COPY.bind(src=source, dst=target) for source, target in itertools.pairwise(names)}
-    chain, case = vkkit.Chain(steps, dict.fromkeys(names[1:-1], vkkit.empty(1000))), copying(1000)
-    return lambda: vkkit.check(chain, case).ok or sys.exit("the check failed")
+    return vkkit.Chain(steps, dict.fromkeys(names[1:-1], vkkit.empty(1000))), copying(1000)
+
+
+def steps_in_a_chain_checked_and_saved(count, folder):
+    chain, case = copying_chain(count)
+
+    def action():
+        report = vkkit.check(chain, case)
+        assert report.ok, report
+        report.save(folder / "report.json")
+
+    return action
+
+
+def steps_in_a_chain_timed(count, folder):
+    chain, case = copying_chain(count)
+    return lambda: vkkit.bench(chain, case, budget=0.01)
+
+
+def steps_in_a_chain_hunted(count, folder):
+    """With so small a budget, a hunt makes only its first run on the simulator and on the driver."""
+    chain, case = copying_chain(count)
+    return lambda: vkkit.hunt(chain, case, budget=0.01, timeout=60)
 
 
 def cases_checked_saved_and_read(count, folder):
@@ -102,7 +123,9 @@ USUAL = {
     source_lines: 2000,
     included_files: 50,
     elements_checked: 1_600_000,
-    steps_in_a_chain: 20,
+    steps_in_a_chain_checked_and_saved: 200,
+    steps_in_a_chain_timed: 200,
+    steps_in_a_chain_hunted: 200,
     cases_checked_saved_and_read: 100,  # more than stay on the device, at either size
     tensors_in_a_safetensors_file: 500,
     words_in_a_gguf_vocabulary: 150_000,

@@ -54,8 +54,11 @@ def unwritten_finding(name: str, mask: Array) -> Finding:
 
 def stray_writes(outcome: Outcome[Plan], outputs: Collection[str]) -> Iterator[tuple[Finding, Range]]:
     """Each change outside `outputs` and scratch tensors, with the first byte that shows it."""
+    by_buffer: dict[int, list[Placed]] = {}
+    for placed in outcome.job.placed.values():
+        by_buffer.setdefault(placed.buffer, []).append(placed)
     for index, data in outcome.buffers.items():
-        tensors = [placed for placed in outcome.job.placed.values() if placed.buffer == index]
+        tensors = by_buffer[index]
         writable = [p for p in tensors if p.operand.name in outputs or p.operand.role == "scratch"]
         changed = _changed_bytes(outcome.job.buffers[index], data, writable)
         if changed is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -34,7 +34,7 @@ MemberPlace = tuple[Hashable, int]  # a key for a block's buffer, and a member's
 class Operands:
     """The tensors that the steps of one run bind, by name, each with its type on the device."""
 
-    def __init__(self, case: Case, scope: Scope, scratch: Sequence[str]) -> None:
+    def __init__(self, case: Case, scope: Scope, scratch: Collection[str]) -> None:
         self._case, self._scope, self._scratch = case, scope, scratch
         self._narrowed: dict[Hashable, Bytes] = {}
         self.found: dict[str, Operand] = {}

@@ -39,7 +39,7 @@ class Plan(Job):
         self._scope = scope = Scope(case, describe, lambda: limits.offset_alignment)
         scope.addresses = addresses or {}
         self.stages = stages_of(runnable, scope)
-        scratch = list(runnable.scratch) if isinstance(runnable, Chain) else []
+        scratch = runnable.scratch if isinstance(runnable, Chain) else {}
         operands = Operands(case, scope, scratch)
         for stage in self.stages:
             stage.require_local_size()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,12 +45,12 @@ def _number_keys(binding: Binding) -> list[BindKey]:
 class Wiring:
     """One step's bindings. `wires` has its storage buffers; `push` and `uniform` pack its blocks."""
 
-    def __init__(self, stage: Stage, case: Case, scratch: Sequence[str], operands: Operands) -> None:
+    def __init__(self, stage: Stage, case: Case, scratch: Collection[str], operands: Operands) -> None:
         self._stage, self._operands = stage, operands
         self._resolver, self._scope = stage.resolver, stage.resolver.scope
         self._interface = interface = stage.interface
         self._binds = stage.binds
-        self._available = {*case.arguments, *case.expected, *scratch, *stage.tuned}
+        self._sources = case.arguments, case.expected, scratch, stage.tuned
         self._used_binds: set[BindKey] = set()
         uses = Counter(name for binding in interface.bindings for name in binding.names)
         self._ambiguous = {name for name, count in uses.items() if count > 1}
@@ -66,6 +66,10 @@ class Wiring:
         for key in self._binds.keys() - self._used_binds:
             raise self.error(f"bind() names {key!r}, which is no buffer or block member of the shader.")
 
+    def _is_available(self, key: BindKey) -> bool:
+        """Whether the case, the chain's scratch or the tuned values have this name."""
+        return any(key in names for names in self._sources)
+
     def _value_for(self, keys: Sequence[BindKey]) -> tuple[BindKey, Any]:
         """Of several keys for one thing, the one that has a value, and that value, which may be MISSING.
 
@@ -79,7 +83,7 @@ class Wiring:
             if isinstance(target, str):
                 return key, self._lookup(target, key)
             return key, normalised_value(str(key), self._resolver.evaluate(target, str(key)))
-        available = [key for key in keys if isinstance(key, str) and key in self._available]
+        available = [key for key in keys if isinstance(key, str) and self._is_available(key)]
         tensors = [key for key in available if isinstance(self._scope.values.get(key), np.ndarray | Layout)]
         if len(tensors) > 1:
             raise self.error(f"{' and '.join(tensors)} are names of one buffer; give just one of them.")
@@ -139,7 +143,7 @@ class Wiring:
         elif isinstance(value, np.ndarray | Layout | list | tuple) or (
             isinstance(value, numbers.Real | np.generic) and declarations[0].size
         ):
-            own = key in self._available and key not in self._binds
+            own = self._is_available(key) and key not in self._binds
             name = str(key) if own else f"{key} of {self._stage.label}"
             self._scope.values[name] = value if isinstance(value, Layout) else as_array(value, name)
         else:

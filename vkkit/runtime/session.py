@@ -68,6 +68,7 @@ class Session:
         self.info = self.worker.info
         self._settings = replace(settings, name=self.info.name)
         self.uploaded_bytes = 0
+        self.allocated_bytes = 0
         self.peak_bytes = 0
         self.lock = threading.RLock()
         self._handles = itertools.count(1)
@@ -76,10 +77,6 @@ class Session:
         # In both, the least recently used entry comes first.
         self._buffers: dict[object, _DeviceBuffer] = {}
         self._pipelines: dict[Program, tuple[int, dict[str, float]]] = {}
-
-    @property
-    def allocated_bytes(self) -> int:
-        return sum(allocation.size for allocation in list(self._buffers.values()))
 
     @property
     def abandoned(self) -> bool:
@@ -112,7 +109,7 @@ class Session:
 
     def _restart(self) -> None:
         self.worker.end()
-        self._buffers, self._pipelines = {}, {}
+        self._buffers, self._pipelines, self.allocated_bytes = {}, {}, 0
         self.worker = Worker(self._settings)
 
     def _pipeline(self, program: Program) -> tuple[int, dict[str, float]]:
@@ -231,7 +228,6 @@ class Session:
         allocation = self._buffers.pop(key, None) or self._allocate(size)
         allocation.last_call = self._call
         self._buffers[key] = allocation
-        self.peak_bytes = max(self.peak_bytes, self.allocated_bytes)
         return allocation
 
     def _allocate(self, size: int) -> _DeviceBuffer:
@@ -241,6 +237,8 @@ class Session:
             try:
                 address = self.worker.call("allocate", handle, size)
                 log.debug("allocate buffer %d: %d bytes", handle, size)
+                self.allocated_bytes += size
+                self.peak_bytes = max(self.peak_bytes, self.allocated_bytes)
                 return _DeviceBuffer(handle, size, address)
             except OutOfMemory:
                 if not (idle := self._idle()):
@@ -255,6 +253,7 @@ class Session:
 
     def _free(self, key: object) -> None:
         allocation = self._buffers.pop(key)
+        self.allocated_bytes -= allocation.size
         self.worker.call("free", allocation.handle)
         log.debug("free buffer %d: %d bytes", allocation.handle, allocation.size)
 

@@ -74,6 +74,8 @@ class Stopwatch(Generic[J]):
 
     def _passes_of(self, sample: Sample) -> list[Pass]:
         session, first = self._session, self.loaded[sample.job]
+        if sample.command:  # the sample of the first command has prepared the buffers
+            return [Pass((first.commands[sample.command],), timed=True)]
         private = self._private_buffers(sample.job, sample.cold)
         in_place = self._private_buffers(sample.job, cold=False)
         replicas = [session.load(first.job, n, private) for n in range(1, sample.runs)] if private else []
@@ -84,9 +86,8 @@ class Stopwatch(Generic[J]):
         if sample.cold:  # writing a large buffer pushes everything else out of the caches
             size = FLUSH_BYTES.get(self.device.kind, FLUSH_BYTES["other"])
             prepare.append(session.load(Job((Buffer(size, (), 0x01010101, 0, True),), ())).reset)
-        if sample.command is not None:
-            timed = Pass((first.commands[sample.command],), timed=True)
-            return [*prepare, timed] if sample.command == 0 else [timed]
+        if sample.command == 0:
+            return [*prepare, Pass(first.commands[:1], timed=True)]
         lead_in = [*prepare, Pass(first.commands * sample.lead_in)] if sample.lead_in else []
         runs = tuple(command for run in range(sample.runs) for command in copies[run % len(copies)].commands)
         return [*lead_in, *prepare, Pass(runs, timed=True)]
