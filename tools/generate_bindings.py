@@ -27,6 +27,7 @@ COMMANDS = """
     EnumerateInstanceExtensionProperties
     EnumerateInstanceLayerProperties EnumeratePhysicalDevices FreeMemory GetBufferDeviceAddress
     GetBufferMemoryRequirements GetDeviceQueue GetPhysicalDeviceCooperativeMatrixPropertiesKHR
+    GetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV
     GetPhysicalDeviceFeatures2 GetPhysicalDeviceMemoryProperties GetPhysicalDeviceProperties2
     GetPhysicalDeviceQueueFamilyProperties GetPipelineExecutableStatisticsKHR GetQueryPoolResults MapMemory
     QueueSubmit QueueWaitIdle ResetCommandPool UpdateDescriptorSets

@@ -8,6 +8,7 @@ import pytest
 from samples import SCALES, buffers, passes, scale, shader
 
 import vkkit
+from vkkit.runtime.adapters import Adapter, pick_adapter
 
 
 def test_device_takes_a_gpus_name():
@@ -52,3 +53,19 @@ def test_a_limit_on_every_back_end_is_one_finding_with_its_figures(compiler):
     (finding,) = vkkit.check(kernel, vkkit.Case().expect(dst=[1.0])).findings
     assert finding.kind == "limit" and "wgpu: " in finding.message and "vulkan: " in finding.message
     assert finding.figures == {"resource": "workgroup_count", "need": 70_000, "limit": 65_535}
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_lavapipe_comes_before_swiftshader_and_after_any_gpu(step):
+    drivers = [
+        Adapter("SwiftShader Device (Subzero)", "cpu", "SwiftShader driver "),
+        Adapter("llvmpipe (LLVM 15.0.6, 256 bits)", "cpu", "llvmpipe Mesa 22.3.6 (LLVM 15.0.6)"),
+        Adapter("llvmpipe (LLVM 23.1.1, 256 bits)", "cpu", "llvmpipe Mesa 26.2.3 (LLVM 23.1.1)"),
+    ]
+
+    def picked(adapters, wanted=None):
+        index, names = pick_adapter(adapters[::step], wanted)
+        return names[index]
+
+    assert picked(drivers) == drivers[2].name and picked(drivers, "swift") == drivers[0].name
+    assert picked([*drivers, Adapter("Mali-G610", "integrated", "panvk")]) == "Mali-G610"

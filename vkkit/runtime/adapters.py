@@ -32,10 +32,12 @@ def pick_adapter(adapters: Sequence[Adapter], wanted: str | None) -> tuple[int, 
         names.append(f"{adapter.name} #{twins + 1}" if twins else adapter.name)
 
     def preference(i: int) -> tuple[object, ...]:
-        _, kind, driver = adapters[i]
+        name, kind, driver = adapters[i]
+        # Among CPU drivers lavapipe comes first: SwiftShader has no 8-bit or 16-bit types.
+        other_cpu = kind == "cpu" and "llvmpipe" not in name
         # Of two lavapipes, such as the system's and conda's, prefer the newer.
         age = [-int(number) for number in re.findall(r"\d+", driver)] if kind == "cpu" else []
-        return names[i] != wanted, _KINDS.index(kind), age
+        return names[i] != wanted, _KINDS.index(kind), other_cpu, age
 
     matches = [i for i, name in enumerate(names) if (wanted or "").lower() in name.lower()]
     if not matches:

@@ -178,6 +178,11 @@ def session_of(device: Device, **settings: Any) -> Session:
     return device._pool.session(device.backend, **settings)
 
 
+def runs_on_cpu(device: Device) -> bool:
+    """Whether it is a CPU driver or the simulator. Unlike `device.info`, this starts no second back end."""
+    return session_of(next(choose(device))).info.kind == "cpu"
+
+
 def absent_backends(device: Device) -> dict[str, SetupError]:
     """The back ends that `choose` has passed over, each with its reason."""
     return dict(device._pool.absent) if device.backend == AUTO else {}

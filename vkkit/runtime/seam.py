@@ -60,10 +60,17 @@ class Submitted(NamedTuple):
     observed: Observed
 
 
-def durations(ticks: Sequence[int], valid_bits: int, microseconds_per_tick: float) -> list[float]:
-    """Microseconds between each pair of timestamps. The counter may wrap between the two."""
-    pairs = zip(ticks[::2], ticks[1::2], strict=True)
-    return [(end - start) % (1 << valid_bits) * microseconds_per_tick for start, end in pairs]
+def durations(ticks: Sequence[int], valid_bits: int | None, microseconds_per_tick: float) -> list[float]:
+    """Microseconds between each pair of timestamps. The counter may wrap between the two.
+
+    `valid_bits` is None where the API does not tell it. Vulkan allows 36 to 64, and sets the other bits to
+    zero. A timestamp from just before a wrap has its highest valid bit set, and so shows the width.
+    """
+
+    def elapsed(start: int, end: int) -> int:
+        return (end - start) % (1 << (valid_bits or max(start, end).bit_length()))
+
+    return [elapsed(*pair) * microseconds_per_tick for pair in zip(ticks[::2], ticks[1::2], strict=True)]
 
 
 class OutOfMemory(Error):

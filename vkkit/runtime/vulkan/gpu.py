@@ -2,30 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from vkkit.errors import SetupError
 from vkkit.runtime.adapters import Adapter, pick_adapter
 from vkkit.runtime.description import DeviceInfo, Limits, MatrixShape
 from vkkit.runtime.seam import HOW_TO_INSTALL, LAYER, WorkerSettings
-from vkkit.runtime.vulkan.api import (
-    NULL,
-    REGISTRY,
-    VK,
-    Commands,
-    Failure,
-    array,
-    chain,
-    enum_name,
-    ffi,
-    struct,
-    text,
-)
+from vkkit.runtime.vulkan.api import NULL, REGISTRY, VK, Commands, Failure, array, chain, ffi, struct, text
+from vkkit.runtime.vulkan.matrices import offered_products
+from vkkit.spirv.matrices import SUBGROUP_SCOPE
 
 _NEWEST_MINOR = 4
 _MAX_MESSAGES = 1000
 _KINDS = ("other", "integrated", "discrete", "virtual", "cpu")  # by VkPhysicalDeviceType
-_SUBGROUP_SCOPE = 3
 _CORE_FEATURES = ("PhysicalDeviceVulkan11Features", "PhysicalDeviceVulkan12Features")
 # Wanted of the core features, beside those that a SPIR-V capability calls for.
 _ALSO_WANTED = {
@@ -41,6 +31,18 @@ def _flags(structure: Any) -> list[str]:
     """The VkBool32 members of a feature structure."""
     kind = ffi.typeof(structure)
     return [name for name, _ in getattr(kind, "item", kind).fields if name not in ("sType", "pNext")]
+
+
+def pick_queue_family(families: Sequence[Any]) -> int:
+    """The index of the compute family to use: one with timestamps, and of those one without graphics.
+
+    A long dispatch on the graphics queue holds up the desktop, which draws through the same queue.
+    """
+
+    def drawbacks(i: int) -> tuple[bool, bool]:
+        return not families[i].timestampValidBits, bool(families[i].queueFlags & VK.QUEUE_GRAPHICS_BIT)
+
+    return min((i for i, one in enumerate(families) if one.queueFlags & VK.QUEUE_COMPUTE_BIT), key=drawbacks)
 
 
 class Gpu:
@@ -62,6 +64,7 @@ class Gpu:
         self._open_device(settings)
         self.memory = struct("PhysicalDeviceMemoryProperties")
         self.vk.GetPhysicalDeviceMemoryProperties(self.physical, self.memory)
+        self.matrix_products = offered_products(self.vk, self.physical, self.features)
         self.info = self._describe(adapter._replace(name=self.names[index]))
 
     def _open_instance(self, settings: WorkerSettings) -> None:
@@ -153,7 +156,7 @@ class Gpu:
         families = vk.enumerate(
             "GetPhysicalDeviceQueueFamilyProperties", "QueueFamilyProperties", self.physical
         )
-        self.family = next(i for i, family in enumerate(families) if family.queueFlags & VK.QUEUE_COMPUTE_BIT)
+        self.family = pick_queue_family(families)
         self.timestamp_bits: int = families[self.family].timestampValidBits
         priority = array("float", [1.0])
         self.device = vk.create(
@@ -184,6 +187,7 @@ class Gpu:
         self.features |= {name for name, bit in operations.items() if v11.subgroupSupportedOperations & bit}
         sizes = [1 << n for n in range(8) if control.minSubgroupSize <= 1 << n <= control.maxSubgroupSize]
         heaps = self.memory.memoryHeaps[0 : self.memory.memoryHeapCount]
+        local_heaps = [heap.size for heap in heaps if heap.flags & VK.MEMORY_HEAP_DEVICE_LOCAL_BIT]
         return DeviceInfo(
             "vulkan",
             *adapter,
@@ -202,7 +206,7 @@ class Gpu:
                 offset_alignment=limits.minStorageBufferOffsetAlignment,
                 buffer_bytes=v11.maxMemoryAllocationSize,
             ),
-            memory_bytes=max(heap.size for heap in heaps if heap.flags & VK.MEMORY_HEAP_DEVICE_LOCAL_BIT),
+            memory_bytes=max(local_heaps, default=0),
             features=frozenset(self.features),
             subgroup_sizes=tuple(sizes)
             if control.requiredSubgroupSizeStages & VK.SHADER_STAGE_COMPUTE_BIT
@@ -211,22 +215,9 @@ class Gpu:
         )
 
     def _matrix_shapes(self) -> tuple[MatrixShape, ...]:
-        if "cooperativeMatrix" not in self.features:
-            return ()
-
-        def short(component: int) -> str:
-            name = (
-                enum_name("VkComponentTypeKHR", component)
-                .removeprefix("VK_COMPONENT_TYPE_")
-                .rsplit("_", 1)[0]
-            )
-            return name.replace("FLOAT", "f").replace("SINT", "i").replace("UINT", "u").lower()
-
-        query = "GetPhysicalDeviceCooperativeMatrixPropertiesKHR"
-        listed = self.vk.enumerate(query, "CooperativeMatrixPropertiesKHR", self.physical)
         shapes = (
-            MatrixShape(found.MSize, found.NSize, found.KSize, short(found.AType), short(found.ResultType))
-            for found in listed
-            if found.scope == _SUBGROUP_SCOPE
+            MatrixShape(offer.m, offer.n, offer.k, offer.components[0], offer.components[-1])
+            for offer in self.matrix_products
+            if offer.scope == SUBGROUP_SCOPE and not offer.flexible
         )
         return tuple(dict.fromkeys(shapes))

@@ -9,18 +9,22 @@ from vkkit.errors import UnsupportedError
 from vkkit.runtime.job import Program
 from vkkit.runtime.vulkan.api import REGISTRY
 from vkkit.runtime.vulkan.gpu import Gpu
+from vkkit.runtime.vulkan.matrices import unoffered_matrices
+from vkkit.spirv.atomics import atomic_features
 from vkkit.spirv.float_controls import declared_controls
-from vkkit.spirv.module import CAPABILITY, Module
+from vkkit.spirv.matrices import WORKGROUP_SCOPE
+from vkkit.spirv.module import CAPABILITY, Module, well_formed
 
 _VULKAN_FOR_SPIRV_1_6 = "VK_VERSION_1_3"
 
 
-def _alternatives(program: Program) -> Iterator[tuple[str, list[str]]]:
+def _alternatives(program: Program, module: Module) -> Iterator[tuple[str, list[str]]]:
     """For each thing that the program uses, the features of which one is enough."""
-    module = Module.parse(program.spirv)
     ways = REGISTRY["enabled_by"]
     for mode, width in declared_controls(module):
         yield f"the float control {mode} for {width} bits", [f"shader{mode}Float{width}"]
+    for atomic, feature in atomic_features(module):
+        yield atomic, [feature]
     for capability in module.capabilities:
         listed = [way for alias in CAPABILITY.aliases(capability) for way in ways.get(alias, ())]
         yield f"the capability {capability}", listed
@@ -33,11 +37,35 @@ def _alternatives(program: Program) -> Iterator[tuple[str, list[str]]]:
 
 
 def require_support(program: Program, gpu: Gpu) -> None:
-    info = gpu.info
-    for what, features in _alternatives(program):
-        if not info.features.intersection(features):
+    """Raise UnsupportedError if Vulkan does not allow the program on this device."""
+    with well_formed():
+        module = Module.parse(program.spirv)
+        _require_features(program, module, gpu)
+        _require_matrices(program, module, gpu)
+    _require_subgroups(program, gpu)
+
+
+def _require_features(program: Program, module: Module, gpu: Gpu) -> None:
+    for what, features in _alternatives(program, module):
+        if not gpu.info.features.intersection(features):
             lacking = " or ".join(features) or "a Vulkan feature for it"
-            raise UnsupportedError(f"the shader uses {what}, but {info.name} lacks {lacking}")
+            raise UnsupportedError(f"the shader uses {what}, but {gpu.info.name} lacks {lacking}")
+
+
+def _require_matrices(program: Program, module: Module, gpu: Gpu) -> None:
+    constants = {number: int.from_bytes(value, "little") for number, value in program.constants}
+    invocations = math.prod(program.local_size)
+    for what, scope in unoffered_matrices(module, constants, invocations, gpu.matrix_products):
+        where = f"a workgroup of {invocations}" if scope == WORKGROUP_SCOPE else "a subgroup"
+        offers = dict.fromkeys(f"\n  {offer}" for offer in gpu.matrix_products if offer.scope == scope)
+        listed = (
+            f"At that scope it offers, as MxNxK:{''.join(offers)}" if offers else "It has none at that scope."
+        )
+        raise UnsupportedError(f"the shader uses {what} in {where}, which {gpu.info.name} lacks. {listed}")
+
+
+def _require_subgroups(program: Program, gpu: Gpu) -> None:
+    info = gpu.info
     size = program.subgroup_size
     if size is not None:
         if size not in info.subgroup_sizes:

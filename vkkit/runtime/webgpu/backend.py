@@ -102,7 +102,7 @@ class WgpuBackend(Backend):
             return Submitted([], Observed())
         ticks = memoryview(bytearray(8 * stamps))
         _read_mapped(self._inbound, 0, ticks)
-        return Submitted(durations(ticks.cast("Q"), 64, self._microseconds_per_tick), Observed())
+        return Submitted(durations(ticks.cast("Q"), None, self._microseconds_per_tick), Observed())
 
     def _record(self, passes: Sequence[Pass], queries: Any) -> Any:
         encoder = self._device.create_command_encoder()
