@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +6,8 @@ import pytest
 
 import vkkit
 from vkkit.ggml import InterfaceError
+from vkkit.ggml.host import Host
+from vkkit.ggml.hosts.mat_vec import _rows_per_group
 
 LISTED = (Path(__file__).parent / "shaders/today/variants.txt").read_text().splitlines()
 OPS = [line.split()[0] for line in LISTED if not line.startswith(("quantize", "reverse"))]
@@ -90,3 +93,17 @@ def test_a_variant_is_an_op_that_lists_what_its_host_asked_for(pristine):
     assert op.missing(pristine.device) == []
     assert "shaderRoundingModeRTEFloat16" in op.missing("wgpu")
     assert op.typical(n=2).sizes["n"] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "gcn"),
+    [
+        ("AMD Radeon RX 580 Series (RADV POLARIS10)", (), True),
+        ("AMD Radeon RX Vega", (64,), True),
+        ("AMD Radeon RX 6800 (RADV NAVI21)", (32, 64), False),
+        ("Adreno (TM) 740", (), False),
+    ],
+)
+def test_gcn_gets_more_rows_whether_or_not_its_driver_lists_a_size_to_require(name, sizes, gcn):
+    info = replace(vkkit.device("vulkan").info, name=name, subgroup_size=64, subgroup_sizes=sizes)
+    assert _rows_per_group(Host("", None, info, None), "q4_0", False, 1) == (4 if gcn else 2)

@@ -36,10 +36,16 @@ _Q8_ROUNDING = 0.5 / 127  # the largest error of rounding to 8 bits, as a share 
 _FOLD = 64  # workgroups in z, when the rows are too many for x
 
 
+def _is_gcn(host: Host) -> bool:
+    """Whether it is AMD's GCN, whose subgroups are always 64 wide. RADV lists no size to require there."""
+    device = host.device
+    only_64 = device.subgroup_size == 64 and device.subgroup_sizes in ((), (64,))
+    return host.made_by("AMD", "RADV") and "subgroupSizeControl" in device.features and only_64
+
+
 def _rows_per_group(host: Host, dtype: str, integer: bool, columns: int) -> int:
-    """ggml's table, by type and by vendor. GCN is the AMD architecture whose subgroups are always 64 wide."""
-    gcn = host.made_by("AMD") and host.device.subgroup_sizes == (64,)
-    intel = host.made_by("Intel")
+    """ggml's table, by type and by vendor."""
+    gcn, intel = _is_gcn(host), host.made_by("Intel")
     if dtype in ("f32", "f16", "bf16"):
         return 1 if dtype == "f32" else 2
     if not integer:
