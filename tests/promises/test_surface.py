@@ -14,8 +14,8 @@ NOT_CONSTRUCTED = {
     *("vkkit.Roofline", "vkkit.Timing", "vkkit.Tuning", "vkkit.Workbench", "vkkit.ggml.GgmlOp"),
     *("vkkit.ops.add.tuned", "vkkit.build.Build", "vkkit.build.Variant"),
 }
-# None now stands for the same default: half a second for each case.
-RESPELLED_DEFAULTS = {("vkkit.bench", "budget")}
+# None now stands for the same default: half a second for each case; and 30 s, except for live runs on a GPU.
+RESPELLED_DEFAULTS = {("vkkit.bench", "budget"), ("vkkit.edit", "timeout")}
 
 
 def broken_calls(name, old, new):

@@ -86,6 +86,10 @@ def test_statistics_as_a_difference():
         ({}, ""),
         ({"Register Count": 40, "Binary Size": 900, "Stack Size": 0}, "40 registers"),
         ({"SGPRs": 48, "VGPRs": 256, "Spilled VGPRs": 12}, "256 registers, Spilled VGPRs 12"),
+        ({"Push constant registers": 2, "GRF registers": 128, "Spills": 4}, "128 registers, Spills 4"),
+        ({"Spill Count": 0, "Max live registers": 57}, "57 registers"),
+        ({"Half-registers used": 3, "Registers used": 9, "STP Count": 2}, "9 registers, STP Count 2"),
+        ({"Uniforms used": 8, "Spills": 0, "Registers used": 32}, "32 registers"),
     ],
 )
 def test_registers_and_spills_stand_beside_the_time(statistics, text):

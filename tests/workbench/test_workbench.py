@@ -319,3 +319,12 @@ def test_a_journal_that_cannot_be_read_is_left_alone(edit, shader, tmp_path, dam
 def test_a_wrong_call_raises_at_once(edit, shader, arguments, message):
     with pytest.raises(vkkit.Error, match=message):
         edit(shader, **arguments)
+
+
+def test_an_edit_gets_a_short_timeout_on_a_gpu_alone(edit, shader, monkeypatch):
+    monkeypatch.setattr("vkkit.workbench.workbench._LIVE_GPU_SECONDS", 1e-6)
+    assert edit(shader, device="sim").report.ok
+    monkeypatch.setattr("vkkit.workbench.evaluator.runs_on_cpu", lambda device: False)
+    assert edit(shader, timeout=60).report.ok
+    shader.write_text(SOURCE.replace(RIGHT, SLOW))
+    assert "within 1e-06 s" in str(edit(scale_shader.hanging(shader)).report)

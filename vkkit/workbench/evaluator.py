@@ -12,6 +12,7 @@ from typing import Any
 import vkkit
 from vkkit.errors import UsageError
 from vkkit.model.family import Cases
+from vkkit.runtime.device import runs_on_cpu
 from vkkit.workbench.controls import Control, constant_controls, labelled_device
 from vkkit.workbench.device_thread import DeviceThread, Task
 from vkkit.workbench.evaluation import Evaluation
@@ -58,7 +59,7 @@ class Evaluator:
             constants, warnings = constant_controls(self._inputs, draft, cases[0], device)
             on_compiled(constants)
             kernel = self._inputs.kernel(draft, [control.name for control in constants])
-            report = vkkit.check(kernel, cases, device=device, timeout=self._timeout)
+            report = vkkit.check(kernel, cases, device=device, timeout=self._live_timeout(device))
         worst = next(case for case, found in zip(cases, report.cases, strict=False) if found is report.worst)
         result = Evaluation(serial, draft, kernel, worst, report, warnings, time.time())
         check_other = partial(self._check_other, result, task)
@@ -69,6 +70,10 @@ class Evaluator:
             yield (result := self._time(result, task))
             yield (result := self.other_cases.after_verdict(result, check_other))
             yield self._compare(result, task)
+
+    def _live_timeout(self, device: vkkit.Device) -> float:
+        """A GPU's driver compiles before the timeout starts. A CPU's may compile within it, and is slow."""
+        return self._timeout if runs_on_cpu(device) else self._inputs.live_gpu_timeout
 
     def _time(self, result: Evaluation, task: Task) -> Evaluation:
         if not result.report.device.abilities.driver:
@@ -82,8 +87,9 @@ class Evaluator:
     def _check_other(self, result: Evaluation, task: Task, other: OtherCase) -> vkkit.Report:
         wanted = other.device or labelled_device(result.draft) or self._inputs.device
         with self._thread.using(task, wanted, "trying other cases", secondary=bool(other.device)) as device:
+            timeout = self._timeout if other.validate else self._live_timeout(device)
             return vkkit.check(
-                result.kernel, other.case, device=device, timeout=self._timeout, validate=other.validate
+                result.kernel, other.case, device=device, timeout=timeout, validate=other.validate
             )
 
     def _compare(self, result: Evaluation, task: Task) -> Evaluation:

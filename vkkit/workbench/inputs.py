@@ -43,6 +43,7 @@ class Inputs:
     baseline: Runnable | None
     device: vkkit.Device
     timeout: float
+    live_gpu_timeout: float  # for the checks that typing starts on a GPU, which may also draw the desktop
 
     def __post_init__(self) -> None:
         # The last case is kept, so that an edit to the shader does not compute its reference again.

@@ -36,6 +36,8 @@ _QUIET_SECONDS = 2.0  # before the static result is drawn again, which takes the
 _FIRST_RESULT_SECONDS = 5.0
 _EXIT_SECONDS = 10.0  # for a family's `make`, which cannot be stopped and may never return
 
+_LIVE_GPU_SECONDS = 3.0
+
 
 def edit(
     kernel: Any,
@@ -47,7 +49,7 @@ def edit(
     space: Mapping[Any, Sequence[Any]] | None = None,
     baseline: Any = None,
     device: DeviceLike = None,
-    timeout: float = DEFAULT_TIMEOUT,
+    timeout: float | None = None,
     live: bool = True,
 ) -> Workbench:
     """Open an editor that checks and times a shader at every change.
@@ -71,8 +73,8 @@ def edit(
         What each edit is timed against, until a revision is pinned.
     device : Device, DeviceInfo or str, optional
         Where to run. The workbench starts workers of its own on it.
-    timeout : float
-        Seconds after which a dispatch counts as hung.
+    timeout : float, optional
+        Seconds after which a dispatch counts as hung. The default is 30, but 3 for an edit's check on a GPU.
     live : bool
         If false, typing runs nothing until Ctrl+Enter.
 
@@ -116,7 +118,8 @@ def edit(
         space={str(name): list(values) for name, values in (space or {}).items()},
         baseline=None if baseline is None else as_runnable(baseline),
         device=as_device(device),
-        timeout=positive("timeout", timeout),
+        timeout=DEFAULT_TIMEOUT if timeout is None else positive("timeout", timeout),
+        live_gpu_timeout=timeout or _LIVE_GPU_SECONDS,
     )
     if not inputs.files({}):
         raise UsageError(f"{inputs.given.name} is compiled already, and has no source to edit")

@@ -10,9 +10,11 @@ from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Memory
 from vkkit.workbench.tabs.tables import TabTable
 
-# Each driver has its own names: "Register Count", "VGPRs", "Spilled VGPRs", "Spill Count", "Stack Size".
-_REGISTERS = re.compile(r"^(register count|vgprs)$", re.I)
-_OVERFLOW = re.compile(r"spill|scratch|stack size", re.I)
+# Each driver has its own names. NVIDIA's is "Register Count" and AMD's "VGPRs". Mesa has "GRF registers" or
+# only "Max live registers" on Intel, "Registers used" on Adreno and Mali, and "GPRs" on Apple's GPUs.
+_REGISTERS = re.compile(r"^(register count|v?gprs|(grf |max live )?registers( used)?)$", re.I)
+# Adreno counts no spills. They are among its stores to private memory, "STP Count".
+_OVERFLOW = re.compile(r"spill|scratch|stack size|^stp count$", re.I)
 
 
 def headline(statistics: Mapping[str, float]) -> str:
