@@ -20,7 +20,7 @@ def assert_ok(report: Report) -> None:
     Raises
     ------
     AssertionError
-        If the report has a finding.
+        If the report has a finding, or is an inconclusive hunt.
     UsageError
         If it is no report.
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from hunting.faults import PAIRS
 from hunting.faults.pair import head
 from hunting.faults.sound import SOUND
@@ -7,6 +8,7 @@ from samples import SCALES, buffers, kinds, passes, scale, scale_case, shader
 
 import vkkit
 from vkkit import Case, Family
+from vkkit.cli.commands.hunt import command as hunt_command
 
 WRONG_AT_300 = scale("* k", "* (i == 300 ? 1 : k)")
 
@@ -191,3 +193,47 @@ def test_an_error_in_the_family_names_the_case(cpu):
 def test_a_wrong_call(options, words):
     with pytest.raises(vkkit.Error, match=words):
         vkkit.hunt(scale(), **{"family": SCALES, "device": "sim", **options})
+
+
+LONG_LOOP = """float x = src[0];
+    for (uint a = 0; a < TURNS; a++) for (uint b = 0; b < TURNS; b++) x = sin(x);
+    if (i < n) dst[i] = x == 7 ? 0 : src[i] * k;"""
+
+
+def slow_where(condition):
+    turns = {"TURNS": lambda a: 30_000 if condition(a.device) else 1}
+    slow = scale("if (i < n) dst[i] = src[i] * k;", LONG_LOOP, defines=turns)
+    return slow.replace(groups=lambda a: 60_000 if a.TURNS > 1 and a.device.abilities.driver else 16)
+
+
+def test_a_hunt_whose_driver_finished_nothing_is_inconclusive(cpu, monkeypatch, tmp_path):
+    monkeypatch.setattr("vkkit.hunting.timeouts._DRIVER_MIN_SECONDS", 0.01)
+    kernel, family = slow_where(lambda device: device.abilities.driver), Family(scale_case, n=(1, 1000))
+    found = vkkit.hunt(kernel, family, device=cpu, budget=0.01)
+    found.save(tmp_path / "hunt.json")
+    for one in (found, vkkit.read(tmp_path / "hunt.json")):
+        assert one.inconclusive and not one.ok and not one and not one.findings
+        with pytest.raises(AssertionError, match=r"^INCONCLUSIVE .* every run on the driver timed out"):
+            vkkit.testing.assert_ok(one)
+    assert not passes(vkkit.hunt(kernel, family, device="sim", budget=0.01)).inconclusive
+
+    monkeypatch.setattr("vkkit.cli.targets.load_target", lambda name: kernel)
+    monkeypatch.setattr(vkkit, "hunt", lambda *arguments, **options: found)
+    done = CliRunner().invoke(hunt_command, ["slow", "--save-case", str(tmp_path / "case")])
+    assert done.exit_code == 2 and done.stdout.startswith("INCONCLUSIVE") and not (tmp_path / "case").exists()
+
+
+def test_a_hunt_in_which_no_run_finished_is_inconclusive(cpu, monkeypatch):
+    monkeypatch.setattr("vkkit.hunting.timeouts._SIMULATOR_MIN_SECONDS", 0.01)
+    kernel = slow_where(lambda device: True).replace(subgroup_size=128)  # which the driver refuses
+    found = vkkit.hunt(kernel, Family(scale_case, n=(1, 1000)), device=cpu, budget=1e-6)
+    assert (found.inconclusive, found.runs) == (True, 0) and "every run timed out" in repr(found), found
+
+
+@pytest.mark.parametrize(("required", "named"), [(8, 8), (lambda a: a.device.subgroup_size // 4, 32)])
+def test_the_reproduction_runs_at_the_subgroup_size_that_failed(required, named):
+    kernel = scale("* k", "+ k", subgroup_size=required)
+    found = vkkit.hunt(kernel, SCALES.at(n=5), device="sim")
+    assert found.subgroup_size == 8 and f"subgroup_size={named})" in found.reproduction
+    again = eval(found.reproduction, {"vkkit": vkkit, "kernel": kernel, "case": found.case})
+    assert not again.ok and again.cases[0].device.subgroup_size == 8

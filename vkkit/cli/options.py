@@ -36,9 +36,9 @@ def for_verbs(command: Callable[..., None]) -> Callable[..., None]:
     return backend(device(seed(save(as_json(command)))))
 
 
-def finish(result: Any, ok: bool, as_json: bool, save: Sequence[Path] = ()) -> NoReturn:
-    """Print and save a result, and exit with 0 if `ok` or else 1. `vkkit.read` opens the JSON form."""
+def finish(result: Any, ok: bool, as_json: bool, save: Sequence[Path] = (), failure: int = 1) -> NoReturn:
+    """Print and save a result, and exit with 0 if `ok` or else `failure`. `vkkit.read` opens its JSON."""
     click.echo(json.dumps({"ok": ok, **json.loads(result.json())}) if as_json else repr(result))
     for path in save:
         result.save(path)
-    raise click.exceptions.Exit(0 if ok else 1)
+    raise click.exceptions.Exit(0 if ok else failure)

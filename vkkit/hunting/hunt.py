@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from vkkit.arguments import either, positive
-from vkkit.errors import SetupError, UsageError
+from vkkit.checking.report import CaseReport
+from vkkit.errors import Error, SetupError, UsageError
 from vkkit.hunting.cases import DRIVER, CaseSource, RunPlace
 from vkkit.hunting.diagnose import diagnose
 from vkkit.hunting.log import Log
@@ -19,9 +21,10 @@ from vkkit.hunting.search import Search
 from vkkit.hunting.shrink import Shrinker
 from vkkit.model.chain import Runnable, as_runnable
 from vkkit.model.family import Cases, cases_for
-from vkkit.model.plan import one_backend
+from vkkit.model.plan import Plan, one_backend
 from vkkit.progress import ProgressLike, reporting
-from vkkit.runtime.device import Device, DeviceLike, as_device
+from vkkit.runtime.device import Device, DeviceLike, as_device, simulator_beside
+from vkkit.runtime.loading import target_of
 
 _SHRINK_SHARE = 0.2  # of the budget, even when the search has used it all
 
@@ -41,12 +44,27 @@ def _driver(kernel: Runnable, device: Device, log: Log) -> RunPlace | None:
     return RunPlace(chosen)
 
 
+def _simulator_of(runner: CaseRunner, failure: Attempt) -> Device:
+    """The simulator at the subgroup size that the failure ran at, which the kernel may have required.
+
+    A kernel's functions see the device's size. If they would make another job there, the device stays.
+    """
+    used = failure.place.device
+    exact = simulator_beside(used, failure.report.device.subgroup_size)
+    with contextlib.suppress(Error):
+        jobs = [Plan(runner.kernel, failure.case, target_of(one.info)) for one in (used, exact)]
+        if failure.plan and jobs[0].commands == jobs[1].commands:
+            return exact
+    return used
+
+
 def _reproduction(runner: CaseRunner, failure: Attempt) -> str:
     """One line of Python that fails as the attempt did."""
     place, case = failure.place, runner.source.expression(failure.key)
+    device = _simulator_of(runner, failure) if place.simulated else place.device.backend
     if runner.enforced and failure.kinds == {"limit"}:
-        return f"vkkit.hunt(kernel, {case}, limits={sorted(runner.enforced)})"
-    device = place.device if place.simulated else place.device.backend
+        simulator = f", device={device!r}" * place.simulated
+        return f"vkkit.hunt(kernel, {case}, limits={sorted(runner.enforced)}{simulator})"
     where = "validate=True" if place.validation else f"device={device!r}"
     timeout = f", timeout={runner.timeouts.driver_timeout:.2g}" if "timeout" in failure.kinds else ""
     return f"vkkit.check(kernel, {case}, {where}{timeout})"
@@ -92,7 +110,7 @@ def hunt(
     Returns
     -------
     Hunt
-        True if nothing was found. It says what was tried and what was not.
+        True if nothing was found, unless it is `inconclusive`. It says what was tried and what was not.
 
     Raises
     ------
@@ -129,9 +147,8 @@ def _hunt(runner: CaseRunner, owner: Device, seed: int) -> Hunt:
         runner.stage = "finding the line"
         failure, cases = diagnose(runner, search, failure)
     else:
-        assert log.worst
-        cases = (log.worst,)
-    domains = source.domains if source.family and not failure else {}
+        cases = (log.worst or CaseReport({}, seed, (search.driver or search.simulators[0]).device.info, ()),)
+    domains = source.domains if source.family and log.runs and not failure else {}
     result = Hunt(
         runnable,
         search.driver.device.info if search.driver and log.runs[DRIVER] else cases[0].device,
@@ -142,6 +159,7 @@ def _hunt(runner: CaseRunner, owner: Device, seed: int) -> Hunt:
         not_tried=tuple(log.not_tried(domains)),
         warnings=tuple(log.all_warnings()),
         seed=seed,
+        inconclusive=not failure and log.inconclusive,
     )
     if failure is None:
         return result

@@ -22,6 +22,7 @@ class Log:
         self.rounded = 0  # runs that were outside their tolerance by rounding alone
         self.worst: CaseReport | None = None  # the passing case with the largest error
         self.refusals: dict[str, list[Error]] = {}  # by place
+        self.timed_out: set[str] = set()  # the places where a run was too slow, and not taken for a hang
         self._abandoned: set[str] = set()
         self.warnings: list[str] = []
         self._keys: list[CaseKey] = []
@@ -37,6 +38,11 @@ class Log:
             self._subgroup_sizes.add(report.device.subgroup_size)
         if report.ok and (self.worst is None or severity(report) > severity(self.worst)):
             self.worst = without_arrays(report) if key.edge else report
+
+    @property
+    def inconclusive(self) -> bool:
+        """Whether timeouts left the driver, or every place, with no finished run."""
+        return (DRIVER in self.timed_out and not self.runs[DRIVER]) or bool(self.timed_out and not self.runs)
 
     def given_up(self, place: RunPlace) -> bool:
         refusing = not self.runs[place.name] and len(self.refusals.get(place.name, ())) >= _MOST_REFUSALS
@@ -72,7 +78,7 @@ class Log:
         places = {place: f"{count:,} on {place}" for place, count in self.runs.items()}
         if SIMULATOR in places:
             places[SIMULATOR] += f" at subgroup size {listed(sorted(self._subgroup_sizes))}"
-        yield "runs: " + "; ".join(places.values())
+        yield "runs: " + ("; ".join(places.values()) or "none that finished")
         for name, domain in domains.items():
             values = [key.sizes[name] for key in self._keys]
             count = len(set(map(repr, values)))

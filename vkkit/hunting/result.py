@@ -16,8 +16,8 @@ from vkkit.storage.cases import save_case
 class Hunt(Report):
     """The smallest failing case that `vkkit.hunt` found, or what it tried without finding one.
 
-    A hunt is a `Report`, and is true if nothing failed. The failing case can be made again with
-    `family.at(**hunt.sizes, seed=hunt.seed, edge=hunt.edge)`.
+    A hunt is a `Report`, and is true if nothing failed and it is not inconclusive. The failing case can be
+    made again with `family.at(**hunt.sizes, seed=hunt.seed, edge=hunt.edge)`.
 
     Attributes
     ----------
@@ -43,6 +43,8 @@ class Hunt(Report):
         The subgroup size at which it failed, if it was the simulator that showed the failure.
     reproduction : str or None
         One line of Python that shows the failure again.
+    inconclusive : bool
+        Whether nothing failed, but every run on the driver, or every run at all, was too slow to finish.
     case : Case or None
         The failing case with its tensors. A hunt that was read from a file has none.
 
@@ -65,7 +67,13 @@ class Hunt(Report):
     subgroup_size: int | None = None
     reproduction: str | None = None
     case: Case | None = field(default=None, compare=False, metadata={"transient": True})
+    inconclusive: bool = False
     _format = "vkkit.Hunt"
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing failed, and the hunt is not inconclusive."""
+        return not self.findings and not self.inconclusive
 
     @property
     def test(self) -> str | None:
@@ -97,14 +105,21 @@ class Hunt(Report):
         False
         """
         if self.case is None:
-            why = "the hunt found no failure" if self.ok else "a hunt that is read from a file has no tensors"
+            why = (
+                "a hunt that is read from a file has no tensors"
+                if self.findings
+                else "the hunt found no failure"
+            )
             raise UsageError(f"there is no case to save: {why}")
         save_case(self.case, path)
 
     def _headline(self) -> list[str]:
-        verdict, runs = "PASS" if self.ok else "FAIL", f"{self.runs:,} run{'s' * (self.runs != 1)}"
+        verdict = "INCONCLUSIVE" if self.inconclusive else "PASS" if self.ok else "FAIL"
+        summary = f"{self.runs:,} run{'s' * (self.runs != 1)} in {self.seconds:.1f} s"
+        if self.inconclusive:
+            summary += f"; every run{' on the driver' * bool(self.runs)} timed out. Give it a larger budget"
         return [
-            f"{verdict} {self.kernel.name}: {runs} in {self.seconds:.1f} s",
+            f"{verdict} {self.kernel.name}: {summary}",
             *self._details(),
             *([f"reproduce: {self.reproduction}"] if self.reproduction else []),
             *(f"warning: {text}" for text in self.warnings),

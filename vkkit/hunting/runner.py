@@ -181,8 +181,11 @@ class CaseRunner:
             return None
         except ShaderError as error:
             if (reason := self._reason_to_skip(error, key, case, place)) is None:
+                error.device = place.device.info  # a simulator's worker knows only the default subgroup size
                 return Attempt(key, place, case, aborted_report(error, case))
             self.log.skip(reason, f"{key}: {str(error).splitlines()[0]}")
+            if error.kind == "timeout":
+                self.log.timed_out.add(place.name)
             return None
         except Error as error:
             if not key.edge or isinstance(error, StoppedError):
@@ -196,6 +199,7 @@ class CaseRunner:
             self.offsets.record(job, outcome.observed, element_count(case))
             report = self.timeouts.without_false_timeout(key, outcome.observed, report)
             if report.ok and not outcome.observed.finished:
+                self.log.timed_out.add(place.name)
                 return None
         digest = xxhash.xxh3_64()
         for name in report.outputs if hash_outputs else ():

@@ -102,7 +102,7 @@ class Search:
                 yield attempt
             if self._log.runs or runner.seconds_left < 0:
                 break
-        if not self._log.runs:
+        if not self._log.runs and not self._log.timed_out:
             raise UnsupportedError("\nnot tried: ".join(["no case could be run", *self._log.not_tried({})]))
         for place in places:
             yield runner.attempt(self._key(self.boundary_sizes()[0]), place)
@@ -111,7 +111,7 @@ class Search:
         """Learn the multiples at which the kernel divides its work, and whether it uses subgroups."""
         multiples = multiples_of(job, attempt.report.device.limits)
         self.space = SizeSpace(self._source, self._runner.costs, multiples, self._seed)
-        programs = [dispatch.program for dispatch in job.dispatches if not dispatch.program.subgroup_size]
+        programs = {dispatch.program for dispatch in job.dispatches if not dispatch.program.subgroup_size}
         self.uses_subgroups = any(uses_subgroups(Module.parse(program.spirv)) for program in programs)
 
     def _on_simulator(self) -> Attempts:

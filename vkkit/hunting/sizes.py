@@ -32,8 +32,7 @@ def _literals(spirv: bytes) -> set[int]:
 def multiples_of(job: Job, limits: Limits) -> list[int]:
     """Element counts at which this kernel is likely to divide its work, the likeliest first."""
     found: list[int] = []
-    for dispatch in job.dispatches:
-        program = dispatch.program
+    for program in dict.fromkeys(dispatch.program for dispatch in job.dispatches):
         workgroup = math.prod(program.local_size)
         constants = [int.from_bytes(value, "little") for _, value in program.constants]
         own = [*constants, *sorted(_literals(program.spirv), reverse=True)[:_MOST_LITERALS]]

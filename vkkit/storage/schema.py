@@ -60,7 +60,8 @@ POINT = StoredObject("kernel sizes mode median_us gb_per_s gflop_per_s")
 RESULTS = {
     "vkkit.Report": StoredObject("kernel", {"device": DEVICE, "cases": CASE_REPORT}),
     "vkkit.Hunt": StoredObject(
-        "kernel runs seconds tried not_tried warnings seed sizes edge subgroup_size reproduction",
+        "kernel runs seconds tried not_tried warnings seed sizes edge subgroup_size reproduction "
+        "inconclusive",
         {"device": DEVICE, "cases": CASE_REPORT},
     ),
     "vkkit.Timing": StoredObject("kernel mode", {"device": DEVICE, "measurements": MEASUREMENT}),

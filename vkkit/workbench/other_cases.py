@@ -40,7 +40,8 @@ class OtherCases:
         """The result with the hunt's verdict. A case that the hunt found is tried on every later draft."""
         if hunt.ok:
             return replace(result, hunted=hunt.runs)
-        assert hunt.case is not None
+        if hunt.case is None:  # it was inconclusive
+            return result
         kinds = {finding.kind for finding in hunt.findings}
         # Only the simulator sees a race, whichever driver showed the harm. Its reports come first.
         device = next((found.device for found in hunt.cases if found.sizes == hunt.sizes), hunt.device)

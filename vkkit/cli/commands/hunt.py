@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import vkkit
-from vkkit.cli import options, targets
+from vkkit.cli import COULD_NOT_RUN, options, targets
 
 
 @click.command("hunt")
@@ -39,6 +39,6 @@ def command(
     """
     device = vkkit.device(backend, device_name)
     found = vkkit.hunt(targets.load_target(target), device=device, **settings)
-    if save_case and not found.ok:
+    if save_case and found.findings:
         found.save_case(save_case)
-    options.finish(found, found.ok, as_json, save)
+    options.finish(found, found.ok, as_json, save, COULD_NOT_RUN if found.inconclusive else 1)
