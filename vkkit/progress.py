@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from vkkit.errors import UsageError
@@ -57,12 +57,14 @@ def reporting(progress: ProgressLike, verb: str) -> Iterator[Reporter]:
 
 def _takes_only_one(function: Callable[..., object]) -> bool:
     try:
-        inspect.signature(function).bind(None, None)
-    except TypeError:
-        return True
+        signature = inspect.signature(function)
     except ValueError:  # a built-in such as print, which has no signature
-        pass
-    return False
+        return False
+    for count in (2, 1):
+        with suppress(TypeError):
+            signature.bind(*range(count))
+            return count == 1
+    raise UsageError(f"a progress function takes one argument, but this one takes {signature}")
 
 
 def _as_pair(now: Progress) -> tuple[object, object]:

@@ -27,6 +27,8 @@ def test_progress_is_a_function_of_one_value_or_a_bar(verb, capsys):
     assert not capsys.readouterr().err
     with pytest.raises(vkkit.UsageError, match="progress is True, False or a function"):
         VERBS[verb](progress="yes")
+    with pytest.raises(vkkit.UsageError, match="takes one argument"):
+        VERBS[verb](progress=lambda: None)
 
 
 def test_true_shows_a_bar(capsys):

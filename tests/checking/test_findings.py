@@ -106,3 +106,12 @@ def test_a_finding_holds_as_data_what_its_message_says():
     assert (mismatch.tensor, mismatch.step, mismatch.line) == ("a: b", "wide", 8)
     assert mismatch.figures.items() >= {"count": 5, "size": 5, "actual": 2.0, "expected": 3.0}.items()
     assert mismatch.writer == "invocation 0 of workgroup 0"
+
+
+def test_findings_compare_by_what_they_say(cpu):
+    """The figures of this one hold a NaN."""
+    first, second = (
+        vkkit.check(scale("* k", "* k / (k - k) * (k - k)"), SCALES.at(), device=cpu) for _ in "12"
+    )
+    found = first.findings[0]
+    assert found == second.findings[0] == vkkit.Finding(found.kind, found.message, sizes=found.sizes)

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from samples import SCALE, SCALES, kinds, passes, scale
@@ -38,3 +40,8 @@ def test_a_define_that_is_a_function_sees_bound_names():
     )
     x = np.arange(5, dtype="f4")
     passes(vkkit.check(kernel.bind(src="x"), vkkit.Case(x=x, n=5, k=2.0).expect(dst=10 * x)))
+
+
+def test_dataclasses_replace_is_refused_since_it_would_drop_the_binds(tmp_path):
+    with pytest.raises(vkkit.UsageError, match="call its replace"):
+        dataclasses.replace(vkkit.Kernel(tmp_path / "op.comp").bind(k=2), optimize=True)

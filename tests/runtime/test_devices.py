@@ -1,5 +1,6 @@
 """Naming a device, sending one to another process, and hearing why no back end will do."""
 
+import copy
 import pickle
 import subprocess
 import sys
@@ -52,3 +53,8 @@ def test_a_limit_on_every_back_end_is_one_finding_with_its_figures(compiler):
     (finding,) = vkkit.check(kernel, vkkit.Case().expect(dst=[1.0])).findings
     assert finding.kind == "limit" and "wgpu: " in finding.message and "vulkan: " in finding.message
     assert finding.figures == {"resource": "workgroup_count", "need": 70_000, "limit": 65_535}
+
+
+def test_a_copy_of_an_isolated_device_is_not_the_shared_one():
+    own = vkkit.device("sim").isolated()
+    assert copy.copy(own) is own and copy.deepcopy(own) is own

@@ -57,4 +57,5 @@ def run_case(
             writes = execute(plan, device, watching).observed.writes
             finding = with_writer(finding, outcome.job, writes)
         findings.append(finding)
+    findings.sort(key=lambda finding: finding.kind == "validation")  # the layer's words come last
     return CaseRun(outcome, outputs, unwritten, findings)

@@ -64,13 +64,15 @@ class Finding:
     other_line: int | None = None
     other_file: str | None = None
     subgroup_size: int | None = None
-    summary: str = field(default="", repr=False)
-    step: str | None = None
-    tensor: str | None = None
-    figures: dict[str, Any] = field(default_factory=dict)
-    seed: int | None = None
-    only_at: tuple[int, ...] = ()
-    writer: str | None = None
+    # These are the parts of the message. Comparing them again would tell a finding from its own saved copy,
+    # if that is from the first release or holds a NaN.
+    summary: str = field(default="", repr=False, compare=False)
+    step: str | None = field(default=None, compare=False)
+    tensor: str | None = field(default=None, compare=False)
+    figures: dict[str, Any] = field(default_factory=dict, compare=False)
+    seed: int | None = field(default=None, compare=False)
+    only_at: tuple[int, ...] = field(default=(), compare=False)
+    writer: str | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"

@@ -139,7 +139,7 @@ class CaseRunner:
         try:
             job, info = self._job(case, place), place.device.info
             enforce_limits(job, info)
-            report = self._with_profile_limits(key, job, CaseReport(dict(case.sizes), case.seed, info, ()))
+            report = self._with_profile_limits(job, CaseReport(dict(case.sizes), case.seed, info, ()))
         except UnsupportedError:
             return None
         except ShaderError as error:
@@ -200,7 +200,7 @@ class CaseRunner:
         digest = xxhash.xxh3_64()
         for name in report.outputs if hash_outputs else ():
             digest.update(stored_blocks(outcome, name).tobytes())
-        return Attempt(key, place, case, self._with_profile_limits(key, job, report), job, digest.digest())
+        return Attempt(key, place, case, self._with_profile_limits(job, report), job, digest.digest())
 
     def _effort(self, dispatch: Dispatch, place: RunPlace) -> float:
         """The effort of one dispatch, with that of creating its pipeline if this is the first use."""
@@ -236,7 +236,7 @@ class CaseRunner:
         self.log.rounded += 1
         return replace(report, findings=(), outputs={})
 
-    def _with_profile_limits(self, key: CaseKey, job: Job, report: CaseReport) -> CaseReport:
+    def _with_profile_limits(self, job: Job, report: CaseReport) -> CaseReport:
         """Add a finding for each enforced profile that the job exceeds, and log the others as warnings."""
         # A kernel may adapt its settings to the device, so prefer the job that was made for a real one.
         if report.device.abilities.observes and self.log.has_driver:
@@ -244,9 +244,9 @@ class CaseRunner:
         findings = list(report.findings)
         for exceeded in exceeded_limits(self.kernel, job):
             if exceeded.profile in self.enforced:
-                summary = f"{exceeded.problem}; {exceeded.limit} ({key})"
+                summary = f"{exceeded.problem}; {exceeded.limit}"
                 facts = {"sizes": dict(report.sizes), "step": exceeded.step, "figures": exceeded.figures}
-                findings.append(new_finding("limit", summary, **facts))
+                findings.append(new_finding("limit", summary, seed=report.seed, **facts))
             else:
                 self.log.exceeded(exceeded)
         return replace(report, findings=tuple(findings))

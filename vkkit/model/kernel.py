@@ -113,7 +113,10 @@ class Kernel(KernelSettings):
         robust: bool = False,
     ) -> None:
         if sum(code is not None for code in (path, source, spirv)) != 1:
-            raise UsageError("Kernel takes either a path, source= or spirv=, and only one of them")
+            raise UsageError(
+                "Kernel takes either a path, source= or spirv=, and only one of them. "
+                "To change a kernel, call its replace()."
+            )
         defines, constants = defines or {}, constants or {}
         given = locals()
         settings = [key for key in (*_SETTINGS, "source", "spirv", "name") if given[key] is not None]

@@ -36,7 +36,7 @@ class KernelState:
 class KernelSettings(Frozen):
     """A shader's code and settings. `Kernel` documents each field."""
 
-    path: Path | None
+    path: Path | None = field(init=False)  # so `dataclasses.replace`, which would drop the state, fails
     entry_point: str | None
     defines: Mapping[str, Any]
     constants: Mapping[str | int, Any]

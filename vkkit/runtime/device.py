@@ -136,6 +136,12 @@ class Device:
         """
         self._pool.close()
 
+    def __copy__(self) -> Device:
+        return self  # or `__reduce__` would turn an isolated device into the shared one
+
+    def __deepcopy__(self, memo: object) -> Device:
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _shared_device, (self._backend, self._pool.name, self._subgroup_size)
 
