@@ -1,5 +1,6 @@
 """Naming a device, sending one to another process, and hearing why no back end will do."""
 
+import copy
 import pickle
 import subprocess
 import sys
@@ -69,3 +70,8 @@ def test_lavapipe_comes_before_swiftshader_and_after_any_gpu(step):
 
     assert picked(drivers) == drivers[2].name and picked(drivers, "swift") == drivers[0].name
     assert picked([*drivers, Adapter("Mali-G610", "integrated", "panvk")]) == "Mali-G610"
+
+
+def test_a_copy_of_an_isolated_device_is_not_the_shared_one():
+    own = vkkit.device("sim").isolated()
+    assert copy.copy(own) is own and copy.deepcopy(own) is own
