@@ -8,7 +8,7 @@ from functools import cache as once
 
 from vkkit import cache
 from vkkit.errors import CompileError, Diagnostic, FileError, SetupError
-from vkkit.glsl.diagnostics import parse_log, parse_warnings
+from vkkit.glsl.diagnostics import diagnostic_at, parse_log, parse_warnings
 from vkkit.glsl.glslc import Glslc
 from vkkit.glsl.options import Compiler, CompilerOutput, Options
 from vkkit.glsl.shaderc import Shaderc
@@ -18,6 +18,7 @@ from vkkit.spirv.disassembly import Line, disassemble
 from vkkit.spirv.entry_points import only_entry_point
 from vkkit.spirv.integrity import require_whole
 from vkkit.spirv.interface import Interface
+from vkkit.spirv.loops import endless_loops
 from vkkit.spirv.reflect import reflect
 from vkkit.tracing import span
 
@@ -35,7 +36,8 @@ class Compiled:
     interface : Interface
         The shader's bindings, push constants, specialization constants and local size.
     warnings : tuple of Diagnostic
-        The compiler's warnings, each with its `.file`, `.line` and `.message`.
+        The compiler's warnings, and one for each loop that cannot end. Each has a `.file`, `.line` and
+        `.message`.
 
     Examples
     --------
@@ -141,4 +143,11 @@ def compile_glsl(source: Source, options: Options, compiler_name: str) -> Compil
     text = None
     if compiler_name == "naga":
         text = run_cached(compiler, source, replace(plain, preprocess=True)).data.decode()
-    return Compiled(final.data, reflect(named.data), parse_warnings(named.log, source), named.data, text)
+    warnings = parse_warnings(named.log, source)
+    if endless_loops(named.data):  # only now is a compile with line numbers worth its time
+        loops = endless_loops(run_cached(compiler, source, replace(plain, debug=True)).data)
+        warnings += tuple(
+            diagnostic_at(source, loop.file or source.name, loop.line, loop.message, "warning")
+            for loop in loops
+        )
+    return Compiled(final.data, reflect(named.data), warnings, named.data, text)
