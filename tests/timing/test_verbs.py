@@ -1,5 +1,6 @@
 """What the timing verbs give. How fast anything is belongs in benchmarks/."""
 
+import dataclasses
 import json
 import logging
 
@@ -126,3 +127,17 @@ def test_a_trace_and_the_log_show_each_stage(tmp_path, caplog):
     assert "allocate" in caplog.text and "dispatch" in caplog.text
     memory = vkkit.device().memory
     assert memory.peak >= memory.in_use > 4321 * 8
+
+
+def test_a_roofline_rates_a_shader_only_against_its_own_arithmetic(tmp_path):
+    half = scale("450\n", "450\n#extension GL_EXT_shader_explicit_arithmetic_types : require\n")
+    half = half.replace(source=half.source.replace("* k", "* float(float16_t(k) + 0.5hf - 0.5hf)"))
+    case = CASE.work(flops=1000)
+    for kernel, rated in ((half, True), (scale(), False)):
+        vkkit.roofline(vkkit.bench(kernel, case, mode="cold", **QUICK)).save(tmp_path / "roof.json")
+        roofline = vkkit.read(tmp_path / "roof.json")
+        assert ("of f16" in repr(roofline), "of matrix" in repr(roofline)) == (rated, False)
+        assert "of f32" in repr(roofline) and "cold cache" in repr(roofline)
+    slow = dataclasses.replace(roofline, gflop_per_s={"f32": 0.45})
+    assert "f32 0.45 GFLOP/s" in repr(slow)
+    assert "f32: 0.45 GFLOP/s" in [text.get_text() for text in slow.plot().axes[0].get_legend().get_texts()]

@@ -181,6 +181,7 @@ class Report(Result):
         -------
         matplotlib.figure.Figure
             Each mark or cell of the map is the worst of the elements under it, so no wrong one is lost.
+            If the case fails although its outputs are right, as with a race, it shows the findings.
 
         Raises
         ------
@@ -199,7 +200,8 @@ class Report(Result):
             raise UsageError(f"the report has no output {output!r}. It has: {', '.join(case.outputs)}")
         title = self._headline()[0] + (f" (shown: {settings_text(case.sizes)})" if case.sizes else "")
         footer = f"{case.device} ({case.device.driver})"
-        if not case.outputs:
+        # A race, say, may leave every output right. Charts that show no error would belie the verdict.
+        if not case.outputs or (case.findings and not output and all(o.ok for o in case.outputs.values())):
             return text_figure(title, footer, "\n".join(map(str, case.findings)))
         shown = (
             case.outputs[output] if output else max(case.outputs.values(), key=lambda o: (not o.ok, o.excess))

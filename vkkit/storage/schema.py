@@ -49,12 +49,17 @@ CASE_REPORT = StoredObject(
     "sizes seed printed caveat warnings",
     {"device": DEVICE, "findings": FINDING, "outputs": ACCURACY, "grids": GRID},
 )
-MEASUREMENT = StoredObject("sizes samples_us batch stopped_by bytes flops steps_us statistics")
+MEASUREMENT = StoredObject(
+    "sizes samples_us batch stopped_by bytes flops steps_us statistics ceilings",
+    renamed={"ceilings": "_ceilings"},
+)
 SPEEDUP = StoredObject("value low high")
 COMPARED = StoredObject("name problems clock", {"measurement": MEASUREMENT, "speedup": SPEEDUP})
 KNOB = StoredObject("key step name role")
 TRIAL = StoredObject("settings status median_us reason statistics resumed", {"against_best": SPEEDUP})
-POINT = StoredObject("kernel sizes mode median_us gb_per_s gflop_per_s")
+POINT = StoredObject(
+    "kernel sizes mode median_us gb_per_s gflop_per_s ceilings", renamed={"ceilings": "_ceilings"}
+)
 
 # By the "format" that a file states.
 RESULTS = {

@@ -148,7 +148,15 @@ def measurement(
         stated_work(case)[1],
         steps,
         statistics,
+        _compute_ceilings(plan),
     )
+
+
+def _compute_ceilings(plan: Plan) -> tuple[str, ...]:
+    """The kinds of arithmetic that the shaders can do, by the names of the roofline's ceilings."""
+    declared = {name for stage in plan.stages for name in stage.compiled.interface.capabilities}
+    matrices = any(name.startswith("CooperativeMatrix") for name in declared)
+    return ("f32", *["f16"] * ("Float16" in declared), *["matrix f16"] * matrices)
 
 
 def stated_bytes(plan: Plan) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from vkkit.plot.style import GREY, RED, legend, new_figure, series_style, tidy, time_unit
-from vkkit.results.tables import Rows, duration, settings_text
+from vkkit.results.tables import Rows, duration, number, settings_text
 from vkkit.timing.measurement import Measurement
 
 Series = Mapping[str, Sequence[Measurement]]  # for each label in the legend, one measurement of each case
@@ -56,9 +56,9 @@ def roofline_figure(title: str, footer: str, bandwidth: float, peaks: dict[str, 
     intensities = [*ridges, *(row["flop_per_byte"] for row in rows)]
     left, right = min(0.1, min(intensities) / 3), 30 * max(*intensities, 1)
     slope = np.array([left, max(ridges)])
-    axes.plot(slope, slope * bandwidth, color="black", linewidth=1.2, label=f"copy: {bandwidth:,.1f} GB/s")
+    axes.plot(slope, slope * bandwidth, color="black", linewidth=1.2, label=f"copy: {number(bandwidth)} GB/s")
     for (name, peak), line in zip(peaks.items(), ["-", "--", ":"], strict=False):
-        label = f"{name}: {peak:,.0f} GFLOP/s"
+        label = f"{name}: {number(peak)} GFLOP/s"
         axes.plot([peak / bandwidth, right], [peak, peak], line, color=GREY, linewidth=1.2, label=label)
     for i, kernel in enumerate(dict.fromkeys(row["kernel"] for row in rows)):
         points = [(row["flop_per_byte"], row["gflop_per_s"]) for row in rows if row["kernel"] == kernel]

@@ -51,6 +51,7 @@ class Measurement:
     flops: float | None = None
     steps_us: dict[str, float] = field(default_factory=dict)
     statistics: dict[str, float] = field(default_factory=dict)
+    _ceilings: tuple[str, ...] = field(default=(), repr=False)  # the roofline's that apply, if known
 
     @property
     def median_us(self) -> float:

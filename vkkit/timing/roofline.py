@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from vkkit.errors import UsageError
 from vkkit.results.result import Result
-from vkkit.results.tables import duration, settings_text
+from vkkit.results.tables import duration, number, settings_text
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device, DeviceLike
 from vkkit.runtime.device import device as named_device
@@ -54,6 +54,7 @@ class Point:
     median_us: float
     gb_per_s: float
     gflop_per_s: float | None
+    _ceilings: tuple[str, ...] = field(default=(), repr=False)  # the compute ceilings that apply, if known
 
     @property
     def intensity(self) -> float | None:
@@ -135,8 +136,8 @@ class Roofline(Result):
         return roofline_figure(title, self._footer(), self.gb_per_s, self.gflop_per_s, self.rows)
 
     def _headline(self) -> list[str]:
-        rates = (f"{name} {rate:,.0f} GFLOP/s" for name, rate in self.gflop_per_s.items())
-        lines = [f"Ceilings: {self.gb_per_s:,.1f} GB/s, {', '.join(rates)}"]
+        rates = (f"{name} {number(rate)} GFLOP/s" for name, rate in self.gflop_per_s.items())
+        lines = [f"Ceilings: {number(self.gb_per_s)} GB/s, {', '.join(rates)}"]
         if any(point.gb_per_s > self.gb_per_s and point.mode == "warm" for point in self.points):
             lines.append('A warm kernel can beat the bandwidth ceiling from the cache; mode="cold" cannot.')
         if any(point.gflop_per_s is None for point in self.points):
@@ -148,18 +149,31 @@ class Roofline(Result):
             {"kernel": "ceiling: bandwidth", "gb_per_s": self.gb_per_s},
             *({"kernel": f"ceiling: {name}", "gflop_per_s": rate} for name, rate in self.gflop_per_s.items()),
         ]
-        return [*self.rows, *ceilings]
+        timed = (row | {"mode": point.mode} for point, row in zip(self.points, self.rows, strict=True))
+        return [*timed, *ceilings]
 
     def _shown(self) -> list[dict[str, Any]]:
+        """A shader is rated only against the kinds of arithmetic that it has."""
         return [
-            {"kernel": row["kernel"], "case": row["case"], "median": duration(row["median_us"])}
+            {
+                "kernel": row["kernel"],
+                "case": row["case"],
+                "cache": point.mode,
+                "median": duration(row["median_us"]),
+            }
             | {"FLOP/byte": row["flop_per_byte"], "bound": row["bound"]}
-            | {f"of {name}": _percent(row[f"share_of_{name}"]) for name in ("bandwidth", *self.gflop_per_s)}
-            for row in self.rows
+            | {
+                f"of {name}": _percent(row.get(f"share_of_{name}"))
+                for name in ("bandwidth", *(point._ceilings or self.gflop_per_s))
+            }
+            for point, row in zip(self.points, self.rows, strict=True)
         ]
 
     def _footer(self) -> str:
-        return f"{super()._footer()}." + (f" {CPU_CAVEAT}" if self.device.kind == "cpu" else "")
+        modes = " and ".join(dict.fromkeys(point.mode for point in self.points))
+        return f"{super()._footer()}{modes and f', {modes} cache'}." + (
+            f" {CPU_CAVEAT}" if self.device.kind == "cpu" else ""
+        )
 
 
 def _percent(share: float | None) -> str | float | None:
@@ -209,9 +223,9 @@ def roofline(
         _measured[info] = _ceilings(chosen, info)
     rates = dict(_measured[info])
     points = (
-        Point(label, found.sizes, timing.mode, found.median_us, found.gb_per_s, found.gflop_per_s)
+        Point(label, one.sizes, timing.mode, one.median_us, one.gb_per_s, one.gflop_per_s, one._ceilings)
         for label, timing in named.items()
-        for found in timing.measurements
+        for one in timing.measurements
     )
     return Roofline(info, rates.pop("bandwidth"), rates, tuple(points))
 
