@@ -10,7 +10,7 @@ from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device
 from vkkit.runtime.job import Bytes, Range, whole_words
 from vkkit.runtime.loading import Work, load_jobs, under_layer
-from vkkit.runtime.observation import Observed, Watch
+from vkkit.runtime.observation import MORE_PRINTED, Observed, Watch
 from vkkit.runtime.seam import ACCESSES, PRINTF, Command, Launch, Pass
 from vkkit.runtime.session import J, Loaded, Session
 from vkkit.runtime.validation import layer_faults
@@ -96,6 +96,7 @@ def _add_layer_messages(session: Session, observed: Observed) -> None:
     """Add to `observed` what the validation layer printed and reported."""
     messages = session.worker.messages
     observed.printed += [text.rstrip("\n") for kind, text in messages if kind == "printf"]
+    observed.printed += [MORE_PRINTED] * any(kind == "lost" for kind, _ in messages)
     if faults := layer_faults(text for kind, text in messages if kind == "validation"):
         observed.faults += faults
         session.worker.end()  # the layer reports a pipeline's fault only once, so the next run would pass

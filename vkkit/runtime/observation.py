@@ -10,6 +10,7 @@ from vkkit.runtime.job import Range, Triple
 
 SUBGROUP_SIZES = (4, 8, 16, 32, 64, 128)
 DEFAULT_SUBGROUP_SIZE = 32
+MORE_PRINTED = "More lines were printed than are kept: the first 1,000 of a dispatch, within 64 KiB."
 
 
 class Site(NamedTuple):
@@ -164,7 +165,7 @@ class Observed:
     """What was seen in a run. On a driver, that is only what the validation layer says."""
 
     faults: list[Fault] = field(default_factory=list)
-    printed: list[str] = field(default_factory=list)  # by debugPrintfEXT
+    printed: list[str] = field(default_factory=list)  # by debugPrintfEXT; then MORE_PRINTED, if any were lost
     non_finite: list[Fault] = field(default_factory=list)  # of kind "NaN" or "infinity", in order of time
     writes: list[Write] = field(default_factory=list)  # to the watched element
     assignments: list[Assignment] = field(default_factory=list)  # by the followed invocation

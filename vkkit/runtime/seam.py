@@ -86,7 +86,8 @@ class Backend(Protocol):
 
     info: DeviceInfo
     names: list[str]  # of all the devices that it could have opened
-    messages: list[tuple[str, str]]  # ("validation" or "printf", text); the caller empties it
+    # ("validation" or "printf", text), or ("lost", "") for lines past the limit. The caller empties it.
+    messages: list[tuple[str, str]]
 
     def allocate(self, handle: int, size: int) -> int:
         """Returns the buffer's device address, or 0 where there are none."""

@@ -15,6 +15,7 @@ from vkkit.spirv.matrices import SUBGROUP_SCOPE
 
 _NEWEST_MINOR = 4
 _MAX_MESSAGES = 1000
+_PRINTF_OVERFLOW = "Debug Printf message was truncated"  # the layer's words when its buffer is full
 _KINDS = ("other", "integrated", "discrete", "virtual", "cpu")  # by VkPhysicalDeviceType
 _CORE_FEATURES = ("PhysicalDeviceVulkan11Features", "PhysicalDeviceVulkan12Features")
 # Wanted of the core features, beside those that a SPIR-V capability calls for.
@@ -104,11 +105,14 @@ class Gpu:
 
     def _on_message(self, severity: int, _: int, data: Any, __: Any) -> int:
         printed = data.pMessageIdName != NULL and "PRINTF" in text(data.pMessageIdName).upper()
-        if len(self.messages) < _MAX_MESSAGES:
-            if printed:
-                self.messages.append(("printf", text(data.pMessage).split("DebugPrintf:\n", 1)[-1]))
-            elif severity == VK.DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT:
-                self.messages.append(("validation", text(data.pMessage)))
+        said, full = text(data.pMessage), len(self.messages) >= _MAX_MESSAGES
+        if printed and (full or _PRINTF_OVERFLOW in said):
+            if self.messages[-1:] != [("lost", "")]:
+                self.messages.append(("lost", ""))
+        elif printed:
+            self.messages.append(("printf", said.split("DebugPrintf:\n", 1)[-1]))
+        elif severity == VK.DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT and not full:
+            self.messages.append(("validation", said))
         return 0
 
     def _properties(self, physical: Any, *chained: Any) -> Any:
