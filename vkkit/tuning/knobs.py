@@ -12,6 +12,7 @@ from vkkit.model.case import Case
 from vkkit.model.chain import Chain, Runnable
 from vkkit.model.kernel import Kernel, binds_of, with_tuned_values
 from vkkit.runtime.device import Device
+from vkkit.spirv.interface import Interface
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _CONSTANT = re.compile(r"constant_id\s*=[^;]*?\bconst\s+\w+\s+(\w+)")
@@ -24,7 +25,7 @@ class Knob:
 
     key: str  # as in the space; a constant's id is its digits
     step: str | None  # of a chain
-    name: str
+    name: str  # what it sets; for the key "local_size_x", that constant's id
     role: str  # "constant", "define", or "host" for a value that the kernel's functions or blocks take
 
 
@@ -35,27 +36,40 @@ def _steps(runnable: Runnable) -> dict[str | None, Kernel]:
 def find_knobs(runnable: Runnable, keys: list[str], case: Case, device: Device) -> tuple[Knob, ...]:
     """Work out what each key sets. In a chain, a key with no "step." in front applies to every step."""
     steps = _steps(runnable)
-    roles = {step: _roles(kernel, case, device) for step, kernel in steps.items()}
+    interfaces = {step: _interface(kernel, case, device) for step, kernel in steps.items()}
+    roles = {step: _roles(kernel, case, interfaces[step]) for step, kernel in steps.items()}
     knobs = []
     for key in keys:
         prefix, _, name = key.rpartition(".")
         if prefix and prefix not in steps:
             raise UsageError(f"the space has {key!r}, but the kernel has no step {prefix!r}")
         for step in [prefix] if prefix else steps:
-            knobs.append(
-                Knob(key, step, name, "constant" if name.isdigit() else roles[step].get(name, "host"))
-            )
+            target = _local_size_ids(interfaces[step]).get(name, name)
+            role = "constant" if target.isdigit() else roles[step].get(name, "host")
+            knobs.append(Knob(key, step, target, role))
     return tuple(knobs)
 
 
-def _roles(kernel: Kernel, case: Case, device: Device) -> dict[str, str]:
+def _interface(kernel: Kernel, case: Case, device: Device) -> Interface | None:
+    """None if the kernel compiles only with the space's values."""
+    try:
+        return kernel.compile(case, device).interface
+    except (CompileError, UsageError):
+        return None
+
+
+def _local_size_ids(interface: Interface | None) -> dict[str, str]:
+    """The id that "local_size_x" and its like stand for, where a constant sets that size."""
+    ids = zip("xyz", interface.local_size_ids if interface else (), strict=False)
+    return {f"local_size_{axis}": str(number) for axis, number in ids if number is not None}
+
+
+def _roles(kernel: Kernel, case: Case, interface: Interface | None) -> dict[str, str]:
     """The role of each name: a specialization constant, or a define if it is another word of the source."""
     text = _COMMENT.sub(" ", "\n".join(kernel.files.values()))
     values = " ".join(value for value in kernel.defines.values() if isinstance(value, str))
     words = set(re.findall(r"\w+", f"{text} {values}")) - {*case.arguments, *binds_of(kernel)}
-    try:
-        interface = kernel.compile(case, device).interface
-    except (CompileError, UsageError):  # it compiles only with the space's values, so search the text
+    if interface is None:
         constants = [*_CONSTANT.findall(text), *map(str, kernel.constants)]
     else:
         constants = [constant.name for constant in interface.constants]

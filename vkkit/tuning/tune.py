@@ -65,7 +65,7 @@ def tune(
         The default is the op's own family.
     space : dict
         The values to try for each define, specialization constant, or name that the kernel's functions use.
-        A chain's key may be "step.NAME".
+        A chain's key may be "step.NAME", and "local_size_x" stands for the constant of `local_size_x_id`.
     constraints : function or list of functions
         Each gets a candidate's settings as attributes, and says whether it is allowed.
     budget : float

@@ -137,7 +137,9 @@ class Tuning(Result):
     @property
     def constants(self) -> dict[str | int, Any]:
         """Those of the winner's settings that are specialization constants, by name or ID."""
-        return {int(key) if key.isdigit() else key: value for key, value in self._winning("constant").items()}
+        knobs = (knob for knob in self._knobs if knob.role == "constant")
+        named = {"".join(k.key.rpartition(".")[:2]) + k.name: self.settings[k.key] for k in knobs}
+        return {int(key) if key.isdigit() else key: value for key, value in named.items()}
 
     @property
     def flags(self) -> str:
@@ -204,7 +206,7 @@ class Tuning(Result):
             f"{self.kernel.name}: {time} with {settings_text(self.settings)}",
             summary,
             *([f"flags: {self.flags}"] if self.flags else []),
-            *([f"constants: {settings_text(self.constants)}"] if self.constants else []),
+            *([f"constants: {settings_text(self._winning('constant'))}"] if self.constants else []),
         ]
 
     def _table(self) -> list[dict[str, Any]]:
