@@ -19,8 +19,12 @@ def test_what_a_hunt_found_is_tried_on_every_later_edit(edit, shader):
     assert (mark["kind"], {mark["line"], mark["other"]["line"]}) == ("race", {11, 12})
     workbench.source = RACE + "// this mends nothing\n"
     assert [finding.kind for finding in workbench.report.findings] == ["race"]
-    ask(workbench, "set", values=state(workbench)["result"]["elsewhere"])
-    assert (workbench.report.ok, workbench.report.device.backend) == (False, "sim")
+    ask(workbench, "set", values=state(workbench)["result"]["elsewhere"])  # Show keeps the device
+    assert not workbench.report.ok and workbench.timing.device.backend == "vulkan"
+    line = state(workbench)["result"]
+    assert (line["elsewhere"], line["other_device"]["name"]) == (None, "the simulator")
+    workbench.set(device=line["other_device"]["choice"])
+    assert (workbench.report.ok, workbench.report.device.backend, workbench.timing) == (False, "sim", None)
     workbench.set(device=None)
     workbench.source = RACE.replace("// barrier", "barrier")
     assert workbench.report.ok

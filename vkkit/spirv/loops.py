@@ -120,7 +120,7 @@ def _changing_values(module: Module, function: list[Instruction], cycle: list[li
     code = [instruction for block in cycle for instruction in block]
     writers = (found for found in code if found.op not in ("Load", "AccessChain"))
     written = {roots[word] for found in writers for word in pointer_operands(found) if word in roots}
-    changing = set()
+    changing: set[int] = set()
     for found in code:  # in the order of the module, where a value comes before its uses
         if found.op == "Load":
             fixed = found.words[2] in roots and roots[found.words[2]] not in written

@@ -11,6 +11,7 @@ from typing import Any
 
 import vkkit
 from vkkit.errors import Diagnostic, SetupError, UsageError
+from vkkit.model.chain import Runnable
 from vkkit.model.edges import EDGES
 from vkkit.runtime.backends import SIMULATOR
 from vkkit.runtime.description import DeviceInfo
@@ -22,6 +23,7 @@ from vkkit.workbench.inputs import Draft, Inputs, compiled_steps, steps_of, with
 _OVERRIDABLE = re.compile(r"^[ \t]*#[ \t]*ifndef[ \t]+(\w+)\s+#[ \t]*define[ \t]+\1[ \t]+([-+.\w]+)", re.M)
 _POWERS = [1 << exponent for exponent in range(11)]  # a slider's stops, unless `space` gives others
 _GIVEN_DEVICE = "default"  # the choice that stands for the `device` of `edit`
+_REAL_VALUES = "The real tensor gives the values. Any other tensor is drawn as at first."
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Control:
     moved: bool = False  # whether the user has set it
     computed: Any = None  # what the kernel computed for the present case
     label: str = ""  # its name, or such as "local_size_x" for a constant that has only an id
+    disabled: str = ""  # why it has no effect at present
 
     def __post_init__(self) -> None:
         self.__dict__["label"] = self.label or self.name
@@ -86,11 +89,17 @@ class ControlPanel:
         self.devices = [_GIVEN_DEVICE, *_real_devices(), *_simulators()]
 
     def of(self, draft: Draft) -> list[Control]:
-        """The controls that the draft calls for, at its settings."""
-        inputs, moved = self._inputs, draft.settings
+        """The controls that the draft calls for, at the settings that are in effect."""
         device = Control("device", "choice", _GIVEN_DEVICE, self.devices)
-        found = [*(self.constants or []), *_define_controls(inputs, draft), *_case_controls(inputs), device]
-        return [replace(c, value=moved[c.key], moved=True) if c.key in moved else c for c in found]
+        found = [*_controls(self._inputs, draft, self.constants or []), device]
+        moved = {control.key for control in found if not control.disabled} & draft.settings.keys()
+        return [replace(c, value=draft.settings[c.key], moved=True) if c.key in moved else c for c in found]
+
+    def kernel(self, draft: Draft) -> Runnable:
+        """The draft's kernel. Until one has compiled the constants are not known, and all are set."""
+        assumed = [Control(f"constant:{name}", "number", None) for name in draft.group("constant")]
+        constants = assumed if self.constants is None else self.constants
+        return self._inputs.kernel(in_effect(self._inputs, draft, constants))
 
     def by_name(self, draft: Draft) -> dict[str, Control]:
         """Each control under its name, its label and its key. Of two with one name, the first has it."""
@@ -107,6 +116,22 @@ class ControlPanel:
         return {key: value for key, value in settings.items() if value is not None}
 
 
+def in_effect(inputs: Inputs, draft: Draft, constants: Sequence[Control] = ()) -> Draft:
+    """The draft with only the settings that the user can see: those of controls that are there and enabled.
+
+    An edit may remove a control that was moved. The editor keeps its setting, in case the control returns.
+    """
+    keys = {
+        "device",
+        *(control.key for control in _controls(inputs, draft, constants) if not control.disabled),
+    }
+    return Draft(draft.texts, {key: value for key, value in draft.settings.items() if key in keys})
+
+
+def _controls(inputs: Inputs, draft: Draft, constants: Sequence[Control]) -> list[Control]:
+    return [*constants, *_define_controls(inputs, draft), *_case_controls(inputs, draft)]
+
+
 def constant_controls(
     inputs: Inputs, draft: Draft, case: vkkit.Case, device: vkkit.Device
 ) -> tuple[list[Control], tuple[Diagnostic, ...]]:
@@ -117,7 +142,7 @@ def constant_controls(
         computed[function] = function(context)
         return computed[function]
 
-    steps = steps_of(inputs.kernel(draft, declared=()))
+    steps = steps_of(inputs.kernel(in_effect(inputs, draft)))
     recording = {}
     for step, kernel in steps.items():
         constants = {key: partial(record, v) if callable(v) else v for key, v in kernel.constants.items()}
@@ -165,7 +190,7 @@ def _define_controls(inputs: Inputs, draft: Draft) -> Iterator[Control]:
                 yield Control(f"define:{name}", "text", value)
 
 
-def _case_controls(inputs: Inputs) -> Iterator[Control]:
+def _case_controls(inputs: Inputs, draft: Draft) -> Iterator[Control]:
     if inputs.family is None:
         if len(inputs.listed) > 1:
             yield Control("case", "choice", "all", ["all", *inputs.cases_by_label()])
@@ -181,8 +206,9 @@ def _case_controls(inputs: Inputs) -> Iterator[Control]:
             near = ((1 << power) + side for power in range(high.bit_length() + 1) for side in (-1, 0, 1))
             stops = sorted({low, value, high, *(size for size in near if low <= size <= high)})
             yield Control(f"size:{name}", "integer", value, stops, (low, high))
-    yield Control("seed", "integer", inputs.seed, limits=(0, 2**32 - 1))
-    yield Control("values", "choice", "uniform", ["uniform", *EDGES])
+    disabled = _REAL_VALUES if draft.settings.get("tensor") in inputs.tensors else ""
+    yield Control("seed", "integer", inputs.seed, limits=(0, 2**32 - 1), disabled=disabled)
+    yield Control("values", "choice", "uniform", ["uniform", *EDGES], disabled=disabled)
     if inputs.tensors:
         yield Control("tensor", "choice", "random", ["random", *inputs.tensors])
 

@@ -25,16 +25,18 @@ class Task:
         self.work, self._channel = work, channel
         self.cancelled = threading.Event()
         self.deadline = float("inf")  # if it is cancelled and still dispatches then, its workers are ended
+        self.how_far = "Stopped before it began"  # what the user is told if it is cancelled now
 
     def raise_if_cancelled(self, within: float = 0) -> None:
         """Raise StoppedError if the task has been cancelled, or is within so many seconds."""
         if self.cancelled.wait(within):
             raise vkkit.StoppedError("stopped")
 
-    def report(self, activity: str) -> None:
-        """Tell the browser what the task is doing, or raise StoppedError if it has been cancelled."""
+    def report(self, activity: str, at: str = "") -> None:
+        """Tell the browser what the task is doing and where it is. Raise StoppedError if it is cancelled."""
         self.raise_if_cancelled()
-        self._channel.publish(activity=activity)
+        self.how_far = f"Stopped at {at}" if at else f"Stopped while {activity}"
+        self._channel.publish(activity=f"{activity}, {at}" if at else activity)
 
 
 class DeviceThread:
@@ -71,10 +73,12 @@ class DeviceThread:
         """Cancel all tasks. A dispatch in progress may finish, if it is quick."""
         self._cancel(_GRACE_SECONDS if self._workers_ready else _STARTING_GRACE_SECONDS)
 
-    def stop(self) -> None:
-        """Cancel all tasks, and end a dispatch in progress at once."""
-        self._cancel(0)
-        self.enforce_deadlines()
+    def stop(self) -> Task | None:
+        """Cancel all tasks, and end a dispatch in progress at once. Returns the task that was running."""
+        with self._lock:
+            self._cancel(0)
+            self.enforce_deadlines()
+            return self._current
 
     def await_idle(self, timeout: float) -> bool:
         with self._lock:
@@ -97,7 +101,7 @@ class DeviceThread:
 
     @contextmanager
     def using(
-        self, task: Task, wanted: DeviceLike, activity: str, secondary: bool = False
+        self, task: Task, wanted: DeviceLike, activity: str, at: str = "", secondary: bool = False
     ) -> Iterator[vkkit.Device]:
         """The `wanted` device, with workers that no cell and no other workbench shares.
 
@@ -106,7 +110,7 @@ class DeviceThread:
         """
         chosen = as_device(wanted)
         with self._lock:
-            task.report(activity)
+            task.report(activity, at)
             asked, device = self._devices.get(secondary, (None, None))
             if device is None or asked != repr(chosen):
                 if device:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +26,8 @@ from vkkit.workbench.status import status_line
 class EditLoop:
     """Every change to the draft raises `serial`, and every result carries the serial of its draft.
 
-    The browser greys whatever has an older serial. `lock` guards the editor and the attributes of this class.
+    The page's `current.js` greys whatever has an older serial. `lock` guards the editor and the attributes of
+    this class.
     """
 
     def __init__(self, inputs: Inputs, journal: Journal, channel: Channel, live: bool) -> None:
@@ -74,12 +76,15 @@ class EditLoop:
             self.thread.add(partial(work, self.serial))
 
     def stop(self) -> None:
+        """End all work. A run that has no verdict yet, or only a provisional one, is marked as stopped."""
         with self.lock:
-            self.thread.stop()
-            if max(self._finished, self.evaluation.serial if self.evaluation else 0) < self._started:
+            task, result, unfinished = self.thread.stop(), self.evaluation, self._finished < self._started
+            self._finish(self._started)
+            if unfinished and (result is None or result.serial < self._started):
                 error = vkkit.StoppedError("stopped before it had a result")
                 self._fail(self._started, self.editor.draft, error)
-            self._finish(self._started)
+            elif unfinished and task and result and result.others_due:
+                self.show(replace(result, stopped=task.how_far))
 
     def await_result(self) -> Evaluation:
         """The present draft's complete result. Runs it if need be, and raises what kept it from running."""
@@ -92,6 +97,13 @@ class EditLoop:
             assert self._failure is not None
             raise self._failure[1].with_traceback(None)
 
+    def await_verdict(self) -> vkkit.Report:
+        """The report of `await_result`. Raises StoppedError in place of a pass that was cut short."""
+        result = self.await_result()
+        if result.verdict == "stopped":
+            raise vkkit.StoppedError(f"{result.stopped}, with cases left to check. Run it again.")
+        return result.verdict_report
+
     def await_run(self, seconds: float) -> None:
         with self.lock:
             self.lock.wait_for(lambda: self._finished >= self._started, seconds)
@@ -101,9 +113,10 @@ class EditLoop:
             self.lock.wait_for(lambda: max(self._compiled, self._finished) >= self._started)
 
     def latest(self) -> tuple[Evaluation | None, str]:
-        """The last result, and the message of any error since."""
+        """The last result, and the message of any error or Stop since."""
         with self.lock:
-            return self.evaluation, error_text(self._failure[1]) if self._failure else ""
+            stopped = self.evaluation.stopped if self.evaluation else ""
+            return self.evaluation, error_text(self._failure[1]) if self._failure else stopped
 
     def poll_files(self, find_includes: bool) -> None:
         """Take up changes on disk. They run at once, live or not, unless they conflict with unsaved edits."""
@@ -114,9 +127,7 @@ class EditLoop:
 
     def kernel(self) -> Runnable:
         with self.lock:
-            constants = self.controls.constants
-            declared = None if constants is None else [control.name for control in constants]
-            return self.inputs.kernel(self.editor.draft, declared)
+            return self.controls.kernel(self.editor.draft)
 
     def set(self, values: Mapping[Any, Any], store: bool = True) -> None:
         """Move controls, given by key, name or label. None puts a control back."""
@@ -152,6 +163,7 @@ class EditLoop:
             serial=self.serial,
             live=self.live,
             pinned=self.evaluator.pinned,
+            unpinned=self.evaluator.unpinned,
             baseline=self.evaluator.baseline_name,
             files=[{name: getattr(d, name) for name in fields} | {"onDisk": bool(d.path)} for d in documents],
             controls=self.controls.of(self.editor.draft),
@@ -168,7 +180,9 @@ class EditLoop:
     def _evaluate(self, serial: int, draft: Draft, task: Task) -> None:
         try:
             for result in self.evaluator.stages(serial, draft, task, partial(self._on_compiled, serial)):
-                self.show(result)
+                with self.lock:
+                    if serial > self._finished:  # or else Stop has had the last word
+                        self.show(result)
         except vkkit.StoppedError:
             pass
         except Exception as error:  # a family's `make` is the user's code, and may raise anything

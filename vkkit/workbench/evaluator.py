@@ -13,12 +13,12 @@ import vkkit
 from vkkit.errors import UsageError
 from vkkit.model.family import Cases
 from vkkit.runtime.device import runs_on_cpu
-from vkkit.workbench.controls import Control, constant_controls, labelled_device
+from vkkit.workbench.controls import Control, constant_controls, in_effect, labelled_device
 from vkkit.workbench.device_thread import DeviceThread, Task
-from vkkit.workbench.evaluation import Evaluation
+from vkkit.workbench.evaluation import Evaluation, OtherCase
 from vkkit.workbench.inputs import Draft, Inputs
 from vkkit.workbench.journal import Journal
-from vkkit.workbench.other_cases import OtherCase, OtherCases
+from vkkit.workbench.other_cases import OtherCases
 from vkkit.workbench.status import change_from_baseline
 
 _TYPING_SECONDS = 0.2  # a typist's next key comes within this pause, and must not wait for a measurement
@@ -32,7 +32,10 @@ class Evaluator:
     def __init__(self, inputs: Inputs, journal: Journal, thread: DeviceThread) -> None:
         self._inputs, self._journal, self._thread, self._timeout = inputs, journal, thread, inputs.timeout
         self.other_cases = OtherCases(inputs)
-        self.pinned: int | None = None if inputs.baseline else journal.load_note("pinned")
+        stored: int | None = journal.load_note("pinned")
+        # A baseline that the call gives takes the place of a pin from last time, and the page says so.
+        self.pinned = None if inputs.baseline else stored
+        self.unpinned = stored if inputs.baseline else None
 
     @property
     def baseline_name(self) -> str | None:
@@ -42,7 +45,7 @@ class Evaluator:
         """Make a revision the baseline, in place of any that `edit` was given. None takes the pin away."""
         if revision is not None:
             self._journal.summary(revision)  # raises if there is no such revision
-        self.pinned = revision
+        self.pinned, self.unpinned = revision, None
         self._journal.save_note("pinned", revision)
 
     def device(self, task: Task, draft: Draft, activity: str) -> AbstractContextManager[vkkit.Device]:
@@ -54,14 +57,17 @@ class Evaluator:
     ) -> Iterator[Evaluation]:
         """Yield the draft's result as soon as it is checked, and again each time that more is known."""
         task.report("running")
-        cases = self._inputs.cases(draft)
+        inputs = self._inputs
+        cases = inputs.cases(in_effect(inputs, draft))
         with self.device(task, draft, "running") as device:
-            constants, warnings = constant_controls(self._inputs, draft, cases[0], device)
+            constants, warnings = constant_controls(inputs, draft, cases[0], device)
             on_compiled(constants)
-            kernel = self._inputs.kernel(draft, [control.name for control in constants])
+            draft = in_effect(inputs, draft, constants)
+            kernel = inputs.kernel(draft)
             report = vkkit.check(kernel, cases, device=device, timeout=self._live_timeout(device))
         worst = next(case for case, found in zip(cases, report.cases, strict=False) if found is report.worst)
-        result = Evaluation(serial, draft, kernel, worst, report, warnings, time.time())
+        choices = tuple(filter(None, map(inputs.choice_of, cases)))
+        result = Evaluation(serial, draft, kernel, worst, report, warnings, time.time(), choices)
         check_other = partial(self._check_other, result, task)
         result = self.other_cases.before_verdict(result, check_other)
         yield (result := replace(result, revision=self._journal.add(draft, result.summary())))
@@ -86,7 +92,7 @@ class Evaluator:
 
     def _check_other(self, result: Evaluation, task: Task, other: OtherCase) -> vkkit.Report:
         wanted = other.device or labelled_device(result.draft) or self._inputs.device
-        with self._thread.using(task, wanted, "trying other cases", secondary=bool(other.device)) as device:
+        with self._thread.using(task, wanted, "checking", other.label, bool(other.device)) as device:
             timeout = self._timeout if other.validate else self._live_timeout(device)
             return vkkit.check(
                 result.kernel, other.case, device=device, timeout=timeout, validate=other.validate
@@ -111,10 +117,10 @@ class Evaluator:
             if pinned:
                 draft = self._journal.draft(pinned)
                 constants, _ = constant_controls(self._inputs, draft, result.case, device)
-                baseline = self._inputs.kernel(draft, [control.name for control in constants])
+                baseline = self._inputs.kernel(in_effect(self._inputs, draft, constants))
             if baseline is None:
                 raise UsageError("pin a revision first, to have a baseline")
             first = f"pinned #{pinned}" if pinned else "baseline"
-            kernels = {first: baseline, f"revision {result.revision}": result.kernel}
+            kernels = {first: baseline, result.name: result.kernel}
             seed = self._inputs.seed_of(result.draft)
             return vkkit.compare(kernels, cases, device=device, timeout=self._timeout, seed=seed, **options)

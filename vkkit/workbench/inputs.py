@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,16 +74,13 @@ class Inputs:
                 steps[step] = kernel.replace(files={UNNAMED if n == own else n: texts[n] for n in texts})
         return steps
 
-    def kernel(self, draft: Draft, declared: Collection[str] | None = None) -> Runnable:
-        """The kernel or chain with the draft's texts, defines and constants.
-
-        If `declared` is given, only those constants are set: an edit may remove one whose control was moved.
-        """
+    def kernel(self, draft: Draft) -> Runnable:
+        """The kernel or chain with the draft's texts, defines and constants."""
         steps = self.edited_steps(draft.texts)
         for prefix, setting in (("define", "defines"), ("constant", "constants")):
             for key, value in draft.group(prefix).items():
                 step, _, name = key.rpartition(".")
-                if step in steps and (prefix == "define" or declared is None or key in declared):
+                if step in steps:
                     change = {int(name) if name.isdigit() else name: value}
                     steps[step] = steps[step].replace(**{setting: change})
         return with_steps(self.given, steps)
@@ -98,6 +95,11 @@ class Inputs:
 
     def cases_by_label(self) -> dict[str, vkkit.Case]:
         return {f"#{n} {settings_text(case.sizes)}".strip(): case for n, case in enumerate(self.listed)}
+
+    def choice_of(self, case: vkkit.Case) -> str:
+        """The case's label if it is one of a list of several, and else an empty text."""
+        labels = [label for label, listed in self.cases_by_label().items() if listed is case]
+        return labels[0] if labels and len(self.listed) > 1 else ""
 
     def seed_of(self, draft: Draft) -> int:
         return int(draft.settings.get("seed", self.seed))

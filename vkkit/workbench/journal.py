@@ -28,7 +28,7 @@ PRAGMA user_version = {VERSION};
 class Summary:
     """What is kept of a revision's result."""
 
-    verdict: str  # "pass", "fail", or "kept" for a draft that was stored without being run
+    verdict: str  # "pass", "fail", "stopped", or "kept" for a draft that was stored without being run
     time: float  # seconds since 1970
     findings: list[str] = field(default_factory=list)
     settings: str = ""  # defines and constants
@@ -40,6 +40,7 @@ class Summary:
     spread_us: float | None = None
     gb_per_s: float | None = None
     statistics: dict[str, float] = field(default_factory=dict)  # the driver's
+    on_cpu: bool = False  # whether the device is a CPU driver
 
 
 def _connect(path: Path | str) -> sqlite3.Connection:

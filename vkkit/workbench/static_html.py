@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from vkkit.workbench.document import label
 from vkkit.workbench.evaluation import Evaluation
 from vkkit.workbench.inputs import Draft
-from vkkit.workbench.journal import Journal
+from vkkit.workbench.journal import Journal, Summary
 from vkkit.workbench.status import status_line
 from vkkit.workbench.tabs import history
 
@@ -25,7 +25,7 @@ pre span { display: block; }
 section { border-top: 1px solid #d8dee4; padding: 0.4em 0; }
 th, td { padding: 0 1.2em 0 0; text-align: left; }
 h3, p { margin: 0.3em 0; }
-small, .gap, .kept { color: #656d76; font-weight: normal; }
+small, .gap, .kept, .stopped { color: #656d76; font-weight: normal; }
 .pass { color: #00795a; } .fail { color: #c4470a; } .file { font-weight: bold; }
 .added { background: #dafbe1; } .removed { background: #ffebe9; }
 """
@@ -38,13 +38,19 @@ def encoded(figure: Figure, suffix: str, dpi: int = 200) -> str:
     return base64.b64encode(rendered(figure, suffix, dpi)).decode()
 
 
+def time_footer(newest: Summary) -> str:
+    """The line below the plot of each revision's time. All its points are from the newest one's device."""
+    caveat = " It is a CPU driver, which says little about any GPU." * newest.on_cpu
+    return f"Timed on {newest.device}, warm cache.{caveat}"
+
+
 def _image(figure: Figure, description: str) -> str:
     return f'<img alt="{description}" src="data:image/png;base64,{encoded(figure, "png", 100)}">'
 
 
 def _result_html(result: Evaluation) -> str:
     line = status_line(result)
-    change = result.change["text"] if result.change else ""
+    change = line["change"]["text"] if line["change"] else ""
     figures = " · ".join(filter(None, [line["time"], line["rate"], change]))
     plot = _image(result.verdict_report.plot(), "Output against reference, and a map of the error")
     return f"{result.verdict_report._repr_html_()}<p>{escape(figures)}</p>{plot}"
@@ -65,7 +71,11 @@ def history_html(name: str, journal: Journal, result: Evaluation | None) -> str:
     summaries = journal.summaries()
     parts = [f"<h1>{escape(name)}</h1>"]
     if result is not None:
-        parts += [f"<h2>Revision {result.revision}</h2>", _result_html(result)]
+        parts += [
+            f"<h2>Revision {result.revision}</h2>",
+            f"<p>{escape(result.stopped)}</p>" * bool(result.stopped),
+        ]
+        parts.append(_result_html(result))
         parts += [
             f"<details><summary>{escape(label(file))}</summary><pre>{escape(text)}</pre></details>"
             for file, text in result.draft.texts.items()
@@ -74,8 +84,8 @@ def history_html(name: str, journal: Journal, result: Evaluation | None) -> str:
     if chart := history.time_chart(summaries):
         from vkkit.plot.draw import chart_figure
 
-        device = summaries[int(chart.x[-1])].device
-        parts.append(_image(chart_figure(name, device, [chart]), "The time of each revision"))
+        footer = time_footer(summaries[int(chart.x[-1])])
+        parts.append(_image(chart_figure(name, footer, [chart]), "The time of each revision"))
     before = Draft({}, {})
     for number, summary in summaries.items():
         draft, row = journal.draft(number), history.row(number, summary)

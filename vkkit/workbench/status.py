@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import vkkit
-from vkkit.results.tables import settings_text
 from vkkit.workbench.controls import device_label
 from vkkit.workbench.evaluation import Evaluation
-from vkkit.workbench.marks import diagnostic_marks, finding_marks
-from vkkit.workbench.tabs import driver, history
+from vkkit.workbench.marks import Mark, diagnostic_marks, finding_marks
+from vkkit.workbench.tabs import code, driver, history
+
+_MOST_MARKS = 100
+_INCONCLUSIVE = "The hunt was inconclusive, since its runs timed out. Give it a larger budget."
 
 
 def status_line(result: Evaluation) -> dict[str, Any]:
@@ -20,19 +22,22 @@ def status_line(result: Evaluation) -> dict[str, Any]:
     return {
         "serial": result.serial,
         "revision": result.revision,
-        "verdict": summary.verdict,
+        "verdict": result.verdict,
+        "provisional": result.others_due and result.passed,
         "error": _error_text(result, summary.max_abs),
         "time": history.time_text(summary),
         "rate": "" if rate is None else f"{rate:,.0f} GB/s" if rate >= 100 else f"{rate:.3g} GB/s",
-        "change": result.change,
+        "change": result.change if result.passed else None,
         "coverage": _coverage_text(result),
-        "elsewhere": _settings_of_other_failure(result),
+        "warnings": _warnings(result),
+        "doubt": _doubt_text(result),
+        "elsewhere": _settings_of_failure(result),
+        "other_device": _device_of_failure(result),
         "resources": driver.headline(summary.statistics),
         "device": device.name.partition(" (")[0] + " · CPU" * (device.kind == "cpu"),
         "driver": f"Checked on {device} ({device.driver}){timed}",
-        "printed": len(result.report.worst.printed),
-        "marks": finding_marks(result.verdict_report.findings, draft)
-        + diagnostic_marks(result.warnings, draft),
+        "printed": code.printed_count(result.report.worst.printed),
+        "marks": _finding_marks(result) + diagnostic_marks(result.warnings, draft),
     }
 
 
@@ -48,38 +53,100 @@ def change_from_baseline(comparison: vkkit.Comparison, baseline: str) -> dict[st
     return {"verdict": verdict, "text": text}
 
 
-def _settings_of_other_failure(result: Evaluation) -> dict[str, Any] | None:
-    """The settings with which the button Show moves the controls to the case that fails."""
-    if result.other_failure is None:
+def _failing_choices(result: Evaluation) -> list[str]:
+    """Of a list of cases, those that fail."""
+    return [choice for choice, case in zip(result.choices, result.report.cases, strict=False) if not case.ok]
+
+
+def _shown_choice(result: Evaluation) -> str:
+    """The case that the figures and tabs are of, if the controls select several of a list."""
+    pairs = zip(result.choices, result.report.cases, strict=False)
+    return next(choice for choice, case in pairs if case is result.report.worst) if result.choices[1:] else ""
+
+
+def _finding_marks(result: Evaluation) -> list[Mark]:
+    """With several cases of a list, each message begins with its own."""
+    if result.other_failure is not None or len(result.choices) < 2:
+        return finding_marks(result.verdict_report.findings, result.draft)
+    marks = [
+        mark | {"message": f"case {choice}: {mark['message']}"}
+        for choice, case in zip(result.choices, result.report.cases, strict=True)
+        for mark in finding_marks(case.findings, result.draft)
+    ]
+    return marks[:_MOST_MARKS]
+
+
+def _settings_of_failure(result: Evaluation) -> dict[str, Any] | None:
+    """The settings with which Show moves the controls to the case that fails. None if they are there."""
+    other, moved = result.other_case, result.draft.settings
+    if other is None:
+        return {"case": _shown_choice(result)} if _failing_choices(result) and result.choices[1:] else None
+    if other.choice:
+        return None if result.choices == (other.choice,) else {"case": other.choice}
+    here = result.case.sizes, result.case.seed, moved.get("values", "uniform"), moved.get("tensor", "random")
+    if other.case is result.case or here == (
+        other.case.sizes,
+        other.case.seed,
+        other.edge or "uniform",
+        "random",
+    ):
         return None
-    worst = result.other_failure.worst
-    settings: dict[str, Any] = {f"size:{name}": str(value) for name, value in worst.sizes.items()}
-    if settings:
-        settings |= {"seed": worst.seed, "values": result.edge}
-        settings |= {"tensor": None} if "tensor" in result.draft.settings else {}
-    if device_label(worst.device) != device_label(result.report.device):
-        settings["device"] = device_label(worst.device)
-    return settings
+    sizes = {f"size:{name}": str(value) for name, value in other.case.sizes.items()}
+    return (
+        sizes
+        | {"seed": other.case.seed, "values": other.edge}
+        | ({"tensor": None} if "tensor" in moved else {})
+    )
+
+
+def _device_of_failure(result: Evaluation) -> dict[str, str] | None:
+    """For a second button, if another device shows the failure: its name, and its entry in the control."""
+    device = result.other_case.device if result.other_case else None
+    if device is None or device_label(device) == device_label(result.report.device):
+        return None
+    return {
+        "name": device.backend if device.abilities.driver else "the simulator",
+        "choice": device_label(device),
+    }
+
+
+def _warnings(result: Evaluation) -> list[str]:
+    """What limits the worth of a pass: what the check could not see, and what a hunt doubts."""
+    hunt = result.hunt
+    inconclusive = [_INCONCLUSIVE] if hunt is not None and hunt.inconclusive else []
+    return list(
+        dict.fromkeys([*inconclusive, *result.report.warnings, *(() if hunt is None else hunt.warnings)])
+    )
+
+
+def _doubt_text(result: Evaluation) -> str:
+    """The warning that stands above a comparison or a roofline, which see only the cases that they time."""
+    if result.verdict == "fail":
+        failing = result.other_case.label if result.other_case else ", ".join(_failing_choices(result))
+        return f"This revision fails at {failing or 'a case'}, so its speed is that of a wrong shader."
+    return result.stopped and f"This revision was not checked on all cases. {result.stopped}."
 
 
 def _error_text(result: Evaluation, max_abs: float | None) -> str:
     kinds = ", ".join(dict.fromkeys(finding.kind for finding in result.verdict_report.findings))
-    if result.other_failure is not None:
-        sizes = settings_text(result.other_failure.worst.sizes)
-        return f"{kinds} at {sizes}" if sizes else kinds
+    if result.other_case is not None:
+        return f"{kinds} at {result.other_case.label}" if result.other_case.label else kinds
+    if result.verdict == "stopped":
+        return result.stopped
+    where = f" in case {_shown_choice(result)}" if kinds and result.choices[1:] else ""
     outputs = result.report.outputs.values()
     size = sum(output.size for output in outputs)
     if wrong := sum(output.wrong for output in outputs):
-        return f"{wrong:,} of {size:,} wrong, max error {max_abs:.2g}"
+        return f"{wrong:,} of {size:,} wrong{where}, max error {max_abs:.2g}"
     if unwritten := sum(output.unwritten for output in outputs):
-        return f"{unwritten:,} of {size:,} unwritten"
-    return kinds or f"max error {max_abs:.2g}"
+        return f"{unwritten:,} of {size:,} unwritten{where}"
+    return kinds + where or f"max error {max_abs:.2g}"
 
 
 def _coverage_text(result: Evaluation) -> str:
     """How many cases the verdict rests on."""
-    if result.hunted and result.passed:
-        return f"{result.hunted:,} hunted runs pass"
+    if result.hunt is not None and result.passed:
+        return "hunt inconclusive" if result.hunt.inconclusive else f"{result.hunt.runs:,} hunted runs pass"
     if (count := len(result.report.cases)) > 1:
         return f"{sum(case.ok for case in result.report.cases)} of {count} cases pass"
     return f"{result.others_passed + 1} sizes pass" if result.others_passed and result.passed else ""

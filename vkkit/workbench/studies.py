@@ -21,66 +21,71 @@ Message = dict[str, Any]
 
 
 class Studies:
-    """The method `_run_NAME` carries out the study NAME, and returns a message for the browser."""
+    """The method `_run_NAME` carries out the study NAME, and returns a message for the browser.
+
+    A verb's result goes under the message's key "result", and is kept for its tab. Both are given their
+    origin: the draft's serial, the study, the ticket and the options.
+    """
 
     def __init__(self, loop: EditLoop) -> None:
         self._loop, self._inputs, self._device = loop, loop.inputs, loop.evaluator.device
         self._tickets = itertools.count(1)  # one for each press of a button
         self._newest: dict[str, int] = {}  # each study's last ticket; earlier ones are not run
-        self.results: dict[str, tuple[int, Result]] = {}  # by study, each with its draft's serial
+        self.results: dict[str, tuple[Message, Result]] = {}  # by study, each after its origin
 
     def start(self, study: str, **options: Any) -> None:
         """Queue a study behind the draft's own run. A change to the draft cancels it."""
         self._newest[study] = ticket = next(self._tickets)
+        self._loop.channel.publish(tickets=self._newest)
         self._loop.after_run(partial(self._carry_out, study, ticket, options))
 
     def _carry_out(self, study: str, ticket: int, options: Message, serial: int, task: Task) -> None:
         if self._newest[study] != ticket:
             return
         run = self._loop.evaluation
+        origin = {"serial": serial, "study": study, "ticket": ticket, "options": options}
         try:
             if run is None or run.serial != serial:
                 raise UsageError("The shader in the editor has not run. Mend it, or run it, first.")
             message = getattr(self, f"_run_{study}")(run, task, **options)
         except vkkit.StoppedError:
-            return
+            message = {"stopped": task.how_far}
         except Exception as error:  # a family's `make` is the user's code, and may raise anything
             self.results.pop(study, None)
             message = {"error": error_text(error)}
-        self._loop.channel.publish(**{f"study:{study}": {"serial": serial, "ticket": ticket, **message}})
+        if "result" in message:
+            self.results[study] = origin, message.pop("result")
+        self._loop.channel.publish(**{f"study:{study}": origin | message})
 
     def _run_compare(self, run: Evaluation, task: Task, mode: str, everywhere: bool) -> Message:
         cases = (self._inputs.family or self._inputs.listed) if everywhere else run.case
-        self.results["compare"] = run.serial, self._loop.evaluator.comparison(run, task, cases, mode=mode)
-        return {}
+        return {"result": self._loop.evaluator.comparison(run, task, cases, mode=mode)}
 
     def _run_tune(self, run: Evaluation, task: Task, space: Mapping[str, str], budget: float) -> Message:
         controls = self._loop.controls.by_name(run.draft)
         words = {name: text.replace(",", " ").split() for name, text in space.items() if text.strip()}
-        values = {name: [controls[name].parsed(word) for word in words[name]] for name in words}
+        values = {controls[name].label: list(map(controls[name].parsed, words[name])) for name in words}
         if not values:
             raise UsageError("List the values to try for at least one constant or define, as in 32, 64, 128.")
         with self._device(task, run.draft, "tuning") as device:
             tuning = vkkit.tune(
                 run.kernel,
-                run.case,
+                self._loop.evaluator.other_cases.for_tuning(run),
                 values,
                 budget=budget,
-                progress=lambda done, total: task.report(f"tuning, {done} of {total}"),
+                progress=lambda now: task.report("tuning", f"{now.done:,} of {now.total:,} candidates"),
                 device=device,
                 timeout=self._inputs.timeout,
             )
-        self.results["tune"] = run.serial, tuning
-        return {"best": {controls[k].key: v for k, v in tuning.settings.items()} if tuning.ok else None}
+        best = {controls[label].key: value for label, value in tuning.settings.items()} if tuning.ok else None
+        return {"result": tuning, "best": best}
 
     def _run_roofline(self, run: Evaluation, task: Task, mode: str) -> Message:
         if not run.report.ok:
             raise UsageError("The shader is wrong on this case, so its speed has no place under the roof.")
         with self._device(task, run.draft, "measuring the ceilings") as device:
             timing = vkkit.bench(run.kernel, run.case, mode=mode, device=device, timeout=self._inputs.timeout)
-            roofline = vkkit.roofline({f"revision {run.revision}": timing}, device=device)
-        self.results["roofline"] = run.serial, roofline
-        return {}
+            return {"result": vkkit.roofline({run.name: timing}, device=device)}
 
     def _run_hunt(self, run: Evaluation, task: Task, budget: float) -> Message:
         with self._device(task, run.draft, "hunting") as device:
@@ -90,11 +95,10 @@ class Studies:
                 seed=self._inputs.seed_of(run.draft),
                 budget=budget,
                 device=device,
-                progress=lambda share, stage: task.report(f"hunting, {min(share, 1):.0%}"),
+                progress=lambda now: task.report("hunting", f"{min(now.share, 1):.0%}"),
             )
-        self.results["hunt"] = run.serial, hunt
         self._loop.show(self._loop.evaluator.other_cases.add_hunt(run, hunt))
-        return {"test": hunt.test}
+        return {"result": hunt, "test": hunt.test}
 
     def _run_trace(self, run: Evaluation, task: Task, output: str, at: Sequence[int]) -> Message:
         with self._device(task, run.draft, "simulating") as device:

@@ -13,8 +13,8 @@ from vkkit.results.tables import settings_text
 from vkkit.workbench.edit_loop import EditLoop
 from vkkit.workbench.evaluation import Evaluation
 from vkkit.workbench.inputs import Draft, compiled_steps, steps_of
-from vkkit.workbench.static_html import encoded
-from vkkit.workbench.studies import Studies
+from vkkit.workbench.static_html import encoded, time_footer
+from vkkit.workbench.studies import Message, Studies
 from vkkit.workbench.tabs import code, driver, history
 from vkkit.workbench.tabs.output import OutputView
 from vkkit.workbench.tabs.tables import TABLE_SUFFIXES, TabTable, tables_file
@@ -56,23 +56,24 @@ class Views:
         if suffix in TABLE_SUFFIXES:
             origin = {"kernel": name, "revision": result.revision, "device": device}
             return base64.b64encode(tables_file(contents, suffix, origin)).decode()
-        return encoded(chart_figure(name, device, contents), suffix)
+        return encoded(chart_figure(name, shown.get("footer", device), contents), suffix)
 
-    def _study_result(self, study: str) -> tuple[int, Result] | None:
-        """A study's serial and result. Until Compare is pressed, that tab has the evaluation's comparison."""
+    def _study_result(self, study: str) -> tuple[Message, Result] | None:
+        """A study's origin and result. Until Compare is pressed, that tab has the evaluation's comparison."""
         found, last = self._studies.results.get(study), self._loop.evaluation
-        if study == "compare" and last and last.comparison and (found is None or found[0] < last.serial):
-            return last.serial, last.comparison
-        return found
+        if study != "compare" or last is None or last.comparison is None:
+            return found
+        origin = {"serial": last.serial, "options": {"mode": last.comparison.mode, "everywhere": False}}
+        return found if found and found[0]["serial"] == last.serial else (origin, last.comparison)
 
     def _show_study(self, study: str) -> dict[str, Any]:
         found = self._study_result(study)
         if found is None:
             return {}
-        serial, result = found
+        origin, result = found
         # A hunt's case is better seen in the tab Output.
         image = None if study == "hunt" else encoded(result.plot(), "png", dpi=150)
-        return {"serial": serial, "html": result._repr_html_(), "image": image}
+        return {**origin, "html": result._repr_html_(), "image": image}
 
     def difference(self, revision: int, against: str) -> list[tuple[str, str]]:
         """What a revision changed from the one before it, or what has changed since."""
@@ -125,17 +126,19 @@ class Views:
         return {"charts": drawn, "note": f"For {output.accuracy.name}, assuming that {assumed}."}
 
     def _time_tab(self, result: Evaluation) -> dict[str, Any]:
-        chart = history.time_chart(self._loop.journal.summaries(_TIMED_REVISIONS))
+        summaries = self._loop.journal.summaries(_TIMED_REVISIONS)
+        chart = history.time_chart(summaries)
         if chart is None:
             return {"note": "No revision has been timed yet."}
         times = result.timing.steps_us if result.timing else {}
         steps = {step: f"{us:,.1f} µs" for step, us in times.items()}
+        footer = time_footer(summaries[int(chart.x[-1])])
         notes = [
             "Crosses mark revisions that fail. Click a point to see its changes.",
             f"Steps: {settings_text(steps)}." * bool(steps),
-            "Timed on a CPU driver, which says little about any GPU." * (result.report.device.kind == "cpu"),
+            footer,
         ]
-        return {"charts": [chart], "note": " ".join(filter(None, notes))}
+        return {"charts": [chart], "note": " ".join(filter(None, notes)), "footer": footer}
 
     def _interface_tab(self, result: Evaluation) -> dict[str, Any]:
         grids = dict(zip(steps_of(result.kernel), result.report.worst.grids, strict=False))
@@ -164,7 +167,7 @@ class Views:
     def _earlier_statistics(self, result: Evaluation) -> tuple[str, dict[str, float]]:
         """The driver's statistics of the baseline, or else of the revision before, with a label for them."""
         journal, pinned = self._loop.journal, self._loop.evaluator.pinned
-        if pinned is None and result.comparison:
+        if pinned is None and result.comparison is not None:
             measured = result.comparison.cases[0].entries[0].measurement
             return "baseline", measured.statistics if measured else {}
         if pinned is None or pinned == result.revision:

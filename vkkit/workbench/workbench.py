@@ -201,7 +201,7 @@ class Workbench(anywidget.AnyWidget):
     @property
     def report(self) -> vkkit.Report:
         """The check of `kernel` on the selected cases, or on another case if it fails there."""
-        return self._loop.await_result().verdict_report
+        return self._loop.await_verdict()
 
     @property
     def timing(self) -> vkkit.Timing | None:

@@ -7,11 +7,11 @@ from typing import Any
 
 from vkkit.checking.report import Grid
 from vkkit.glsl.compile import Compiled
+from vkkit.runtime.observation import MORE_PRINTED
 from vkkit.spirv.interface import Interface
 from vkkit.workbench.inputs import document_name
 
 _INSTRUCTIONS = 50_000
-_PRINTED_LINES, _PRINTED_COLUMNS = 500, 500
 
 
 def interface_rows(interface: Interface, grid: Grid | None) -> Iterator[tuple[str, str]]:
@@ -52,8 +52,12 @@ def printed(lines: tuple[str, ...]) -> dict[str, Any]:
             "note": "Nothing was printed. Enable GL_EXT_debug_printf, and call "
             'debugPrintfEXT("sum = %f", sum) in the invocations that interest you.'
         }
-    hidden = len(lines) - _PRINTED_LINES
-    return {
-        "text": "\n".join(line[:_PRINTED_COLUMNS] for line in lines[:_PRINTED_LINES]),
-        "note": f"... and {hidden:,} more lines, in workbench.report.worst.printed" if hidden > 0 else "",
-    }
+    kept = [line for line in lines if line != MORE_PRINTED]
+    lost = f"The shader printed more than these {len(kept):,} lines. The rest are not kept: print fewer."
+    return {"warning": lost if MORE_PRINTED in lines else "", "text": "\n".join(kept)}
+
+
+def printed_count(lines: tuple[str, ...]) -> str:
+    """For the tab's title, such as "12". It ends in a plus if lines were lost, since nothing counts those."""
+    lost = MORE_PRINTED in lines
+    return f"{len(lines) - lost:,}{'+' * lost}" if lines else ""

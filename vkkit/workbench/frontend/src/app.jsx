@@ -1,18 +1,19 @@
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Banners } from "./banners.jsx";
 import { Controls } from "./controls.jsx";
+import { useCurrent } from "./current.js";
 import { Editor } from "./editor.js";
 import { useLinkState } from "./link.js";
 import { useSaving } from "./saving.jsx";
 import { Tabs } from "./tabs.jsx";
 import { Toolbar } from "./toolbar.jsx";
-import { Problems, Verdict } from "./verdict.jsx";
+import { Problems, Verdict, useOvertaken } from "./verdict.jsx";
 
 /** The simulator's notes stay in the editor while they are of its text, or until they are cleared. */
 function useAnnotations(editor, state, isCurrent) {
   const [cleared, setCleared] = useState(0);
   const [trace, lines] = [state["study:trace"], state["study:lines"]].map((study) =>
-    isCurrent(study) && study.ticket > cleared && !study.error ? study : null,
+    isCurrent(study) && study.ticket > cleared && !study.error && !study.stopped ? study : null,
   );
   useEffect(
     () => editor.setAnnotations(trace?.beside ?? [], lines?.lines ?? []),
@@ -39,7 +40,6 @@ export function App({ link }) {
   const state = useLinkState(link);
   const [, redraw] = useState();
   const [error, setError] = useState(null);
-  const [commands, setCommands] = useState(0); // on their way
   const [place, setPlace] = useState({ tab: "output" });
   const [forms, setForms] = useState({});
   const root = useRef();
@@ -58,33 +58,32 @@ export function App({ link }) {
     };
   }, []);
 
+  const { awaited, ...current } = useCurrent(link, editor);
+  const { isCurrent } = current;
+
   /** A command acts on the text in sight, so that goes first. */
   async function command(method, args) {
     setError(null);
-    setCommands((count) => count + 1);
     editor.send();
     try {
-      return await link.ask(method, args);
+      return await awaited(method, args);
     } catch (failure) {
       setError(failure.message);
-    } finally {
-      setCommands((count) => count - 1);
     }
   }
 
-  const isCurrent = (part) => !editor.ahead && part?.serial === link.state.serial;
   const open = (tab, start) => setPlace({ tab, start });
-  const waiting = editor.ahead || commands > 0;
+  const overtaken = useOvertaken(state);
   const notes = useAnnotations(editor, state, isCurrent);
   const saving = useSaving(link, command);
   const expansion = useExpansion(root);
-  const basics = { link, state, editor, command, isCurrent, waiting, place, open, forms, setForms };
-  const bench = { ...basics, ...notes, ...saving, ...expansion };
+  const basics = { link, state, editor, command, overtaken, place, open, forms, setForms };
+  const bench = { ...basics, ...current, ...notes, ...saving, ...expansion };
   const latest = state.problem ?? state.result;
-  const marks = latest?.marks ?? [];
+  const marks = overtaken ? [] : (latest?.marks ?? []);
   const marksApply = isCurrent(latest);
   useEffect(() => {
-    if (marksApply && !editor.ahead) editor.setMarks(marks);
+    if ((marksApply && !editor.ahead) || overtaken) editor.setMarks(marks);
   }, [marksApply, latest?.serial, JSON.stringify(marks)]);
 
   function onKeyDown(event) {

@@ -4,6 +4,7 @@ import { scaleLinear, scaleLog } from "d3-scale";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 
 const MARGIN = { left: 46, right: 10, top: 20, bottom: 20 };
+const DIGIT = 6; // pixels; at least the mean width of a label's characters
 const DRAG = 5; // pixels; less is a click
 
 // From a share of the colour range to RGBA. Values use viridis, at five points.
@@ -57,9 +58,12 @@ export function Chart({ chart, focus, onPick, onZoom }) {
   }, []);
 
   const cells = chart.kind === "cells";
-  const [left, right, top, bottom] = [MARGIN.left, width - MARGIN.right, MARGIN.top, height - MARGIN.bottom];
   const ends = (edges) => [edges[0] - 0.5, edges.at(-1) - 0.5];
-  const x = clampedScale(cells ? ends(chart.columns) : chart.x_range, [left, right]);
+  const xRange = cells ? ends(chart.columns) : chart.x_range;
+  // Half of the last label may stand beyond the axis.
+  const overhang = Math.max(MARGIN.right, (DIGIT * tickText(Math.ceil(xRange[1])).length) / 2);
+  const [left, right, top, bottom] = [MARGIN.left, width - overhang, MARGIN.top, height - MARGIN.bottom];
+  const x = clampedScale(xRange, [left, right]);
   const y = cells
     ? clampedScale(ends(chart.rows), [top, bottom])
     : clampedScale(chart.y_range, [bottom, top], chart.logarithmic);
@@ -211,7 +215,7 @@ function Cells({ chart, x, y, focus, right }) {
   const [left, top] = [x(-Infinity), y(-Infinity)];
   const frame = { x: left, y: top, width: x(Infinity) - left, height: y(Infinity) - top };
   const [low, high] = range.map((end) => tickText(Number(end.toPrecision(2))));
-  const keyEnd = right - 6 * high.length - 4;
+  const keyEnd = right - DIGIT * high.length - 4;
   return (
     <>
       <svg {...frame} viewBox={`0 0 ${filled(columns)} ${filled(rows)}`} preserveAspectRatio="none">

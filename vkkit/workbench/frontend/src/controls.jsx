@@ -1,4 +1,4 @@
-import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useEffect, useMemo, useRef } from "preact/hooks";
 
 const GROUPS = {
   constant: "Constants",
@@ -24,13 +24,13 @@ export function Controls({ bench }) {
   );
 }
 
-function Control({ bench: { command, link }, control }) {
-  const { key, label: name, kind, choices, moved } = control;
+function Control({ bench: { command, link, held, hold }, control }) {
+  const { key, label: name, kind, choices, moved, disabled } = control;
   // What the hand is doing outranks Python's value, which lags behind it.
-  const [held, setHeld] = useState(null);
+  const value = held[key] ?? control.value;
+  const setHeld = (next) => hold(key, next);
   const timer = useRef();
   const listed = useRef(false);
-  const value = held ?? control.value;
   const effective = value ?? control.computed;
 
   // A model has hundreds of tensors.
@@ -50,7 +50,13 @@ function Control({ bench: { command, link }, control }) {
     }, delay);
     timer.current = mine;
   }
-  useEffect(() => () => clearTimeout(timer.current), []);
+  useEffect(
+    () => () => {
+      clearTimeout(timer.current);
+      setHeld(null);
+    },
+    [],
+  );
 
   function listDevices() {
     if (key === "device" && !listed.current) link.ask("devices").catch(() => (listed.current = false));
@@ -58,7 +64,14 @@ function Control({ bench: { command, link }, control }) {
   }
 
   return (
-    <div class="vk-control" data-moved={moved} onPointerEnter={listDevices} onFocusIn={listDevices}>
+    <div
+      class="vk-control"
+      title={disabled || undefined}
+      data-disabled={Boolean(disabled)}
+      data-moved={moved}
+      onPointerEnter={listDevices}
+      onFocusIn={listDevices}
+    >
       <span title={control.value === null ? `${name} follows the case until you set it` : name}>{name}</span>
       {kind === "switch" ? (
         <input
@@ -68,7 +81,13 @@ function Control({ bench: { command, link }, control }) {
           onChange={(e) => set(e.target.checked)}
         />
       ) : kind === "choice" ? (
-        <select aria-label={name} title={value} value={value} onChange={(e) => set(e.target.value)}>
+        <select
+          aria-label={name}
+          title={disabled || value}
+          disabled={Boolean(disabled)}
+          value={value}
+          onChange={(e) => set(e.target.value)}
+        >
           {options}
         </select>
       ) : (
@@ -90,8 +109,11 @@ function Control({ bench: { command, link }, control }) {
             aria-label={name}
             placeholder={String(control.computed ?? "")}
             spellcheck={false}
+            disabled={Boolean(disabled)}
             value={value ?? ""}
-            onInput={(e) => setHeld(e.target.value)}
+            onInput={({ target }) =>
+              setHeld(target.value === String(control.value ?? "") ? null : target.value)
+            }
             onChange={(e) => set(e.target.value.trim())}
           />
         </>

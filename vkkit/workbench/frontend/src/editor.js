@@ -19,6 +19,8 @@ export class Editor {
   #unsent = new Set();
   #unanswered = 0;
   #timer;
+  #height = 0; // of the text's window, when it last changed
+  #resizing = new ResizeObserver(() => this.#keepCursorInSight());
   file = null;
 
   /** `notify` is called when the file in sight, the cursor's line or `ahead` changes, and with any error. */
@@ -26,6 +28,7 @@ export class Editor {
     this.#link = link;
     this.#notify = notify;
     this.view = new EditorView();
+    this.#resizing.observe(this.view.scrollDOM);
     this.follow();
   }
 
@@ -146,7 +149,20 @@ export class Editor {
 
   destroy() {
     this.send();
+    this.#resizing.disconnect();
     this.view.destroy();
+  }
+
+  /** The list of problems takes its room from the editor, and must not hide the line being typed. */
+  #keepCursorInSight() {
+    const { scrollDOM, documentTop, state, hasFocus } = this.view;
+    const lost = this.#height - scrollDOM.clientHeight;
+    this.#height = scrollDOM.clientHeight;
+    const { bottom, height } = this.view.lineBlockAt(state.selection.main.head);
+    const edge = scrollDOM.getBoundingClientRect().top + scrollDOM.clientHeight;
+    const hidden = documentTop + bottom + height / 2 - edge;
+    // From further down, it is the user who has scrolled away.
+    if (hasFocus && hidden > 0 && hidden < lost + 2 * height) scrollDOM.scrollTop += hidden;
   }
 
   #state(name) {
@@ -202,7 +218,7 @@ export class Editor {
         mousedown: (event, view) =>
           (event.ctrlKey || event.metaKey) && !this.#followName(view.posAtCoords(event, false)),
       }),
-      EditorView.scrollMargins.of(() => ({ bottom: 54 })), // room for the list of problems to open
+      EditorView.scrollMargins.of(() => ({ bottom: 18 })),
       EditorState.allowMultipleSelections.of(true),
       EditorView.contentAttributes.of({ "aria-label": "Shader source" }),
       EditorView.updateListener.of((update) => this.#updated(update)),

@@ -8,27 +8,37 @@ function field(bench, key, fallback) {
   return { value: forms[key] ?? fallback, onInput };
 }
 
-function Study({ bench, tab, action, options, hint, disabled, children }) {
-  const { link, state, command } = bench;
+/** `options` say what is measured, and a result is current only for them. A `budget` only says how long. */
+function Study({ bench, tab, action, options, budget, hint, disabled, timed, children }) {
+  const { link, state, command, isCurrent } = bench;
   const study = state[`study:${tab}`];
   const version = [study?.ticket, tab === "compare" && state.result?.change && state.result.serial];
   const shown = useAnswer(link, "show", { tab }, version);
-  const error = bench.isCurrent(study) && study.error;
+  const { error, stopped } = isCurrent(study) ? study : {};
+  const doubt = timed && shown?.html && shown.serial === state.result?.serial && state.result.doubt;
+  const otherOptions = isCurrent(shown) && !isCurrent(shown, options);
   return (
     <div class="vk-study">
       <div class="vk-row">
         <button
           class="vk-primary"
           disabled={disabled}
-          onClick={() => command("study", { study: tab, ...options })}
+          onClick={() => command("study", { study: tab, ...options, budget })}
         >
           {action}
         </button>
         {children}
       </div>
       {error && <p class="vk-note vk-bad">{error}</p>}
+      {stopped && (
+        <p class="vk-note vk-warned">
+          {stopped}.{shown?.html && " Below is an earlier result."}
+        </p>
+      )}
+      {otherOptions && <p class="vk-note">This was made with other choices. {action} uses those above.</p>}
+      {doubt && <p class="vk-note vk-warned">{doubt}</p>}
       {shown?.html ? (
-        <div class="vk-findings" data-old={!bench.isCurrent(shown)}>
+        <div class="vk-findings" data-old={!isCurrent(shown, options)}>
           {/* vkkit's results escape whatever users wrote. */}
           <div class="vk-result" dangerouslySetInnerHTML={{ __html: shown.html }} />
           {study?.test && (
@@ -68,7 +78,7 @@ export function Compare({ bench, tab }) {
     ? `Each edit that passes is timed in turns with ${baseline}.`
     : "Pin a revision. Each later edit that passes is then timed in turns with it.";
   return (
-    <Study action="Compare" disabled={!baseline} {...{ bench, tab, options, hint }}>
+    <Study action="Compare" timed disabled={!baseline} {...{ bench, tab, options, hint }}>
       <select aria-label="Cases" {...cases}>
         <option value="this">on this case</option>
         <option value="all">on all sizes</option>
@@ -84,17 +94,21 @@ export function Tune({ bench, tab }) {
   const knobs = state.controls.filter(({ key }) => /^(constant|define):/.test(key));
   const fields = knobs.map(({ key, label }) => {
     const name = key.slice(key.indexOf(":") + 1);
-    return [name, field(bench, `tune:${name}`, state.space[name] ?? state.space[label] ?? ""), label];
+    return [label, field(bench, `tune:${name}`, state.space[name] ?? state.space[label] ?? "")];
   });
-  const space = Object.fromEntries(fields.map(([name, { value }]) => [name, value]));
-  const best = bench.isCurrent(state["study:tune"]) && state["study:tune"].best;
+  const options = { space: Object.fromEntries(fields.map(([label, { value }]) => [label, value])) };
+  const best = bench.isCurrent(state["study:tune"], options) && state["study:tune"].best;
   const hint = knobs.length
-    ? "List the values to try. Every combination is checked and timed on this case."
+    ? "List the values to try. Each combination is checked and timed on this case, and the winner must pass the other cases too."
     : "The shader has no specialization constant or define to tune.";
-  const options = { space, budget: Number(budget.value) };
   return (
-    <Study action="Tune" disabled={!knobs.length} {...{ bench, tab, options, hint }}>
-      {fields.map(([, values, name]) => (
+    <Study
+      action="Tune"
+      budget={Number(budget.value)}
+      disabled={!knobs.length}
+      {...{ bench, tab, options, hint }}
+    >
+      {fields.map(([name, values]) => (
         <label>
           <code>{name}</code>{" "}
           <input type="text" aria-label={`Values of ${name}`} placeholder="as it is" {...values} />
@@ -110,7 +124,7 @@ export function Roofline({ bench, tab }) {
   const mode = field(bench, "roofline mode", "cold");
   const hint = "Measures this device's bandwidth and arithmetic, and places the shader under them.";
   return (
-    <Study action="Measure" options={{ mode: mode.value }} {...{ bench, tab, hint }}>
+    <Study action="Measure" timed options={{ mode: mode.value }} {...{ bench, tab, hint }}>
       <Cache {...mode} />
     </Study>
   );
@@ -122,7 +136,7 @@ export function Hunt({ bench, tab }) {
   const hint =
     "Tries awkward sizes and values on the driver, and on the simulator at several subgroup sizes.";
   return (
-    <Study action="Hunt" options={huntOptions(bench)} {...{ bench, tab, hint }}>
+    <Study action="Hunt" {...huntOptions(bench)} {...{ bench, tab, hint }}>
       <Budget {...field(bench, "hunt budget", 10)} />
     </Study>
   );
@@ -131,7 +145,8 @@ export function Hunt({ bench, tab }) {
 export function Debug({ bench }) {
   const { state, editor, command, isCurrent } = bench;
   const [trace, lines] = [state["study:trace"], state["study:lines"]];
-  const error = [trace, lines].find((study) => isCurrent(study) && study.error)?.error;
+  const { error, stopped } =
+    [trace, lines].find((study) => isCurrent(study) && (study.error || study.stopped)) ?? {};
   const label = (name) => state.files.find((file) => file.name === name)?.label;
   return (
     <div class="vk-column">
@@ -147,6 +162,7 @@ export function Debug({ bench }) {
         </button>
       </div>
       {error && <p class="vk-note vk-bad">{error}</p>}
+      {stopped && <p class="vk-note vk-warned">{stopped}.</p>}
       {trace?.element ? (
         <div class="vk-steps" data-old={!isCurrent(trace)}>
           <p>{writtenBy(trace)}</p>

@@ -47,7 +47,7 @@ export function Tabs({ bench }) {
           {Object.entries(TABS).map(([name, { title }]) => (
             <button role="tab" aria-selected={name === tab} onClick={() => open(name)}>
               {title}
-              {name === "printed" && state.result?.printed > 0 && <small>{state.result.printed}</small>}
+              {name === "printed" && state.result?.printed && <small>{state.result.printed}</small>}
             </button>
           ))}
         </div>
@@ -71,7 +71,10 @@ export function Tabs({ bench }) {
 /** Whatever Python sends: charts, tables, text and a note. */
 function Plain({ bench, tab }) {
   const { result } = bench.state;
-  const version = [result?.serial, ["time", "driver"].includes(tab) && [result?.time, result?.verdict]];
+  const version = [
+    result?.serial,
+    ["time", "driver"].includes(tab) && [result?.time, result?.verdict, result?.change],
+  ];
   const shown = useAnswer(bench.link, "show", { tab }, version);
   if (!shown) return null;
   const onPick = tab === "time" ? ({ x }) => bench.open("history", x) : undefined;
@@ -104,6 +107,7 @@ function Plain({ bench, tab }) {
           ))}
         </table>
       ))}
+      {shown.warning && <p class="vk-note vk-warned">{shown.warning}</p>}
       {shown.text && <pre>{shown.text}</pre>}
       {shown.note && <p class="vk-note">{shown.note}</p>}
     </div>

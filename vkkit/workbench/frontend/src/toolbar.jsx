@@ -3,7 +3,7 @@ import { huntOptions } from "./studies.jsx";
 export function Toolbar({ bench }) {
   const { state, editor, command } = bench;
   const { files = [] } = state;
-  const marks = (state.problem ?? state.result)?.marks ?? [];
+  const marks = bench.overtaken ? [] : ((state.problem ?? state.result)?.marks ?? []);
   const savable = files.some((file) => !file.onDisk || file.unsaved);
   const changed = files.some((file) => file.unsaved) || state.controls?.some((control) => control.moved);
 
@@ -22,7 +22,15 @@ export function Toolbar({ bench }) {
             title={name}
             onClick={() => editor.open(name)}
           >
-            <span class={marks.some((mark) => mark.file === name && mark.line) ? "vk-bad" : ""}>{label}</span>
+            <span
+              class={
+                marks.some((mark) => mark.file === name && mark.line && mark.kind !== "warning")
+                  ? "vk-bad"
+                  : ""
+              }
+            >
+              {label}
+            </span>
             <span class="vk-unsaved" title="Not saved" aria-hidden data-shown={unsaved} />
           </button>
         ))}

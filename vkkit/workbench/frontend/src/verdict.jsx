@@ -1,60 +1,112 @@
 import { useEffect, useState } from "preact/hooks";
 
 const PATIENCE_MS = 2000;
+const OVERTAKEN_MS = 500; // most runs have a verdict by then, and the line should not flicker
 const PROBLEMS = { compile: "does not compile", error: "cannot run", stopped: "" };
 
-/** Whether `condition` has held for a while. */
-function useLasting(condition, restart) {
+/** Whether `condition` has held for so many milliseconds since `restart` last changed. */
+function useLasting(condition, milliseconds, restart) {
   const [lasting, setLasting] = useState(false);
   useEffect(() => {
     setLasting(false);
-    const timer = condition && setTimeout(() => setLasting(true), PATIENCE_MS);
+    const timer = condition && setTimeout(() => setLasting(true), milliseconds);
     return () => clearTimeout(timer);
   }, [condition, restart]);
-  return lasting;
+  return condition && lasting;
 }
 
-export function Verdict({ bench: { state, isCurrent, command, waiting } }) {
-  const { result, problem, activity } = state;
-  const unheard = useLasting(waiting, state.serial);
-  const current = isCurrent(problem ?? result);
-  const verdict = problem ? (problem.kind === "stopped" ? "stopped" : "error") : (result?.verdict ?? "none");
-  const idle = current || waiting ? "" : "Ctrl+Enter runs the edit";
-  const status = unheard ? "no answer from the notebook's kernel" : (activity ?? idle);
+/** Whether a newer draft has been running for a while. The last verdict and its marks then give way. */
+export function useOvertaken({ problem, result, serial, activity, ended }) {
+  const last = (problem ?? result)?.serial;
+  return useLasting(Boolean(activity) && !ended && last !== serial, OVERTAKEN_MS, last);
+}
+
+export function Verdict({ bench }) {
+  const { state, isCurrent, command, waiting, holding, overtaken } = bench;
+  const { result, ended } = state;
+  const activity = !ended && state.activity;
+  const problem = !overtaken && state.problem;
+  const unheard = useLasting(waiting, PATIENCE_MS, state.serial);
+  const current = isCurrent(state.problem ?? result);
+  const last = problem ? (problem.kind === "stopped" ? "stopped" : "error") : (result?.verdict ?? "none");
+  const verdict = overtaken ? "running" : last;
+  const idle = current || waiting ? "" : holding ? "Enter runs the new value" : "Ctrl+Enter runs the edit";
+  const silence = ended
+    ? "the notebook's kernel has ended"
+    : unheard && "no answer from the notebook's kernel";
+  const status = silence || activity || idle;
+  const provisional = verdict === "pass" && result.provisional;
   return (
-    <div
-      class="vk-verdict"
-      role="status"
-      data-verdict={current ? verdict : "old"}
-      data-busy={Boolean(activity)}
-    >
-      <b class="vk-badge" data-kind={verdict} data-old={!current}>
-        {verdict === "none" ? "…" : verdict}
-      </b>
-      {problem && <span data-old={!current}>{PROBLEMS[problem.kind]}</span>}
-      {result && (
-        <span class="vk-figures" data-old={!isCurrent(result)}>
-          {problem && problem.serial !== result.serial && (
-            <span>
-              old result, of revision {result.revision}: {result.verdict}
-            </span>
-          )}
-          <span>{result.error}</span>
-          {result.elsewhere && isCurrent(result) && (
-            <button onClick={() => command("set", { values: result.elsewhere })}>Show</button>
-          )}
-          {result.time && <b title="Median, and half the interquartile range">{result.time}</b>}
-          {result.rate && <span>{result.rate}</span>}
-          {result.resources && <span>{result.resources}</span>}
-          {result.change && <b data-change={result.change.verdict}>{result.change.text}</b>}
-          {result.coverage && <span class="vk-quiet">{result.coverage}</span>}
+    <div class="vk-outcome">
+      <div
+        class="vk-verdict"
+        role="status"
+        data-verdict={current ? verdict : "old"}
+        data-busy={Boolean(activity)}
+      >
+        <b
+          class="vk-badge"
+          title={provisional ? "It passes on this case. Others are still to be checked." : undefined}
+          data-kind={verdict}
+          data-provisional={provisional}
+          data-old={!current && !overtaken}
+        >
+          {verdict === "none" ? "…" : verdict}
+        </b>
+        {problem && <span data-old={!current}>{PROBLEMS[problem.kind]}</span>}
+        {result && <Figures bench={bench} old={overtaken || (problem && problem.serial !== result.serial)} />}
+        <span class="vk-status" data-urgent={Boolean(status)} title={status || result?.driver}>
+          {status ? <span class={silence ? "vk-bad" : ""}>{status}</span> : result?.device}
+        </span>
+        <Pin state={state} command={command} enabled={isCurrent(result)} />
+      </div>
+      {result?.warnings.length > 0 && (
+        <div class="vk-cautions" aria-label="Warnings" data-old={!isCurrent(result)}>
+          {result.warnings.map((text) => (
+            <div>
+              <b class="vk-warned">warning</b> {text}
+            </div>
+          ))}
+        </div>
+      )}
+      {state.unpinned && (
+        <div class="vk-banner vk-notice">
+          <span>
+            Revision {state.unpinned} was pinned. The baseline that this cell gives has taken its place.
+          </span>
+          <button onClick={() => command("pin", { revision: state.unpinned })}>Pin it again</button>
+          <button onClick={() => command("pin", { revision: null })}>OK</button>
+        </div>
+      )}
+    </div>
+  );
+}
+
+function Figures({ bench: { state, isCurrent, command }, old }) {
+  const { result } = state;
+  const { elsewhere, other_device: device } = result;
+  const current = isCurrent(result);
+  const warnings = result.warnings.length + result.marks.filter(({ kind }) => kind === "warning").length;
+  const show = (values) => () => command("set", { values });
+  return (
+    <span class="vk-figures" data-old={!current}>
+      {old && (
+        <span>
+          old result, of revision {result.revision}: {result.verdict}
         </span>
       )}
-      <span class="vk-status" title={result?.driver}>
-        {status ? <span class={unheard ? "vk-bad" : ""}>{status}</span> : result?.device}
-      </span>
-      <Pin state={state} command={command} enabled={isCurrent(result)} />
-    </div>
+      {warnings > 0 && <b class="vk-warned">{warnings > 1 ? `${warnings} warnings` : "1 warning"}</b>}
+      <span>{result.error}</span>
+      {current && elsewhere && <button onClick={show(elsewhere)}>Show</button>}
+      {current && device && (
+        <button onClick={show({ ...elsewhere, device: device.choice })}>Show on {device.name}</button>
+      )}
+      {result.time && <b title="Median, and half the interquartile range">{result.time}</b>}
+      {result.rate && <span>{result.rate}</span>}
+      {result.resources && <span>{result.resources}</span>}
+      {result.change && <b data-change={result.change.verdict}>{result.change.text}</b>}
+      {result.coverage && <span class="vk-quiet">{result.coverage}</span>}
+    </span>
   );
 }
 
