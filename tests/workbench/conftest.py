@@ -9,6 +9,8 @@ sys.path.insert(0, str(Path(__file__).parent))
 
 import scale_shader
 
+collect_ignore = ["gpu"]  # its tests need a GPU, so they run only when the folder is named
+
 
 @pytest.fixture
 def shader(tmp_path):

@@ -7,23 +7,14 @@ import secrets
 import shutil
 import subprocess
 import sys
-import time
 
 import nbformat
+from messages import PATIENCE_SECONDS, wait_until
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_SECONDS = 25  # only a failing test waits this long
 _SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
 }
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-    return found
 
 
 @contextlib.contextmanager

@@ -1,8 +1,17 @@
 """Talking to a workbench as its page does, with no browser."""
 
 import queue
+import time
 
-from jupyter_lab import wait_until
+PATIENCE_SECONDS = 25  # only a failing test waits this long
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return found
 
 
 def state(workbench):

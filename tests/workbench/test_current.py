@@ -4,8 +4,7 @@ import base64
 
 import numpy as np
 import pytest
-from jupyter_lab import wait_until
-from messages import ask, state, study
+from messages import ask, state, study, wait_until
 from scale_shader import FAMILY, RACE, RIGHT, SLOW, SOURCE, make
 
 import vkkit
@@ -108,6 +107,29 @@ def test_a_hunt_takes_back_the_change_and_show_keeps_the_device(edit, shader):
     ask(workbench, "set", values=line(workbench)["elsewhere"])
     assert (workbench.report.ok, workbench.report.device.backend) == (False, "vulkan")
     assert line(workbench)["elsewhere"] is None
+
+
+def test_the_status_line_has_warnings_and_an_inconclusive_hunt(edit, shader, monkeypatch):
+    body = (
+        "float x = src[0]; for (uint k = 0; k < TURNS; k++) x = sin(x);\n"
+        + RIGHT
+        + " if (x == 7) dst[i] = 0;"
+    )
+    shader.write_text(SOURCE.replace(RIGHT, body))
+    hangs = []  # once it has an entry, the driver takes hours
+    kernel = vkkit.Kernel(
+        shader,
+        defines={"TURNS": lambda a: 60_000 if hangs and a.device.abilities.driver else 1},
+        groups=lambda a: (-(-a.n // 64), *[4000 if a.TURNS > 1 else 1] * 2),
+    )
+    workbench = edit(kernel)
+    assert workbench.report.ok and line(workbench)["warnings"] == []
+    hangs.append(True)
+    monkeypatch.setattr("vkkit.hunting.timeouts._DRIVER_MIN_SECONDS", 0.01)
+    study(workbench, "hunt", budget=0.01)
+    assert "INCONCLUSIVE" in ask(workbench, "show", tab="hunt")["html"]
+    assert line(workbench)["coverage"] == "hunt inconclusive"
+    assert "inconclusive" in line(workbench)["warnings"][0]
 
 
 def test_values_and_seed_have_no_effect_while_they_are_disabled(edit, shader):

@@ -89,6 +89,8 @@ def test_statistics_as_a_difference():
     [
         ({}, ""),
         ({"Register Count": 40, "Binary Size": 900, "Stack Size": 0}, "40 registers"),
+        ({"Register Count": 255, "Local Memory Size": 640}, "255 registers, Local Memory Size 640"),
+        ({"norm: Register Count": 18, "norm: Local Memory Size": 0}, "18 registers"),
         ({"SGPRs": 48, "VGPRs": 256, "Spilled VGPRs": 12}, "256 registers, Spilled VGPRs 12"),
         ({"Push constant registers": 2, "GRF registers": 128, "Spills": 4}, "128 registers, Spills 4"),
         ({"Spill Count": 0, "Max live registers": 57}, "57 registers"),

@@ -12,9 +12,10 @@ from vkkit.workbench.tabs.tables import TabTable
 
 # Each driver has its own names. NVIDIA's is "Register Count" and AMD's "VGPRs". Mesa has "GRF registers" or
 # only "Max live registers" on Intel, "Registers used" on Adreno and Mali, and "GPRs" on Apple's GPUs.
-_REGISTERS = re.compile(r"^(register count|v?gprs|(grf |max live )?registers( used)?)$", re.I)
-# Adreno counts no spills. They are among its stores to private memory, "STP Count".
-_OVERFLOW = re.compile(r"spill|scratch|stack size|^stp count$", re.I)
+_REGISTERS = re.compile(r"(^|: )(register count|v?gprs|(grf |max live )?registers( used)?)$", re.I)
+# Two count no spills: NVIDIA's are in its "Local Memory Size", and Adreno's among its stores, "STP Count".
+# In a chain, each name comes after its step and a colon.
+_OVERFLOW = re.compile(r"spill|scratch|stack size|(^|: )(local memory size|stp count)$", re.I)
 
 
 def headline(statistics: Mapping[str, float]) -> str:
