@@ -188,7 +188,9 @@ def spirv():
         for name, number in re.findall(r"(\w+) = (\d+),", body):
             tables[enum].setdefault(number, []).append(name.removeprefix("Op") if enum == "Op" else name)
     cases = re.findall(r"case Op::Op(\w+): \*hasResult = true; \*hasResultType = (\w+);", text)
-    tables["result_position"] = {name: int(typed == "true") for name, typed in cases}
+    # The header has one case for each opcode, under any one of its names. A module goes by the first.
+    first = {alias: names[0] for names in tables["Op"].values() for alias in names}
+    tables["result_position"] = {first[name]: int(typed == "true") for name, typed in cases}
     write_json(PACKAGE / "spirv/generated/names.json", tables)
 
 

@@ -11,7 +11,7 @@ from vkkit.runtime.vulkan.api import VK, struct
 from vkkit.runtime.vulkan.gpu import pick_queue_family
 from vkkit.runtime.vulkan.matrices import OfferedProduct, unoffered_matrices
 from vkkit.spirv.atomics import atomic_features
-from vkkit.spirv.matrices import WORKGROUP_SCOPE
+from vkkit.spirv.matrices import WORKGROUP_SCOPE, matrix_products, matrix_types
 from vkkit.spirv.module import Module
 
 ATOMICS = """
@@ -68,6 +68,7 @@ def test_an_atomic_runs_only_with_its_own_feature(vulkan):
 MATRICES = """
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_cooperative_matrix : require
+#extension GL_NV_cooperative_matrix2 : enable
 layout(constant_id = 0) const int HALF_M = 1;
 const int M = 2 * HALF_M;
 #define Sum coopmat<SUM, SCOPE, M, N, gl_MatrixUseAccumulator>
@@ -76,6 +77,7 @@ const int M = 2 * HALF_M;
 """ + buffers(dst="SUM")
 STORE = "coopMatStore({}, dst, 0, N, gl_CooperativeMatrixLayoutRowMajor);"
 PRODUCT = STORE.format("coopMatMulAdd(Left(1), Right(1), Sum(0))")
+CONVERTED = STORE.format("coopMatMulAdd(Left(Sum(1)), Right(1), Sum(0))")  # NV2 turns a result into an A
 
 
 def matrices(body, m, n, k, invocations, **defines):
@@ -121,6 +123,12 @@ def test_workgroup_matrices_follow_the_flexible_dimensions(sizes, defines, body,
     ]
     module = Module.parse(matrices(body, *sizes, **{"SCOPE": "gl_ScopeWorkgroup", **defines}).compile().spirv)
     assert (not list(unoffered_matrices(module, {0: sizes[0] // 2}, sizes[3], offers))) == allowed
+
+
+def test_a_product_of_a_converted_matrix_is_seen():
+    module = Module.parse(matrices(CONVERTED, 16, 16, 16, 32, SUM="float16_t").compile().spirv)
+    (product,) = matrix_products(module, matrix_types(module, {0: 8}))
+    assert "CooperativeMatrixConvertNV" in module.ops and str(product.a) == "16x16 f16"
 
 
 GRAPHICS, COMPUTE, TRANSFER = VK.QUEUE_GRAPHICS_BIT, VK.QUEUE_COMPUTE_BIT, VK.QUEUE_TRANSFER_BIT

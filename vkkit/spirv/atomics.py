@@ -31,6 +31,8 @@ def atomic_features(module: Module) -> Iterator[tuple[str, str]]:
         if not op.startswith("Atomic") or op.startswith("AtomicFlag"):
             continue
         pointer, value = (words[0], words[3]) if op == "AtomicStore" else (words[2], words[1])
+        if pointer not in module.value_types or value not in module.value_types:
+            continue  # it comes from an instruction that is newer than our tables
         storage = STORAGE_CLASS.name(module.globals[module.value_types[pointer]].words[1])
         kind, (_, bits, *_) = module.globals[module.value_types[value]]
         if memory := _MEMORY.get(storage):

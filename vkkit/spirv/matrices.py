@@ -51,7 +51,8 @@ def matrix_types(module: Module, constants: Mapping[int, int]) -> dict[int, Matr
 def matrix_products(module: Module, types: Mapping[int, MatrixType]) -> Iterator[MatrixProduct]:
     """Each multiply-add whose four matrices are all of `types`."""
     for _, (_, result, a, b, c, *optional) in module.all("CooperativeMatrixMulAddKHR"):
-        ids, flags = [module.value_types[value] for value in (a, b, c, result)], sum(optional[:1])
+        # A value that comes from an instruction newer than our tables has no known type.
+        ids, flags = [module.value_types.get(value, 0) for value in (a, b, c, result)], sum(optional[:1])
         if all(one in types for one in ids):
             left, right, addend, total = (with_sign(types[one], flags >> i & 1) for i, one in enumerate(ids))
             yield MatrixProduct(left, right, addend, total, bool(flags & _SATURATING))
