@@ -218,20 +218,9 @@ class Report(Result):
             verdict += f"{',' if count > 1 else ':'} {warned} warning{'s' * (warned > 1)}"
         return [
             verdict,
-            *self._details(),
+            *detail_lines(self),
             *(f"warning: {text}" for text in self.warnings[:_FINDINGS_SHOWN]),
             *([f"... and {warned - _FINDINGS_SHOWN} more in .warnings"] if warned > _FINDINGS_SHOWN else []),
-        ]
-
-    def _details(self) -> list[str]:
-        """The findings, the checks that could not be made, and what the shader printed."""
-        findings = self.findings
-        hidden = len(findings) - _FINDINGS_SHOWN
-        return [
-            *map(str, findings[:_FINDINGS_SHOWN]),
-            *([f"... and {hidden} more in .findings"] if hidden > 0 else []),
-            *dict.fromkeys(f"not checked: {case.caveat}" for case in self.cases if case.caveat),
-            *(f"printed: {line}" for line in self.worst.printed[:_FINDINGS_SHOWN]),
         ]
 
     def _labelled(self) -> list[tuple[str, CaseReport]]:
@@ -260,3 +249,15 @@ class Report(Result):
     def _footer(self) -> str:
         hidden = dict.fromkeys(case.device.abilities.hides for case in self.cases)
         return ". ".join(filter(None, [super()._footer(), *hidden]))
+
+
+def detail_lines(report: Report) -> list[str]:
+    """The findings, the checks that could not be made, and what the shader printed."""
+    findings = report.findings
+    hidden = len(findings) - _FINDINGS_SHOWN
+    return [
+        *map(str, findings[:_FINDINGS_SHOWN]),
+        *([f"... and {hidden} more in .findings"] if hidden > 0 else []),
+        *dict.fromkeys(f"not checked: {case.caveat}" for case in report.cases if case.caveat),
+        *(f"printed: {line}" for line in report.worst.printed[:_FINDINGS_SHOWN]),
+    ]

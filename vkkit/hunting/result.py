@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from vkkit.checking.report import Report
+from vkkit.checking.report import Report, detail_lines
 from vkkit.errors import UsageError
 from vkkit.files import PathLike
 from vkkit.model.case import Case
@@ -120,7 +120,7 @@ class Hunt(Report):
             summary += f"; every run{' on the driver' * bool(self.runs)} timed out. Give it a larger budget"
         return [
             f"{verdict} {self.kernel.name}: {summary}",
-            *self._details(),
+            *detail_lines(self),
             *([f"reproduce: {self.reproduction}"] if self.reproduction else []),
             *(f"warning: {text}" for text in self.warnings),
             *(f"tried: {text}" for text in self.tried),
