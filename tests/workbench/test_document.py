@@ -39,9 +39,9 @@ def test_saving_goes_through_a_link(tmp_path):
 def test_a_file_that_is_removed_and_written_again_is_followed(tmp_path):
     document = opened(tmp_path / "a.comp", b"a\n")
     document.path.unlink()
-    assert not document.poll() and document.text == "a\n"
+    assert document.poll() and document.missing and document.text == "a\n"
     document.path.write_text("b\n")
-    assert document.poll() and document.text == "b\n" and not document.conflict
+    assert document.poll() and document.text == "b\n" and not document.conflict and not document.missing
 
 
 def test_a_file_in_another_encoding_is_not_overwritten(tmp_path):

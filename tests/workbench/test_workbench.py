@@ -125,7 +125,7 @@ def test_a_constant_that_is_a_function_shows_its_value_and_can_be_overruled(edit
 def test_the_library_is_never_overwritten_unasked(edit, shader, tmp_path, monkeypatch):
     library = tmp_path / "library"
     (library / "include/vkkit").mkdir(parents=True)
-    for module in ("glsl.source", "workbench.editor", "workbench.document"):
+    for module in ("glsl.source", "workbench.copies", "workbench.document"):
         monkeypatch.setattr(f"vkkit.{module}.SHADERS", library)
     include, op = library / "include/vkkit/scaled.glsl", library / "scale.comp"
     include.write_text(scale_shader.INCLUDE)
@@ -136,7 +136,7 @@ def test_the_library_is_never_overwritten_unasked(edit, shader, tmp_path, monkey
     assert ask(workbench, "save") is None
     with pytest.raises(vkkit.Error, match=r"library: scale\.comp, scaled\.glsl"):
         workbench.save()
-    assert "exists already" in ask(workbench, "copy", path=str(shader))
+    assert ask(workbench, "copy", path=str(shader)) == ["scale.comp"]  # in the way
     workbench.save(tmp_path / "mine.comp")
     assert (op.read_text(), include.read_text(), shader.read_text()) == (
         original,

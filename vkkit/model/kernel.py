@@ -13,7 +13,7 @@ from vkkit.errors import UsageError
 from vkkit.files import PathLike
 from vkkit.glsl.compile import COMPILERS, Compiled
 from vkkit.glsl.options import TARGETS
-from vkkit.glsl.source import normalised
+from vkkit.glsl.source import Source, normalised
 from vkkit.model.case import Case, brief
 from vkkit.model.frozen import merged
 from vkkit.model.settings import UNNAMED as UNNAMED
@@ -305,6 +305,11 @@ def state_of(kernel: Kernel) -> KernelState:
 def with_state(kernel: Kernel, **changes: Any) -> Kernel:
     """A copy with these fields of its `KernelState` replaced."""
     return kernel._with(_state=replace(kernel._state, **changes))
+
+
+def source_of(kernel: Kernel) -> Source:
+    """The kernel's GLSL, with the file that each #include leads to."""
+    return kernel._gathered()
 
 
 def is_binary(kernel: Kernel) -> bool:

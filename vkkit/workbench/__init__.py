@@ -1,7 +1,8 @@
 """The editor widget. `frontend/` holds the source of the browser's half, and `static/` its bundle.
 
 A *document* is one shader or include that is open. A *draft* is the text of every document together with the
-settings of the controls. A *revision* is a draft that the journal has numbered and stored.
+settings of the controls. A *revision* is a draft that the journal has numbered and stored. A *journal*
+belongs to one cell and one shader.
 
 An edit arrives in `requests` (from the browser) or `workbench` (from a cell) and changes the `editor`.
 `edit_loop` numbers the new draft and queues it on the `device_thread`, where the `evaluator` checks and times

@@ -8,10 +8,9 @@ import os
 import statistics
 from pathlib import Path
 
-import vkkit
 from vkkit.errors import FileError
 from vkkit.files import read_bytes, write_atomically
-from vkkit.glsl.source import MAX_SOURCE_BYTES, SHADERS
+from vkkit.glsl.source import MAX_SOURCE_BYTES, SHADERS, normalised
 
 
 def label(name: str) -> str:
@@ -19,59 +18,98 @@ def label(name: str) -> str:
     return Path(name).name if os.path.isabs(name) else name[1:-1]
 
 
+def of_library(path: Path) -> bool:
+    return path.resolve().is_relative_to(SHADERS.resolve())
+
+
 class Document:
     def __init__(self, name: str, text: str) -> None:
         self.name, self.label = name, label(name)
         self.path = Path(name) if os.path.isabs(name) else None
-        self.in_library = bool(self.path and self.path.resolve().is_relative_to(SHADERS.resolve()))
+        self.in_library = bool(self.path and of_library(self.path))
         self.text = text
+        self.typed: str | None = None  # the last text from the page, until the document is saved
+        self.saved_bytes = b""  # as last read, for the byte-order mark and the line endings
         self._last_stat = self._stat()
-        # What the file holds, or None if it cannot be read. Without a file, what the notebook gave.
+        # What the file last held, or None if it was never read. Without a file, what the notebook gave.
         self.saved = self._read() if self.path else text
-        self.conflict = False  # the file changed under unsaved edits
+        self.conflict = False  # `saved` changed under unsaved edits
+        self.missing = False  # the file was deleted or renamed
         self.reloads = 0  # how often the text was replaced by a change on disk
+
+    @classmethod
+    def remembered(cls, name: str, last_saved: str | None) -> Document:
+        """A document that a journal names. If its file is gone, it is missing, and held `last_saved`."""
+        document = cls(name, last_saved or "")
+        if document.saved is None and last_saved is not None:
+            document.saved, document.missing = last_saved, document._last_stat is None
+        return document
 
     @property
     def unsaved(self) -> bool:
         return self.text != self.saved
 
+    def is_at(self, path: Path) -> bool:
+        return self.path is not None and self.path.resolve() == path.resolve()
+
     def change(self, text: str, reloads: int | None = None) -> None:
-        """Set the text. If the browser's count of `reloads` is behind, it has edited an outdated text."""
+        """Set the text from the page. If its count of `reloads` is behind, it has edited an outdated text."""
+        self.text = self.typed = text
+        self.conflict |= reloads is not None and reloads < self.reloads
+        self._settle()
+
+    def change_from_cell(self, text: str) -> None:
         self.text = text
-        outdated = reloads is not None and reloads < self.reloads
-        self.conflict = (self.conflict or outdated) and self.unsaved and self.saved is not None
+        self._settle()
+
+    def _settle(self) -> None:
+        """Text that is the same as the saved one is no draft, and conflicts with nothing."""
+        self.conflict &= self.unsaved and self.saved is not None
+        if not self.unsaved:
+            self.typed = None
 
     def poll(self) -> bool:
-        """Reload the file, unless that would lose an edit. Returns whether the file had changed."""
+        """Reload the file, unless that would lose an edit. Returns whether it changed, went or came back."""
         stat = self._stat()
         if stat == self._last_stat:
             return False
         self._last_stat = stat
-        return self._reload()
+        was_missing, self.missing = self.missing, stat is None and self.saved is not None
+        return self._reload() or self.missing != was_missing
 
     def _reload(self) -> bool:
         found = self._read()
-        # A missing file is no change: some editors remove a file just before they write it again.
         if found is None or found == self.saved:
             return False
         if not self.unsaved:
             self.text = found
             self.reloads += 1
-        self.saved = found
-        self.conflict = self.unsaved
+        self.saved, self.conflict = found, True
+        self._settle()
         return True
 
-    def save(self) -> None:
-        assert self.path is not None
+    def check_savable(self) -> None:
+        """Raise FileError if saving would replace something that the editor does not show."""
         self._reload()
+        if self._stat() is None:
+            return
         if self.conflict:
             raise FileError(f"{self.label} has changed on disk. Choose which version to keep, then save.")
+        if self.unsaved and self._read() is None:
+            raise FileError(
+                f"{self.label} is no longer UTF-8 on disk, or cannot be read; it is left as it is"
+            )
+
+    def save(self) -> None:
+        """Write the file if it differs or is gone, with the byte-order mark and line endings that it had."""
+        assert self.path is not None
+        self.check_savable()
         if self.unsaved or not self.path.exists():
-            before = read_bytes(self.path, MAX_SOURCE_BYTES) if self.path.exists() else b""
-            if before and self._read() is None:
-                raise FileError(f"{self.label} is no longer UTF-8 on disk, so it is left as it is")
-            write_atomically(self.path, encoded_like(before, self.text))
-            self.saved = self.text
+            data = encoded_like(self.saved_bytes, self.text)
+            write_atomically(self.path, data)
+            self.saved, self.saved_bytes, self.missing = self.text, data, False
+            self._last_stat = ()  # unlike any, so that the next poll looks at the file
+            self._settle()
 
     def _stat(self) -> tuple[int, ...] | None:
         try:
@@ -81,10 +119,14 @@ class Document:
         return status and (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     def _read(self) -> str | None:
+        """The file's text, or None if it cannot be read."""
         try:
-            return vkkit.Kernel(self.name).source
-        except FileError:
+            data = read_bytes(Path(self.name), MAX_SOURCE_BYTES)
+            text = normalised(data.decode())
+        except (FileError, UnicodeDecodeError):
             return None
+        self.saved_bytes = data
+        return text
 
 
 def encoded_like(before: bytes, text: str) -> bytes:

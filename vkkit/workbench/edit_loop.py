@@ -46,8 +46,8 @@ class EditLoop:
     def changing(self, run: bool = False, store: bool = True) -> Iterator[Editor]:
         """Change the editor inside this block. Afterwards the browser is told, and a new draft runs.
 
-        `run` runs even an unchanged draft. `store` keeps the draft for the notebook's next kernel. Changes by
-        cells are not stored: the cells will run again, and must each find what they found the first time.
+        `run` runs even an unchanged draft. `store` is false for a change by a cell, which is not kept for the
+        notebook's next kernel.
         """
         with self.lock:
             before = self.editor.draft
@@ -62,7 +62,7 @@ class EditLoop:
                 if run or draft.settings != before.settings or (self.live and draft != before):
                     self._start()
                 if store:
-                    self.editor.store_draft()
+                    self.editor.store_draft(before)
 
     def refresh(self, run: bool, store: bool = True) -> None:
         """Do what follows a change, for one that was made outside `changing`."""
@@ -166,6 +166,7 @@ class EditLoop:
             unpinned=self.evaluator.unpinned,
             baseline=self.evaluator.baseline_name,
             files=[{name: getattr(d, name) for name in fields} | {"onDisk": bool(d.path)} for d in documents],
+            missing=self.editor.missing,
             controls=self.controls.of(self.editor.draft),
             **{f"text:{document.name}": document.text for document in documents},
         )

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import vkkit
 from vkkit.glsl.compile import Compiled
 from vkkit.model.chain import Runnable
 from vkkit.model.edges import EDGES
-from vkkit.model.kernel import UNNAMED, is_binary
+from vkkit.model.kernel import UNNAMED, is_binary, source_of, state_of
 from vkkit.results.tables import settings_text
 from vkkit.workbench.real_tensors import with_real_tensor
 
@@ -27,6 +27,14 @@ class Draft:
         """The settings whose keys begin with `prefix` and a colon, by the rest of the key."""
         pairs = ((key.partition(":"), value) for key, value in self.settings.items())
         return {name: value for (group, _, name), value in pairs if group == prefix}
+
+
+class Include(NamedTuple):
+    """One #include, between documents."""
+
+    includer: str
+    spelled: str  # with its quotes or angle brackets
+    included: str
 
 
 @dataclass(eq=False)
@@ -55,6 +63,26 @@ class Inputs:
         settings = [{**kernel.defines, **kernel.constants} for kernel in steps_of(self.given).values()]
         fixed = [{key: value for key, value in found.items() if not callable(value)} for found in settings]
         return repr((fixed, self.family, self.sizes, self.seed, len(self.listed)))
+
+    @functools.cached_property
+    def shaders(self) -> list[str]:
+        """The name of the document of each step that has source."""
+        steps = self.edited_steps({}).items()
+        return [document_name(step, str(k.path or UNNAMED)) for step, k in steps if not is_binary(k)]
+
+    @functools.cached_property
+    def given_texts(self) -> set[str]:
+        """The names of the documents that no search on disk finds: the shaders, and texts that they carry."""
+        return {*self.shaders, *(name for k in steps_of(self.given).values() for name in state_of(k).texts)}
+
+    def includes(self, texts: Mapping[str, str]) -> list[Include]:
+        """Each #include in what `texts` need. The one that leads to a file comes before those in it."""
+        return [
+            Include(document_name(step, includer), spelled, included)
+            for step, kernel in self.edited_steps(texts).items()
+            if not is_binary(kernel)
+            for (includer, spelled), included in source_of(kernel).links.items()
+        ]
 
     def files(self, texts: Mapping[str, str]) -> dict[str, str]:
         """The text of each document that `texts` need: the shaders first, then whatever they include."""

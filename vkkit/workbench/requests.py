@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from vkkit.workbench.draft_requests import DraftRequests
 from vkkit.workbench.edit_loop import EditLoop
 from vkkit.workbench.marks import error_text
 from vkkit.workbench.static_html import history_html
@@ -13,19 +14,29 @@ from vkkit.workbench.studies import Studies
 from vkkit.workbench.views import Views
 
 # These may take a while, so a thread of their own answers them. All others run at once, and in order.
-_SLOW = ("show", "export", "difference", "conflict", "page", "devices")
+_SLOW = ("show", "export", "difference", "conflict", "page", "devices", "journals")
+
+
+def _by_tab(history: Callable[..., Any], others: Callable[..., Any]) -> Callable[..., Any]:
+    """History shows journals, and every other tab the last evaluation."""
+    return lambda tab, **options: history(**options) if tab == "history" else others(tab, **options)
 
 
 class Requests:
-    def __init__(self, loop: EditLoop) -> None:
+    def __init__(self, loop: EditLoop, drafts: DraftRequests) -> None:
         self._loop = loop
         self.background = ThreadPoolExecutor(1, thread_name_prefix="vkkit-views")
         studies = Studies(loop)
         views = Views(loop, studies)
         self._methods: dict[str, Callable[..., Any]] = {
-            "show": views.show,
-            "export": views.export,
-            "difference": views.difference,
+            "show": _by_tab(history=drafts.revisions, others=views.show),
+            "export": _by_tab(history=drafts.table, others=views.export),
+            "difference": drafts.difference,
+            "journals": drafts.journals,
+            "open": drafts.open,
+            "prune": drafts.prune,
+            "delete": drafts.delete,
+            "recover": drafts.recover,
             "conflict": views.conflict,
             "page": lambda: history_html(loop.inputs.given.name, loop.journal, loop.evaluation),
             "devices": loop.list_devices,
@@ -38,7 +49,10 @@ class Requests:
             "pin": loop.pin,
             "dismiss": lambda: loop.channel.publish(notice=None),
             "save": self._as_change(loop.editor.save),
-            "copy": self._copy,
+            "copy": drafts.copy,
+            "copy_path": drafts.copy_path,
+            "recreate": self._as_change(lambda name: loop.editor.opened[name].save()),
+            "close": self._as_change(loop.editor.close_missing),
             "revert": self._as_change(loop.editor.revert),
             "restore": self._as_change(loop.editor.restore),
             "resolve": self._as_change(loop.editor.resolve),
@@ -61,12 +75,6 @@ class Requests:
         with self._loop.changing(run) as editor:
             for edit in edits:
                 editor.write(**edit)
-
-    def _copy(self, path: str) -> None:
-        with self._loop.lock:
-            first, *others = self._loop.editor.save_copy(path, overwrite=False)
-        beside = ", ".join(str(other.relative_to(first.parent)) for other in others)
-        self._loop.channel.publish(notice={"text": f"Saved {first}" + f", with {beside}" * bool(others)})
 
     def _live(self, on: bool) -> None:
         self._loop.live = on

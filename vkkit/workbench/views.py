@@ -30,8 +30,6 @@ class Views:
         self._output: OutputView | None = None  # kept for zooming
 
     def show(self, tab: str, **options: Any) -> dict[str, Any]:
-        if tab == "history":
-            return self._history(**options)
         if tab in ("compare", "tune", "roofline", "hunt"):
             return self._show_study(tab)
         result = self._loop.evaluation
@@ -75,24 +73,11 @@ class Views:
         image = None if study == "hunt" else encoded(result.plot(), "png", dpi=150)
         return {**origin, "html": result._repr_html_(), "image": image}
 
-    def difference(self, revision: int, against: str) -> list[tuple[str, str]]:
-        """What a revision changed from the one before it, or what has changed since."""
-        journal = self._loop.journal
-        if against == "editor":
-            with self._loop.lock:
-                return history.difference(journal.draft(revision), self._loop.editor.draft)
-        before = journal.draft(revision - 1) if revision > 1 else Draft({}, {})
-        return history.difference(before, journal.draft(revision))
-
     def conflict(self, file: str) -> list[tuple[str, str]]:
         with self._loop.lock:
             document = self._loop.editor.opened[file]
             on_disk, edited = Draft({file: document.saved or ""}, {}), Draft({file: document.text}, {})
         return history.difference(on_disk, edited)
-
-    def _history(self, newest: int) -> dict[str, Any]:
-        summaries = self._loop.journal.summaries(newest)
-        return {"rows": [history.row(number, summary) for number, summary in reversed(summaries.items())]}
 
     def _chosen_output(self, result: Evaluation, name: str | None) -> OutputView | None:
         """The output with this name, or else the one with the worst error."""

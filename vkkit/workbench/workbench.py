@@ -8,6 +8,7 @@ import threading
 import time
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -21,13 +22,15 @@ from vkkit.files import PathLike, write_atomically
 from vkkit.model.chain import Runnable, as_runnable
 from vkkit.model.family import Cases, cases_for, each_case
 from vkkit.runtime.device import DeviceLike, as_device
-from vkkit.workbench import notebook
+from vkkit.workbench import journal_folder, notebook
 from vkkit.workbench.channel import Channel
+from vkkit.workbench.draft_requests import DraftRequests
 from vkkit.workbench.edit_loop import EditLoop
 from vkkit.workbench.inputs import Inputs
 from vkkit.workbench.journal import Journal
 from vkkit.workbench.requests import Requests
 from vkkit.workbench.static_html import history_html, static_html
+from vkkit.workbench.tabs.history import journal_label
 
 _STATIC = Path(__file__).parent / "static"
 _TICK_SECONDS = 0.1
@@ -160,7 +163,7 @@ class Workbench(anywidget.AnyWidget):
             notice = {"text": "Your unsaved changes from last time are back.", "revert": True}
         space = {name: ", ".join(map(str, values)) for name, values in inputs.space.items()}
         self._channel.publish(notice=notice, marker=self._marker, name=inputs.given.name, space=space)
-        self._requests = Requests(self._loop)
+        self._requests = Requests(self._loop, DraftRequests(self._loop, self._path, in_use=self._open))
         self.on_msg(lambda _, message, buffers: self._requests.receive(message))
         self._loop.refresh(run=True, store=False)
         # Not a daemon: at exit Python waits for the watcher, which waits for the other threads. A thread that
@@ -168,7 +171,7 @@ class Workbench(anywidget.AnyWidget):
         threading.Thread(target=self._watch, name="vkkit-watcher", daemon=False).start()
 
     def _open_journal(self, inputs: Inputs) -> tuple[Journal, dict[str, Any] | None]:
-        """The journal, and a notice for the user if it cannot be kept on disk.
+        """The journal, and a notice if it cannot be kept on disk or another has a draft that may be missed.
 
         A cell that is run again first closes the workbenches that it made before, and so gets their journals.
         """
@@ -176,12 +179,20 @@ class Workbench(anywidget.AnyWidget):
         for other in list(self._open.values()):
             if self._cell and other._cell == self._cell and other._execution != self._execution:
                 other.close()
-        self._path = notebook.journal_path(inputs, in_use=self._open)
+        owner = journal_folder.owner_of(inputs, self._cell)
+        self._path = journal_folder.choose(inputs, owner, in_use=self._open)
         self._open[self._path] = self
         try:
-            return Journal(self._path), None
+            journal = Journal(self._path)
+            new = not journal.summaries(1) and not journal.unsaved_texts()
+            journal.save_note("owner", asdict(owner))
         except FileError as error:
             return Journal(None), {"text": f"Edits will not outlast this notebook's kernel: {error}"}
+        self._channel.publish(journal=self._path.stem)
+        if new and (earlier := journal_folder.left_behind(owner, self._path, in_use=self._open)):
+            text = f"History has an earlier draft that was not saved: {journal_label(earlier)}."
+            return journal, {"text": text, "history": {"journal": earlier.name}}
+        return journal, None
 
     @property
     def kernel(self) -> Runnable:
@@ -217,7 +228,17 @@ class Workbench(anywidget.AnyWidget):
     @source.setter
     def source(self, text: str) -> None:
         with self._loop.changing(store=False) as editor:
-            editor.replace_source(text)
+            revision = editor.replace_source(text)
+        self._tell_of(revision, "A cell has replaced what you typed")
+
+    def _tell_of(self, revision: int | None, event: str) -> None:
+        """Show a notice, if a cell has replaced a text that is now only in that revision."""
+        if revision is not None:
+            notice = {
+                "text": f"{event}. That text is revision {revision}.",
+                "history": {"revision": revision},
+            }
+            self._channel.publish(notice=notice)
 
     def set(self, values: Mapping[Any, Any] | None = None, /, **names: Any) -> None:
         """Move controls, which runs the shader again.
@@ -272,7 +293,8 @@ class Workbench(anywidget.AnyWidget):
         Parameters
         ----------
         path : str or Path, optional
-            Where to write a copy instead. Copies of edited includes go beside it.
+            Where to write a copy instead. The includes that it needs go beside it. If another text is at
+            that path, it goes to the history.
         library : bool
             Whether files of vkkit's own library may be overwritten.
 
@@ -281,8 +303,8 @@ class Workbench(anywidget.AnyWidget):
         UsageError
             If the shader has no file and no `path` is given, or edits to the library were left unsaved.
         FileError
-            If a file has changed on disk under the edits or cannot be written, or the copy of an include
-            would replace another file.
+            If a file has changed on disk under the edits, is gone or cannot be written, or the copy of an
+            include would replace another file.
 
         Examples
         --------
@@ -294,7 +316,11 @@ class Workbench(anywidget.AnyWidget):
         """
         with self._loop.changing() as editor:
             if path is not None:
-                editor.save_copy(path, overwrite=True)
+                copy = editor.plan_copy(path, library)
+                # The caller has named one file. Any other that is there already is not ours to replace.
+                if other := next((place for place in copy.in_the_way() if place != copy.target), None):
+                    raise FileError(f"{other} exists already; choose another name or folder")
+                self._tell_of(editor.save_copy(copy, library), f"A cell has saved over {copy.target}")
                 return
             if not editor.documents[0].path and not any(d.path and d.unsaved for d in editor.documents):
                 raise UsageError("this kernel has no file; give save() a path")

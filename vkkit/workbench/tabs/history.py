@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from vkkit.results.tables import duration
 from vkkit.workbench.document import label
 from vkkit.workbench.inputs import Draft
 from vkkit.workbench.journal import Summary
+from vkkit.workbench.journal_folder import JournalEntry
+from vkkit.workbench.tabs.tables import TabTable
 
 
 def time_chart(summaries: Mapping[int, Summary]) -> Points | None:
@@ -54,13 +57,52 @@ def row(number: int, summary: Summary) -> dict[str, Any]:
     return {
         "revision": number,
         "verdict": summary.verdict,
-        "when": time.strftime("%d %b %H:%M:%S", time.localtime(summary.time)),
+        "when": _moment(summary.time),
         "error": "" if summary.max_abs is None else f"{summary.max_abs:.2g}",
         "time": time_text(summary),
         "settings": ", ".join(filter(None, [summary.settings, summary.case])),
         "device": summary.device,
         "findings": summary.findings,
     }
+
+
+def table(summaries: Mapping[int, Summary]) -> TabTable:
+    """The table to export, which has numbers where the tab has text."""
+    named = ("verdict", "settings", "case", "device", "max_abs", "median_us", "spread_us", "gb_per_s")
+    rows = [
+        (
+            number,
+            time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(summary.time)),
+            *(getattr(summary, name) for name in named),
+            "; ".join(summary.findings),
+        )
+        for number, summary in summaries.items()
+    ]
+    return TabTable(rows, ("revision", "when", *named, "findings"))
+
+
+def journal_label(entry: JournalEntry) -> str:
+    """Such as "scale.comp in first.ipynb, 03 Jan 10:52:10"."""
+    place = Path(entry.owner.notebook).name
+    return f"{entry.owner.title}{f' in {place}' * bool(place)}, {_moment(entry.time)}"
+
+
+def journal_row(entry: JournalEntry) -> dict[str, Any]:
+    return {
+        "name": entry.name,
+        "label": journal_label(entry),
+        "notebook": entry.owner.notebook,
+        "unsaved": entry.unsaved,
+    }
+
+
+def _moment(seconds: float) -> str:
+    return time.strftime("%d %b %H:%M:%S", time.localtime(seconds))
+
+
+def whole_text(draft: Draft) -> list[tuple[str, str]]:
+    """Each document's title and text, in the form that `difference` gives."""
+    return [part for name, text in draft.texts.items() for part in (("file", label(name)), ("same", text))]
 
 
 def difference(old: Draft, new: Draft, limit: int | None = 4000) -> list[tuple[str, str]]:

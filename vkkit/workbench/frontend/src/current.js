@@ -2,7 +2,19 @@
 import { useState } from "preact/hooks";
 
 // Any other command may change the draft, so nothing is current until Python has answered it.
-const LEAVE_THE_DRAFT = ["show", "export", "page", "study", "stop", "dismiss", "save", "copy"];
+const LEAVE_THE_DRAFT = [
+  "show",
+  "export",
+  "page",
+  "study",
+  "stop",
+  "dismiss",
+  "save",
+  "copy",
+  "copy_path",
+  "prune",
+  "delete",
+];
 
 const alike = (first, second) => JSON.stringify(first) === JSON.stringify(second);
 

@@ -137,7 +137,7 @@ export class Editor {
     this.#unsent.clear();
     this.#unanswered++;
     try {
-      await this.#link.ask("edit", { edits, run });
+      await this.#link.edit(edits, run);
     } catch (error) {
       for (const { name } of edits) this.#unsent.add(name); // so that Python's older text does not replace them
       this.#notify(error);
@@ -219,6 +219,7 @@ export class Editor {
           (event.ctrlKey || event.metaKey) && !this.#followName(view.posAtCoords(event, false)),
       }),
       EditorView.scrollMargins.of(() => ({ bottom: 18 })),
+      EditorState.changeFilter.of(() => !this.#link.state.ended),
       EditorState.allowMultipleSelections.of(true),
       EditorView.contentAttributes.of({ "aria-label": "Shader source" }),
       EditorView.updateListener.of((update) => this.#updated(update)),

@@ -1,5 +1,6 @@
 // The line to Python: a state that it patches, and requests that it answers in order with those patches.
 import { useEffect, useState } from "preact/hooks";
+import { loadUnsent, storeUnsent } from "./unsent.js";
 
 export class Link {
   #model;
@@ -7,12 +8,46 @@ export class Link {
   #unanswered = new Map();
   #prefix = Math.random().toString(36).slice(2); // every open page hears every answer
   #count = 0;
+  #unconfirmed = new Map(); // the newest edit of each file, until Python has taken it
 
   constructor(model) {
     this.#model = model;
     this.state = model.get("_state") ?? {};
     model.on("msg:custom", (message) => this.#receive(message));
-    this.ask("hello").catch(() => {}); // a saved widget has nobody to greet
+    this.#watchKernel();
+    this.#greet().catch(() => {}); // a saved widget has nobody to greet
+  }
+
+  /** Get the whole state, and hand over what an earlier page could not deliver. */
+  async #greet() {
+    await this.ask("hello");
+    const edits = loadUnsent(this.state);
+    if (!edits.length) return;
+    await this.ask("recover", { edits });
+    this.#storeUnconfirmed();
+  }
+
+  /** Set `state.ended` once nobody is left to answer. Widgets hear of a restart, but not of a crash. */
+  #watchKernel() {
+    const end = () => this.#receive({ patch: { ended: true, activity: null } });
+    this.#model.on("comm_live_update", end);
+    const kernel = this.#model.widget_manager?.kernel;
+    kernel?.statusChanged?.connect((_, status) => ["autorestarting", "dead"].includes(status) && end());
+    kernel?.disposed?.connect(end);
+  }
+
+  /** Send typed text. The browser keeps it until Python has. */
+  async edit(edits, run) {
+    for (const edit of edits) this.#unconfirmed.set(edit.name, edit);
+    this.#storeUnconfirmed();
+    await this.ask("edit", { edits, run });
+    for (const edit of edits)
+      if (this.#unconfirmed.get(edit.name) === edit) this.#unconfirmed.delete(edit.name);
+    this.#storeUnconfirmed();
+  }
+
+  #storeUnconfirmed() {
+    storeUnsent(this.state, [...this.#unconfirmed.values()]);
   }
 
   ask(method, args = {}) {

@@ -14,7 +14,7 @@ const TABS = {
   output: { title: "Output", Panel: Output, formats: PLOT },
   workgroups: { title: "Workgroups", Panel: Plain, formats: PLOT },
   time: { title: "Time", Panel: Plain, formats: PLOT },
-  history: { title: "History", Panel: History },
+  history: { title: "History", Panel: History, formats: TABLE },
   interface: { title: "Interface", Panel: Plain, formats: TABLE },
   spirv: { title: "SPIR-V", Panel: Listing },
   printed: { title: "Printed", Panel: Plain },
@@ -77,7 +77,7 @@ function Plain({ bench, tab }) {
   ];
   const shown = useAnswer(bench.link, "show", { tab }, version);
   if (!shown) return null;
-  const onPick = tab === "time" ? ({ x }) => bench.open("history", x) : undefined;
+  const onPick = tab === "time" ? ({ x }) => bench.open("history", { revision: x }) : undefined;
   return (
     <div class="vk-column" data-old={"serial" in shown && !bench.isCurrent(shown)}>
       {shown.charts && (
