@@ -77,7 +77,7 @@ const int M = 2 * HALF_M;
 """ + buffers(dst="SUM")
 STORE = "coopMatStore({}, dst, 0, N, gl_CooperativeMatrixLayoutRowMajor);"
 PRODUCT = STORE.format("coopMatMulAdd(Left(1), Right(1), Sum(0))")
-CONVERTED = STORE.format("coopMatMulAdd(Left(Sum(1)), Right(1), Sum(0))")  # NV2 turns a result into an A
+CONVERTED = "Sum earlier = Sum(1);" + STORE.format("coopMatMulAdd(Left(earlier), Right(1), Sum(0))")
 
 
 def matrices(body, m, n, k, invocations, **defines):
