@@ -1,6 +1,9 @@
 """Loops that cannot end are warned of on their line, and no others."""
 
+import re
+
 import pytest
+from samples import SCALES, passes, scale
 
 import vkkit
 
@@ -72,3 +75,9 @@ def test_the_line_is_in_the_file_that_has_the_loop(tmp_path):
     source = '#version 450\n#include "spin.glsl"\nvoid main() { spin(); }'
     (warning,) = vkkit.Kernel(source=source, include_dirs=tmp_path).compile().warnings
     assert (warning.file, warning.line) == (str(tmp_path / "spin.glsl"), 2)
+
+
+def test_a_check_that_passes_warns_of_it_once():
+    kernel = scale("if (i < n)", "if (k == 77) { while (true) { } } if (i < n)")  # no case gets there
+    (warning,) = passes(vkkit.check(kernel, [SCALES.at(n=3), SCALES.at(n=4)], device="vulkan")).warnings
+    assert re.match(r"line \d+: this loop has no way out", warning)

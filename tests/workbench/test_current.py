@@ -59,6 +59,7 @@ def test_a_loop_that_the_driver_drops_is_marked(edit, shader):
     _ = workbench.report
     (mark,) = [mark for mark in line(workbench)["marks"] if mark["kind"] == "warning"]
     assert (mark["file"], mark["line"]) == (str(shader), 11) and "no way out" in mark["message"]
+    assert line(workbench)["warnings"] == []  # it is not said twice
 
 
 @pytest.mark.parametrize("listed", [False, True])

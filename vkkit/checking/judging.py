@@ -11,7 +11,7 @@ import numpy as np
 from vkkit.checking.accuracy import Accuracy
 from vkkit.checking.case_run import CaseRun, run_case
 from vkkit.checking.contents import stored_values
-from vkkit.checking.finding import Finding, amended, index_text, new_finding
+from vkkit.checking.finding import Finding, amended, index_text, new_finding, place_text
 from vkkit.checking.locating import simulated_size, with_first_non_finite
 from vkkit.checking.measure import measure
 from vkkit.checking.report import CaseReport, Grid
@@ -22,6 +22,7 @@ from vkkit.model.memory import INPUT_GUARD
 from vkkit.model.plan import Plan
 from vkkit.runtime.device import Device
 from vkkit.runtime.execute import Outcome, RunOptions
+from vkkit.spirv.loops import ENDLESS_MESSAGES
 from vkkit.tensor.tensor import Tensor
 from vkkit.tensor.types import Array
 
@@ -75,7 +76,23 @@ def case_report(run: CaseRun, case: Case) -> CaseReport:
     findings = _with_sizes([*run.findings, *mismatches], case)
     grids = tuple(Grid(d.label, d.groups, d.program.local_size) for d in plan.dispatches)
     printed = tuple(outcome.observed.printed)
-    return CaseReport(dict(case.sizes), case.seed, outcome.device, findings, outputs, grids, printed)
+    return CaseReport(
+        dict(case.sizes),
+        case.seed,
+        outcome.device,
+        findings,
+        outputs,
+        grids,
+        printed,
+        warnings=_endless_loops(plan),
+    )
+
+
+def _endless_loops(plan: Plan) -> tuple[str, ...]:
+    """A warning for each loop that cannot end. The run has ended, so the driver may have dropped it."""
+    found = (warning for stage in plan.stages for warning in stage.compiled.warnings)
+    loops = (warning for warning in found if warning.message in ENDLESS_MESSAGES)
+    return tuple(dict.fromkeys(f"{place_text(loop.file, loop.line)}: {loop.message}" for loop in loops))
 
 
 def _with_sizes(findings: Sequence[Finding], case: Case) -> tuple[Finding, ...]:

@@ -144,12 +144,10 @@ class Report(Result):
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
-        """What is no failure, but limits what a pass shows. Each names its case if there are several."""
-        return tuple(
-            f"{text} ({label})" if len(self.cases) > 1 else text
-            for label, case in self._labelled()
-            for text in case.warnings
-        )
+        """What is no failure, but limits what a pass shows. Each names its case, unless all cases have it."""
+        shared = set.intersection(*(set(case.warnings) for case in self.cases))
+        pairs = ((label, text) for label, case in self._labelled() for text in case.warnings)
+        return tuple(dict.fromkeys(text if text in shared else f"{text} ({label})" for label, text in pairs))
 
     @property
     def ok(self) -> bool:

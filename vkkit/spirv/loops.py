@@ -13,6 +13,7 @@ from vkkit.spirv.module import STORAGE_CLASS, Instruction, Module, well_formed
 _CONSEQUENCE = "One driver may drop it or cut it short, and another will hang"
 _NO_EXIT = f"this loop has no way out. {_CONSEQUENCE}"
 _FIXED_EXIT = f"nothing in this loop changes the condition that would end it. {_CONSEQUENCE}"
+ENDLESS_MESSAGES = _NO_EXIT, _FIXED_EXIT
 # Operations whose operands are all ids, and whose result depends on nothing else.
 _PURE = re.compile(
     r"([IUS]|FOrd|FUnord|Logical)(Equal|NotEqual|(Less|Greater)Than(Equal)?)|Logical(And|Or|Not)"

@@ -47,6 +47,7 @@ class Evaluation:
     stopped: str = ""  # how far it got, if it was stopped while they were due
     timing: vkkit.Timing | None = None
     others_passed: int = 0  # other sizes of the family
+    other_warnings: tuple[str, ...] = ()  # of those, where the report does not have them too
     other_failure: vkkit.Report | None = None  # on a case that the controls do not select
     other_case: OtherCase | None = None  # that case
     retried: bool = False  # whether it has run on the last case that an earlier draft failed

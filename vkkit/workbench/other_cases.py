@@ -92,7 +92,11 @@ class OtherCases:
             if not report.ok:
                 self._last_failed = replace(other, seconds=seconds)
                 return replace(result, other_failure=report, other_case=other)
-            result = replace(result, others_passed=result.others_passed + 1)
+            new = (
+                f"{text} ({other.label})" for text in report.warnings if text not in result.report.warnings
+            )
+            warnings = (*result.other_warnings, *new)
+            result = replace(result, others_passed=result.others_passed + 1, other_warnings=warnings)
         return result
 
     def _retry(self, result: Evaluation, check: Check) -> Evaluation:

@@ -111,12 +111,12 @@ def _device_of_failure(result: Evaluation) -> dict[str, str] | None:
 
 
 def _warnings(result: Evaluation) -> list[str]:
-    """What limits the worth of a pass: what the check could not see, and what a hunt doubts."""
-    hunt = result.hunt
-    inconclusive = [_INCONCLUSIVE] if hunt is not None and hunt.inconclusive else []
-    return list(
-        dict.fromkeys([*inconclusive, *result.report.warnings, *(() if hunt is None else hunt.warnings)])
-    )
+    """What limits the worth of a pass, less what the editor marks on a line already."""
+    texts = [*result.report.warnings, *result.other_warnings]
+    if (hunt := result.hunt) is not None:
+        texts = [*[_INCONCLUSIVE] * hunt.inconclusive, *texts, *hunt.warnings]
+    marked = [warning.message for warning in result.warnings]
+    return [text for text in dict.fromkeys(texts) if not any(message in text for message in marked)]
 
 
 def _doubt_text(result: Evaluation) -> str:
