@@ -1,6 +1,6 @@
-"""How far timings and verdicts can be trusted. Parts that need PyTorch with CUDA run where it is installed.
+"""How far timings can be trusted. Parts that need PyTorch with CUDA run where it is installed.
 
-Arguments name the parts to run: idling, tuning, verdicts, peers. The default is all.
+Arguments name the parts to run: idling, tuning, peers. The default is all.
 """
 
 import importlib.util
@@ -59,19 +59,6 @@ def tally(label, kernels, case, device, repeats):
     )
 
 
-def verdicts():
-    device = vkkit.device()
-    print(device.info)
-    if device.info.kind == "cpu":
-        case = spin_case(1 << 13)
-        tally("itself", {"a": spin(64), "b": spin(64, "y")}, case, device, 100)
-        tally("25% more steps", {"a": spin(64), "b": spin(80)}, case, device, 50)
-        return
-    for size, steps in ((1 << 14, 64), (1 << 20, 1600)):
-        tally("itself", {"a": spin(steps), "b": spin(steps, "y")}, spin_case(size), device, 100)
-    tally("2% more steps", {"a": spin(1600), "b": spin(1632)}, spin_case(1 << 20), device, 100)
-
-
 def idling():
     """A card drops its clock within seconds. Open CUDA contexts hold it up, so this goes before PyTorch."""
     times = []
@@ -127,6 +114,6 @@ def tuning():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (idling, tuning, verdicts, peers)}
+    parts = {part.__name__: part for part in (idling, tuning, peers)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from vkkit.runtime.seam import durations
-from vkkit.timing.statistics import Speedup, median_interval, paired_speedup, settled, unpaired_speedup
+from vkkit.timing.side_by_side import fair_batches, take_blocks
+from vkkit.timing.statistics import FEWEST_BLOCKS, Speedup, median_interval, paired_speedup, unpaired_speedup
 
 NOISES = {
     "normal": lambda rng, n: 1 + 0.01 * rng.normal(size=n),
@@ -14,27 +15,57 @@ NOISES = {
 }
 
 
-def verdicts(noise, slowdown):
-    """With a drift of 30% in each run, and stopping as early as a comparison may."""
+def verdicts(noise, slowdown, placement=0.0, repeats=100):
+    """Comparisons of up to 45 blocks, which stop as real ones do.
+
+    The machine's speed changes by up to 30% between blocks. Within a block, all samples of a kernel are off
+    by one share, which is about `placement`.
+    """
     rng = np.random.default_rng(0)
     found = Counter()
-    for _ in range(200):
-        drift = np.linspace(1, 1.3, 300)
-        first, second = drift * NOISES[noise](rng, 300), drift * NOISES[noise](rng, 300) * slowdown
-        count = next((n for n in (12, 18, 27, 40, 60, 90, 135, 202) if settled(first[:n], second[:n])), 300)
-        found[paired_speedup(first[:count], second[:count]).verdict] += 1
+    for _ in range(repeats):
+        samples = NOISES[noise](rng, (45, 2, 8)) * rng.uniform(1, 1.3, (45, 1, 1)) * [[1], [slowdown]]
+        left = (samples * np.exp(placement * rng.normal(size=(45, 2, 1)))).tolist()
+        blocks, _ = take_blocks(left.pop, left.__len__)
+        found[paired_speedup(*blocks).verdict] += 1
     return found
 
 
 @pytest.mark.parametrize("noise", NOISES)
-def test_equal_kernels_are_rarely_told_apart(noise):
+def test_equal_kernels_are_the_same(noise):
     found = verdicts(noise, 1)
-    assert found["faster"] + found["slower"] <= 2 and found["same"] > 190
+    assert found["faster"] + found["slower"] == 0 and found["same"] > 95
 
 
 @pytest.mark.parametrize("noise", NOISES)
 def test_two_percent_is_found(noise):
-    assert verdicts(noise, 1.02)["slower"] >= 198
+    assert verdicts(noise, 1.02)["slower"] >= 99
+
+
+def test_what_a_block_has_in_common_is_not_taken_for_a_difference():
+    found = verdicts("two modes", 1, placement=0.05, repeats=2000)
+    assert found["faster"] + found["slower"] <= 2
+    assert verdicts("two modes", 1.25, placement=0.05)["slower"] == 100
+
+
+def test_sampling_ends_early_only_when_every_contender_is_settled():
+    rng = np.random.default_rng(0)
+    for last, count, reason in ((lambda: 3, 12, "precision"), (lambda: rng.uniform(0.5, 2), 40, "budget")):
+        left = [[[1], [2], [last()]] for _ in range(40)]
+        blocks, stopped_by = take_blocks(left.pop, left.__len__)
+        assert ([len(taken) for taken in blocks], stopped_by) == ([count] * 3, reason)
+
+
+def test_equal_kernels_get_one_batch_however_busy_the_machine():
+    rng = np.random.default_rng(0)
+    for times in rng.choice([30, 60, 3000], (1000, 2, 12), p=[0.1, 0.4, 0.5]).tolist():
+        first, second = fair_batches(times, [256, 256])
+        assert first == second
+
+
+def test_only_kernels_that_are_far_apart_get_batches_of_their_own():
+    assert fair_batches([[500] * 12, [5] * 12, [8] * 12], [256] * 3) == [1, 32, 32]
+    assert fair_batches([[5] * 12, [5] * 12], [256, 4]) == [4, 4]
 
 
 @pytest.mark.parametrize("count", [8, 30, 1000])
@@ -44,9 +75,9 @@ def test_the_interval_covers_the_median_as_often_as_it_says(count):
     assert 0.94 <= np.mean(covered) < 0.999
 
 
-def test_too_few_samples_decide_nothing():
-    assert paired_speedup([2] * 7, [1] * 7).verdict == "unclear"
-    assert paired_speedup([2] * 8, [1] * 8).verdict == "faster"
+def test_too_few_blocks_decide_nothing_however_many_samples_they_have():
+    assert paired_speedup([[2] * 500] * 11, [[1] * 500] * 11).verdict == "unclear"
+    assert paired_speedup([[2]] * FEWEST_BLOCKS, [[1]] * FEWEST_BLOCKS).verdict == "faster"
 
 
 @pytest.mark.parametrize(

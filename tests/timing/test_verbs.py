@@ -9,8 +9,11 @@ import pytest
 from samples import SCALES, buffers, passes, scale, shader
 
 import vkkit
+from vkkit.model.plan import planner
 from vkkit.runtime.session import Session
+from vkkit.runtime.stopwatch import Sample, stopwatch
 from vkkit.timing.ceilings import probes
+from vkkit.timing.statistics import FEWEST_BLOCKS
 
 CASE = SCALES.at(n=1000)
 QUICK = {"budget": 0.02}
@@ -58,6 +61,41 @@ def test_compare_gives_a_row_for_each_case_and_later_kernel(device):
             assert (row["verdict"], row["speedup"]) == ("wrong", None)
         else:
             assert row["low"] <= row["speedup"] <= row["high"]
+
+
+@pytest.mark.parametrize("mode", ["warm", "cold"])
+def test_each_block_has_new_pipelines_even_for_one_kernel(device, mode, monkeypatch):
+    timed, submit = [], Session.submit
+
+    def recording(session, passes, *rest):
+        timed.append({launch.pipeline for one in passes if one.timed for launch in one.commands})
+        return submit(session, passes, *rest)
+
+    monkeypatch.setattr(Session, "submit", recording)
+    monkeypatch.setattr("vkkit.runtime.stopwatch.FLUSH_BYTES", {"other": 4096})
+    kernels = {"a": scale(), "b": scale()}
+    first, second = vkkit.compare(kernels, CASE, mode=mode, device=device, budget=1e-6).cases[0].entries
+    blocks = [pipelines for pipelines in timed if len(pipelines) > 1][-FEWEST_BLOCKS:]
+    assert len(set().union(*blocks)) == 2 * FEWEST_BLOCKS
+    assert first.measurement.batch == second.measurement.batch
+
+
+def test_a_reload_replaces_what_jobs_do_not_share_and_leaks_nothing(device):
+    cases = CASE, SCALES.at(n=1000, seed=1)
+    with stopwatch([planner(scale(), case) for case in cases], device, timeout=30) as watch:
+        session, held = watch._session, []
+        for order in ([0, 1], [1, 0]):
+            before = [one.handles for one in watch.loaded]
+            watch.reload(order)
+            held.append((len(session._pipelines), len(session._buffers)))
+            for job, (case, (old_src, old_dst)) in enumerate(zip(cases, before, strict=True)):
+                src, dst = watch.loaded[job].handles
+                assert src != old_src and dst == old_dst
+                watch.time([Sample(job)])
+                (segment,) = (buffer := watch.loaded[job].job.buffers[1]).segments
+                written = session.download(dst, buffer.size)[segment.offset :][: segment.size]
+                assert (written.view(np.float32) == 2 * case.arguments["src"]).all()
+        assert held[0] == held[1]
 
 
 def test_nothing_is_a_speedup_over_a_wrong_baseline():

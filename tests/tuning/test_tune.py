@@ -1,11 +1,15 @@
+import math
 import shlex
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from samples import SCALES, buffers, passes, shader
 
 import vkkit
-from vkkit.tuning.search import as_space, plan_search
+from vkkit.tuning.budget import Budget
+from vkkit.tuning.search import plan_search
+from vkkit.tuning.space import as_space
 
 KERNEL = shader(
     buffers(src="float", dst="float")
@@ -115,16 +119,74 @@ def test_a_large_space_is_searched_within_the_budget():
     assert tuning.method == "Optuna" and 1 <= len(tuning.rows) < 64 * 64 and tuning.ok
 
 
+SAME_CODE = KERNEL.replace(
+    source=KERNEL.source + "#if A + B < 0\n#error\n#endif\n", defines={"VEC": 1}, constants={0: 64}
+)
+
+
+def test_points_that_give_one_job_cost_budget_in_a_new_search_and_in_a_resumed_one():
+    space, case = {"A": range(20), "B": range(20)}, SCALES.at(n=778)
+    assert [trial.resumed for trial in tune(SAME_CODE, space, case, budget=1e-6).trials] == [False]
+    assert len(tune(SAME_CODE, space, case, budget=1e-6).trials) <= 2
+
+
+def test_copies_of_one_job_are_measured_once_and_leave_room_for_a_rival():
+    trials = tune(SAME_CODE, {"A": range(6), "WG": [16, 32]}, SCALES.at(n=779)).trials
+    assert len(trials) == 12 and not any(trial.resumed for trial in trials)
+    assert {trial.settings["WG"] for trial in trials[:2]} == {16, 32}
+    assert len({trial.median_us for trial in trials[2:]}) <= 2
+
+
+def test_constraints_that_allow_nothing_or_raise_are_errors():
+    space = {"WG": range(1, 1001), "VEC": range(1, 1001)}
+    with pytest.raises(vkkit.Error, match="allow no point"):
+        tune(KERNEL, space, constraints=lambda s: s.WG < 0)
+    with pytest.raises(vkkit.Error, match=r"a constraint raised .*TILE"):
+        tune(KERNEL, space, constraints=lambda s: s.TILE < 0)
+    with pytest.raises(vkkit.Error, match="ran out before any of the space's 1,000,000 points"):
+        tune(KERNEL, space, constraints=lambda s: s.WG + s.VEC < 0, budget=1e-6)
+
+
+def search_of(keys, values, *rules, budget=math.inf):
+    return plan_search(as_space(dict.fromkeys(keys, range(values))), rules, Budget(budget), seed=0)
+
+
+@pytest.mark.parametrize(
+    ("keys", "values", "rules", "count"),
+    [
+        ("abcd", 40, [lambda s: s.a == s.b == s.c == s.d], 40),
+        ("abcdefgh", 40, [lambda s: s.a == s.b == s.c == s.d, lambda s: s.h == s.g == s.f == s.e == s.a], 40),
+        ("abc", 64, [lambda s: s.a * s.b * s.c == 63**3], 1),
+        ("abcd", 40, [lambda s: s.d == 3 and s.b == 5 and s.a < 2], 80),
+        ("abc", 5, [lambda s: sum(vars(s).values()) == 1], 3),
+    ],
+)
+def test_all_of_a_few_allowed_points_are_found(keys, values, rules, count):
+    search = search_of(keys, values, *rules)
+    points = search.ask(1000)
+    assert (search.method, search.size, len(points), len(set(points))) == ("enumeration", count, count, count)
+    assert all(rule(SimpleNamespace(**dict(zip(keys, p, strict=True)))) for p in points for rule in rules)
+
+
+@pytest.mark.parametrize(
+    "rule", [lambda s: s.a == s.b == s.c == s.d == s.e == s.f, lambda s: sum(vars(s).values()) > 230]
+)
+def test_many_allowed_points_are_found_where_they_are_sparse_or_far_from_the_start(rule):
+    search = search_of("abcdefgh", 40, rule, budget=1e-6)
+    points = search.ask(8)
+    assert search.method == "Optuna" and len(set(points)) == 8
+    assert all(rule(SimpleNamespace(**dict(zip("abcdefgh", point, strict=True)))) for point in points)
+
+
 def test_the_guided_search_keeps_to_its_constraints_never_repeats_and_closes_in():
-    search = plan_search(
-        as_space({"a": range(100), "b": range(100)}), lambda point: point[0] % 2 == 0, seed=0
-    )
+    search = search_of("ab", 100, lambda s: s.a % 2 == 0)
     times = {}
     for _ in range(12):
         for point in search.ask(8):
             assert point not in times and point[0] % 2 == 0
             times[point] = 1 + abs(point[0] - 70) + abs(point[1] - 20)
             search.tell(point, times[point])
+    assert search.size == 5000
     assert np.median(list(times.values())[-32:]) < np.median(list(times.values())[:16]) / 2
 
 

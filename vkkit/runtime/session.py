@@ -76,7 +76,7 @@ class Session:
         self._depth = 0  # of nested `locked` blocks
         # In both, the least recently used entry comes first.
         self._buffers: dict[object, _DeviceBuffer] = {}
-        self._pipelines: dict[Program, tuple[int, dict[str, float]]] = {}
+        self._pipelines: dict[tuple[Program, int], tuple[int, dict[str, float]]] = {}  # the int is the owner
 
     @property
     def abandoned(self) -> bool:
@@ -112,25 +112,26 @@ class Session:
         self._buffers, self._pipelines, self.allocated_bytes = {}, {}, 0
         self.worker = Worker(self._settings)
 
-    def _pipeline(self, program: Program) -> tuple[int, dict[str, float]]:
+    def _pipeline(self, program: Program, owner: int) -> tuple[int, dict[str, float]]:
         """The handle of the program's pipeline, and the driver's statistics for it."""
-        found = self._pipelines.pop(program, None)
+        found = self._pipelines.pop((program, owner), None)
         if found is None:
             handle = next(self._handles)
             with span("pipeline"):
                 found = handle, self.worker.call("prepare", handle, program)
-        self._pipelines[program] = found
+        self._pipelines[program, owner] = found
         return found
 
-    def load(self, job: J, replica: int = 0, private: Collection[int] = ()) -> Loaded[J]:
+    def load(self, job: J, replica: int = 0, private: Collection[int] = (), owner: int = 0) -> Loaded[J]:
         """Put a job on the device. Jobs share device buffers wherever they can.
 
         A replica is a further instance of a job. Each `replica` number other than 0 gets its own copies of
-        the buffers whose indices are in `private`, and shares the others.
+        the buffers whose indices are in `private`, and shares the others. Each `owner` number other than 0
+        gets pipelines of its own.
         """
         # Pipelines come first, so that nothing is uploaded for a shader that the back end refuses.
         for dispatch in job.dispatches:
-            self._pipeline(dispatch.program)
+            self._pipeline(dispatch.program, owner)
 
         def place(job: Job) -> list[tuple[_DeviceBuffer, tuple[Command, ...]]]:
             return [self._place(one, i, replica if i in private else 0) for i, one in enumerate(job.buffers)]
@@ -144,11 +145,18 @@ class Session:
             job,
             handles,
             tuple(reset for _, reset in placed),
-            tuple(self._command(command, handles) for command in job.commands),
-            tuple(self._pipeline(dispatch.program)[1] for dispatch in job.dispatches),
+            tuple(self._command(command, handles, owner) for command in job.commands),
+            tuple(self._pipeline(dispatch.program, owner)[1] for dispatch in job.dispatches),
         )
 
-    def _command(self, command: Dispatch | Copy | Fill, handles: Sequence[int]) -> Command:
+    def unload(self, handles: Collection[int]) -> None:
+        """Free these buffers and every pipeline that has an owner, so that `load` makes them anew."""
+        for key in [key for key, allocation in self._buffers.items() if allocation.handle in handles]:
+            self._free(key)
+        for owned in [(program, owner) for program, owner in self._pipelines if owner]:
+            self.worker.call("discard", self._pipelines.pop(owned)[0])
+
+    def _command(self, command: Dispatch | Copy | Fill, handles: Sequence[int], owner: int) -> Command:
         """A job's command, with handles in place of its program and of its buffers' indices."""
 
         def by_handle(part: Any) -> Any:  # a range, a descriptor or None
@@ -161,7 +169,7 @@ class Session:
         program = command.program
         log.debug("dispatch %s: %s workgroups of %s", command.label, command.groups, program.local_size)
         bindings = tuple(tuple(map(by_handle, descriptors)) for descriptors in command.bindings)
-        pipeline, _ = self._pipeline(program)
+        pipeline, _ = self._pipeline(program, owner)
         return Launch(pipeline, bindings, command.push, command.groups, by_handle(command.indirect))
 
     def submit(self, passes: Sequence[Pass], timeout: float, watch: Watch | None = None) -> Submitted:
@@ -265,8 +273,8 @@ class Session:
         for count, (key, total) in enumerate(zip(newest_first, totals, strict=True)):
             if total > budget or count >= _IDLE_BUFFERS:
                 self._free(key)
-        for program in list(self._pipelines)[:-_IDLE_PIPELINES]:
-            self.worker.call("discard", self._pipelines.pop(program)[0])
+        for oldest in list(self._pipelines)[:-_IDLE_PIPELINES]:
+            self.worker.call("discard", self._pipelines.pop(oldest)[0])
 
 
 def _fills(buffer: Buffer, handle: int) -> Iterator[Fill]:

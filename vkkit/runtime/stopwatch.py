@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple
 from vkkit.runtime.device import Device
 from vkkit.runtime.job import Buffer, Job
 from vkkit.runtime.loading import Work, load_jobs
-from vkkit.runtime.seam import Pass
+from vkkit.runtime.seam import Launch, Pass
 from vkkit.runtime.session import J, Loaded, Session
 
 MAX_RUNS = 256  # in one sample
@@ -37,8 +37,29 @@ class Stopwatch(Generic[J]):
         self.loaded = list(loaded)
         self._session, self._timeout = session, timeout
         self._passes: dict[Sample, list[Pass]] = {}
+        self._owners = [0] * len(loaded)  # of each job's pipelines; 0 stands for the session's shared ones
         for one in loaded:  # some drivers compile at the first dispatch
             session.submit([one.reset, Pass(one.commands)], timeout)
+
+    def reload(self, order: Sequence[int]) -> None:
+        """Give each job new pipelines of its own, and allocate again each buffer that not all jobs share.
+
+        Where code and data lie in memory can change a job's speed. A driver may hand out the same places
+        again, so `order`, in which the jobs are loaded, should be random. A buffer that all jobs share
+        favours none of them, and stays.
+        """
+        used = [set(one.handles) for one in self.loaded]
+        shared = set.intersection(*used)
+        self._session.unload(set.union(*used) - shared)
+        self._passes.clear()
+        for owner, job in enumerate(order, 1):
+            self._owners[job] = owner
+            self.loaded[job] = one = self._session.load(self.loaded[job].job, owner=owner)
+            resets = [Pass(one.resets[i]) for i, handle in enumerate(one.handles) if handle not in shared]
+            # Some drivers compile at the first dispatch. One of no workgroups costs nothing else.
+            launches = (command for command in one.commands if isinstance(command, Launch))
+            empty = tuple(launch._replace(groups=(0, 0, 0), indirect=None) for launch in launches)
+            self._session.submit([*resets, Pass(empty)], self._timeout)
 
     @property
     def share_buffers(self) -> bool:
@@ -78,7 +99,8 @@ class Stopwatch(Generic[J]):
             return [Pass((first.commands[sample.command],), timed=True)]
         private = self._private_buffers(sample.job, sample.cold)
         in_place = self._private_buffers(sample.job, cold=False)
-        replicas = [session.load(first.job, n, private) for n in range(1, sample.runs)] if private else []
+        numbers = range(1, sample.runs if private else 1)
+        replicas = [session.load(first.job, n, private, self._owners[sample.job]) for n in numbers]
         if replicas:
             session.submit([replica.reset for replica in replicas], self._timeout)
         copies = [first, *replicas]

@@ -18,7 +18,14 @@ from vkkit.runtime.stopwatch import stopwatch
 from vkkit.tensor.tensor import Tensor, byte_span
 from vkkit.timing.clock import at_full_clock
 from vkkit.timing.measurement import Measurement
-from vkkit.timing.sampler import ROUND_SECONDS, WARM_UP_SECONDS, Sampler, require_mode, timing_device
+from vkkit.timing.sampler import (
+    ROUND_SECONDS,
+    WARM_UP_SECONDS,
+    Sampler,
+    require_mode,
+    timing_device,
+    wanted_batch,
+)
 from vkkit.timing.statistics import uncertainty
 from vkkit.timing.timing import Timing
 
@@ -111,9 +118,11 @@ def time_case(
 
 
 def _sampled(sampler: Sampler, precision: float, budget: float, steps: bool) -> Measurement:
-    sampler.calibrate()
+    batch = wanted_batch(sampler.calibrate(), sampler.most_runs)
     started = time.perf_counter()
-    sampler.set_batch(sampler.wanted_batch)
+    if batch != sampler.batch:
+        sampler.batch = batch
+        sampler.calibrate()
     while time.perf_counter() + sampler.seconds < started + min(WARM_UP_SECONDS, budget / 5):
         sampler.take_round()
     samples: list[float] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +27,7 @@ from vkkit.timing.measurement import Measurement
 from vkkit.timing.peers import Peer
 from vkkit.timing.sampler import Sampler, require_mode, timing_device
 from vkkit.timing.side_by_side import Contender, SideBySide
-from vkkit.timing.statistics import paired_speedup
+from vkkit.timing.statistics import Blocks, paired_speedup
 
 Entrants = Mapping[str, Runnable | Callable[..., Any]]
 
@@ -141,7 +142,7 @@ class _Contest:
             samplers = {name: Sampler(watch, job, self.mode) for job, name in enumerate(right)}
             everyone: dict[str, Contender] = {**samplers, **peers}
             contenders = {name: everyone[name] for name in self.entrants if not problems[name]}
-            measured = self._measure(
+            measured, blocks = self._measure(
                 contenders, case, stated_bytes(plans[0]) if plans else stated_work(case)[0]
             )
         baseline, *_ = self.entrants
@@ -149,18 +150,20 @@ class _Contest:
         for name in self.entrants:
             speedup = None
             if name != baseline and {name, baseline} <= measured.keys():
-                speedup = paired_speedup(measured[baseline].samples_us, measured[name].samples_us)
+                speedup = paired_speedup(blocks[baseline], blocks[name])
             clock = peers[name].clock if name in peers else "device"
             entries.append(Entry(name, measured.get(name), speedup, tuple(problems[name]), clock))
         return CaseComparison(dict(case.sizes), tuple(entries))
 
     def _measure(
         self, contenders: Mapping[str, Contender], case: Case, moved: float | None
-    ) -> dict[str, Measurement]:
+    ) -> tuple[dict[str, Measurement], dict[str, Blocks]]:
+        """Each contender's measurement, and the same samples block by block."""
         if not contenders:
-            return {}
-        samples, stopped_by = SideBySide(list(contenders.values()), self.mode).run(self.budget)
-        return {
+            return {}, {}
+        blocks, stopped_by = SideBySide(list(contenders.values()), self.mode).run(self.budget)
+        samples = [list(itertools.chain(*taken)) for taken in blocks]
+        measured = {
             name: measurement(found, taken, stopped_by, {})
             if isinstance(found, Sampler)
             else Measurement(
@@ -168,3 +171,4 @@ class _Contest:
             )
             for (name, found), taken in zip(contenders.items(), samples, strict=True)
         }
+        return measured, dict(zip(contenders, blocks, strict=True))

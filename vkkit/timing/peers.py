@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import inspect
-import math
 import sys
 import time
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from vkkit.model.case import Case, host_values
 from vkkit.runtime.stopwatch import FLUSH_BYTES, MAX_RUNS
 from vkkit.tensor.tensor import Empty, Tensor
 from vkkit.tensor.types import as_array, tensor_type
-from vkkit.timing.sampler import SAMPLE_MICROSECONDS
 
 _CYCLES_PER_SECOND = 3e9  # no GPU's clock is faster
 
@@ -51,9 +50,8 @@ class Peer:
         self._torch: Any = sys.modules["torch"] if on_cuda else None
         self.clock = "CUDA events" if on_cuda else "host"
         self.problems = [text for key, output in outputs.items() if (text := self._mismatch(key, output))]
-        self._flush: Any = None
         self.batch = 1
-        self.seconds = 0.0  # on the host's clock, for one sample
+        self.most_runs = 1 if mode == "cold" else MAX_RUNS  # a second call would find the caches warm
 
     def _outputs(self, returned: Any) -> dict[str, Any]:
         names = list(self._case.expected)
@@ -73,28 +71,22 @@ class Peer:
         found = accuracy_of(self._case, name, tensor_type(values.dtype), values)
         return "" if found.ok else mismatch_finding(found).message
 
-    def calibrate(self) -> None:
-        if self._mode == "cold":
-            self._flush = np.empty(FLUSH_BYTES["other"], np.uint8)
-            if self._torch:
-                self._flush = self._torch.empty(
-                    FLUSH_BYTES["discrete"], dtype=self._torch.uint8, device="cuda"
-                )
-        else:
-            self.batch = min(MAX_RUNS, math.ceil(SAMPLE_MICROSECONDS / max(min(self.take(2)), 0.1)))
-        self.take(1)
-
     def take(self, count: int) -> list[float]:
-        started = time.perf_counter()
-        samples = [self._sample() / self.batch for _ in range(count)]
-        self.seconds = (time.perf_counter() - started) / count
-        return samples
+        """The microseconds of one call, from each of `count` samples."""
+        return [self._sample() / self.batch for _ in range(count)]
+
+    @cached_property
+    def _flush(self) -> Any:
+        """An array so large that writing it empties the caches."""
+        if self._torch:
+            return self._torch.empty(FLUSH_BYTES["discrete"], dtype=self._torch.uint8, device="cuda")
+        return np.empty(FLUSH_BYTES["other"], np.uint8)
 
     def _sample(self) -> float:
         started = time.perf_counter()
         self._call()
         launching = time.perf_counter() - started
-        if self._flush is not None:
+        if self._mode == "cold":
             self._flush[:] = 0
         return self._on_cuda(launching) if self._torch else self._on_host()
 

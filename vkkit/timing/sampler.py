@@ -12,6 +12,7 @@ from vkkit.errors import UsageError
 from vkkit.model.chain import Runnable
 from vkkit.model.plan import Plan, one_backend
 from vkkit.runtime.device import Device, DeviceLike, as_device
+from vkkit.runtime.session import Loaded
 from vkkit.runtime.stopwatch import Sample, Stopwatch
 
 MODES = ("warm", "cold")
@@ -35,18 +36,35 @@ def timing_device(given: DeviceLike, runnables: Iterable[Runnable]) -> Device:
     return one_backend(device, runnables)
 
 
+def wanted_batch(microseconds: float, most: int) -> int:
+    """How many runs of this length make a sample last SAMPLE_MICROSECONDS, up to `most`."""
+    return min(most, math.ceil(SAMPLE_MICROSECONDS / max(microseconds, 0.1)))
+
+
 class Sampler:
     """Takes samples of one of a stopwatch's jobs. A sample is `batch` runs between two timestamps."""
 
     def __init__(self, stopwatch: Stopwatch[Plan], job: int, mode: str) -> None:
-        self.stopwatch, self.loaded = stopwatch, stopwatch.loaded[job]
+        self.stopwatch = stopwatch
         self.sample = Sample(job, cold=mode == "cold")
         self.seconds = 0.0  # that one sample takes on the host's clock
-        self._estimate = 0.0  # microseconds for one run
+
+    @property
+    def loaded(self) -> Loaded[Plan]:
+        return self.stopwatch.loaded[self.sample.job]
 
     @property
     def batch(self) -> int:
         return self.sample.runs
+
+    @batch.setter
+    def batch(self, runs: int) -> None:
+        self.sample = self.sample._replace(runs=runs)
+
+    @property
+    def most_runs(self) -> int:
+        """The largest batch that memory allows."""
+        return self.stopwatch.most_runs(self.sample.job, self.sample.cold)
 
     def take(self, count: int) -> list[float]:
         """The microseconds of one run, from each of `count` samples."""
@@ -59,22 +77,10 @@ class Sampler:
     def take_round(self) -> list[float]:
         return self.take(min(MAX_ROUND_SAMPLES, max(1, int(ROUND_SECONDS / self.seconds))))
 
-    def calibrate(self) -> None:
-        """Learn roughly how long a run and a sample take."""
-        self._estimate = self.take(1)[0]
-        if self.seconds < ROUND_SECONDS:
-            self._estimate = float(np.median(self.take(3)))
-
-    @property
-    def wanted_batch(self) -> int:
-        """The runs that would make a sample last SAMPLE_MICROSECONDS, as far as memory allows."""
-        most = self.stopwatch.most_runs(self.sample.job, self.sample.cold)
-        return min(most, math.ceil(SAMPLE_MICROSECONDS / max(self._estimate, 0.1)))
-
-    def set_batch(self, batch: int) -> None:
-        if batch != self.batch:
-            self.sample = self.sample._replace(runs=batch)
-            self.calibrate()
+    def calibrate(self) -> float:
+        """Learn roughly how long a sample takes. Returns the least microseconds that a run took."""
+        first = self.take(1)
+        return min(first + self.take(3) if self.seconds < ROUND_SECONDS else first)
 
     def steps(self, count: int) -> dict[str, float]:
         """The median of up to `count` samples of each step of a chain, between timestamps of its own."""

@@ -10,8 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 CONFIDENCE = 0.99
+# A comparison looks at its interval several times, and each look may miss. Twenty looks at this confidence
+# still leave CONFIDENCE, and the usual handful keep false verdicts well under 1 in 200.
+_CONFIDENCE_OF_A_LOOK = 0.9995
+FEWEST_BLOCKS = 12  # with fewer, no interval reaches that confidence
 LEAST_CHANGE = 0.005  # a smaller one is not worth a verdict, however sure
 SAME_WITHIN = 0.01
+Blocks = Sequence[Sequence[float]]  # the samples of one kernel, in each block of a comparison
 
 
 @lru_cache(maxsize=1024)
@@ -81,13 +86,21 @@ class Speedup(NamedTuple):
         return "same" if self.low >= 1 - SAME_WITHIN and self.high <= 1 + SAME_WITHIN else "unclear"
 
 
-def paired_speedup(
-    baseline: Sequence[float], other: Sequence[float], confidence: float = CONFIDENCE
-) -> Speedup:
-    """From samples that were taken side by side, in random order, so that drift falls on both alike."""
-    ratios = np.log(np.maximum(baseline, 1e-6) / np.maximum(other, 1e-6)).tolist()
-    low, high = median_interval(ratios, confidence)
+def paired_speedup(baseline: Blocks, other: Blocks) -> Speedup:
+    """From blocks in which both were sampled side by side.
+
+    The samples of a block share a pipeline and a moment, and so may all err in the same way. Each block
+    therefore counts once, however many samples it has.
+    """
+    ratios = np.log(np.divide(_block_times(baseline), _block_times(other))).tolist()
+    low, high = median_interval(ratios, _CONFIDENCE_OF_A_LOOK)
     return Speedup(math.exp(np.median(ratios)), math.exp(low), math.exp(high))
+
+
+def _block_times(blocks: Blocks) -> list[float]:
+    """The mean of the faster half of each block, since other work can only make a sample longer."""
+    halves = (sorted(samples)[: max(1, len(samples) // 2)] for samples in blocks)
+    return [max(sum(half) / len(half), 1e-6) for half in halves]
 
 
 def unpaired_speedup(baseline: Sequence[float], other: Sequence[float], drift: float) -> Speedup:
@@ -103,9 +116,9 @@ def unpaired_speedup(baseline: Sequence[float], other: Sequence[float], drift: f
     return Speedup(value, first_low / second_high / (1 + drift), first_high / second_low * (1 + drift))
 
 
-def settled(baseline: Sequence[float], other: Sequence[float]) -> bool:
-    """Whether more samples would add little. This test is repeated, so it uses a higher confidence."""
-    found = paired_speedup(baseline, other, 0.9995)
-    if found.verdict == "unclear" or not found.low:
+def settled(baseline: Blocks, other: Blocks) -> bool:
+    """Whether more blocks would add little."""
+    found = paired_speedup(baseline, other)
+    if found.verdict == "unclear":
         return False
     return math.log(found.high / found.low) <= max(LEAST_CHANGE, abs(math.log(found.value)) / 5)

@@ -6,36 +6,17 @@ import itertools
 import math
 import numbers
 import random
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 from vkkit.errors import UsageError
-from vkkit.tuning.knobs import Settings
+from vkkit.tuning.budget import Budget
+from vkkit.tuning.constraints import AllowedPoints, Constraint
+from vkkit.tuning.space import Point, Space
 
-MAX_KEYS, MAX_VALUES = 32, 10_000
 _ENUMERATED = 512  # with up to this many allowed points, all are tried
-_FILTERED = 200_000  # with up to this many points, the constraints are applied to all in advance
-_PATIENCE = 10_000  # random points, before a space is taken to be used up
-Space = dict[str, list[Any]]
-Point = tuple[int, ...]  # an index into each key's values
-
-
-def as_space(given: Mapping[Any, Iterable[Any]] | None) -> Space:
-    if not isinstance(given, Mapping) or not 1 <= len(given) <= MAX_KEYS:
-        raise UsageError(f'a space is a dict of 1 to {MAX_KEYS} lists, as in {{"WG": [64, 128, 256]}}')
-    space = {}
-    for key, values in given.items():
-        listed = isinstance(values, Iterable) and not isinstance(values, str)
-        taken = list(itertools.islice(values, MAX_VALUES + 1)) if listed else []
-        if not 1 <= len(taken) <= MAX_VALUES:
-            raise UsageError(f"{key} needs a list of 1 to {MAX_VALUES:,} values")
-        plain = (value.item() if hasattr(value, "item") else value for value in taken)
-        space[str(key)] = list({repr(value): value for value in plain}.values())
-    return space
-
-
-def settings_at(space: Space, point: Point) -> Settings:
-    return {key: values[i] for (key, values), i in zip(space.items(), point, strict=True)}
+_COUNTED = 200_000  # a space of up to this many points is scanned whole, whatever the budget
+_WALK = 1_000  # steps in search of an allowed point near the one that Optuna asks for
 
 
 class Strategy(Protocol):
@@ -48,14 +29,29 @@ class Strategy(Protocol):
     def tell(self, point: Point, microseconds: float | None) -> None: ...
 
 
-def plan_search(space: Space, allowed: Callable[[Point], bool], seed: int) -> Strategy:
+def plan_search(space: Space, rules: Iterable[Constraint], budget: Budget, seed: int) -> Strategy:
+    """Find out how many points the rules allow, and choose a strategy that suits that number."""
+    allowed = AllowedPoints(space, rules, seed)
+    while not allowed.complete and (
+        allowed.calls < _COUNTED
+        or (not allowed.count and budget.share < 1)
+        or (allowed.count <= _ENUMERATED and budget.share < 0.5)  # the other half is for the candidates
+    ):
+        allowed.scan()
     size = math.prod(map(len, space.values()))
-    if size <= _FILTERED:
-        points = list(filter(allowed, itertools.product(*(range(len(values)) for values in space.values()))))
-        if len(points) <= _ENUMERATED:
-            return _Exhaustive(points, seed)
-        size = len(points)
-    return _Guided(space, allowed, size, seed)
+    if allowed.complete and not allowed.count:
+        raise UsageError("the constraints allow no point of the space")
+    if not allowed.count:
+        raise UsageError(
+            f"the budget of {budget.seconds:g} s ran out before any of the space's {size:,} points was found "
+            "that the constraints allow. Give more budget, or fewer values"
+        )
+    if allowed.complete and allowed.count <= _ENUMERATED:
+        return _Exhaustive(sorted(set(iter(allowed.take, None))), seed)
+    started = budget.spent
+    guided = _Guided(space, allowed, allowed.count if allowed.complete else size, budget, seed)
+    budget.refund(budget.spent - started)  # importing Optuna can take a second
+    return guided
 
 
 class _Exhaustive:
@@ -76,11 +72,11 @@ class _Exhaustive:
 class _Guided:
     method = "Optuna"
 
-    def __init__(self, space: Space, allowed: Callable[[Point], bool], size: int, seed: int) -> None:
+    def __init__(self, space: Space, allowed: AllowedPoints, size: int, budget: Budget, seed: int) -> None:
         import optuna
         from optuna.distributions import CategoricalDistribution, IntDistribution
 
-        self.size, self._space, self._allowed = size, space, allowed
+        self.size, self._space, self._allowed, self._budget = size, space, allowed, budget
         self._random = random.Random(seed)
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -95,17 +91,18 @@ class _Guided:
         }
         self._discarded = optuna.trial.TrialState.FAIL
         self._trials: dict[Point, Any] = {}
+        self._told = 0
 
     def ask(self, count: int) -> list[Point]:
         return list(itertools.takewhile(bool, (self._next() for _ in range(count))))
 
     def _next(self) -> Point:
-        """The sampler's next point, or a nearby one if that is not new and allowed; () if none is left."""
+        """The sampler's next point, or another if that is not new and allowed; () if none is left."""
         trial = self._study.ask(self._distributions)
         point = tuple(trial.params[key] for key in self._space)
         if not self._is_new(point):
             self._study.tell(trial, state=self._discarded)
-            point = self._near(point)
+            point = self._near(point) or self._anywhere()
             if not point:
                 return ()
             self._study.enqueue_trial(dict(zip(self._space, point, strict=True)))
@@ -114,17 +111,29 @@ class _Guided:
         return point
 
     def _is_new(self, point: Point) -> bool:
-        return point not in self._trials and self._allowed(point)
+        return point not in self._trials and point in self._allowed
 
     def _near(self, start: Point) -> Point:
         """The first new point of a random walk that changes one key at a time."""
         point, lengths = list(start), [len(values) for values in self._space.values()]
-        for _ in range(_PATIENCE):
+        for _ in range(_WALK):
             axis = self._random.randrange(len(point))
             point[axis] = self._random.randrange(lengths[axis])
             if self._is_new(tuple(point)):
                 return tuple(point)
         return ()
 
+    def _anywhere(self) -> Point:
+        """Any new point that is allowed; () if there is none, or if the budget ends before one is found."""
+        while True:
+            for point in iter(self._allowed.take, None):
+                if point not in self._trials:
+                    return point
+            waiting = len(self._trials) > self._told  # then those get their turn before the scan goes on
+            if waiting or self._allowed.complete or self._budget.share >= 1:
+                return ()
+            self._allowed.scan()
+
     def tell(self, point: Point, microseconds: float | None) -> None:
+        self._told += 1
         self._study.tell(self._trials[point], math.inf if microseconds is None else microseconds)

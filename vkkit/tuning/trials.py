@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
+from typing import NamedTuple
 
 from vkkit.checking.judging import check_case
 from vkkit.errors import CompileError, Error, ShaderError, UnsupportedError, UsageError
@@ -20,6 +22,14 @@ from vkkit.tuning.tuning import Trial
 _SECONDS, _PRECISION = 0.02, 0.01
 
 
+class CandidateRun(NamedTuple):
+    """A candidate's trial, and how it came about."""
+
+    trial: Trial
+    key: str | None = None  # equal for candidates that give the device the same job; None if there is no job
+    free: bool = False  # it is this search's first use of a stored trial
+
+
 class Trials:
     """Makes the Trial for each candidate of one search."""
 
@@ -30,6 +40,7 @@ class Trials:
         self._device, self._mode, self._timeout = device, mode, timeout
         self._target, self._store = target_of(device.info), TrialStore(device.info, case, mode, timeout)
         self._keys_checked = False
+        self._seen: dict[str, Trial] = {}  # by key, in this search
         self.refusals: list[Error] = []  # of the candidates that could not even be dispatched
 
     def candidate(self, settings: Settings) -> Runnable:
@@ -40,7 +51,7 @@ class Trials:
         with contextlib.suppress(Error):
             self.candidate(settings).compile(self._case, self._device)
 
-    def run(self, settings: Settings, resume: bool) -> Trial:
+    def run(self, settings: Settings, resume: bool) -> CandidateRun:
         try:
             candidate = self.candidate(settings)
             plan = Plan(candidate, self._case, self._target)
@@ -48,17 +59,20 @@ class Trials:
             self.refusals.append(error)
             unusable = "unsupported" if isinstance(error, UnsupportedError) else "invalid"
             status = "compile" if isinstance(error, CompileError) else unusable
-            return Trial(settings, status, reason=_first_line(error))
+            return CandidateRun(Trial(settings, status, reason=_first_line(error)))
         if not self._keys_checked:
             require_used(self._knobs, plan.used, self._kernel)
             self._keys_checked = True
         key = self._store.key(plan)
-        if resume and (stored := self._store.load(key, settings)):
-            return stored
-        trial = self._measured(settings, candidate)
+        if key in self._seen:
+            return CandidateRun(replace(self._seen[key], settings=settings), key)
+        stored = self._store.load(key, settings) if resume else None
+        trial = stored or self._measured(settings, candidate)
         if trial.status != "crash":  # another program may have caused that
-            self._store.save(key, trial)
-        return trial
+            self._seen[key] = trial
+            if not stored:
+                self._store.save(key, trial)
+        return CandidateRun(trial, key, free=stored is not None)
 
     def _measured(self, settings: Settings, candidate: Runnable) -> Trial:
         case, device, timeout = self._case, self._device, self._timeout

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import os
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -29,12 +26,14 @@ from vkkit.timing.compare import default_budget
 from vkkit.timing.sampler import Sampler, require_mode, timing_device
 from vkkit.timing.side_by_side import SideBySide
 from vkkit.timing.statistics import paired_speedup
-from vkkit.tuning.knobs import Settings, find_knobs
-from vkkit.tuning.search import Space, Strategy, as_space, plan_search, settings_at
-from vkkit.tuning.trials import Trials
+from vkkit.tuning.budget import Budget
+from vkkit.tuning.constraints import Constraint
+from vkkit.tuning.knobs import find_knobs
+from vkkit.tuning.search import Strategy, plan_search
+from vkkit.tuning.space import Space, as_space, settings_at
+from vkkit.tuning.trials import CandidateRun, Trials
 from vkkit.tuning.tuning import Trial, Tuning
 
-Constraint = Callable[[Any], bool]
 _FINALISTS = 5
 _BATCH = 8  # candidates that are compiled together, while nothing is being timed
 
@@ -73,7 +72,7 @@ def tune(
     mode : str
         "warm" runs with the data in the caches; "cold" flushes them before each sample.
     resume : bool
-        Take the trials that an earlier search has stored. They cost none of the budget.
+        Take the trials that an earlier search has stored. Each is free of the budget once.
     progress : bool or function, optional
         True shows a bar. A function gets one value with `.share`, `.stage`, `.done` and `.total`, and may
         raise to stop the call.
@@ -94,7 +93,7 @@ def tune(
     Raises
     ------
     UsageError
-        If nothing uses a key of the space, or the constraints allow no candidate.
+        If nothing uses a key of the space, or no candidate is found that the constraints allow.
     CompileError
         If no candidate compiles.
 
@@ -116,11 +115,12 @@ def tune(
     knobs = find_knobs(runnable, list(values), one, chosen)
     trials = Trials(runnable, knobs, one, chosen, mode, timeout)
     rules = [constraints] if callable(constraints) else constraints
-    search = plan_search(values, lambda point: _allows(rules, settings_at(values, point)), seed)
+    clock = Budget(budget)
+    search = plan_search(values, rules, clock, seed)
     with reporting(progress, "tune") as advance:
-        tried = _explore(search, values, trials, budget, resume, advance)
-    if not tried:
-        raise UsageError("the constraints allow no point of the space")
+        runs = _explore(search, values, trials, clock, resume, advance)
+    runs.sort(key=lambda run: _rank(run.trial))
+    tried = [run.trial for run in runs]
     if len(trials.refusals) == len(tried):
         raise trials.refusals[0]
 
@@ -134,9 +134,11 @@ def tune(
             tried[index] = Trial(tried[index].settings, findings[0].kind, reason=findings[0].message)
         return not findings
 
-    tried.sort(key=_rank)
-    ranked = [i for i, trial in enumerate(tried) if trial.status == "ok"]
-    finalists = list(itertools.islice(filter(holds_on_family, ranked), _FINALISTS))
+    by_key: dict[str | None, int] = {}  # copies of one job must not crowd out its rivals
+    for i, (trial, key, _) in enumerate(runs):
+        if len(by_key) < _FINALISTS and trial.status == "ok" and key not in by_key and holds_on_family(i):
+            by_key[key] = i
+    finalists = list(by_key.values())
     best = _retime([tried[i] for i in finalists], trials, one, chosen, mode, timeout)
     others = sorted((trial for i, trial in enumerate(tried) if i not in finalists), key=_rank)
     rows = (*best, *others)
@@ -149,35 +151,33 @@ def _rank(trial: Trial) -> float:
     return math.inf if trial.median_us is None else trial.median_us
 
 
-def _allows(rules: Sequence[Constraint], settings: Settings) -> bool:
-    names = SimpleNamespace(**{key.rpartition(".")[2]: value for key, value in settings.items()})
-    try:
-        return all(rule(names) for rule in rules)
-    except Exception as error:
-        raise UsageError(f"a constraint raised {error!r} on {settings}") from error
-
-
 def _explore(
-    search: Strategy, space: Space, trials: Trials, budget: float, resume: bool, advance: Reporter
-) -> list[Trial]:
-    """Try candidates until the space or the budget is used up. Stored trials cost none of the budget."""
-    tried: list[Trial] = []
-    spent = 0.0
+    search: Strategy, space: Space, trials: Trials, budget: Budget, resume: bool, advance: Reporter
+) -> list[CandidateRun]:
+    """Try candidates until the space or the budget is used up.
+
+    A stored trial costs none of the budget, so that a search gets further each time that it is resumed. That
+    holds once for each: any number of points may give the same job.
+    """
+    runs: list[CandidateRun] = []
     with ThreadPoolExecutor(min(_BATCH, os.cpu_count() or 1)) as pool:
-        mark = time.perf_counter()
-        while points := search.ask(_BATCH):
+        while True:
+            started = budget.spent
+            if not (points := search.ask(_BATCH)):
+                return runs
             batch = [settings_at(space, point) for point in points]
             list(pool.map(trials.compile, batch))
+            preparing = (budget.spent - started) / len(batch)
             for point, settings in zip(points, batch, strict=True):
-                tried.append(trials.run(settings, resume))
-                search.tell(point, tried[-1].median_us)
-                spent += 0 if tried[-1].resumed else time.perf_counter() - mark
-                mark = time.perf_counter()
-                share = min(1, max(len(tried) / search.size, spent / budget))
-                advance(Progress(share, "searching", len(tried), search.size))
-                if spent > budget:
-                    return tried
-    return tried
+                started = budget.spent
+                runs.append(run := trials.run(settings, resume))
+                search.tell(point, run.trial.median_us)
+                if run.free:
+                    budget.refund(preparing + budget.spent - started)
+                share = min(1, max(len(runs) / search.size, budget.share))
+                advance(Progress(share, "searching", len(runs), search.size))
+                if budget.share >= 1 and not run.free:
+                    return runs
 
 
 def _retime(
@@ -189,14 +189,14 @@ def _retime(
     planners = [planner(trials.candidate(trial.settings), case) for trial in finalists]
     with stopwatch(planners, device, timeout) as watch:
         together = SideBySide([Sampler(watch, job, mode) for job in range(len(finalists))], mode)
-        samples, _ = together.run(default_budget(device.info))
+        blocks, _ = together.run(default_budget(device.info))
     ranked = sorted(
-        zip(finalists, samples, strict=True), key=lambda pair: -paired_speedup(samples[0], pair[1]).value
+        zip(finalists, blocks, strict=True), key=lambda pair: -paired_speedup(blocks[0], pair[1]).value
     )
     return [
         replace(
             trial,
-            median_us=float(np.median(taken)),
+            median_us=float(np.median(np.concatenate(taken))),
             against_best=paired_speedup(ranked[0][1], taken) if i else None,
         )
         for i, (trial, taken) in enumerate(ranked)
