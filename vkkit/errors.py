@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -97,6 +99,8 @@ class Diagnostic:
         "error" or "warning".
     source_line : str
         The text of that line.
+    step : str or None
+        The step of a chain that was being compiled.
 
     Examples
     --------
@@ -112,11 +116,13 @@ class Diagnostic:
     message: str
     severity: str = "error"
     source_line: str = ""
+    step: str | None = None
 
     def __str__(self) -> str:
         place = self.file if self.line is None else f"{self.file}:{self.line}"
         quoted = f"\n{self.line:>6} | {self.source_line}" if self.source_line else ""
-        return f"{place}: {self.severity}: {self.message}{quoted}"
+        step = "" if self.step is None else f"step {self.step}: "
+        return f"{step}{place}: {self.severity}: {self.message}{quoted}"
 
 
 class CompileError(Error):
@@ -178,3 +184,17 @@ class ShaderError(Error):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+@contextmanager
+def in_step(step: str | None) -> Iterator[None]:
+    """Give a CompileError or ShaderError from this block the step of a chain, unless it has one."""
+    try:
+        yield
+    except CompileError as error:
+        error.diagnostics = tuple(replace(one, step=one.step or step) for one in error.diagnostics)
+        error.args = (error.diagnostics,)
+        raise
+    except ShaderError as error:
+        error.step = error.step or step
+        raise

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from vkkit.checking.contents import poisoned, stray_writes, unwritten_finding
+import numpy as np
+
+from vkkit.checking.contents import poisoned, stored_values, stray_writes, unwritten_finding
 from vkkit.checking.finding import Finding
 from vkkit.checking.locating import fault_findings, with_lines, with_writer
+from vkkit.checking.reruns import scratch_fills
 from vkkit.model.case import Case, output_names
 from vkkit.model.chain import Runnable
 from vkkit.model.memory import POISON
@@ -24,6 +27,7 @@ class CaseRun:
     outputs: list[str]  # the tensors that count as results; none if the run did not finish
     unwritten: dict[str, Array]  # a mask for each output that has such elements
     findings: list[Finding]
+    spoiled: bool = False  # an output holds poison, which may have come from a chain's scratch
 
 
 def run_case(
@@ -40,13 +44,18 @@ def run_case(
     written = [name for name in case.arguments if name in outcome.job.written and not case.expected]
     outputs = list(dict.fromkeys([*output_names(case), *written]))
     unwritten = {name: mask for name in outputs if (mask := poisoned(outcome, name)) is not None}
+    # A right integer may equal the poison, and a step may have stored poison that it read from scratch. Only
+    # an unwritten element also holds the poison of a second run, which has another and none in its scratch.
     types = {name: outcome.job.placed[name].operand.layout.dtype for name in unwritten}
-    if ambiguous := [name for name, kind in types.items() if kind.integer or kind.quantized]:
-        # A right integer may equal the poison. Only an unwritten one also equals a second run's poison.
+    fills, spoiled = scratch_fills(outcome.job) if unwritten else (), False
+    if ambiguous := [name for name, kind in types.items() if kind.integer or kind.quantized or fills]:
         other_poison = planner(kernel, case, used_elsewhere, POISON ^ 0xFFFFFFFF)
-        again = execute(other_poison, device, replace(options, watch=Watch()))
+        again = execute(other_poison, device, replace(options, watch=Watch(), fills=fills))
         for name in ambiguous:
             first, second = unwritten.pop(name), poisoned(again, name)
+            spoiled |= bool(fills) and not np.array_equal(
+                stored_values(outcome, name), stored_values(again, name)
+            )
             if second is not None and (first & second).any():
                 unwritten[name] = first & second
 
@@ -58,4 +67,4 @@ def run_case(
             finding = with_writer(finding, outcome.job, writes)
         findings.append(finding)
     findings.sort(key=lambda finding: finding.kind == "validation")  # the layer's words come last
-    return CaseRun(outcome, outputs, unwritten, findings)
+    return CaseRun(outcome, outputs, unwritten, findings, spoiled)

@@ -8,18 +8,21 @@ from typing import Any
 import numpy as np
 
 from vkkit.arguments import DEFAULT_TIMEOUT, either, positive
-from vkkit.checking.case_run import run_case
+from vkkit.checking.blame import blamed
+from vkkit.checking.case_run import CaseRun, run_case
 from vkkit.checking.contents import stored_values
+from vkkit.checking.finding import new_finding
 from vkkit.checking.judging import check_case, without_arrays
 from vkkit.checking.report import CaseReport, Report, severity
+from vkkit.checking.reruns import Reruns
 from vkkit.errors import ShaderError, UsageError
 from vkkit.model.case import Case
-from vkkit.model.chain import as_runnable
+from vkkit.model.chain import Runnable, as_runnable
 from vkkit.model.family import Cases, cases_for
 from vkkit.model.sweep import sweep
 from vkkit.progress import ProgressLike, reporting
 from vkkit.runtime.description import DeviceInfo
-from vkkit.runtime.device import DeviceLike, as_device
+from vkkit.runtime.device import Device, DeviceLike, as_device
 from vkkit.runtime.execute import RunOptions
 from vkkit.runtime.seam import ACCESSES, CALLS
 from vkkit.tensor.types import Array
@@ -56,6 +59,22 @@ def one_case(verb: str, cases: Case | None, case: Case | None) -> Case:
     if not isinstance(given, Case):
         raise UsageError(f"{verb} expected a Case, but got {type(given).__name__}")
     return given
+
+
+def _run_or_raise(kernel: Runnable, case: Case, device: Device, options: RunOptions) -> CaseRun:
+    """Run a case, and raise its findings as one ShaderError."""
+    reruns = Reruns(kernel, case, device, options)
+    try:
+        done = run_case(kernel, case, device, options)
+    except ShaderError as error:
+        (found,) = blamed([new_finding(error.kind, str(error), step=error.step)], reruns, finished=False)
+        error.step, error.args = found.step, (found.message, *error.args[1:])
+        raise
+    finished = done.outcome.observed.finished
+    if (done.findings or done.spoiled) and (findings := blamed(done.findings, reruns, finished)):
+        first, message = findings[0], "\n".join(finding.message for finding in findings)
+        raise ShaderError(message, first.kind, done.outcome.device, first.step, first.figures)
+    return done
 
 
 def run(
@@ -100,10 +119,7 @@ def run(
     array([3., 6.], dtype=float32)
     """
     options = RunOptions(positive("timeout", timeout))
-    done = run_case(as_runnable(kernel), one_case("run", cases, case), as_device(device), options)
-    if done.findings:
-        first, message = done.findings[0], "\n".join(finding.message for finding in done.findings)
-        raise ShaderError(message, first.kind, done.outcome.device, first.step, first.figures)
+    done = _run_or_raise(as_runnable(kernel), one_case("run", cases, case), as_device(device), options)
     outputs = Outputs()
     for name in done.outputs:
         values = stored_values(done.outcome, name)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+import operator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from vkkit.model.memory import Placed
 from vkkit.model.plan import Plan
 from vkkit.runtime.execute import Outcome
 from vkkit.runtime.job import Buffer, Bytes, Range
-from vkkit.tensor.tensor import Empty, Tensor, blocks_in, byte_span
+from vkkit.tensor.tensor import Empty, Tensor, blocks_in, byte_count, byte_span
 from vkkit.tensor.types import Array
 
 _CHUNK = 1 << 22  # bytes that are compared at once
@@ -27,6 +28,14 @@ def stored_values(outcome: Outcome[Plan], name: str) -> Array:
     """A tensor's values in its own type, or in float32 if that is quantized."""
     blocks, layout = stored_blocks(outcome, name), outcome.job.placed[name].operand.layout
     return Tensor.from_bytes(blocks, layout.dtype, layout.shape).numpy() if layout.dtype.quantized else blocks
+
+
+def element_bytes(plan: Plan, name: str, index: Sequence[int]) -> Range:
+    """Where an element lies, or the block that holds it."""
+    placed = plan.placed[name]
+    layout = placed.operand.layout
+    start = placed.start + byte_count(layout, sum(map(operator.mul, index, layout.strides)))
+    return Range(placed.buffer, start, layout.dtype.block_bytes)
 
 
 def poisoned(outcome: Outcome[Plan], name: str) -> Array | None:
@@ -46,7 +55,7 @@ def poisoned(outcome: Outcome[Plan], name: str) -> Array | None:
 
 
 def unwritten_finding(name: str, mask: Array) -> Finding:
-    count, index = int(np.count_nonzero(mask)), _first_index(mask)
+    count, index = int(np.count_nonzero(mask)), first_index(mask)
     summary = f"{count:,} of {mask.size:,} elements were never written, from index {index_text(index)} on"
     figures = {"count": count, "size": mask.size, "index": index}
     return new_finding("unwritten", summary, tensor=name, figures=figures)
@@ -66,7 +75,7 @@ def stray_writes(outcome: Outcome[Plan], outputs: Collection[str]) -> Iterator[t
         for placed in tensors:
             flags = _flags_of(placed, changed)
             if flags.any():
-                byte = int(np.dot(_first_index(flags), flags.strides)) + placed.start
+                byte = int(np.dot(first_index(flags), flags.strides)) + placed.start
                 yield _input_changed(placed, np.asarray(flags.any(axis=-1))), Range(index, byte, 1)
         for placed in tensors:
             _flags_of(placed, changed)[...] = 0
@@ -100,12 +109,12 @@ def _changed_bytes(buffer: Buffer, data: Bytes, writable: list[Placed]) -> Bytes
     return changed
 
 
-def _first_index(mask: Array) -> tuple[int, ...]:
+def first_index(mask: Array) -> tuple[int, ...]:
     return tuple(int(i) for i in np.unravel_index(int(mask.argmax()), mask.shape))
 
 
 def _input_changed(placed: Placed, blocks: Array) -> Finding:
-    count, index = int(np.count_nonzero(blocks)), _first_index(blocks)
+    count, index = int(np.count_nonzero(blocks)), first_index(blocks)
     unit = "blocks" if placed.operand.layout.dtype.quantized else "elements"
     summary = (
         f"{count:,} of {blocks.size:,} {unit} of this input were changed, from index {index_text(index)} on. "

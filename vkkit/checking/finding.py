@@ -34,7 +34,8 @@ class Finding:
     summary : str
         What happened, without the line and the case. It is "" if the finding was saved without one.
     step : str or None
-        The step of a chain, or the name of the kernel, if that is known.
+        The step of a chain that `file` and `line` are in, or the name of the kernel, if that is known. For a
+        wrong number it is the step that stored it, though the cause may lie in an earlier one.
     tensor : str or None
         The tensor that is wrong, unwritten, changed or overrun.
     figures : dict
@@ -47,6 +48,10 @@ class Finding:
         The subgroup sizes at which a hunt saw it, if it did not show at all that were tried.
     writer : str or None
         The invocation that stored the tensor's wrong element, at `line`.
+    other_step : str or None
+        The step that `other_line` is in, if that is not `step`.
+    one_of_steps : bool
+        Whether `step` is one of several in a chain. The message then begins with it.
 
     Examples
     --------
@@ -73,6 +78,8 @@ class Finding:
     seed: int | None = field(default=None, compare=False)
     only_at: tuple[int, ...] = field(default=(), compare=False)
     writer: str | None = field(default=None, compare=False)
+    other_step: str | None = field(default=None, compare=False)
+    one_of_steps: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"
@@ -98,6 +105,8 @@ def finding_text(finding: Finding, *, with_line: bool = True) -> str:
         text = f"{finding.tensor}: {text}"
     elif with_line and finding.line:
         text = f"{place}: {text}"
+    if finding.one_of_steps and finding.kind != "limit":  # a limit's summary begins with its step
+        text = f"step {finding.step}: {text}"
     if finding.only_at:
         text = f"at subgroup size {listed(finding.only_at)}: {text}"
     if finding.writer:

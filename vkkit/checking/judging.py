@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from vkkit.checking.accuracy import Accuracy
+from vkkit.checking.blame import blamed_report
 from vkkit.checking.case_run import CaseRun, run_case
 from vkkit.checking.contents import stored_values
 from vkkit.checking.finding import Finding, amended, index_text, new_finding, place_text
 from vkkit.checking.locating import simulated_size, with_first_non_finite
 from vkkit.checking.measure import measure
 from vkkit.checking.report import CaseReport, Grid
+from vkkit.checking.reruns import Reruns
 from vkkit.errors import ShaderError, UsageError
 from vkkit.model.case import Case, tolerance_for, tolerances_of
 from vkkit.model.chain import Runnable
@@ -55,9 +57,10 @@ def check_case(
 ) -> CaseReport:
     require_references(case)
     try:
-        return case_report(run_case(kernel, case, device, options, used_elsewhere), case)
+        report = case_report(run_case(kernel, case, device, options, used_elsewhere), case)
     except ShaderError as error:
-        return aborted_report(error, case)
+        report = aborted_report(error, case)
+    return blamed_report(report, Reruns(kernel, case, device, options, used_elsewhere))
 
 
 def aborted_report(error: ShaderError, case: Case) -> CaseReport:
@@ -127,7 +130,8 @@ def _mismatches(found: Accuracy, outcome: Outcome[Plan]) -> Iterator[Finding]:
     if found.max_abs != np.inf:
         yield mismatch
         return
-    yield with_first_non_finite(mismatch, outcome)
+    # In a chain, `blame.py` first finds the step that made the NaN or infinity.
+    yield mismatch if outcome.job.dispatches[1:] else with_first_non_finite(mismatch, outcome)
     # Most processors keep a NaN's payload, so the guard zones' NaN can be recognised, whatever its sign.
     values = stored_values(outcome, found.name)
     if found.dtype == "f32" and (values.view(np.uint32) << 1 == INPUT_GUARD << 1).any():

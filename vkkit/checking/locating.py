@@ -51,11 +51,12 @@ def with_writer(finding: Finding, plan: Plan, writes: Sequence[Write]) -> Findin
     return amended(finding, writer=str(last.invocation), **where)
 
 
-def with_first_non_finite(mismatch: Finding, outcome: Outcome[Plan]) -> Finding:
-    """Give a mismatch the lines at which the run's first infinity and its first NaN arose."""
+def with_first_non_finite(mismatch: Finding, outcome: Outcome[Plan], step: int = 0) -> Finding:
+    """Give a mismatch the lines at which one step's first infinity and its first NaN arose."""
     firsts: dict[str, Fault] = {}
     for event in outcome.observed.non_finite:
-        firsts.setdefault(event.kind, event)
+        if event.invocation and event.invocation.step == step:
+            firsts.setdefault(event.kind, event)
     if not firsts:
         return mismatch
     notes = (f"The first {e.kind} arose at {place_text(*e.site)}, from {e.message}" for e in firsts.values())

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any
@@ -13,11 +14,13 @@ import numpy as np
 
 from vkkit.arguments import DEFAULT_TIMEOUT, positive
 from vkkit.checking.check import one_case
+from vkkit.checking.contents import element_bytes
 from vkkit.checking.finding import place_text
 from vkkit.checking.locating import with_lines
 from vkkit.errors import ShaderError, UsageError
+from vkkit.hunting.reads import Read, reads_of
 from vkkit.model.case import Case
-from vkkit.model.chain import Runnable, as_runnable, kernels_of
+from vkkit.model.chain import Chain, Runnable, as_runnable, kernels_of
 from vkkit.model.plan import Plan, planner
 from vkkit.results import tables
 from vkkit.runtime.backends import SIMULATOR
@@ -25,7 +28,6 @@ from vkkit.runtime.device import Device, DeviceLike, as_device, simulator_beside
 from vkkit.runtime.execute import RunOptions, execute
 from vkkit.runtime.job import Range, Triple
 from vkkit.runtime.observation import Assignment, Invocation, LineCounts, Observed, Watch, Write
-from vkkit.tensor.tensor import byte_count
 
 Index = int | Sequence[int]
 _SHOWN = 40
@@ -45,6 +47,10 @@ class Trace:
         Every store to the element, by any invocation, in order.
     store : int or None
         The index of the assignment that stored the element. It is None if an atomic did.
+    step : str or None
+        The invocation's step, in a chain.
+    reads : tuple of Read
+        The elements from earlier steps that it read before that store. Each can be traced in turn.
 
     Examples
     --------
@@ -56,6 +62,8 @@ class Trace:
     assignments: tuple[Assignment, ...] = ()
     writes: tuple[Write, ...] = ()
     store: int | None = None
+    step: str | None = None
+    reads: tuple[Read, ...] = ()
 
     def __repr__(self) -> str:
         if self.invocation is None:
@@ -65,7 +73,17 @@ class Trace:
             lines[_SHOWN // 2 : -_SHOWN // 2] = [f"... {len(lines) - _SHOWN:,} more in .assignments"]
         others = len({write.invocation for write in self.writes}) - 1
         among = f", the last of {others + 1:,} that wrote the element" if others > 0 else ""
-        return "\n".join([f"{self.invocation}{among}", *lines])
+        step = "" if self.step is None else f"step {self.step}: "
+        return "\n".join([f"{step}{self.invocation}{among}", *lines, *self._reads_text()])
+
+    def _reads_text(self) -> Iterator[str]:
+        """For each tensor from an earlier step, the last element read that is not finite, or else the last."""
+        for tensor in dict.fromkeys(read.tensor for read in self.reads):
+            reads = [read for read in self.reads if read.tensor == tensor]
+            read = max(reversed(reads), key=lambda read: not math.isfinite(read.value or 0))
+            value = "" if read.value is None else f" = {read.value}"
+            more = f", and {len(reads) - 1:,} more in .reads" if reads[1:] else ""
+            yield f"from step {read.step} it read {tensor}{list(read.index)}{value}{more}"
 
 
 class Debugger:
@@ -82,11 +100,12 @@ class Debugger:
     def __init__(self, kernel: Runnable, case: Case, device: Device, timeout: float) -> None:
         self._kernel, self._device, self._timeout = with_lines(kernel, device), device, timeout
         self._planner = planner(self._kernel, case)
+        self._steps = tuple(kernel.steps) if isinstance(kernel, Chain) else ()
         # A run of no work, so that a refusal is raised at once.
         self._plan = execute(self._planner, device, RunOptions(watch=Watch(work=0), download=False)).job
 
     def _observe(self, watch: Watch) -> Observed:
-        options = RunOptions(self._timeout, watch=watch, download=False)
+        options = RunOptions(self._timeout, watch=replace(watch, steps=self._steps), download=False)
         observed = execute(self._planner, self._device, options).observed
         if any(fault.kind == "timeout" for fault in observed.faults):
             problem = f"the simulator did not finish within {self._timeout:g} s; debug a smaller case"
@@ -95,9 +114,12 @@ class Debugger:
 
     @cached_property
     def lines(self) -> list[LineCounts]:
-        """Executions, divergence and bytes moved for each source line that ran."""
+        """Executions, divergence and bytes moved for each source line that ran, step by step in a chain."""
         counts = self._observe(Watch(profile=True)).lines
-        return [counts[site] for site in sorted(counts, key=lambda site: (site.file or "", site.line or 0))]
+        return [
+            counts[key]
+            for key in sorted(counts, key=lambda key: (key[0], key[1].file or "", key[1].line or 0))
+        ]
 
     def writes(self, tensor: str, index: Index) -> tuple[Write, ...]:
         """List every store to one element.
@@ -124,9 +146,9 @@ class Debugger:
         >>> len(vkkit.debug(kernel, case).writes("dst", 7))
         1
         """
-        return tuple(self._observe(Watch(element=_element_bytes(self._plan, tensor, index))).writes)
+        return tuple(self._observe(Watch(element=_checked_element(self._plan, tensor, index))).writes)
 
-    def trace(self, tensor: str, index: Index) -> Trace:
+    def trace(self, tensor: str, index: Index, step: str | None = None) -> Trace:
         """Follow the invocation that wrote an element last.
 
         Parameters
@@ -135,6 +157,8 @@ class Debugger:
             The name of an output or a scratch tensor.
         index : int or tuple of int
             The element's index on each axis, or its flat index.
+        step : str, optional
+            In a chain, take the element as this step left it, and ignore the stores of later steps.
 
         Returns
         -------
@@ -143,23 +167,25 @@ class Debugger:
         Raises
         ------
         UsageError
-            If there is no such tensor or element.
+            If there is no such tensor, element or step.
 
         Examples
         --------
         >>> vkkit.debug(kernel, case).trace("dst", 7).assignments[0].value  # i
         7
         """
-        writes = self.writes(tensor, index)
+        until = math.inf if step is None else self._step_number(step)
+        writes = tuple(write for write in self.writes(tensor, index) if write.invocation.step <= until)
         if not writes:
             return Trace(None)
         last = writes[-1]
-        element = _element_bytes(self._plan, tensor, index)
+        element = _checked_element(self._plan, tensor, index)
         observed = self._observe(Watch(element=element, follow=last.invocation))
         steps, at = tuple(observed.assignments), observed.store
         if at is None or at >= len(steps) or (steps[at].file, steps[at].line) != (last.file, last.line):
             at = None  # an atomic made the store, and it is not among the assignments
-        return Trace(last.invocation, steps, writes, at)
+        reads = reads_of(self._plan, last.invocation.step, observed.loads[: observed.loads_before_store])
+        return Trace(last.invocation, steps, writes, at, last.step, reads)
 
     def follow(self, workgroup: Index = 0, local: Index = 0, step: str | None = None) -> Trace:
         """Follow one invocation.
@@ -185,21 +211,30 @@ class Debugger:
         >>> vkkit.debug(kernel, case).follow(local=3).assignments[0].value  # i
         3
         """
-        labels = [dispatch.label for dispatch in self._plan.dispatches]
-        if step is not None and step not in labels:
-            raise UsageError(f"there is no step {step!r}. There is: {', '.join(labels)}")
-        number = labels.index(step) if step else 0
+        number = 0 if step is None else self._step_number(step)
         dispatch = self._plan.dispatches[number]
         ids = _id("workgroup", workgroup, dispatch.groups), _id("local", local, dispatch.program.local_size)
         invocation = Invocation(*ids, number)
-        return Trace(invocation, tuple(self._observe(Watch(follow=invocation)).assignments))
+        observed = self._observe(Watch(follow=invocation))
+        name, reads = (
+            self._steps[number] if self._steps else None,
+            reads_of(self._plan, number, observed.loads),
+        )
+        return Trace(invocation, tuple(observed.assignments), step=name, reads=reads)
+
+    def _step_number(self, step: str) -> int:
+        labels = [dispatch.label for dispatch in self._plan.dispatches]
+        if step not in labels:
+            raise UsageError(f"there is no step {step!r}. There is: {', '.join(labels)}")
+        return labels.index(step)
 
     def __repr__(self) -> str:
-        kernels = kernels_of(self._kernel)
-        texts = {name: text.split("\n") for kernel in kernels for name, text in kernel.files.items()}
+        kernels = zip(self._steps or [None], kernels_of(self._kernel), strict=True)
+        texts = {(step, name): text.split("\n") for step, one in kernels for name, text in one.files.items()}
         several = len({line.file for line in self.lines}) > 1
         rows = [
             {
+                "step": line.step,
                 "file": PurePath(line.file or "").name if several else None,
                 "line": line.line,
                 "executions": line.executions,
@@ -207,7 +242,9 @@ class Debugger:
                 "bytes read": line.bytes_read or None,
                 "written": line.bytes_written or None,
                 "shared": line.shared_bytes or None,
-                "source": "".join(texts.get(line.file or "", [])[(line.line or 0) - 1 : line.line])[:80],
+                "source": "".join(
+                    texts.get((line.step, line.file or ""), [])[(line.line or 0) - 1 : line.line]
+                )[:80],
             }
             for line in self.lines
         ]
@@ -229,17 +266,15 @@ def _id(what: str, given: Index, extent: Triple) -> Triple:
     return x, y, z
 
 
-def _element_bytes(plan: Plan, name: str, index: Index) -> Range:
+def _checked_element(plan: Plan, name: str, index: Index) -> Range:
     if name not in plan.placed:
         raise UsageError(f"there is no tensor {name!r}. There is: {', '.join(plan.placed)}")
-    placed, at = plan.placed[name], _integers("the index", index)
-    layout = placed.operand.layout
+    layout, at = plan.placed[name].operand.layout, _integers("the index", index)
     if not isinstance(index, Sequence) and 0 <= at[0] < layout.size:
         at = list(map(int, np.unravel_index(at[0], layout.shape)))
     if len(at) != layout.ndim or not all(0 <= i < count for i, count in zip(at, layout.shape, strict=True)):
         raise UsageError(f"{name} has the shape {layout.shape}, so it has no element {index!r}")
-    start = placed.start + byte_count(layout, sum(map(operator.mul, at, layout.strides)))
-    return Range(placed.buffer, start, layout.dtype.block_bytes)
+    return element_bytes(plan, name, at)
 
 
 def debug(

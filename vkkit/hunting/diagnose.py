@@ -7,14 +7,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from vkkit.checking.blame import blamed_report
 from vkkit.checking.finding import Finding, amended
 from vkkit.checking.locating import with_writer
 from vkkit.checking.report import CaseReport
+from vkkit.checking.reruns import Reruns
 from vkkit.errors import ShaderError
 from vkkit.hunting.debugger import Debugger
 from vkkit.hunting.runner import Attempt, CaseRunner
 from vkkit.hunting.search import Search
 from vkkit.runtime.device import simulated_subgroup_size
+from vkkit.runtime.execute import RunOptions
 
 _WRITER_SECONDS = 3.0  # for the run that finds which invocation stored a wrong element
 _OVERTIME_SHARE = 0.1  # of the budget, beyond which no larger case is tried
@@ -73,17 +76,26 @@ def _merged(runner: CaseRunner, attempts: Sequence[Attempt]) -> Iterator[Attempt
             yield replace(attempt, report=replace(attempt.report, findings=tuple(findings)))
 
 
+def _with_steps(runner: CaseRunner, attempt: Attempt, report: CaseReport) -> CaseReport:
+    """Give a chain's findings their steps. It takes further runs, so the search and the shrinking omit it."""
+    place = attempt.place
+    options = (
+        RunOptions() if place.simulated else RunOptions(runner.timeouts.driver_timeout, place.validation)
+    )
+    return blamed_report(report, Reruns(runner.kernel, attempt.case, place.device, options))
+
+
 def diagnose(runner: CaseRunner, search: Search, failure: Attempt) -> tuple[Attempt, tuple[CaseReport, ...]]:
     """Return the attempt to reproduce, and all reports. The simulator's come first, as they name lines."""
     if failure.kinds == {"limit"}:
-        return failure, (failure.report,)
+        return failure, (_with_steps(runner, failure, failure.report),)
     attempts = list(_simulations(runner, search, failure))
     attempts.sort(key=lambda attempt: (attempt.key != failure.key, attempt is not failure))
     simulated = list(_merged(runner, attempts))
-    reports = [attempt.report for attempt in simulated]
+    reports = [_with_steps(runner, attempt, attempt.report) for attempt in simulated]
     simulated_kinds = {kind for attempt in simulated for kind in attempt.kinds}
     if driver_only := tuple(found for found in failure.report.findings if found.kind not in simulated_kinds):
-        reports.append(replace(failure.report, findings=driver_only))
+        reports.append(_with_steps(runner, failure, replace(failure.report, findings=driver_only)))
     if simulated and (first := simulated[0]).key == failure.key:
         # A race or an assumed subgroup size need not show on a driver, so reproduce those on the simulator.
         depends_on_size = any(finding.only_at for finding in first.report.findings)

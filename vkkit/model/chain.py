@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from vkkit.errors import UsageError
@@ -12,7 +13,7 @@ from vkkit.model.case import Case
 from vkkit.model.context import Resolver, Scope
 from vkkit.model.frozen import Frozen, merged
 from vkkit.model.kernel import Kernel
-from vkkit.model.stage import Stage, scope_for_compiling
+from vkkit.model.stage import Stage, as_step, scope_for_compiling
 from vkkit.runtime.device import DeviceLike
 from vkkit.tensor.tensor import Empty
 
@@ -151,7 +152,9 @@ class Chain(Frozen):
         ['first', 'second']
         """
         if case is None:
-            return {name: step.compile(None, device) for name, step in self.steps.items()}
+            return {
+                name: as_step(name, partial(one.compile, None, device)) for name, one in self.steps.items()
+            }
         stages = stages_of(self, scope_for_compiling(case, device))
         return {stage.label: stage.specialized() for stage in stages}
 
@@ -181,7 +184,7 @@ def stages_of(runnable: Runnable, scope: Scope) -> list[Stage]:
     """A stage for each step. A chain's scratch is added to the scope, to be sized when it is first used."""
     if isinstance(runnable, Kernel):
         return [Stage(runnable.name, runnable, scope)]
-    stages = [Stage(name, kernel, scope) for name, kernel in runnable.steps.items()]
+    stages = [Stage(name, kernel, scope, name) for name, kernel in runnable.steps.items()]
     resolver = Resolver(scope, stages)
 
     def deferred(name: str) -> Callable[[Any], Any]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from vkkit.errors import UnsupportedError, UsageError
 from vkkit.model.case import Case, brief, output_names
@@ -20,6 +20,13 @@ from vkkit.runtime.device import Device, choose
 from vkkit.runtime.job import Dispatch, Job, Slot
 from vkkit.runtime.loading import JobTarget
 from vkkit.spirv.interface import Array, Scalar
+
+
+class StepAccess(NamedTuple):
+    """The names of the tensors that one step can reach, and of those among them that it can write."""
+
+    bound: tuple[str, ...]
+    written: tuple[str, ...]
 
 
 class Plan(Job):
@@ -70,6 +77,21 @@ class Plan(Job):
     def used(self) -> set[str]:
         """The names that some binding, block or function of the kernel has asked for."""
         return self._scope.used
+
+    @cached_property
+    def accesses(self) -> list[StepAccess]:
+        """For each step. One that uses buffer addresses may write any tensor whose address was taken."""
+        found = []
+        for stage, wiring in zip(self.stages, self._wirings, strict=True):
+            by_address = "PhysicalStorageBufferAddresses" in stage.interface.capabilities
+            addressed = sorted(self._scope.addressed) if by_address else []
+            bound = [name for wire in wiring.wires for name in wire.names]
+            written = [name for wire in wiring.wires if wire.binding.written for name in wire.names]
+            found.append(StepAccess(*(tuple(dict.fromkeys(names + addressed)) for names in (bound, written))))
+        return found
+
+    def buffers_written_by(self, step: int) -> set[int]:
+        return {self.placed[name].buffer for name in self.accesses[step].written}
 
     def at(self, addresses: Sequence[int]) -> Plan:
         """The plan made again with addresses, which a kernel's functions may put in any block or table."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from vkkit.errors import UsageError
+from vkkit.errors import UsageError, in_step
 from vkkit.glsl.compile import Compiled, compile_glsl, load_binary, naga_source, named_spirv
 from vkkit.glsl.naga import for_naga_front_end
 from vkkit.glsl.options import Options
@@ -29,8 +30,8 @@ from vkkit.spirv.reflect import reflect
 class Stage:
     """One step of a run. It calls the functions among its settings only when their values are needed."""
 
-    def __init__(self, label: str, kernel: KernelSettings, scope: Scope) -> None:
-        self.label, self.kernel = label, kernel
+    def __init__(self, label: str, kernel: KernelSettings, scope: Scope, step: str | None = None) -> None:
+        self.label, self.kernel, self._step = label, kernel, step  # `step` is None outside a chain
         self.binds, self.tuned = kernel._state.binds, kernel._state.tuned
         self.resolver = Resolver(scope, [self])
 
@@ -70,7 +71,8 @@ class Stage:
             texts = ((name, define_text(name, self.setting(name))) for name in kernel.defines)
             defines = tuple((name, text) for name, text in texts if text is not None)
             options = Options(defines, kernel.target, kernel.optimize, kernel.debug)
-            compiled = compile_glsl(kernel._gathered(), options, kernel.compiler)
+            source = kernel._gathered()
+            compiled = as_step(self._step, partial(compile_glsl, source, options, kernel.compiler))
             if kernel.entry_point is not None:
                 only_entry_point(compiled.spirv, kernel.entry_point)  # refuses any name but "main"
         if kernel.float_controls:
@@ -143,6 +145,14 @@ class Stage:
             prints=interface.prints,
             glsl=None if text is None else for_naga_front_end(text, values),
         )
+
+
+def as_step(step: str | None, compile: Callable[[], Compiled]) -> Compiled:
+    """Compile, and give the errors and warnings the step's name."""
+    with in_step(step):
+        compiled = compile()
+    warnings = tuple(replace(warning, step=step) for warning in compiled.warnings)
+    return replace(compiled, warnings=warnings) if warnings else compiled
 
 
 def define_text(name: str, value: Any) -> str | None:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Generic
 
 from vkkit.arguments import DEFAULT_TIMEOUT
+from vkkit.errors import in_step
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device
-from vkkit.runtime.job import Bytes, Range, whole_words
+from vkkit.runtime.job import Bytes, Dispatch, Fill, Range, whole_words
 from vkkit.runtime.loading import Work, load_jobs, under_layer
 from vkkit.runtime.observation import MORE_PRINTED, Observed, Watch
 from vkkit.runtime.seam import ACCESSES, PRINTF, Command, Launch, Pass
@@ -27,6 +31,7 @@ class RunOptions:
     validation: str | None = None  # seam.CALLS or seam.ACCESSES, to run under the validation layer
     watch: Watch = field(default_factory=Watch)  # for a back end that observes; others ignore it
     download: bool = True
+    fills: tuple[Fill, ...] = ()  # carried out after the buffers get their initial bytes
 
 
 @dataclass(frozen=True)
@@ -45,27 +50,73 @@ def execute(work: Work[J], device: Device, options: RunOptions) -> Outcome[J]:
     A crash, a timeout or a limit raises ShaderError, which holds the failure as data. The next call gets a
     working worker whatever has happened.
     """
+    with _loaded(work, device, options) as run:
+        written = [index for index, buffer in enumerate(run.job.buffers) if buffer.written]
+        return run.submit(slice(0, None), written)
+
+
+def execute_steps(work: Work[J], device: Device, options: RunOptions) -> Iterator[Outcome[J]]:
+    """Run a job one command at a time. Each outcome has only the buffers that its command may write.
+
+    A ShaderError names the dispatch that crashed or was running at the timeout. Take every outcome: the
+    worker stays locked until the last.
+    """
+    with _loaded(work, device, options) as run:
+        for step, command in enumerate(run.job.commands):
+            with in_step(command.label if isinstance(command, Dispatch) else None):
+                outcome = run.submit(slice(step, step + 1), run.job.buffers_written_by(step))
+            yield outcome
+
+
+class _JobRun(Generic[J]):
+    """A loaded job, whose commands are submitted in order. All of them share one timeout."""
+
+    def __init__(self, session: Session, loaded: Loaded[J], device: Device, options: RunOptions) -> None:
+        self.job, self._session, self._loaded, self._options = loaded.job, session, loaded, options
+        self.overran = self.faulted = False  # it wrote to a guard zone; the validation layer objected
+        self._info, self._watch, self._seconds_left = session.info, None, options.timeout
+        if session.info.abilities.observes:
+            self._watch = watch = _watch_for_job(options, loaded, device)
+            self._seconds_left += _GRACE_SECONDS
+            # Report the subgroup size that was simulated, which a program may have required.
+            required = {one.program.subgroup_size or watch.subgroup_size for one in self.job.dispatches}
+            size = required.pop() if len(required) == 1 else watch.subgroup_size
+            self._info = replace(session.info, subgroup_size=size)
+
+    def submit(self, part: slice, written: Iterable[int]) -> Outcome[J]:
+        """Run these of the commands, and download these buffers. The first part resets all buffers."""
+        session, loaded, options = self._session, self._loaded, self._options
+        commands = loaded.commands[part]
+        if options.validation == ACCESSES:
+            commands = tuple(map(_without_guards, commands))
+        passes = [Pass(commands)] if part.start else [loaded.reset, *self._fills(), Pass(commands)]
+        start = time.monotonic()
+        observed = session.submit(passes, self._seconds_left, self._watch).observed
+        self._seconds_left -= time.monotonic() - start
+        buffers = {
+            index: session.download(loaded.handles[index], self.job.buffers[index].size)
+            for index in (written if options.download else ())
+        }
+        self.overran |= not all(self.job.buffers[i].guards_intact(data) for i, data in buffers.items())
+        self.faulted |= _add_layer_messages(session, observed)
+        return Outcome(self.job, self._info, buffers, observed)
+
+    def _fills(self) -> list[Pass]:
+        handles = self._loaded.handles
+        fills = tuple(Fill(to._replace(buffer=handles[to.buffer]), word) for to, word in self._options.fills)
+        return [Pass(fills)] if fills else []
+
+
+@contextmanager
+def _loaded(work: Work[J], device: Device, options: RunOptions) -> Iterator[_JobRun[J]]:
     device = under_layer(device) if options.validation else device
     with load_jobs([work], device, options.validation or PRINTF) as (session, (loaded,)):
-        job, info = loaded.job, session.info
-        commands = (
-            map(_without_guards, loaded.commands) if options.validation == ACCESSES else loaded.commands
-        )
-        watch = _watch_for_job(options, loaded, device) if info.abilities.observes else None
-        timeout = options.timeout + (_GRACE_SECONDS if watch else 0)
-        observed = session.submit([loaded.reset, Pass(tuple(commands))], timeout, watch).observed
-        buffers = {
-            index: session.download(loaded.handles[index], buffer.size)
-            for index, buffer in enumerate(job.buffers)
-            if buffer.written and options.download
-        }
-        if not all(job.buffers[index].guards_intact(data) for index, data in buffers.items()):
+        run = _JobRun(session, loaded, device, options)
+        yield run
+        if run.overran:
             session.free_buffers()
-        _add_layer_messages(session, observed)
-    if watch:  # report the subgroup size that was simulated, which a program may have required
-        required = {dispatch.program.subgroup_size or watch.subgroup_size for dispatch in job.dispatches}
-        info = replace(info, subgroup_size=required.pop() if len(required) == 1 else watch.subgroup_size)
-    return Outcome(job, info, buffers, observed)
+        if run.faulted:
+            session.worker.end()  # the layer reports a pipeline's fault only once, so the next run would pass
 
 
 def _without_guards(command: Command) -> Command:
@@ -87,16 +138,17 @@ def _watch_for_job(options: RunOptions, loaded: Loaded[J], device: Device) -> Wa
         element=element and element._replace(buffer=loaded.handles[element.buffer]),
         subgroup_size=device.info.subgroup_size,
         seconds=options.timeout,
+        written={handle: index for index, (handle, buffer) in enumerate(buffers) if buffer.written},
         tensors=tuple(Range(handle, s.offset, s.size) for handle, buffer in buffers for s in buffer.segments),
         poison={handle: b.poison for handle, b in buffers if any(s.data is None for s in b.segments)},
     )
 
 
-def _add_layer_messages(session: Session, observed: Observed) -> None:
-    """Add to `observed` what the validation layer printed and reported."""
-    messages = session.worker.messages
+def _add_layer_messages(session: Session, observed: Observed) -> bool:
+    """Move to `observed` what the validation layer printed and reported. Return whether it found a fault."""
+    messages, session.worker.messages = session.worker.messages, []
     observed.printed += [text.rstrip("\n") for kind, text in messages if kind == "printf"]
     observed.printed += [MORE_PRINTED] * any(kind == "lost" for kind, _ in messages)
-    if faults := layer_faults(text for kind, text in messages if kind == "validation"):
-        observed.faults += faults
-        session.worker.end()  # the layer reports a pipeline's fault only once, so the next run would pass
+    faults = layer_faults(text for kind, text in messages if kind == "validation")
+    observed.faults += faults
+    return bool(faults)

@@ -189,6 +189,10 @@ class Job:
     def dispatches(self) -> tuple[Dispatch, ...]:
         return tuple(command for command in self.commands if isinstance(command, Dispatch))
 
+    def buffers_written_by(self, step: int) -> set[int]:
+        """The buffers that one command may write. A job that knows no better names all written ones."""
+        return {index for index, buffer in enumerate(self.buffers) if buffer.written}
+
     def at(self, addresses: Sequence[int]) -> Self:
         """The job with its buffers' device addresses filled in. A job that needs none returns itself."""
         return self

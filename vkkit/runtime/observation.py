@@ -58,10 +58,12 @@ class Watch:
     profile: bool = False  # count what each source line does
     element: Range | None = None  # record each store to these bytes
     follow: Invocation | None = None  # record this invocation's assignments, and stop when it ends
+    steps: tuple[str, ...] = ()  # in a chain, the name of each dispatch, for writes and line counts
 
     # `execute` fills these in, from the device, the timeout and the job.
     subgroup_size: int = DEFAULT_SUBGROUP_SIZE
     seconds: float = math.inf
+    written: dict[int, int] = field(default_factory=dict)  # by handle: each written buffer's index in the job
     tensors: tuple[Range, ...] = ()  # all that a buffer address may reach
     poison: dict[int, int] = field(default_factory=dict)  # by buffer: the word that unwritten elements hold
 
@@ -88,6 +90,8 @@ class Write:
         The invocation that made it.
     file, line : str or None, int or None
         Where in the source.
+    step : str or None
+        The step, in a chain.
 
     Examples
     --------
@@ -98,6 +102,16 @@ class Write:
     invocation: Invocation
     file: str | None
     line: int | None
+    step: str | None = None
+
+
+class Load(NamedTuple):
+    """The followed invocation read a scalar from a buffer that the job writes."""
+
+    site: Site
+    buffer: int  # its index in the job
+    offset: int
+    data: bytes
 
 
 @dataclass(frozen=True)
@@ -112,6 +126,8 @@ class Assignment:
         What was assigned, such as "sum" or "dst[3]".
     value : number, list or None
         A list for a vector or an aggregate. None stands for an undefined value.
+    variable : str
+        The name without its indices and what follows them, such as "dst".
 
     Examples
     --------
@@ -123,6 +139,7 @@ class Assignment:
     line: int | None
     name: str
     value: Any
+    variable: str = ""
 
     def __str__(self) -> str:
         return f"{Site(self.file, self.line)}: {self.name} = {self.value}"
@@ -144,6 +161,8 @@ class LineCounts:
         Its traffic with buffers.
     shared_bytes : int
         Bytes of shared memory that it read and wrote.
+    step : str or None
+        The step, in a chain. Steps that share a file are counted apart.
 
     Examples
     --------
@@ -158,6 +177,7 @@ class LineCounts:
     bytes_read: int = 0
     bytes_written: int = 0
     shared_bytes: int = 0
+    step: str | None = None
 
 
 @dataclass
@@ -170,8 +190,10 @@ class Observed:
     writes: list[Write] = field(default_factory=list)  # to the watched element
     assignments: list[Assignment] = field(default_factory=list)  # by the followed invocation
     store: int | None = None  # how many assignments came before the last store to the watched element
+    loads: list[Load] = field(default_factory=list)  # by the followed invocation
+    loads_before_store: int | None = None
     truncated: list[Site] = field(default_factory=list)  # where `Watch.truncates` changed a value
-    lines: dict[Site, LineCounts] = field(default_factory=dict)
+    lines: dict[tuple[int, Site], LineCounts] = field(default_factory=dict)  # by dispatch and line
     # For each place that widens a 32-bit integer to 64 bits: its largest value, as a share of the range.
     widened: dict[Site, float] = field(default_factory=dict)
     finished: bool = True  # False if the run was ended early

@@ -17,7 +17,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from vkkit.errors import Error
+from vkkit.errors import Error, in_step
 from vkkit.runtime.job import Buffer, Bytes, Copy, Dispatch, Fill, Job, Program, Range, whole_words
 from vkkit.runtime.limits import out_of_memory
 from vkkit.runtime.observation import Watch
@@ -131,7 +131,8 @@ class Session:
         """
         # Pipelines come first, so that nothing is uploaded for a shader that the back end refuses.
         for dispatch in job.dispatches:
-            self._pipeline(dispatch.program, owner)
+            with in_step(dispatch.label if len(job.dispatches) > 1 else None):
+                self._pipeline(dispatch.program, owner)
 
         def place(job: Job) -> list[tuple[_DeviceBuffer, tuple[Command, ...]]]:
             return [self._place(one, i, replica if i in private else 0) for i, one in enumerate(job.buffers)]

@@ -35,7 +35,7 @@ DEVICE = StoredObject(
 )
 FINDING = StoredObject(
     "kind message line sizes file other_line other_file subgroup_size "
-    "summary step tensor figures seed only_at writer"
+    "summary step tensor figures seed only_at writer other_step one_of_steps"
 )
 TOLERANCE = StoredObject("rtol atol ulp nmse")
 ELEMENT = StoredObject("at actual expected excess")

@@ -49,6 +49,7 @@ def _bind(
         written = shader.writes_by_address or any(slot.writable for slot in own)
         memories[handle] = memory = TrackedMemory(buffers[handle], cell_size, order if written else None)
         memory.poison = watch.poison.get(handle)
+        memory.buffer = watch.written.get(handle) if watch.follow else None
         if watch.element and watch.element.buffer == handle:
             memory.watched = watch.element
     bindings = {

@@ -40,6 +40,7 @@ class TrackedMemory:
         self.origins: Array | None = None  # by cell; only workgroup memory may hold undefined values
         self.poison: int | None = None  # the word that fills an output before anything writes it
         self.watched: Range | None = None  # the bytes whose writers the debugger wants
+        self.buffer: int | None = None  # its index in the job, if the debugger wants the loads from it
 
     def _cells(self, at: Array, dtype: DType) -> list[Array]:
         """The cells that a `dtype` covers at each offset: an array of the first, of the second and so on."""
@@ -89,7 +90,10 @@ class TrackedMemory:
     def read(self, access: PointerAccess, mask: Mask, at: Array, dtype: DType) -> Scalar:
         if self.races:
             self._track(access, mask, self._cells(at, dtype), self.races.read)
-        return self._values(access, at, dtype)
+        values = self._values(access, at, dtype)
+        if self.buffer is not None:
+            access.state.recorder.loaded(access.site, mask, self.buffer, at, data_of(values))
+        return values
 
     def write(self, access: PointerAccess, mask: Mask, at: Array, scalar: Scalar) -> None:
         values = data_of(scalar)

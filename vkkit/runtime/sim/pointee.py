@@ -28,6 +28,11 @@ class Pointee(NamedTuple):
     first_byte: int = 0  # the same in bytes
     axes: tuple[DynamicAxis, ...] = ()
 
+    @property
+    def variable(self) -> str:
+        """The path up to its first index."""
+        return self.path.partition("[")[0]
+
     def text(self, indices: Value, lane: int) -> str:
         """The path with one lane's indices filled in."""
         return self.path.format(*(index_in(index, lane) for index in indices))

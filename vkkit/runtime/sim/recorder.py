@@ -9,7 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from vkkit.runtime.observation import Assignment, Fault, Invocation, LineCounts, Observed, Site, Watch, Write
+from vkkit.runtime.observation import (
+    Assignment,
+    Fault,
+    Invocation,
+    LineCounts,
+    Load,
+    Observed,
+    Site,
+    Watch,
+    Write,
+)
 from vkkit.runtime.sim.grid import Batch, DispatchGrid
 from vkkit.runtime.sim.lanes import (
     NEVER_WRITTEN,
@@ -35,6 +45,7 @@ class Recorder:
     def __init__(self, grid: DispatchGrid, watch: Watch, observed: Observed) -> None:
         self.watch, self.observed, self.grid = watch, observed, grid
         self.followed: int | None = None  # the lane of `Watch.follow`, if it is in this batch
+        self._step = watch.steps[grid.step] if watch.steps else None
         self._noted: set[object] = set()
         self._origins: dict[tuple[Site, str], int] = {}  # numbered from 1
         # For each block: its lines, and its runs by invocations, by subgroups, and by divergent subgroups.
@@ -108,8 +119,18 @@ class Recorder:
     def wrote_element(self, site: Site, lanes: Sequence[int]) -> None:
         if self.followed in lanes:
             self.observed.store = len(self.observed.assignments)
+            self.observed.loads_before_store = len(self.observed.loads)
         room = MAX_EVENTS - len(self.observed.writes)
-        self.observed.writes += [Write(self.invocation(lane), *site) for lane in lanes[:room]]
+        self.observed.writes += [Write(self.invocation(lane), *site, self._step) for lane in lanes[:room]]
+
+    def loaded(self, site: Site, mask: Mask, buffer: int, at: Array, values: Array) -> None:
+        """Add a load to the followed invocation's trace, if it is active. `mask` packs the arrays."""
+        lane = self.followed
+        if lane is not None and mask.bits[lane] and len(self.observed.loads) < MAX_EVENTS:
+            packed = int(np.searchsorted(mask.lanes, lane))
+            self.observed.loads.append(
+                Load(site, buffer, int(in_lane(at, packed)), in_lane(values, packed).tobytes())
+            )
 
     def assigned(self, site: Site, mask: Mask, pointee: Pointee, indices: Value, value: Value) -> None:
         """Add a store to the followed invocation's trace, if that invocation is active."""
@@ -118,12 +139,14 @@ class Recorder:
             scalars = zip(pointee.type.scalar_types, value[:_SHOWN_SCALARS], strict=False)
             numbers = [_number(declared, scalar, lane) for declared, scalar in scalars]
             shown = numbers[0] if pointee.type.dtype else numbers
-            self.observed.assignments.append(Assignment(*site, pointee.text(indices, lane), shown))
+            self.observed.assignments.append(
+                Assignment(*site, pointee.text(indices, lane), shown, pointee.variable)
+            )
 
     def line(self, site: Site) -> LineCounts:
-        if site not in self.observed.lines:
-            self.observed.lines[site] = LineCounts(*site)
-        return self.observed.lines[site]
+        if (key := (self.grid.step, site)) not in self.observed.lines:
+            self.observed.lines[key] = LineCounts(*site, step=self._step)
+        return self.observed.lines[key]
 
     def count_block(self, block: Hashable, sites: Sequence[Site], mask: Mask) -> None:
         active, present = (

@@ -78,7 +78,7 @@ class Variable:
             return scalar
         if mask.first(scalar.origin != 0) is None:
             return scalar.data
-        name = pointee.path.partition("[")[0]
+        name = pointee.variable
         what = f"scalar {{}} of {name}" if "[" in pointee.path or not pointee.type.dtype else name
         return state.recorder.name_unwritten(scalar, site, f"{what} is read before it is written", at)
 
