@@ -109,11 +109,10 @@ class _Blame:
                     finding, self._name(step), f"This is the first step that made {_article(kind)}"
                 )
                 return with_first_non_finite(amended(finding, writer=None), self._reruns.as_checked, step)
-        step = finding.step or self._name(
-            ledger.writer_of(finding.tensor or "", finding.figures.get("index"))
-        )
-        later = step not in (None, self._steps[0])
-        return amended(finding, step=step, summary=finding.summary + _STORED_HERE * later)
+        writer = self._name(ledger.writer_of(finding.tensor or "", finding.figures.get("index")))
+        writer = finding.step or writer  # the simulator has seen the store itself
+        later = writer not in (None, self._steps[0])
+        return amended(finding, step=writer, summary=finding.summary + _STORED_HERE * later)
 
     def _unwritten_scratch(self, gap: Gap, findings: Sequence[Finding]) -> Finding:
         size, reader = self._ledger.plan.placed[gap.tensor].operand.layout.size, self._steps[gap.reader]

@@ -77,7 +77,7 @@ class Trace:
         return "\n".join([f"{step}{self.invocation}{among}", *lines, *self._reads_text()])
 
     def _reads_text(self) -> Iterator[str]:
-        """For each tensor from an earlier step, the last element read that is not finite, or else the last."""
+        """For each tensor from an earlier step, the last read that is not finite, or else the last."""
         for tensor in dict.fromkeys(read.tensor for read in self.reads):
             reads = [read for read in self.reads if read.tensor == tensor]
             read = max(reversed(reads), key=lambda read: not math.isfinite(read.value or 0))
