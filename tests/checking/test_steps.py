@@ -5,9 +5,11 @@ import pickle
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from samples import SCALE, SCALES, buffers, passes, scale, shader
 
 import vkkit
+from vkkit.cli import main
 
 N = 100
 CASE = SCALES.at(n=N)
@@ -103,6 +105,41 @@ def test_adding_to_scratch_that_nothing_has_cleared(anywhere):
     report = vkkit.check(chain(s1=adding), CASE, device=anywhere)
     assert blame(report)[-2:] == [("unwritten", "s1", "t2"), ("mismatch", "s1", "dst")]
     assert {found.step for found in report.findings} == {"s1"} and "no earlier step" in str(report)
+
+
+def test_steps_that_reach_scratch_by_address(vulkan):
+    pointers = """#extension GL_EXT_buffer_reference : require
+    layout(buffer_reference) buffer Floats { float at[]; };
+    layout(push_constant) uniform Parameters { Floats source; Floats target; uint n; };"""
+    copy = shader(pointers, "if (i < n) target.at[i] = source.at[i];", threads=8)
+    names = ["x", "t1", "t2", "t3", "y"]
+    steps = {f"s{i}": copy.bind(source=names[i], target=names[i + 1], n=7 if i == 1 else 8) for i in range(4)}
+    copies = vkkit.Chain(steps, dict.fromkeys(names[1:-1], vkkit.empty(8)))
+    left, _ = vkkit.check(copies, vkkit.Case(x=np.ones(8)).expect(y=np.ones(8)), device=vulkan).findings
+    assert (left.step, left.tensor, left.figures["count"]) == (
+        "s1",
+        "t2",
+        1,
+    ) and "step s2 uses" in left.message
+
+
+def test_two_steps_that_share_one_scratch_tensor(vulkan):
+    def halves(first, second):
+        steps = {"low": scale("i < n", first).bind(dst="t"), "high": scale("i < n", second).bind(dst="t")}
+        both = vkkit.Chain(steps | {"copy": scale().bind(src="t", k=1.0)}, {"t": vkkit.empty(N)})
+        return [(f.step, f.figures["count"]) for f in vkkit.check(both, CASE, device=vulkan).findings[:1]]
+
+    assert halves("i < 50", "i >= 50 && i < n") == []
+    assert halves("i < 48", "i >= 50 && i < n") == [("low", 2)]
+    assert halves("i < 50", "i >= 50 && i < n - 3") == [("high", 3)]
+
+
+def test_the_command_names_the_step(tmp_path):
+    target = tmp_path / "short.py"
+    imports = f"import runpy; names = runpy.run_path({__file__!r})"
+    target.write_text(f"{imports}\npair = names['chain'](s1=names['SHORT']), names['CASE']")
+    result = CliRunner().invoke(main, ["check", f"{target}:pair"])
+    assert result.exit_code == 1 and "unwritten: step s1: t2: 4 of 100" in result.output
 
 
 def test_an_output_that_is_really_unwritten(anywhere):

@@ -36,7 +36,7 @@ def test_the_debugger_has_the_subgroups_of_the_device_in_use(edit, shader):
     workbench = edit(shader, device=vkkit.device("sim", subgroup_size=16), sizes={"n": 100})
     trace = study(workbench, "trace", output="dst", at=[70])
     assert trace["invocation"] == "invocation 6 of workgroup 1"
-    assert [str(shader), 12, "width", "16"] in trace["steps"]
+    assert [str(shader), 12, "width", "16"] in trace["assignments"]
     counts = {line["line"]: line for line in study(workbench, "lines")["lines"]}
     assert (counts[10]["executions"], counts[12]["executions"], counts[12]["written"]) == (128, 100, 400)
 

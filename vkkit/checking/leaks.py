@@ -77,17 +77,17 @@ def _undefined_reads(outcome: Outcome[Plan]) -> list[Place]:
 
 def _likeliest_first(reruns: Reruns, ledger: Ledger) -> list[Gap]:
     """One gap for each scratch tensor. First come those whose reader stored values that poison changes."""
-    changed = {
+    spoiled = {
         name
         for name, blocks in ledger.final.items()
         if (differing(blocks, stored_blocks(reruns.as_checked, name)) & ledger.stored(name)).any()
     }
 
     def rank(gap: Gap) -> tuple[bool, bool, int, bool]:
-        written = ledger.plan.accesses[gap.reader].written
+        written = ledger.changed[gap.reader]
         # Every tensor is unwritten before its first writer, which seldom reads it.
         fresh = gap.left_by is None and gap.tensor in written
-        affected = gap.tensor in changed if fresh else not changed.isdisjoint(written)
+        affected = gap.tensor in spoiled if fresh else not spoiled.isdisjoint(written)
         return not affected, fresh and len(ledger.writers[gap.tensor]) > 1, gap.reader, fresh
 
     gaps: dict[str, Gap] = {}

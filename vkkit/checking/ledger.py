@@ -39,6 +39,7 @@ class Ledger:
         self.gaps: list[Gap] = []
         self.final: dict[str, Array] = {}  # the blocks of each written tensor, at the end
         self.writers: defaultdict[str, list[int]] = defaultdict(list)  # the steps that can write each tensor
+        self.changed: list[set[str]] = []  # for each step, the tensors in which it did change something
         self.first_to_make: dict[str, int] = {}  # for each key of NON_FINITE
         self._stored_by: dict[str, Array] = {}  # for each block, the last step that changed it
         self._first_to_show: dict[tuple[object, ...], int] = {}
@@ -119,6 +120,7 @@ class Ledger:
         return self._holding[name]
 
     def _note_stores(self, step: int, run: StepRun) -> None:
+        self.changed.append({name for name, changed in run.changed.items() if changed.any()})
         for name, changed in run.changed.items():
             self._stored_by[name] = np.where(changed, np.int32(step), self._stored_by.get(name, _NOBODY))
             self.final[name] = stored_blocks(run.outcome, name)

@@ -11,8 +11,10 @@ from typing import Any
 
 import vkkit
 from vkkit.errors import UsageError
+from vkkit.model.chain import Runnable
 from vkkit.model.family import Cases
 from vkkit.runtime.device import runs_on_cpu
+from vkkit.workbench.chain_steps import ChainSteps
 from vkkit.workbench.controls import Control, constant_controls, in_effect, labelled_device
 from vkkit.workbench.device_thread import DeviceThread, Task
 from vkkit.workbench.evaluation import Evaluation, OtherCase
@@ -32,6 +34,7 @@ class Evaluator:
     def __init__(self, inputs: Inputs, journal: Journal, thread: DeviceThread) -> None:
         self._inputs, self._journal, self._thread, self._timeout = inputs, journal, thread, inputs.timeout
         self.other_cases = OtherCases(inputs)
+        self.steps = ChainSteps(journal, self._kernel_of, inputs.timeout)
         stored: int | None = journal.load_note("pinned")
         # A baseline that the call gives takes the place of a pin from last time, and the page says so.
         self.pinned = None if inputs.baseline else stored
@@ -65,6 +68,7 @@ class Evaluator:
             draft = in_effect(inputs, draft, constants)
             kernel = inputs.kernel(draft)
             report = vkkit.check(kernel, cases, device=device, timeout=self._live_timeout(device))
+            report = self.steps.with_changed_step(report, draft, cases, device)
         worst = next(case for case, found in zip(cases, report.cases, strict=False) if found is report.worst)
         choices = tuple(filter(None, map(inputs.choice_of, cases)))
         result = Evaluation(serial, draft, kernel, worst, report, warnings, time.time(), choices)
@@ -94,9 +98,10 @@ class Evaluator:
         wanted = other.device or labelled_device(result.draft) or self._inputs.device
         with self._thread.using(task, wanted, "checking", other.label, bool(other.device)) as device:
             timeout = self._timeout if other.validate else self._live_timeout(device)
-            return vkkit.check(
+            report = vkkit.check(
                 result.kernel, other.case, device=device, timeout=timeout, validate=other.validate
             )
+            return self.steps.with_changed_step(report, result.draft, [other.case], device)
 
     def _compare(self, result: Evaluation, task: Task) -> Evaluation:
         pinned, name = self.pinned, self.baseline_name
@@ -115,12 +120,15 @@ class Evaluator:
         pinned, baseline = self.pinned, self._inputs.baseline
         with self.device(task, result.draft, "comparing") as device:
             if pinned:
-                draft = self._journal.draft(pinned)
-                constants, _ = constant_controls(self._inputs, draft, result.case, device)
-                baseline = self._inputs.kernel(in_effect(self._inputs, draft, constants))
+                baseline = self._kernel_of(self._journal.draft(pinned), result.case, device)
             if baseline is None:
                 raise UsageError("pin a revision first, to have a baseline")
             first = f"pinned #{pinned}" if pinned else "baseline"
             kernels = {first: baseline, result.name: result.kernel}
             seed = self._inputs.seed_of(result.draft)
             return vkkit.compare(kernels, cases, device=device, timeout=self._timeout, seed=seed, **options)
+
+    def _kernel_of(self, draft: Draft, case: vkkit.Case, device: vkkit.Device) -> Runnable:
+        """The kernel of an earlier revision."""
+        constants, _ = constant_controls(self._inputs, draft, case, device)
+        return self._inputs.kernel(in_effect(self._inputs, draft, constants))

@@ -29,6 +29,7 @@ class Studies:
 
     def __init__(self, loop: EditLoop) -> None:
         self._loop, self._inputs, self._device = loop, loop.inputs, loop.evaluator.device
+        self._steps = loop.evaluator.steps
         self._tickets = itertools.count(1)  # one for each press of a button
         self._newest: dict[str, int] = {}  # each study's last ticket; earlier ones are not run
         self.results: dict[str, tuple[Message, Result]] = {}  # by study, each after its origin
@@ -97,13 +98,31 @@ class Studies:
                 device=device,
                 progress=lambda now: task.report("hunting", f"{min(now.share, 1):.0%}"),
             )
+            hunt = self._steps.hunt_with_changed_step(hunt, run.draft, device)
         self._loop.show(self._loop.evaluator.other_cases.add_hunt(run, hunt))
         return {"result": hunt, "test": hunt.test}
 
-    def _run_trace(self, run: Evaluation, task: Task, output: str, at: Sequence[int]) -> Message:
+    def _run_steps(self, run: Evaluation, task: Task) -> Message:
+        with self._device(task, run.draft, "running the steps") as device:
+            self._steps.outputs(run, device)
+        return {}
+
+    def _run_trace(
+        self,
+        run: Evaluation,
+        task: Task,
+        output: str,
+        at: Sequence[int],
+        step: str | None = None,
+        path: Sequence[Message] = (),
+    ) -> Message:
+        """In a chain, the element is taken as `step` left it, and `path` has those that led to it."""
         with self._device(task, run.draft, "simulating") as device:
-            trace = self._debugger(run, device).trace(output, tuple(at))
-            return {"element": f"{output}{list(at)}", **debugger.trace(trace, run)}
+            trace = self._debugger(run, device).trace(output, tuple(at), step)
+            outputs = self._steps.outputs(run, device) if trace.reads and run.report.outputs else []
+        here = {"output": output, "at": at, "step": step}
+        message = {"element": f"{output}{list(at)}", "until": step, "here": here, "path": path}
+        return message | debugger.trace(trace, at, run, outputs)
 
     def _run_lines(self, run: Evaluation, task: Task) -> Message:
         with self._device(task, run.draft, "simulating") as device:

@@ -16,7 +16,7 @@ from vkkit.workbench.inputs import Draft, compiled_steps, steps_of
 from vkkit.workbench.static_html import encoded, time_footer
 from vkkit.workbench.studies import Message, Studies
 from vkkit.workbench.tabs import code, driver, history
-from vkkit.workbench.tabs.output import OutputView
+from vkkit.workbench.tabs.output import OutputTab
 from vkkit.workbench.tabs.tables import TABLE_SUFFIXES, TabTable, tables_file
 
 _TIMED_REVISIONS = 500
@@ -27,7 +27,7 @@ class Views:
 
     def __init__(self, loop: EditLoop, studies: Studies) -> None:
         self._loop, self._studies = loop, studies
-        self._output: OutputView | None = None  # kept for zooming
+        self._output = OutputTab(loop.evaluator.steps)
 
     def show(self, tab: str, **options: Any) -> dict[str, Any]:
         if tab in ("compare", "tune", "roofline", "hunt"):
@@ -79,32 +79,11 @@ class Views:
             on_disk, edited = Draft({file: document.saved or ""}, {}), Draft({file: document.text}, {})
         return history.difference(on_disk, edited)
 
-    def _chosen_output(self, result: Evaluation, name: str | None) -> OutputView | None:
-        """The output with this name, or else the one with the worst error."""
-        outputs = {key: found for key, found in result.report.outputs.items() if found.size}
-        if not outputs:
-            return None
-        found = outputs.get(name or "") or max(outputs.values(), key=lambda output: output.excess)
-        if self._output is None or self._output.accuracy is not found:
-            self._output = OutputView(found)
-        return self._output
-
-    def _output_tab(self, result: Evaluation, name: str | None = None, **options: Any) -> dict[str, Any]:
-        output = self._chosen_output(result, name)
-        if output is None:
-            return {"note": "This run gave no output."}
-        found = output.accuracy
-        figures = {"max relative": found.max_rel, "max ULP": found.max_ulp, "NMSE": found.nmse}
-        return output.view(**options) | {
-            "name": found.name,
-            "names": list(result.report.outputs),
-            "type": f"{found.dtype}{list(found.shape)}",
-            "figures": [f"{label} {value:.3g}" for label, value in figures.items()],
-            "tolerance": str(found.tolerance),
-        }
+    def _output_tab(self, result: Evaluation, **choice: Any) -> dict[str, Any]:
+        return self._output.show(result, **choice)
 
     def _workgroups_tab(self, result: Evaluation) -> dict[str, Any]:
-        output = self._chosen_output(result, None)
+        output = self._output.worst(result)
         if output is None:
             return {"note": "This run gave no output."}
         drawn, assumed = output.by_invocation(result.report.worst.grids[-1])

@@ -11,15 +11,105 @@ from typing import Any
 
 import numpy as np
 
+import vkkit
 from vkkit.checking.accuracy import Accuracy
 from vkkit.checking.report import Grid
 from vkkit.plot import charts
-from vkkit.plot.charts import EXCESS, Cells, Chart, Points, excess_points, finite_range
+from vkkit.plot.charts import DRAWABLE, EXCESS, Cells, Chart, Points, excess_points, finite_range
 from vkkit.tensor.types import Array
+from vkkit.workbench.chain_steps import ChainSteps, ComparedOutput
+from vkkit.workbench.evaluation import Evaluation
+from vkkit.workbench.tabs.tables import TabTable
 
 _ROWS, _COLUMNS, _POINTS = 48, 80, 256  # the most cells or points that a chart has
 _NEIGHBOURS = 7  # elements in the table below the charts
+_LEAST_RANGE = 1e-3  # of the values' magnitude
+_PASSING_SHARE = 1 / 32  # of the colour range: the most that a difference within the tolerance may take
 Span = Sequence[int]  # start and stop
+
+
+class OutputTab:
+    """Chooses the tensor to show: an output, or a chain's scratch as one step left it."""
+
+    def __init__(self, steps: ChainSteps) -> None:
+        self._steps = steps
+        self._kept: OutputView | None = None  # for zooming
+
+    def worst(self, result: Evaluation) -> OutputView | None:
+        """The output with the worst error."""
+        outputs = [found for found in result.report.outputs.values() if found.size]
+        return self._view_of(max(outputs, key=lambda found: found.excess)) if outputs else None
+
+    def show(
+        self,
+        result: Evaluation,
+        name: str | None = None,
+        step: str | None = None,
+        chosen_for: int | None = None,
+        **place: Any,
+    ) -> dict[str, Any]:
+        """`name`, `step` and `place` are the user's choice, made for the result with the serial `chosen_for`.
+
+        A later result keeps that choice, unless it would hide every wrong element of the outputs.
+        """
+        outputs, worst = result.report.outputs, self.worst(result)
+        if worst is None:
+            return {"note": "This run gave no output."}
+        choices = self._choices(result)
+        if name in _scratch_names(result) or (step and {"name": name, "step": step} in choices):
+            return {"choices": choices, **self._step_output(result, name, step, place)}
+        output = self._view_of(outputs[name]) if name in outputs and outputs[name].size else worst
+        shown = output.view(**place)
+        hidden = worst.accuracy.excess > 1 and not shown["any_wrong"]
+        if hidden and chosen_for != result.serial:
+            output, shown, hidden = worst, worst.view(), False
+        found = output.accuracy
+        figures = {"max relative": found.max_rel, "max ULP": found.max_ulp, "NMSE": found.nmse}
+        return shown | {
+            "choices": choices,
+            "step": None,
+            "hidden": hidden,
+            "figures": [f"{label} {value:.3g}" for label, value in figures.items()],
+        }
+
+    def _view_of(self, accuracy: Accuracy, *more: Any) -> OutputView:
+        if self._kept is None or self._kept.accuracy is not accuracy:
+            self._kept = OutputView(accuracy, *more)
+        return self._kept
+
+    def _choices(self, result: Evaluation) -> list[dict[str, Any]]:
+        """The outputs, then what the steps write on the way. Until they have run again, only its names."""
+        choices = [{"name": name, "step": None} for name in result.report.outputs]
+        if (written := self._steps.known(result)) is None:
+            return [*choices, *({"name": name, "step": None} for name in _scratch_names(result))]
+        last = {one.accuracy.name: one for one in written if one.accuracy.name in result.report.outputs}
+        earlier = [one for one in written if last.get(one.accuracy.name) is not one]
+        return [*choices, *({"name": one.accuracy.name, "step": one.step} for one in earlier)]
+
+    def _step_output(
+        self, result: Evaluation, name: str | None, step: str | None, place: dict[str, Any]
+    ) -> dict[str, Any]:
+        if (written := self._steps.known(result)) is None:
+            return {"name": name, "pending": True, "note": "Running the steps one at a time…"}
+        own = [one for one in written if one.accuracy.name == name]
+        if not own:
+            return {"name": name, "note": f"No step writes {name}, or it is empty."}
+        found = next((one for one in own if one.step == step), own[-1])
+        reference = f"revision {found.revision}" if found.revision else None
+        shown = self._view_of(found.accuracy, reference, found.unwritten).view(**place)
+        return shown | {"step": found.step, "figures": _step_figures(found)}
+
+
+def _scratch_names(result: Evaluation) -> list[str]:
+    return list(result.kernel.scratch) if isinstance(result.kernel, vkkit.Chain) else []
+
+
+def _step_figures(found: ComparedOutput) -> list[str]:
+    wrong, unwritten = found.accuracy.wrong, np.count_nonzero(found.unwritten)
+    figures = [f"{unwritten:,} unwritten"] if unwritten else []
+    if found.revision:
+        return [*figures, f"{wrong:,} changed since revision {found.revision}"]
+    return [*figures, *([f"{wrong:,} not finite"] if wrong else []), "no reference"]
 
 
 class OutputView:
@@ -29,28 +119,35 @@ class OutputView:
     shape of those before them.
     """
 
-    def __init__(self, accuracy: Accuracy) -> None:
-        self.accuracy = accuracy
+    def __init__(
+        self, accuracy: Accuracy, reference: str | None = "reference", unwritten: Array | None = None
+    ) -> None:
+        """`reference` is the title of what it is compared with. With None, only the values are shown."""
+        self.accuracy, self._reference = accuracy, reference
         self._axes = [axis for axis, length in enumerate(accuracy.shape) if length != 1]
         lengths = [accuracy.shape[axis] for axis in self._axes]
         self.leading, self.plane = tuple(lengths[:-2]), (1, 1, *lengths)[-2:]
         arrays = (array.reshape(*self.leading, *self.plane) for array in accuracy.arrays())
         self._actual, self._expected, self._excess = arrays
+        self._unwritten = None if unwritten is None else unwritten.reshape(self._actual.shape)
 
     def view(
         self,
         plane: Sequence[int] | None = None,
         window: Sequence[Span] | None = None,
         focus: Sequence[Span] | None = None,
+        at: Sequence[int] | None = None,
     ) -> dict[str, Any]:
         """All that the tab Output shows.
 
         `plane` has an index for each leading axis, and `window` the spans of rows and columns to chart. The
-        worst element within the spans of `focus` is marked. By default that is the worst of the output.
+        worst element within the spans of `focus` is marked. By default that is the worst of the output,
+        or the element with the index `at`.
         """
         if plane is None or len(plane) != len(self.leading):
             # Start at the report's worst element. It was chosen in float64, and `_excess` is float32.
-            at = [self.accuracy.worst[0].at[axis] for axis in self._axes]
+            at = at if at and len(at) == len(self.accuracy.shape) else self.accuracy.worst[0].at
+            at = [at[axis] for axis in self._axes]
             plane, (row, column) = at[:-2], [0, 0, *at][-2:]
             focus = focus or window or [(row, row + 1), (column, column + 1)]
         lead = tuple(min(index, length - 1) for index, length in zip(plane, self.leading, strict=True))
@@ -59,7 +156,13 @@ class OutputView:
         near = self._excess[lead][near_rows, near_columns]
         down, across = divmod(int(near.argmax()), near.shape[1])
         row, column = near_rows.start + down, near_columns.start + across
+        neighbours, found = self._neighbours(lead, row, column), self.accuracy
+        fields = ["index", "output", *(["reference", "error"] if self._reference else [])]
+        header = [self._reference if field == "reference" and self._reference else field for field in fields]
         return {
+            "name": found.name,
+            "type": f"{found.dtype}{list(found.shape)}",
+            "tolerance": str(found.tolerance),
             "leading": self.leading,
             "extent": self.plane,
             "plane": lead,
@@ -67,8 +170,13 @@ class OutputView:
             "focus": (row, column),
             "at": self._index((*lead, row, column)),
             "wrong": bool(self._excess[(*lead, row, column)] > 1),
-            "charts": self._charts(lead, rows, columns),
-            "neighbours": self._neighbours(lead, row, column),
+            "any_wrong": bool(self._excess[lead][rows, columns].max() > 1),
+            "charts": self._charts(lead, rows, columns)[: None if self._reference else 1],
+            "neighbours": list(map(_as_text, neighbours)),
+            "fields": list(zip(fields, header, strict=True)),
+            "tables": [
+                TabTable([[near[field] for field in fields] for near in neighbours], header, found.name)
+            ],
         }
 
     def _slices(self, spans: Sequence[Span] | None) -> list[slice]:
@@ -93,36 +201,38 @@ class OutputView:
         # A cell that passes shows its first element, so that the picture holds still from edit to edit.
         picks = np.where(excess > 1, worst, np.meshgrid(row_edges[:-1], column_edges[:-1], indexing="ij"))
         actual, expected = (array[tuple(picks)].astype(np.float64) for array in arrays[:2])
-        shared = _shared_range(actual, expected)
+        shared = _shared_range(actual, expected, excess <= 1)
+        title = self._reference or ""
         if line:
             x, bad = picks[1][0] + columns.start, excess[0] > 1
             x_range = (columns.start - 0.5, columns.stop - 0.5)
             return [
                 Points("output", "index", x, actual[0], bad, x_range, shared),
-                Points("reference", "index", x, expected[0], np.zeros_like(bad), x_range, shared),
+                Points(title, "index", x, expected[0], np.zeros_like(bad), x_range, shared),
                 excess_points(EXCESS, "index", worst[1][0] + columns.start, excess[0], x_range),
             ]
         edges = row_edges + rows.start, column_edges + columns.start
         return [
             Cells("output", actual, *edges, shared),
-            Cells("reference", expected, *edges, shared),
+            Cells(title, expected, *edges, shared),
             charts.excess_cells(EXCESS, excess, *edges),
         ]
 
     def _neighbours(self, lead: tuple[int, ...], row: int, column: int) -> list[dict[str, Any]]:
-        """The table of the elements to each side of the marked one."""
+        """The elements to each side of the marked one."""
         first = max(0, min(column - _NEIGHBOURS // 2, self.plane[1] - _NEIGHBOURS))
         places = [(*lead, row, near) for near in range(first, min(first + _NEIGHBOURS, self.plane[1]))]
         return list(map(self._element, places))
 
     def _element(self, place: tuple[int, ...]) -> dict[str, Any]:
         actual, expected, excess = (a[place].item() for a in (self._actual, self._expected, self._excess))
+        unwritten = self._unwritten is not None and self._unwritten[place]
         return {
             "column": place[-1],
             "index": ", ".join(map(str, self._index(place))),
-            "output": _value_text(actual),
-            "reference": _value_text(expected),
-            "error": "0" if actual == expected or not excess else f"{actual - expected:.2g}",
+            "output": "unwritten" if unwritten else actual,
+            "reference": expected,
+            "error": 0 if actual == expected or not excess else actual - expected,
             "bad": bool(excess > 1),
         }
 
@@ -187,12 +297,25 @@ def _worst_of_cells(excess: Array, most_columns: int) -> tuple[tuple[Array, Arra
     return picks, charts.cell_edges(rows, down), charts.cell_edges(columns, across)
 
 
-def _shared_range(actual: Array, expected: Array) -> tuple[float, float]:
-    """One range for the output and the reference. It stays near the latter's, despite wild outputs."""
+def _shared_range(actual: Array, expected: Array, passes: Array) -> tuple[float, float]:
+    """One range for the output and the reference. It stays near the latter's, despite wild outputs.
+
+    It is wide enough that rounding errors look alike, even where all the values are nearly equal.
+    """
     low, high = finite_range(expected)
     widest_low, widest_high = finite_range(actual, expected)
-    return max(widest_low, low - 2 * (high - low)), min(widest_high, high + 2 * (high - low))
+    low, high = max(widest_low, low - 2 * (high - low)), min(widest_high, high + 2 * (high - low))
+    passes = passes & (np.abs(actual) < DRAWABLE) & (np.abs(expected) < DRAWABLE)
+    rounding = float(np.abs(actual[passes] - expected[passes]).max(initial=0))
+    least = max(rounding / _PASSING_SHARE, _LEAST_RANGE * max(abs(low), abs(high)) * bool(rounding))
+    padding = max(0.0, least - (high - low)) / 2
+    return low - padding, high + padding
 
 
-def _value_text(value: float) -> str:
-    return str(value) if isinstance(value, int) else f"{value:.8g}"
+def _as_text(element: dict[str, Any]) -> dict[str, Any]:
+    """An element as the page shows it. Export gets its numbers whole."""
+    digits = {"output": 8, "reference": 8, "error": 2}
+    return element | {
+        field: f"{element[field]:.{count}g}" if isinstance(element[field], float) else str(element[field])
+        for field, count in digits.items()
+    }

@@ -26,12 +26,12 @@ class Counts extends GutterMarker {
   }
 
   toDOM() {
-    const { executions, divergence, read, written, shared } = this.counts;
+    const { steps, executions, divergence, read, written, shared } = this.counts;
     const percent = `${Math.ceil(divergence * 100)}%`;
     const row = span("vk-counts", "");
     row.style.setProperty("--share", `${(100 * executions) / this.most}%`);
     row.title = [
-      `${exact(executions)} executions, ${percent} divergent`,
+      `${steps}${exact(executions)} executions, ${percent} divergent`,
       `${exact(read)} bytes read and ${exact(written)} written in buffers, ${exact(shared)} in shared memory`,
     ].join("\n");
     row.append(

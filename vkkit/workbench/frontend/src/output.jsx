@@ -1,6 +1,7 @@
+import { useEffect, useRef } from "preact/hooks";
 import { Chart } from "./chart.jsx";
 import { useAnswer } from "./link.js";
-import { writtenBy } from "./studies.jsx";
+import { Sources, follow, writtenBy } from "./trace.jsx";
 
 const CLOSE_UP = [12, 24]; // rows and columns
 const around = (centre, width, length) => {
@@ -8,47 +9,81 @@ const around = (centre, width, length) => {
   return [start, start + width];
 };
 
+/** A scratch buffer is there only once the steps have run again. The last answer stays until then. */
+function useShown(bench, chosen) {
+  const { link, state, isCurrent } = bench;
+  const study = state["study:steps"];
+  const version = [state.result?.serial, study?.ticket];
+  const answer = useAnswer(link, "show", { tab: "output", ...chosen }, version);
+  const wanted = Boolean(answer?.pending) && isCurrent(answer);
+  useEffect(
+    () => void (wanted && bench.command("study", { study: "steps" })),
+    [wanted, answer?.serial, answer?.name],
+  );
+  const last = useRef();
+  const failure = wanted && isCurrent(study) && (study.error ?? study.stopped);
+  if (failure) return { ...answer, note: failure };
+  if (!answer?.pending || answer.name !== last.current?.name) last.current = answer;
+  return last.current;
+}
+
+function Tensors({ shown: { choices, name, step }, onChoose }) {
+  if (choices.length < 2) return <b>{name}</b>;
+  const same = (choice) => choice.name === name && (!step || !choice.step || choice.step === step);
+  const exact = choices.findIndex((choice) => choice.name === name && choice.step === step);
+  return (
+    <select
+      aria-label="Output"
+      value={exact < 0 ? choices.findIndex(same) : exact}
+      onChange={(e) => onChoose(choices[e.target.value])}
+    >
+      {choices.map((choice, i) => (
+        <option value={i}>{choice.step ? `${choice.name}, after ${choice.step}` : choice.name}</option>
+      ))}
+    </select>
+  );
+}
+
 export function Output({ bench }) {
-  const { link, state } = bench;
-  const chosen = bench.forms.output ?? {};
-  const setChosen = (output) => bench.setForms((all) => ({ ...all, output }));
-  const shown = useAnswer(link, "show", { tab: "output", ...chosen }, state.result?.serial);
-  if (!shown?.charts) return <p class="vk-note">{shown?.note}</p>;
-  const { name, plane, extent, window, focus, neighbours } = shown;
-  const choose = (more) => setChosen({ name, plane, window: chosen.window, ...more });
+  const { state } = bench;
+  const shown = useShown(bench, bench.forms.output ?? {});
+  const setChosen = (choice) =>
+    bench.setForms((all) => ({ ...all, output: { ...choice, chosen_for: state.result.serial } }));
+  if (!shown?.charts)
+    return (
+      <div class="vk-row">
+        {shown?.choices && <Tensors shown={shown} onChoose={setChosen} />}
+        <p class="vk-note">{shown?.note}</p>
+      </div>
+    );
+  const { name, step, plane, extent, window, focus, neighbours } = shown;
+  const zoomed = window.some(([start, stop], axis) => stop - start < extent[axis]);
+  const choose = (more) => setChosen({ name, step, plane, window: zoomed ? window : null, ...more });
   const isLine = shown.charts[0].kind === "points";
   const only = (index) => [index, index + 1];
+  const ask = (choice) => bench.command("show", { tab: "output", chosen_for: shown.serial, ...choice });
 
-  const follow = ({ name, at }) => bench.command("study", { study: "trace", output: name, at });
   const trace = state["study:trace"];
   const traced = bench.isCurrent(trace) && (trace.error ?? (trace.element && writtenBy(trace)));
 
   /** A wrong element is followed back to the invocation that wrote it. */
   async function pick(focus) {
     choose({ focus });
-    const picked = await bench.command("show", { tab: "output", name, plane, window, focus });
-    if (picked?.wrong && bench.isCurrent(picked)) follow(picked);
+    const picked = await ask({ name, step, plane, window, focus });
+    if (picked?.wrong && bench.isCurrent(picked)) follow(bench, { output: name, step, at: picked.at });
   }
 
   async function zoomToWorst() {
-    const worst = await bench.command("show", { tab: "output", name });
+    const worst = await ask(shown.hidden ? {} : { name, step });
     if (!worst?.focus) return;
-    const close = worst.focus.map((centre, axis) => around(centre, CLOSE_UP[axis], extent[axis]));
-    choose({ plane: worst.plane, window: close });
+    const close = worst.focus.map((centre, axis) => around(centre, CLOSE_UP[axis], worst.extent[axis]));
+    setChosen({ name: worst.name, step: worst.step, plane: worst.plane, window: close });
   }
 
   return (
     <div class="vk-column vk-output" data-old={!bench.isCurrent(shown)}>
       <div class="vk-row">
-        {shown.names.length > 1 ? (
-          <select aria-label="Output" value={name} onChange={(e) => setChosen({ name: e.target.value })}>
-            {shown.names.map((other) => (
-              <option>{other}</option>
-            ))}
-          </select>
-        ) : (
-          <b>{name}</b>
-        )}
+        <Tensors shown={shown} onChoose={setChosen} />
         <code>{shown.type}</code>
         {shown.leading.length > 0 && "slice"}
         {shown.leading.map((length, axis) => (
@@ -63,6 +98,7 @@ export function Output({ bench }) {
             }
           />
         ))}
+        {shown.hidden && <span class="vk-warned">The wrong elements are elsewhere.</span>}
         {traced ? (
           <span class="vk-fill vk-traced" title={traced}>
             {traced}
@@ -72,14 +108,18 @@ export function Output({ bench }) {
             {shown.figures.join(" · ")}
           </span>
         )}
-        <button title="Follow the invocation that wrote the marked element" onClick={() => follow(shown)}>
+        <button
+          title="Follow the invocation that wrote the marked element"
+          onClick={() => follow(bench, { output: name, step, at: shown.at })}
+        >
           Trace
         </button>
         <button onClick={zoomToWorst}>Zoom to worst</button>
-        <button disabled={!chosen.window} onClick={() => setChosen({ name })}>
+        <button disabled={!zoomed} onClick={() => setChosen({ name, step })}>
           Show all
         </button>
       </div>
+      <Sources bench={bench} />
       <div class="vk-charts" title="Click to look at an element, drag to zoom">
         {shown.charts.map((chart) => (
           <Chart
@@ -91,9 +131,9 @@ export function Output({ bench }) {
         ))}
       </div>
       <table class="vk-neighbours">
-        {["index", "output", "reference", "error"].map((field) => (
+        {shown.fields.map(([field, title]) => (
           <tr>
-            <th>{field}</th>
+            <th>{title}</th>
             {neighbours.map((element) => (
               <td
                 aria-selected={element.column === focus[1]}

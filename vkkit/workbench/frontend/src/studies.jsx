@@ -1,5 +1,6 @@
 // Tabs whose work begins with a button.
 import { useAnswer } from "./link.js";
+import { Sources, writtenBy } from "./trace.jsx";
 
 /** A form's values outlive its tab. */
 function field(bench, key, fallback) {
@@ -163,10 +164,11 @@ export function Debug({ bench }) {
       </div>
       {error && <p class="vk-note vk-bad">{error}</p>}
       {stopped && <p class="vk-note vk-warned">{stopped}.</p>}
+      <Sources bench={bench} />
       {trace?.element ? (
         <div class="vk-steps" data-old={!isCurrent(trace)}>
           <p>{writtenBy(trace)}</p>
-          {trace.steps.map(([file, line, name, value]) => (
+          {trace.assignments.map(([file, line, name, value]) => (
             <div onClick={() => line && isCurrent(trace) && editor.goTo(file, line, false)}>
               <i>{line && `${label(file)}:${line}`}</i>
               {name} = <span class="vk-number">{value}</span>
@@ -179,6 +181,3 @@ export function Debug({ bench }) {
     </div>
   );
 }
-
-export const writtenBy = ({ element, invocation }) =>
-  invocation ? `${element} was written by ${invocation}` : `No invocation wrote ${element}`;

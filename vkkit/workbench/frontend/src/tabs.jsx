@@ -11,7 +11,7 @@ const TABLE = { md: "This table as Markdown", csv: "This table as CSV", json: "T
 const RESULT = { ...PLOT, ...TABLE, json: "This result as JSON" };
 
 const TABS = {
-  output: { title: "Output", Panel: Output, formats: PLOT },
+  output: { title: "Output", Panel: Output, formats: { ...PLOT, ...TABLE } },
   workgroups: { title: "Workgroups", Panel: Plain, formats: PLOT },
   time: { title: "Time", Panel: Plain, formats: PLOT },
   history: { title: "History", Panel: History, formats: TABLE },
