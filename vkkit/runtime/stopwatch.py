@@ -52,14 +52,16 @@ class Stopwatch(Generic[J]):
         shared = set.intersection(*used)
         self._session.unload(set.union(*used) - shared)
         self._passes.clear()
+        passes: list[Pass] = []
         for owner, job in enumerate(order, 1):
             self._owners[job] = owner
             self.loaded[job] = one = self._session.load(self.loaded[job].job, owner=owner)
-            resets = [Pass(one.resets[i]) for i, handle in enumerate(one.handles) if handle not in shared]
+            passes += [Pass(one.resets[i]) for i, handle in enumerate(one.handles) if handle not in shared]
             # Some drivers compile at the first dispatch. One of no workgroups costs nothing else.
             launches = (command for command in one.commands if isinstance(command, Launch))
             empty = tuple(launch._replace(groups=(0, 0, 0), indirect=None) for launch in launches)
-            self._session.submit([*resets, Pass(empty)], self._timeout)
+            passes.append(Pass(empty))
+        self._session.submit(passes, self._timeout * len(order))
 
     @property
     def share_buffers(self) -> bool:

@@ -61,7 +61,8 @@ def compare(
         "warm" runs with the data in the caches; "cold" flushes them before each sample.
     budget : float, optional
         Seconds of sampling for the whole call, which the cases share. The default for each case is 0.4 on a
-        GPU and 2 on a CPU driver. Sampling ends sooner once the verdict is sure.
+        GPU and 2 on a CPU driver. Sampling ends sooner once the verdict is sure. However small the budget,
+        each kernel gets new pipelines and is sampled 12 times.
     device : Device, DeviceInfo or str, optional
         A device, a back end ("auto", "wgpu", "vulkan", "sim"), or part of a GPU's name.
     timeout : float

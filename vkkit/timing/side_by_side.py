@@ -48,7 +48,7 @@ class SideBySide:
     def _run(self, budget: float) -> tuple[Sequence[Blocks], str]:
         deadline = time.perf_counter() + budget
         self._set_batches()
-        longest = budget / FEWEST_BLOCKS / 2  # leaves half of the budget for loading
+        longest = budget / FEWEST_BLOCKS / 4  # leaves time for loading, and for more blocks than the fewest
         return take_blocks(lambda: self._block(longest), lambda: time.perf_counter() < deadline)
 
     def _set_batches(self) -> None:
