@@ -25,6 +25,8 @@ def test_each_op_passes_its_suite(pristine, name):
     [
         ("mul_mat_vec_q4_k_f32_f32", "weights.glsl", "byte & 63", "byte & 62"),
         ("mul_mat_vec_q8_0_q8_1_f32", "quantize.comp", "top / 127.0", "top / 124.0"),
+        ("mul_mat_vec_q8_0_q8_1_f32", "quantize.comp", "int8_t(round(", "int8_t(floor("),
+        ("mul_mat_vec_q8_0_q8_1_f32", "quantize.comp", "int8_t(round(", "int8_t(trunc("),
         ("mul_mat_vec_id_q8_0_f32_f32", "mul_mat_vec.comp", "slot % ne11", "0"),
         ("matmul_f16", "mul_mm.comp", "i < K", "i < K / 2 * 2"),
         ("add1_f32_f32", "three_tensors.glsl", "(misalign_offsets >> 16) + ", ""),

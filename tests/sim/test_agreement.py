@@ -9,6 +9,7 @@ from sim.programs import LOCAL_SIZE, programs
 
 import vkkit
 from vkkit import Case
+from vkkit.model.case import atol_by_element, tolerance_for
 
 
 @pytest.fixture(scope="module")
@@ -47,9 +48,10 @@ def test_library_ops(lavapipe, simulator, name):
     for case in cases:
         ours, theirs = (passes(vkkit.check(op, case, device=one)) for one in (simulator, lavapipe))
         (found, expected, _), (driven, _, _) = ours.outputs["dst"].arrays(), theirs.outputs["dst"].arrays()
-        limits = ours.outputs["dst"].tolerance
+        limits = tolerance_for(case, "dst")
+        atol = limits.atol if atol_by_element(limits) is None else atol_by_element(limits)
         gap = np.abs(np.nan_to_num(found.astype("f8")) - np.nan_to_num(driven.astype("f8")))
-        allowed = (limits.atol or 0) + (limits.rtol or 0) * np.abs(np.nan_to_num(expected.astype("f8")))
+        allowed = atol + (limits.rtol or 0) * np.abs(np.nan_to_num(expected.astype("f8")))
         assert (gap <= 2 * allowed).all()
 
 

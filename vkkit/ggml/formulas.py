@@ -122,12 +122,12 @@ FORMULAS = {
     "sin": _formula("The sine.", lambda x: Reference(np.sin(x), atol=SINE), -math.pi, math.pi),
     "cos": _formula("The cosine.", lambda x: Reference(np.cos(x), atol=SINE), -math.pi, math.pi),
     "tanh": _formula("The hyperbolic tangent.", lambda x: Reference(np.tanh(x), atol=_NEAR_ONE)),
-    "expm1": _formula("`exp(x) - 1`.", lambda x: Reference(np.expm1(x), exp_error(peak(x)), _NEAR_ONE)),
+    "expm1": _formula("`exp(x) - 1`.", lambda x: Reference(np.expm1(x), peak(exp_error(x)), _NEAR_ONE)),
     "elu": _formula(
         "`x`, or `exp(x) - 1` below 0.", lambda x: Reference(np.where(x < 0, np.expm1(x), x), atol=_NEAR_ONE)
     ),
     "sigmoid": _formula(
-        "`1 / (1 + exp(-x))`.", lambda x: Reference(1 / (1 + np.exp(-x)), exp_error(peak(x)) + DIVISION + ULP)
+        "`1 / (1 + exp(-x))`.", lambda x: Reference(1 / (1 + np.exp(-x)), peak(exp_error(x)) + DIVISION + ULP)
     ),
     "gelu": _formula("GELU in its tanh form.", _gelu),
     "gelu_erf": _formula("GELU by the error function.", _gelu_erf),

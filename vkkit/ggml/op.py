@@ -11,7 +11,8 @@ from typing import Any
 from vkkit.ggml.host import FLOAT_CONTROLS, Host
 from vkkit.model.chain import Runnable, kernels_of
 from vkkit.model.family import Family
-from vkkit.ops.op import Declaration, Op, Sizes
+from vkkit.ops.families import Sizes
+from vkkit.ops.op import Declaration, Op
 from vkkit.ops.operands import WEIGHTS
 from vkkit.ops.precision import Reference
 from vkkit.ops.problem import Problem, ProblemMaker
@@ -70,11 +71,17 @@ def adapted(problem_of: ProblemMaker, result: str, allowance: Allowance | None =
         }
         call.arguments.update({name: tensor.numpy() for name, tensor in foreign.items()})
         stated = problem_of(*call.args, **call.kwargs)
+
+        def reference() -> Reference:
+            # ggml leaves the rounding of most stores to the driver.
+            found = replace(stated.reference(), nearest=False)
+            return allowance(found, stated) if allowance else found
+
         return replace(
             stated,
             arguments={**stated.arguments, **foreign},
             result=empty(stated.result.shape, result),
-            reference=lambda: allowance(stated.reference(), stated) if allowance else stated.reference(),
+            reference=reference,
             bytes_read=None if foreign else stated.bytes_read,
         )
 

@@ -5,16 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 import numpy as np
 
 from vkkit.ggml.op import Allowance
+from vkkit.ops.library.products import Q8_BLOCK, products_of_q8, q8_blocks
 from vkkit.ops.precision import Reference, peak
-from vkkit.ops.problem import Problem
+from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.ops.shader import shape_of
+from vkkit.tensor.types import Array
 
 F16_ROUNDING = 2.0**-11  # the largest relative error of rounding to the nearest f16
+_F16_SMALLEST = 2.0**-24
 
 
 def _batch_ratio(axis: int) -> Callable[[Any], int]:
@@ -58,3 +62,37 @@ def rounded(operands: float, sums: float = 0) -> Allowance:
         return replace(reference, atol=reference.atol + 4 * (operands * terms + drift))
 
     return allowance
+
+
+def with_q8_1(library: ProblemMaker, problem_with: ProblemMaker) -> ProblemMaker:
+    """The library's op with x rounded to q8_1. `problem_with` is its problem for any reference product."""
+
+    @wraps(library)
+    def problem(*arguments: Any, **named: Any) -> Problem:
+        return problem_with(*arguments, **named, multiply=_products_of_q8_1)
+
+    return problem
+
+
+def _products_of_q8_1(w: Array, x: Array) -> Reference:
+    """The reference rounds x to 8 bits as the quantizer must, so that any other rounding fails.
+
+    What is left to allow for is that q8_1 keeps each block's step and sum as f16, rounded either way. The
+    step multiplies the block's codes of w. The sum multiplies their offset, which is at most about the
+    largest weight, and which the codes include as well.
+    """
+    if x.ndim == 1:
+        found = _products_of_q8_1(w, x[None])
+        return Reference(found.values[0], atol=np.asarray(found.atol)[0])
+    exact, (blocks, steps, _) = products_of_q8(0.0, w, x), q8_blocks(x)
+    step_errors = 2 * F16_ROUNDING + _F16_SMALLEST / np.maximum(steps, _F16_SMALLEST)
+    largest = np.abs(w).max(axis=-1, initial=0)[..., None, :]
+    dots, offsets, squares = np.zeros((3, *exact.values.shape))
+    for i in range(blocks.shape[-2]):
+        lost = blocks[..., i, :] * step_errors[..., i, :]
+        dot = lost @ w[..., i * Q8_BLOCK : (i + 1) * Q8_BLOCK].swapaxes(-1, -2)
+        offset = lost.sum(axis=-1, keepdims=True) * largest
+        dots, offsets, squares = dots + dot, offsets + offset, squares + dot**2 + 2 * offset**2
+    # Equal blocks round alike, and their errors add. Unequal ones add as a root of squares: an error of up to
+    # u has a deviation of at most u / 2, so 2.5 u is five deviations even if every offset is the largest.
+    return replace(exact, atol=exact.atol + np.abs(dots) + np.abs(offsets) + 2.5 * np.sqrt(squares))

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from vkkit.model.case import Case
-from vkkit.model.draw import Draw
-from vkkit.model.family import Family
+from vkkit.ops.families import Sizes, library_family
 from vkkit.ops.layouts import PORTABLE_FLOATS, WITH_IN_PLACE, spread
-from vkkit.ops.op import Op, Sizes, library_op
+from vkkit.ops.op import Op, library_op
 from vkkit.ops.operands import FLOATS, MAX_AXES
 from vkkit.ops.problem import ProblemMaker
 from vkkit.ops.shader import library_kernel
 from vkkit.ops.tuned.flat import HUGE, flat
+from vkkit.ops.values import ORDINARY
 from vkkit.tensor.tensor import Shape
 from vkkit.tensor.types import Array
 
@@ -34,13 +34,16 @@ def elementwise_op(
     edges: Sequence[Sizes] = (),
     **sizes: Any,
 ) -> Op:
-    """Declare an op. `make` is its family's function, and takes n, dtype, layout and any further `sizes`."""
+    """Declare an op. Its family's function `make` takes n, dtype, layout, values and `sizes`."""
     kernel = library_kernel(name, views=views, shapes=shapes)
-    family = Family(make, n=(1, 1_000_000), dtype=PORTABLE_FLOATS, layout=WITH_IN_PLACE, **sizes)
+    family = library_family(make, n=(1, 1_000_000), dtype=PORTABLE_FLOATS, layout=WITH_IN_PLACE, **sizes)
+    probe = {"n": 4 * FOUR_AXES if "y" in views else FOUR_AXES}
     counts = [{"n": n, "dtype": dtype} for n in EDGE_COUNTS for dtype in PORTABLE_FLOATS]
-    layouts = [{"n": FOUR_AXES, "dtype": d, "layout": layout} for d in FLOATS for layout in WITH_IN_PLACE[1:]]
-    edges, tuned = [*counts, *layouts, *edges], partial(flat, views.split())
-    return library_op(kernel, problem_of, family, FLOATS, edges=edges, large=HUGE, tuned=tuned)
+    bf16 = [
+        {**probe, "dtype": "bf16", "layout": "strided", "values": kind} for kind in (ORDINARY, "landmarks")
+    ]
+    edges, tuned = [*counts, *bf16, *edges], partial(flat, views.split())
+    return library_op(kernel, problem_of, family, FLOATS, probe=probe, edges=edges, large=HUGE, tuned=tuned)
 
 
 def shape_for(count: int, layout: str) -> Shape:
@@ -48,9 +51,8 @@ def shape_for(count: int, layout: str) -> Shape:
     return (count,) if layout == "dense" else spread(count, MAX_AXES)
 
 
-def draw_with(draw: Draw, shape: Shape, dtype: str, reach: float, hard_values: Sequence[float]) -> Array:
-    """Random values up to `reach`, starting with those of `hard_values` that the type can hold."""
-    values: Array = draw(shape, dtype, -reach, reach)
+def starting_with(hard_values: Sequence[float], values: Array) -> Array:
+    """The drawn values, with those of `hard_values` that their type can hold written over the first."""
     known = np.array(hard_values, np.float32)
     with np.errstate(over="ignore"):
         known = known.astype(values.dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ _ALL = [*WITH_IN_PLACE, PADDED, OVERWRITTEN]
 PORTABLE_FLOATS = ["f32", "f16"]  # wgpu has no 16-bit integers to hold bf16, and a family should run anywhere
 WEIGHT_CHOICES = ["q4_0", *(dtype for dtype in WEIGHTS if dtype != "q4_0")]  # the first is the default
 _GAP_BYTE = 0xC2  # makes a finite, nonzero value in every float type, so reading a gap changes the result
+_RESULT = 3  # the position of the result, after up to three inputs
 
 
 def spread(count: int, axes: int) -> Shape:
@@ -35,8 +37,11 @@ def spread(count: int, axes: int) -> Shape:
     return (*outer, count)
 
 
-def _placed(model: Layout, layout: str) -> Empty:
-    """The shape and type of `model`, with the strides and offset of the named layout."""
+def _placed(model: Layout, layout: str, position: int) -> Empty:
+    """The shape and type of `model`, with the strides and offset of the named layout.
+
+    Gaps grow with the tensor's position in the call, so that no tensor can be read through another's view.
+    """
     if layout not in _ALL:
         raise UsageError(f"layout is one of {', '.join(_ALL)}, not {layout!r}")
     block = model.dtype.block_size
@@ -46,7 +51,8 @@ def _placed(model: Layout, layout: str) -> Empty:
         fixed = int(model.dtype.quantized)  # blocks lie along rows
         fastest_first[fixed:] = fastest_first[fixed:][::-1]
     strides = [0] * model.ndim
-    step = 2 if gap == 1 and block == 1 else 1
+    step = 1 if gap != 1 or block > 1 else 3 if position == _RESULT else 2
+    gap *= 1 + position
     for axis in fastest_first:
         strides[axis] = step
         step = step * model.shape[axis] + gap * block
@@ -54,16 +60,21 @@ def _placed(model: Layout, layout: str) -> Empty:
     return Empty(model.dtype, model.shape, tuple(strides), offset * block)
 
 
-def arranged(values: Any, layout: str) -> Tensor:
+def arranged(values: Any, layout: str, position: int = 0) -> Tensor:
     """The same values in the named layout. Gaps between them hold _GAP_BYTE."""
     tensor = values if isinstance(values, Tensor) else dense(values)
     if layout in ("dense", OVERWRITTEN):
         return tensor
-    place = _placed(tensor, layout)
+    place = _placed(tensor, layout, position)
     first, end = byte_span(place)
     data = np.full(end, _GAP_BYTE, np.uint8)
     blocks_in(place, data, first)[...] = blocks_of(tensor)
     return Tensor.from_bytes(data, place.dtype, place.shape, place.strides, place.offset)
+
+
+def all_arranged(inputs: Sequence[Any], layout: str) -> list[Tensor]:
+    """A call's inputs in the named layout, each with its own gaps."""
+    return [arranged(values, layout, position) for position, values in enumerate(inputs)]
 
 
 def arranged_case(problem: Problem, layout: str) -> Case:
@@ -72,7 +83,7 @@ def arranged_case(problem: Problem, layout: str) -> Case:
     fits = x is not None and (x.shape, x.dtype) == (problem.result.shape, problem.result.dtype)
     if layout in (IN_PLACE, OVERWRITTEN) and problem.in_place and fits:
         return problem.case(x)
-    return problem.case(_placed(problem.result, layout))
+    return problem.case(_placed(problem.result, layout, _RESULT))
 
 
 def whole_blocks(length: int, dtype: str) -> int:

@@ -15,13 +15,12 @@ from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
 from vkkit.model.family import Family
 from vkkit.ops import docstrings
+from vkkit.ops.families import Sizes, crossed
 from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.ops.requirements import DeviceRequirements, unmet
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import DeviceLike, as_device
 from vkkit.tensor.types import Array
-
-Sizes = Mapping[str, Any]  # arguments of `family.at`
 
 
 @dataclass(frozen=True)
@@ -236,7 +235,7 @@ class Op:
         return self.family.at(seed=seed, **{**self._declaration.typical, **sizes})
 
     def suite(self, *, large: bool = False, device: DeviceLike = None) -> list[dict[str, Any]]:
-        """List the sizes that `vkkit check` tries: the family's sample, and known trouble spots.
+        """List the sizes that `vkkit check` tries: the family's sample, hard values and trouble spots.
 
         Parameters
         ----------
@@ -253,7 +252,7 @@ class Op:
         Examples
         --------
         >>> vkkit.ops.relu.suite()[0]
-        {'n': 1, 'dtype': 'f32', 'layout': 'dense'}
+        {'n': 1, 'dtype': 'f32', 'layout': 'dense', 'values': 'ordinary', 'folded': False}
         """
         huge = self._declaration.large if large else ()
         if callable(huge):
@@ -290,13 +289,18 @@ def library_op(
     family: Family,
     types: tuple[str, ...],
     *,
+    probe: Sizes,
     edges: Sequence[Sizes],
     large: Sequence[Sizes] | Callable[[DeviceInfo], Sequence[Sizes]],
     tuned: Callable[[Op], Op] | None = None,
     **requires: Any,
 ) -> Op:
-    """A plain op, named after its shader. `requires` holds fields of DeviceRequirements."""
+    """A plain op, named after its shader.
+
+    At the sizes `probe`, its suite crosses the family's other choices. `requires` holds fields of
+    DeviceRequirements.
+    """
     name = kernel.name.removesuffix(".comp")
-    edges = [*({"dtype": dtype} for dtype in types), *edges]
+    edges = [*({"dtype": dtype} for dtype in types), *crossed(family, probe), *edges]
     declaration = Declaration(problem_of, edges, large, {}, tuned, docstrings.example(name, problem_of))
     return Op(name, kernel, family, declaration, types, DeviceRequirements(**requires))

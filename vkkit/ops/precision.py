@@ -24,23 +24,31 @@ EXP_RANGE = 104.0  # beyond it, exp() is zero or infinite in f32
 class Reference:
     """An op's result in float64, with the error that an f32 shader may have.
 
-    If both tolerances are 0, the shader must give `values` rounded to the nearest of the output's type.
+    If both tolerances are the number 0, the shader must give `values` rounded to the nearest of the output's
+    type. An array as `atol` broadcasts to `values`.
     """
 
     values: Array
     rtol: float = 0.0
-    atol: float = 0.0
+    atol: float | Array = 0.0
+    nearest: bool = True  # whether a store to f16 or bf16 rounds to the nearest, and not just either way
+
+    @property
+    def exact(self) -> bool:
+        return not self.rtol and np.ndim(self.atol) == 0 and not self.atol
 
     def stored_as(self, kind: TensorType) -> tuple[Array, dict[str, Any]]:
         """The expected values for an output of this type, and the tolerance as arguments of `Case.within`."""
-        if not self.rtol and not self.atol:
+        if self.exact:
             return self.values.astype(kind.storage, copy=False), {"atol": 0.0}
-        rtol, atol = self.rtol, self.atol + FLUSH
+        # A bound is not finite where an input is not. Such a result must be the reference's.
+        rtol, atol = self.rtol, np.nan_to_num(self.atol, nan=0, posinf=0) + FLUSH
         if kind != "f32":
-            info = float_info(kind)
-            rtol += float(info.eps)
-            atol += float(info.smallest_subnormal)
-        return self.values, {"rtol": rtol, "atol": atol}
+            info, steps = float_info(kind), 0.5 if self.nearest else 1
+            rounding = steps * float(info.eps)
+            rtol = rtol * (1 + rounding) + rounding
+            atol = atol * (1 + rounding) + steps * float(info.smallest_subnormal)
+        return self.values, {"rtol": rtol, "atol": atol if np.ndim(atol) else float(atol)}
 
 
 def wide(tensor: Tensor) -> Array:
@@ -54,9 +62,9 @@ def repeated(values: Array, shape: Shape) -> Array:
     if not math.prod(shape):
         return np.zeros(shape)
     for axis, count in enumerate(shape):
-        if values.shape[axis] != count:
-            values = values.take(np.arange(count), axis, mode="wrap")
-    return values
+        if values.shape[axis] not in (1, count):
+            values = values.take(np.arange(count) % values.shape[axis], axis)
+    return np.broadcast_to(values, shape)
 
 
 def peak(values: Array | float) -> float:
@@ -64,25 +72,22 @@ def peak(values: Array | float) -> float:
     return float(np.max(np.abs(values), where=np.isfinite(values), initial=0))
 
 
-def sum_error(terms: int) -> float:
-    """Error bound of an f32 sum of `terms` values, relative to the sum of their magnitudes.
-
-    In the library's shaders, a value goes through `terms / lanes + log2(lanes)` additions, and
-    `16 + terms / 64` covers that for certain. `sqrt(terms)` is how independent rounding errors grow, and
-    covers any other order of summing with high probability. No order can lose more than `terms` ULP.
-    """
-    return min(terms, 16 + terms / 64 + math.sqrt(terms)) * ULP
+def exp_error(argument: Array) -> Array:
+    """Relative error bound of exp(x) for each x. Vulkan allows 3 + 2|x| ULP."""
+    return np.asarray((3 + 2 * np.minimum(np.abs(argument), EXP_RANGE)) * ULP)
 
 
-def exp_error(largest_argument: float) -> float:
-    """Relative error bound of exp(x) for |x| up to that value. Vulkan allows 3 + 2|x| ULP."""
-    return (3 + 2 * min(largest_argument, EXP_RANGE)) * ULP
+def silu_of(x: Array) -> Reference:
+    """The reference for x * sigmoid(x). The error is relative in the tail too, until it is flushed."""
+    values = x / (1 + np.exp(-x))
+    from_exp = np.abs(values) * exp_error(x) / (1 + np.exp(x))
+    return Reference(values, DIVISION + 4 * ULP, from_exp + 4 * FLUSH * np.minimum(np.abs(x), EXP_RANGE))
 
 
 def gated(x: Array, gate: Array) -> Reference:
     """The reference for x * sigmoid(gate), where |gate| is at least |x|.
 
-    The absolute tolerance stops growing at |x| = 8. Beyond that the sigmoid is flat, so an error in the
-    gate, or in its exp or tanh, no longer shows.
+    The sigmoid may have an absolute error, as it has when it is made from tanh. That term stops growing at
+    |x| = 8. Beyond that the sigmoid is flat, so an error in the gate, or in its exp or tanh, no longer shows.
     """
-    return Reference(x / (1 + np.exp(-gate)), rtol=8 * ULP, atol=4 * ULP * min(peak(x), 8))
+    return Reference(x / (1 + np.exp(-gate)), rtol=8 * ULP, atol=4 * ULP * np.minimum(np.abs(x), 8))

@@ -5,6 +5,7 @@ Here and throughout the ops, `a` is the context that a kernel's functions get, w
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -20,9 +21,14 @@ GROUPS_PER_AXIS = 65_535  # every device allows this many
 LOCAL_SIZE = 128  # and this many invocations
 
 
-def fold(workgroups: int) -> tuple[int, int]:
-    """A grid of at least that many workgroups, as <vkkit/grid.glsl> numbers them."""
+def fold(workgroups: int, always: bool = False) -> tuple[int, int]:
+    """A grid of at least that many workgroups, as <vkkit/grid.glsl> numbers them.
+
+    `always` folds a short line too, with workgroups to spare, so that a small case runs as a huge one does.
+    """
     lines = max(1, math.ceil(workgroups / GROUPS_PER_AXIS))
+    if always and workgroups:
+        lines = next(count for count in itertools.count(lines + 1) if workgroups % count)
     return math.ceil(workgroups / lines), lines
 
 
@@ -98,7 +104,7 @@ def library_kernel(
         SHADERS / f"{name}.comp",
         defines=defines,
         constants={0: local_size, **(constants or {})},
-        groups=lambda a: fold(workgroups(a)),
+        groups=lambda a: fold(workgroups(a), getattr(a, "folded", False)),
     )
     return kernel.bind(
         **{f"{tensor}_view": partial(_member, view_of, tensor) for tensor in views.split()},

@@ -19,9 +19,10 @@ from vkkit.ggml.op import Allowance, GgmlOp, Recipe, adapted, ggml_op
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
+from vkkit.ops.families import Sizes
 from vkkit.ops.layouts import IN_PLACE, WITH_IN_PLACE, arranged, arranged_case, spread
 from vkkit.ops.library.binary import BROADCASTS
-from vkkit.ops.op import Sizes, problem_maker
+from vkkit.ops.op import problem_maker
 from vkkit.ops.precision import ULP, Reference
 from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.ops.shader import shape_of
@@ -36,13 +37,15 @@ def _per_element(a: Any) -> tuple[int, int, int]:
     return folded(a.dst.size, ROW)
 
 
-def _rounding(host: Host, result: str) -> Allowance | None:
+def _rounding(host: Host, result: str) -> Allowance:
     """Unless the host asks for the nearest, Vulkan lets a conversion to f16 round either way."""
 
-    def either_way(reference: Reference, _: Problem) -> Reference:
-        return replace(reference, rtol=max(reference.rtol, ULP))
+    def allowance(reference: Reference, _: Problem) -> Reference:
+        if result == "f16" and not host.rounds_to_nearest:
+            return replace(reference, rtol=max(reference.rtol, ULP))
+        return replace(reference, nearest=True)
 
-    return either_way if result == "f16" and not host.rounds_to_nearest else None
+    return allowance
 
 
 def _mapping(
@@ -127,7 +130,7 @@ def _add1(host: Host, dtype: str, scalar_type: str) -> GgmlOp:
         scalar : float
             The number to add.
         """
-        return problem_maker(ops.add1)(x, np.asarray(scalar, storage))
+        return adapted(problem_maker(ops.add1), dtype)(x, np.asarray(scalar, storage))
 
     one_element = {f"{stem}1{axis}": 1 for stem in ("ne", "nb") for axis in range(4)}
     kernel = host.dispatch(

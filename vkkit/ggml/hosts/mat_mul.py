@@ -22,8 +22,9 @@ from vkkit.ggml.products import BATCH_MEMBERS, F16_ROUNDING, ROW_STRIDES, batche
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
+from vkkit.ops.families import Sizes
 from vkkit.ops.library.products import draw_operands
-from vkkit.ops.op import Sizes, problem_maker
+from vkkit.ops.op import problem_maker
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import shape_of
 from vkkit.tensor.types import tensor_type

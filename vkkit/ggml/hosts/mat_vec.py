@@ -15,14 +15,14 @@ from vkkit.errors import UsageError
 from vkkit.ggml.host import Host, Needs
 from vkkit.ggml.hosts.weights import WEIGHTS
 from vkkit.ggml.op import GgmlOp, Recipe, adapted, ggml_op
-from vkkit.ggml.products import BATCH_MEMBERS, F16_ROUNDING, ROW_STRIDES, batches, matrix_size, rounded
+from vkkit.ggml.products import BATCH_MEMBERS, ROW_STRIDES, batches, matrix_size, with_q8_1
 from vkkit.model.case import Case
 from vkkit.model.chain import Chain, Runnable
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.model.kernel import Kernel
 from vkkit.ops.layouts import whole_blocks
-from vkkit.ops.library.products import draw_operands
+from vkkit.ops.library.products import draw_operands, expert_problem, vector_problem
 from vkkit.ops.op import problem_maker
 from vkkit.ops.problem import ProblemMaker
 from vkkit.ops.requirements import DeviceRequirements, require_met
@@ -32,7 +32,6 @@ from vkkit.tensor.types import tensor_type
 
 _LEGACY = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0")
 _Q8_1_X4 = 128, 144  # the elements and bytes of four blocks, which ggml stores together
-_Q8_ROUNDING = 0.5 / 127  # the largest error of rounding to 8 bits, as a share of the block's largest value
 _FOLD = 64  # workgroups in z, when the rows are too many for x
 
 
@@ -148,9 +147,9 @@ def _after_quantizing(host: Host, product: Kernel) -> Chain:
     return Chain({"quantize": quantize, "product": product}, scratch)
 
 
-def _with_rounding(library: ProblemMaker, x_type: str) -> ProblemMaker:
-    """The library's problem, with a wider tolerance if the variant quantizes x."""
-    return adapted(library, "f32", rounded(_Q8_ROUNDING + F16_ROUNDING) if x_type == "q8_1" else None)
+def _with_rounding(library: ProblemMaker, problem_with: ProblemMaker, x_type: str) -> ProblemMaker:
+    """The library's problem, with x rounded to 8 bits if the variant quantizes it."""
+    return adapted(with_q8_1(library, problem_with) if x_type == "q8_1" else library, "f32")
 
 
 def _mul_mat_vec(host: Host, dtype: str, x_type: str, reduction: str | None) -> GgmlOp:
@@ -169,7 +168,7 @@ def _mul_mat_vec(host: Host, dtype: str, x_type: str, reduction: str | None) -> 
         **BATCH_MEMBERS,
     }
     kernel = _dispatch(host, dtype, x_type, reduction, members, height=batches, columns=columns)
-    problem_of = _with_rounding(problem_maker(ops.mul_mat_vec), x_type)
+    problem_of = _with_rounding(problem_maker(ops.mul_mat_vec), vector_problem, x_type)
     types = (dtype, "f16" if x_type == "f16" else "f32")
 
     def make(draw: Draw, k: int, m: int, n: int, batch: str) -> Case:
@@ -199,7 +198,7 @@ def _mul_mat_vec_id(host: Host, dtype: str, x_type: str | None, reduction: str |
         "expert_i1": 0,
     }
     kernel = _dispatch(host, dtype, x_type, reduction, members, height=slots, columns=lambda a: 1)
-    problem_of = _with_rounding(problem_maker(ops.mul_mat_vec_id), x_type)
+    problem_of = _with_rounding(problem_maker(ops.mul_mat_vec_id), expert_problem, x_type)
 
     def make(draw: Draw, k: int, m: int, experts: int, slots: int, shared: bool) -> Case:
         k = whole_blocks(k, dtype)

@@ -17,9 +17,10 @@ from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.ops.layouts import arranged, arranged_case, spread
 from vkkit.ops.op import problem_maker
-from vkkit.ops.precision import DIVISION, INVERSE_ROOT, ULP, Reference, peak, sum_error, wide
+from vkkit.ops.precision import DIVISION, INVERSE_ROOT, ULP, Reference, peak, wide
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import rows_of, shape_of
+from vkkit.ops.sums import relative_sum_error
 
 _SIZES = {"columns": (1, 8192), "rows": (1, 128)}
 _TYPICAL = {"columns": 4096, "rows": 4096}
@@ -33,7 +34,8 @@ def _l2_norm(x: Any, eps: float = 1e-6) -> Problem:
     def reference() -> Reference:
         values = wide(rms.arguments["x"])
         lengths = np.maximum(np.linalg.norm(values, axis=-1, keepdims=True), rms.arguments["eps"])
-        return Reference(values / lengths, sum_error(values.shape[-1]) + INVERSE_ROOT + 2 * DIVISION + ULP)
+        error = np.minimum(relative_sum_error(values**2), 1) + INVERSE_ROOT + 2 * DIVISION + ULP
+        return Reference(values / lengths, atol=error * np.abs(values / lengths))
 
     return replace(rms, reference=reference)
 
@@ -41,7 +43,8 @@ def _l2_norm(x: Any, eps: float = 1e-6) -> Problem:
 def _one_pass_variance(reference: Reference, problem: Problem) -> Reference:
     """ggml's norm takes the variance as a difference of two means, which cancel where the mean is large."""
     x = wide(problem.arguments["x"])
-    lost = (x**2).mean(axis=-1) / (x.var(axis=-1) + problem.arguments["eps"]) * sum_error(x.shape[-1])
+    ratio = (x**2).mean(axis=-1) / (x.var(axis=-1) + problem.arguments["eps"])
+    lost = ratio * (relative_sum_error(x**2)[..., 0] + 2 * DIVISION)
     return replace(reference, rtol=reference.rtol + min(peak(lost), 1e-3))
 
 

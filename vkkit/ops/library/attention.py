@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,27 +11,28 @@ import numpy as np
 from vkkit.errors import UsageError
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
-from vkkit.model.family import Family
-from vkkit.ops.layouts import PORTABLE_FLOATS, WITH_IN_PLACE, arranged, arranged_case, spread
+from vkkit.ops.families import library_family
+from vkkit.ops.layouts import PORTABLE_FLOATS, WITH_IN_PLACE, all_arranged, arranged, arranged_case, spread
 from vkkit.ops.op import library_op
 from vkkit.ops.operands import FLOATS, MAX_AXES, choice, floats, integers, real, whole
 from vkkit.ops.precision import (
     DIVISION,
     EXP_RANGE,
+    FLUSH,
     SINE,
     ULP,
     Reference,
     exp_error,
-    peak,
     repeated,
-    sum_error,
     wide,
 )
 from vkkit.ops.problem import Problem, like_x
-from vkkit.ops.rowwise import EMPTY_ROWS, FOLDED_ROWS, ROW_EDGES, ROW_SIZES
+from vkkit.ops.rowwise import EMPTY_ROWS, FOLDED_ROWS, ROW_EDGES, ROW_PROBE, ROW_SIZES
 from vkkit.ops.shader import library_kernel, per_element, rows_of, shape_of, with_optional_mask
+from vkkit.ops.sums import relative_sum_error
 from vkkit.ops.tuned import rows as held_rows
-from vkkit.tensor.tensor import Tensor
+from vkkit.ops.values import LARGEST, of_kind
+from vkkit.tensor.tensor import Shape, Tensor
 from vkkit.tensor.types import Array
 
 _MASK_TYPES = {"none": None, "f16": "f16", "f32": "f32"}
@@ -37,6 +40,14 @@ _PAIRS_HALVES = {"normal": False, "neox": True}  # whether a mode pairs the two 
 _MODEL_HEADS = {"pairs": 64, "heads": 32, "tokens": 2, "batch": 3, "layout": "in-place"}
 # The tolerance stops growing at this logit. Otherwise a huge one would let any result pass.
 _LARGEST_LOGIT = 2.0**14
+# A mask's shape before its last axis, from the batch axes and the rows of x. llama.cpp pads the rows.
+_MASK_SHAPES: dict[str, Callable[[int, int, int], Shape]] = {
+    "padded": lambda outer, inner, rows: (rows + 1,),
+    "one-row": lambda outer, inner, rows: (1,),
+    "batched": lambda outer, inner, rows: (outer, inner, rows),
+    "repeated": lambda outer, inner, rows: (outer, inner // 2 if inner % 2 == 0 else 1, rows),
+}
+_POSITIONS = {"prompt": (0, 4095), "long": (0, 1 << 20), "shifts": (-40, 40)}
 
 
 def _require_mask_fits(x: Tensor, mask: Tensor) -> None:
@@ -72,28 +83,38 @@ def _soft_max(x: Any, mask: Any = None, scale: float = 1.0) -> Problem:
         powers = np.exp(below)
         sums = powers.sum(axis=-1, keepdims=True)
         # An absolute error in a logit is a relative error in its exp(), in both numerator and denominator.
-        nonzero = below > -EXP_RANGE
-        logit_error = ULP * (
-            min(peak(scaled[nonzero]) + peak(logits[nonzero]), _LARGEST_LOGIT) + peak(below[nonzero])
-        )
-        power_error = logit_error + exp_error(peak(below[nonzero]))
-        rtol = 2 * power_error + sum_error(x.shape[-1]) + DIVISION
-        return Reference(np.where(sums == 0, 0, powers / sums), rtol)
+        rounded = np.minimum(np.abs(scaled) + np.abs(logits), _LARGEST_LOGIT) + np.abs(below)
+        errors = np.where(below > -EXP_RANGE, ULP * rounded + exp_error(below), 0)
+        shares = np.where(sums == 0, 0, powers / sums)
+        # exp(0) need not be exactly 1, so whole powers must not count as summing exactly.
+        sum_error = (shares * errors).sum(axis=-1, keepdims=True) + relative_sum_error(powers * (1 + ULP))
+        return Reference(shares, DIVISION + ULP, shares * (errors + sum_error))
 
     return like_x(arguments, reference, 6)
 
 
-def _soft_max_case(draw: Draw, columns: int, rows: int, dtype: str, layout: str, masking: str) -> Case:
-    batch, lines = spread(rows, 2)
-    x = draw((*spread(batch, 2), lines, columns), dtype, -10, 10)
-    mask = None
-    if mask_type := choice("masking", masking, _MASK_TYPES):
-        # Causal, with a spare row as llama.cpp pads it. Of several rows, the first is masked whole.
-        values = draw((lines + 1, columns), mask_type)
-        visible = np.linspace(0 if lines > 1 else columns, columns, lines + 1).round()
-        values[np.arange(columns) >= visible[:, None]] = -np.inf
-        mask = arranged(values, layout)
-    return arranged_case(_soft_max(arranged(x, layout), mask, 0.7), layout)
+def _draw_mask(draw: Draw, shape: Shape, dtype: str, lines: int) -> Array:
+    """A causal mask for `lines` rows. Of several rows, the first is masked whole."""
+    values: Array = draw(shape, dtype)
+    rows, columns = shape[-2:]
+    visible = np.linspace(0 if min(lines, rows) > 1 else columns, columns, rows).round()
+    values[..., np.arange(columns) >= visible[:, None]] = -np.inf
+    return values
+
+
+def _soft_max_case(
+    draw: Draw, columns: int, rows: int, layout: str, masking: str, scale: float, **sizes: Any
+) -> Case:
+    (outer, inner, lines), mask = spread(rows, 3), None
+    mask_type = choice("masking", masking, _MASK_TYPES)
+    # A logit can be huge only if it is exact. Otherwise its rounding error alone could overflow exp().
+    exact = not mask_type and abs(math.frexp(scale)[0]) == 0.5
+    limit = (LARGEST if exact else _LARGEST_LOGIT / 4) / max(1, abs(scale))
+    x = of_kind(sizes["values"], draw, draw((outer, inner, lines, columns), sizes["dtype"], -10, 10), limit)
+    if mask_type:
+        shape = choice("mask_shape", sizes["mask_shape"], _MASK_SHAPES)(outer, inner, lines)
+        mask = arranged(_draw_mask(draw, (*shape, columns), mask_type, lines), layout, 1)
+    return arranged_case(_soft_max(arranged(x, layout), mask, scale), layout)
 
 
 soft_max = library_op(
@@ -101,11 +122,20 @@ soft_max = library_op(
         library_kernel("soft_max", views="x mask dst", shapes="x mask", workgroups=lambda a: rows_of(a.x))
     ),
     _soft_max,
-    Family(_soft_max_case, **ROW_SIZES, masking=list(_MASK_TYPES)),
+    library_family(
+        _soft_max_case,
+        **ROW_SIZES,
+        masking=list(_MASK_TYPES),
+        mask_shape=list(_MASK_SHAPES),
+        scale=[0.7, 1.0, -8.0],
+    ),
     FLOATS,
+    probe={**ROW_PROBE, "rows": 2 * 4 * 8},
     edges=[
         EMPTY_ROWS,
-        *({**sizes, "masking": masking} for sizes in ROW_EDGES for masking in ("none", "f16")),
+        *ROW_EDGES,
+        *({**sizes, "masking": "f16"} for sizes in ROW_EDGES if "values" not in sizes),
+        *({**ROW_PROBE, "values": kind, "scale": 1.0} for kind in ("scaled-rows", "offset-rows")),
     ],
     large=FOLDED_ROWS,
     tuned=held_rows.soft_max,
@@ -156,23 +186,27 @@ def _rope(
     def reference() -> Reference:
         values, pairs = wide(x), np.arange(rotated // 2)
         first, second = (pairs, pairs + rotated // 2) if halves else (2 * pairs, 2 * pairs + 1)
-        angles: Array = wide(positions)[:, None, None] * freq_scale * freq_base ** (-2 * pairs / rotated)
+        frequencies = freq_base ** (-2 * pairs / rotated)
+        angles: Array = wide(positions)[:, None, None] * freq_scale * frequencies
         points = (values[..., first] + 1j * values[..., second]) * np.exp(1j * angles)
         values[..., first], values[..., second] = points.real, points.imag
-        # pow() is less precise at low frequencies, but their angles are so small that the largest angle
-        # still bounds the error.
-        turn_error = SINE + 12 * ULP * peak(angles)
-        return Reference(values, rtol=ULP, atol=2 * turn_error * peak(np.abs(points)))
+        # pow() loses 7 ULP for each halving of its result. A running product loses one for each pair.
+        angle_error = ULP * np.abs(angles) * (12 - 7 * np.log2(frequencies) + pairs)
+        atol = np.zeros(x.shape)
+        atol[..., first] = atol[..., second] = (1.5 * SINE + angle_error) * np.abs(points) + 2 * FLUSH
+        return Reference(values, atol=atol)
 
     arguments = {"x": x, "positions": positions, "freq_base": freq_base, "freq_scale": freq_scale}
     return like_x(arguments | {"dims": rotated}, reference, 3, mode=mode)
 
 
 def _rope_case(draw: Draw, pairs: int, tokens: int, layout: str, mode: str, **sizes: Any) -> Case:
-    x = arranged(draw((sizes["batch"], tokens, sizes["heads"], 2 * pairs), sizes["dtype"]), layout)
-    positions = arranged(draw(tokens, "i32", 0, 4095), layout)
-    dims = 2 * round(sizes["share"] * pairs)
-    return arranged_case(_rope(x, positions, dims, mode, freq_scale=0.9), layout)
+    x = draw((sizes["batch"], tokens, sizes["heads"], 2 * pairs), sizes["dtype"])
+    x = of_kind(sizes["values"], draw, x, 4e4 if sizes["dtype"] == "f16" else LARGEST)
+    positions = draw(tokens, "i32", *choice("positions", sizes["positions"], _POSITIONS))
+    dims, frequencies = 2 * round(sizes["share"] * pairs), (sizes["freq_base"], sizes["freq_scale"])
+    x, positions = all_arranged([x, positions], layout)
+    return arranged_case(_rope(x, positions, dims, mode, *frequencies), layout)
 
 
 rope = library_op(
@@ -184,7 +218,7 @@ rope = library_op(
         constants={"NEOX": lambda a: a.mode == "neox"},
     ),
     _rope,
-    Family(
+    library_family(
         _rope_case,
         pairs=(1, 128),
         heads=(1, 32),
@@ -194,8 +228,12 @@ rope = library_op(
         layout=WITH_IN_PLACE,
         mode=list(_PAIRS_HALVES),
         share=[1.0, 0.5],  # the part of a head that is rotated
+        positions=list(_POSITIONS),
+        freq_base=[10_000.0, 1e6, 30.0],
+        freq_scale=[0.9, 1.0, 0.03],
     ),
     FLOATS,
+    probe={"pairs": 22, "heads": 4, "tokens": 6, "batch": 2},
     edges=[
         {"tokens": 0},
         *({**_MODEL_HEADS, "mode": mode, "share": share} for mode in _PAIRS_HALVES for share in (1.0, 0.5)),

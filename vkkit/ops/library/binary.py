@@ -10,16 +10,18 @@ import numpy as np
 from vkkit.errors import UsageError
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
-from vkkit.ops.elementwise import FOUR_AXES, elementwise_op, shape_for
-from vkkit.ops.layouts import arranged, arranged_case
+from vkkit.ops.elementwise import elementwise_op, shape_for
+from vkkit.ops.layouts import all_arranged, arranged_case
 from vkkit.ops.op import Op
 from vkkit.ops.operands import choice, floats
-from vkkit.ops.precision import DIVISION, ULP, Reference, gated, peak, repeated, wide
+from vkkit.ops.precision import DIVISION, FLUSH, ULP, Reference, repeated, silu_of, wide
 from vkkit.ops.problem import Problem, ProblemMaker
+from vkkit.ops.values import LARGEST, LARGEST_FACTOR, of_kind
 from vkkit.tensor.tensor import Shape, Tensor, empty
 from vkkit.tensor.types import Array
 
-# y's shape from x's.
+_EVEN_AXES = 2 * 4 * 8 * 256  # a count that `spread` gives four even axes, so that each repeats
+# The shape of the tensor that repeats, from the other's.
 BROADCASTS: dict[str, Callable[[Shape], Shape]] = {
     "none": lambda shape: shape,
     "row": lambda shape: shape[-1:],
@@ -48,28 +50,35 @@ def _combined(x: Any, y: Any, formula: Callable[[Array, Array], Reference], flop
     return Problem({"x": x, "y": y}, result, reference, flops * result.size, in_place=True)
 
 
-def _draw_any(draw: Draw, shape: Shape, dtype: str) -> Array:
-    return np.asarray(draw(shape, dtype, -10, 10))
+def _draw_any(draw: Draw, shape: Shape, dtype: str, values: str, limit: float) -> Array:
+    return of_kind(values, draw, np.asarray(draw(shape, dtype, -10, 10)), limit)
 
 
-def _draw_divisors(draw: Draw, shape: Shape, dtype: str) -> Array:
-    values: Array = draw(shape, dtype, 1 / 64, 10)
-    values.reshape(-1)[1::2] *= -1
-    return values
+def _draw_divisors(draw: Draw, shape: Shape, dtype: str, values: str, limit: float) -> Array:
+    ordinary: Array = draw(shape, dtype, 1 / 64, 10)
+    ordinary.reshape(-1)[1::2] *= -1
+    divisors = of_kind(values, draw, ordinary, limit)
+    divisors[np.abs(divisors.astype(np.float32)) < 1 / limit] = 3
+    return divisors
 
 
 def _binary(
-    name: str,
-    problem_of: ProblemMaker,
-    draw_y: Callable[[Draw, Shape, str], Array] = _draw_any,
-    broadcasts: tuple[str, ...] = tuple(BROADCASTS),
+    name: str, problem_of: ProblemMaker, limit: float, draw_y: Callable[..., Array] = _draw_any
 ) -> Op:
-    def make(draw: Draw, n: int, dtype: str, layout: str, broadcast: str, y_dtype: str) -> Case:
+    """Declare an op whose results stay finite for magnitudes up to `limit`."""
+
+    def make(
+        draw: Draw, n: int, dtype: str, layout: str, broadcast: str, y_dtype: str, repeats: str, values: str
+    ) -> Case:
         shape = shape_for(n, layout)
-        x = _draw_any(draw, shape, dtype)
-        y_shape = choice("broadcast", broadcast, BROADCASTS)(shape)
-        y = draw_y(draw, y_shape, dtype if y_dtype == "same" else y_dtype)
-        return arranged_case(problem_of(arranged(x, layout), arranged(y, layout)), layout)
+        short = choice("broadcast", broadcast, BROADCASTS)(shape)
+        both = (*short[:-1], shape[-1]), (*shape[:-1], short[-1])  # y along the rows, and x across them
+        x_shape, y_shape = choice(
+            "repeats", repeats, {"y": (shape, short), "both": both, "x": (short, shape)}
+        )
+        x = _draw_any(draw, x_shape, dtype, values, limit)
+        y = draw_y(draw, y_shape, dtype if y_dtype == "same" else y_dtype, values, limit)
+        return arranged_case(problem_of(*all_arranged([x, y], layout)), layout)
 
     return elementwise_op(
         name,
@@ -77,9 +86,13 @@ def _binary(
         make,
         views="x y dst",
         shapes="x y dst",
-        edges=[{"n": 8 * FOUR_AXES, "layout": "strided", "broadcast": kind} for kind in broadcasts],
-        broadcast=list(broadcasts),
+        edges=[
+            {"n": _EVEN_AXES, "layout": "strided", "broadcast": "repeated", "repeats": shorter}
+            for shorter in "xy"
+        ],
+        broadcast=list(BROADCASTS),
         y_dtype=["same", "f32"],
+        repeats=["y", "both", "x"],
     )
 
 
@@ -103,14 +116,14 @@ def _swiglu(x: Any, y: Any = None) -> Problem:
         x, y = both[..., :half], both[..., half:]
 
     def formula(gate: Array, value: Array) -> Reference:
-        silu = gated(gate, gate)
-        return Reference(silu.values * value, silu.rtol + ULP, silu.atol * peak(value))
+        silu = silu_of(gate)
+        return Reference(silu.values * value, silu.rtol + ULP, (silu.atol + FLUSH) * np.abs(value))
 
     return _combined(x, y, formula, 5)
 
 
-add = _arithmetic("add", "+", np.add, ULP)
-sub = _arithmetic("sub", "-", np.subtract, ULP)
-mul = _arithmetic("mul", "*", np.multiply, ULP)
-div = _arithmetic("div", "/", np.divide, DIVISION, draw_y=_draw_divisors)
-swiglu = _binary("swiglu", _swiglu, broadcasts=("none",))
+add = _arithmetic("add", "+", np.add, ULP, limit=LARGEST)
+sub = _arithmetic("sub", "-", np.subtract, ULP, limit=LARGEST)
+mul = _arithmetic("mul", "*", np.multiply, ULP, limit=LARGEST_FACTOR)
+div = _arithmetic("div", "/", np.divide, DIVISION, limit=LARGEST_FACTOR, draw_y=_draw_divisors)
+swiglu = _binary("swiglu", _swiglu, LARGEST_FACTOR)

@@ -12,13 +12,14 @@ import numpy as np
 from vkkit.errors import UsageError
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
-from vkkit.model.family import Family
+from vkkit.ops.families import Sizes, library_family
 from vkkit.ops.layouts import LAYOUTS, PORTABLE_FLOATS, arranged, arranged_case
-from vkkit.ops.op import Sizes, library_op
+from vkkit.ops.op import library_op
 from vkkit.ops.operands import FLOATS, MAX_AXES, float_type, floats, whole
 from vkkit.ops.precision import Reference
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import library_kernel, rows_of, shape_of, view_of
+from vkkit.ops.values import LARGEST, of_kind
 from vkkit.runtime.description import DeviceInfo
 from vkkit.tensor.tensor import empty
 
@@ -93,11 +94,14 @@ def _im2col(
 
 def _im2col_case(draw: Draw, images: int, channels: int, height: int, width: int, **settings: Any) -> Case:
     """`dtype` is the result's. An image that is too small for the window grows to fit."""
-    layout, window = settings.pop("layout"), settings["window"]
-    smallest = [(taps - 1) * settings["dilation"] + 1 - 2 * settings["padding"] for taps in window]
+    layout, values, x_dtype, window = map(settings.pop, ("layout", "values", "x_dtype", "window"))
+    for name in ("stride", "padding", "dilation"):
+        settings[name] = np.broadcast_to(settings[name], 2)[-len(window) :].tolist()
+    spans = zip(window, settings["dilation"], settings["padding"], strict=True)
+    smallest = [(taps - 1) * gap + 1 - 2 * margin for taps, gap, margin in spans]
     sides = map(max, (height, width)[-len(window) :], smallest)
-    x = arranged(draw((images, channels, *sides)), layout)
-    return arranged_case(_im2col(x, **settings), layout)
+    x = arranged(of_kind(values, draw, draw((images, channels, *sides), x_dtype), LARGEST), layout)
+    return arranged_case(_im2col(x, window, **settings), layout)
 
 
 def _as_image(tensor: Any, axis: int) -> Any:
@@ -141,20 +145,22 @@ im2col = library_op(
         **{name: partial(_across_first, name) for name in ("window", "stride", "padding", "dilation")},
     ),
     _im2col,
-    Family(
+    library_family(
         _im2col_case,
         width=(1, 48),
         height=(1, 24),
         channels=(1, 16),
         images=(1, 2),
         window=[(3, 3), (1, 1), (2, 5), (4,)],
-        stride=[1, 2, 3],
-        padding=[1, 0, 3],
-        dilation=[1, 2],
+        stride=[1, 2, 3, (3, 2)],
+        padding=[1, 0, 3, (2, 1)],
+        dilation=[1, 2, (2, 3)],
         dtype=PORTABLE_FLOATS,
         layout=LAYOUTS,
+        x_dtype=PORTABLE_FLOATS,
     ),
     FLOATS,
+    probe={"width": 11, "height": 7, "channels": 3, "images": 2, "x_dtype": "f32"},
     edges=[
         {"images": 0},
         {"channels": 0},

@@ -9,13 +9,22 @@ import numpy as np
 from vkkit.errors import UsageError
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
-from vkkit.model.family import Family
-from vkkit.ops.layouts import LAYOUTS, WEIGHT_CHOICES, arranged, arranged_case, spread, whole_blocks
+from vkkit.ops.families import library_family
+from vkkit.ops.layouts import (
+    LAYOUTS,
+    WEIGHT_CHOICES,
+    all_arranged,
+    arranged,
+    arranged_case,
+    spread,
+    whole_blocks,
+)
 from vkkit.ops.op import library_op
 from vkkit.ops.operands import MAX_AXES, WEIGHTS, choice, indices, weights
 from vkkit.ops.precision import Reference
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import library_kernel
+from vkkit.ops.values import LARGEST, of_kind
 from vkkit.tensor.tensor import Shape, byte_count, empty
 
 # The batch axes of w, and those of ids.
@@ -38,17 +47,24 @@ def _dequantize(w: Any) -> Problem:
     return Problem({"w": w}, empty(w.shape), lambda: Reference(w.numpy()))
 
 
-def _dequantize_case(draw: Draw, k: int, rows: int, dtype: str, layout: str) -> Case:
-    w = draw((*spread(rows, 3), whole_blocks(k, dtype)), dtype)
+def _dequantize_case(draw: Draw, k: int, rows: int, dtype: str, layout: str, values: str) -> Case:
+    w = of_kind(values, draw, draw((*spread(rows, 3), whole_blocks(k, dtype)), dtype), LARGEST)
     return arranged_case(_dequantize(arranged(w, layout)), layout)
 
 
 dequantize = library_op(
     library_kernel("dequantize", views="w dst", shapes="dst"),
     _dequantize,
-    Family(_dequantize_case, k=(1, 4096), rows=(1, 64), dtype=WEIGHT_CHOICES, layout=LAYOUTS),
+    library_family(_dequantize_case, k=(1, 4096), rows=(1, 64), dtype=WEIGHT_CHOICES, layout=LAYOUTS),
     WEIGHTS,
-    edges=[{"rows": 0}, *({"dtype": dtype, "rows": 30, "layout": "strided"} for dtype in WEIGHTS)],
+    probe={"k": 67, "rows": 30, "dtype": "f32"},
+    edges=[
+        {"rows": 0},
+        *(
+            {"dtype": dtype, "k": 512, "rows": 30, "layout": "strided", "values": "magnitudes"}
+            for dtype in WEIGHTS
+        ),
+    ],
     large=[{"k": 4096, "rows": 2049}],
 )
 
@@ -82,17 +98,19 @@ def _get_rows(w: Any, ids: Any) -> Problem:
     )
 
 
-def _get_rows_case(draw: Draw, k: int, rows: int, picks: int, dtype: str, batch: str, layout: str) -> Case:
+def _get_rows_case(
+    draw: Draw, k: int, rows: int, picks: int, dtype: str, batch: str, layout: str, values: str
+) -> Case:
     w_batches, id_batches = choice("batch", batch, _BATCHES)
-    w = draw((*w_batches, rows, whole_blocks(k, dtype)), dtype)
+    w = of_kind(values, draw, draw((*w_batches, rows, whole_blocks(k, dtype)), dtype), LARGEST)
     ids = draw((*id_batches, picks), "i32", 0, rows - 1)
-    return arranged_case(_get_rows(arranged(w, layout), arranged(ids, layout)), layout)
+    return arranged_case(_get_rows(*all_arranged([w, ids], layout)), layout)
 
 
 get_rows = library_op(
     library_kernel("get_rows", views="w ids dst", shapes="dst"),
     _get_rows,
-    Family(
+    library_family(
         _get_rows_case,
         k=(1, 2048),
         rows=(1, 100),
@@ -102,11 +120,13 @@ get_rows = library_op(
         layout=LAYOUTS,
     ),
     WEIGHTS,
+    probe={"k": 67, "rows": 9, "picks": 4, "dtype": "f32"},
     edges=[
         {"picks": 0},
+        {"dtype": "f32", "k": 2, "rows": 151_936},  # a vocabulary
         *(
             {"dtype": dtype, "batch": batch, "layout": "misaligned"}
-            for dtype in ("f32", "f16", "q4_0")
+            for dtype in ("f16", "q4_0")
             for batch in _BATCHES
         ),
     ],

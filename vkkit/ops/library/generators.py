@@ -15,6 +15,7 @@ from vkkit.ops.layouts import arranged_case
 from vkkit.ops.operands import MAX_AXES, float_type, real
 from vkkit.ops.precision import ULP, Reference
 from vkkit.ops.problem import Problem
+from vkkit.ops.values import LARGEST, of_kind
 from vkkit.tensor.tensor import empty
 
 _LARGEST_COUNT = 2**32 - 1
@@ -43,8 +44,9 @@ def _fill(shape: Any, value: float, dtype: Any = "f32") -> Problem:
     return Problem({"value": value}, result, lambda: Reference(np.full(result.shape, value, np.float32)))
 
 
-def _fill_case(draw: Draw, n: int, dtype: str, layout: str) -> Case:
-    return arranged_case(_fill(shape_for(n, layout), draw(1, "f32", -100, 100), dtype), layout)
+def _fill_case(draw: Draw, n: int, dtype: str, layout: str, values: str) -> Case:
+    value = of_kind(values, draw, draw(1, "f32", -100, 100), LARGEST)
+    return arranged_case(_fill(shape_for(n, layout), value, dtype), layout)
 
 
 def _arange(start: float, stop: float, step: float = 1.0, dtype: Any = "f32") -> Problem:
@@ -80,11 +82,11 @@ def _arange(start: float, stop: float, step: float = 1.0, dtype: Any = "f32") ->
     return Problem({"start": first, "step": stride}, empty(count, float_type(dtype)), reference, 2 * count)
 
 
-def _arange_case(draw: Draw, n: int, dtype: str, layout: str) -> Case:
-    start = float(draw(1, "f32", -10, 10)[0])
-    step = min(0.75, 60_000 / max(n, 1))  # the last value fits f16
+def _arange_case(draw: Draw, n: int, dtype: str, layout: str, step: float, values: str) -> Case:
+    start = float(of_kind(values, draw, draw(1, "f32", -10, 10), 5000)[0])
+    step = math.copysign(min(abs(step), 60_000 / max(n, 1)), step)  # the last value fits f16
     return arranged_case(_arange(start, start + (n - 0.5) * step, step, dtype), layout)
 
 
 fill = elementwise_op("fill", _fill, _fill_case, views="dst")
-arange = elementwise_op("arange", _arange, _arange_case, views="dst")
+arange = elementwise_op("arange", _arange, _arange_case, views="dst", step=[0.75, -3.3, 1e-4])

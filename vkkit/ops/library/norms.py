@@ -9,29 +9,33 @@ import numpy as np
 
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
-from vkkit.model.family import Family
+from vkkit.ops.families import library_family
 from vkkit.ops.layouts import PORTABLE_FLOATS, WITH_IN_PLACE, arranged, arranged_case
 from vkkit.ops.op import library_op
 from vkkit.ops.operands import FLOATS, MAX_AXES, floats, real, whole
-from vkkit.ops.precision import DIVISION, FLUSH, INVERSE_ROOT, ULP, Reference, peak, sum_error, wide
+from vkkit.ops.precision import DIVISION, FLUSH, INVERSE_ROOT, ULP, Reference, wide
 from vkkit.ops.problem import Problem, like_x
 from vkkit.ops.rowwise import EMPTY_ROWS, row_op
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, shape_of
+from vkkit.ops.sums import relative_sum_error, row_sums
 from vkkit.ops.tuned import rows as held_rows
+from vkkit.ops.values import LARGEST_FACTOR, of_kind
 from vkkit.tensor.types import Array
 
 EPS = 1e-6
+_EPS_CHOICES = [EPS, 1e-12, 0.5]
 
 
 def _row_means(values: Array) -> Array:
     return np.asarray(values.sum(axis=-1, keepdims=True) / values.shape[-1])
 
 
-def _scaling_error(count: int) -> float:
-    """Relative error bound of x / sqrt(mean(x * x) + eps), for a row of `count` elements."""
-    under_the_root = ULP + sum_error(count) + DIVISION + ULP  # the squares, their sum, the mean, and + eps
+def _scaling_error(squares: Array) -> Array:
+    """Relative error bound of x / sqrt(mean(x * x) + eps), for each row of x * x."""
+    # The squares, their sum, the mean, and + eps.
+    under_the_root = ULP + np.minimum(relative_sum_error(squares), 1) + DIVISION + ULP
     # A square root halves a relative error. Vulkan's sqrt() is as precise as 1 / inversesqrt().
-    return under_the_root / 2 + INVERSE_ROOT + DIVISION + ULP
+    return np.asarray(under_the_root / 2 + INVERSE_ROOT + DIVISION + ULP)
 
 
 def _rms_norm(x: Any, eps: float = EPS) -> Problem:
@@ -40,21 +44,25 @@ def _rms_norm(x: Any, eps: float = EPS) -> Problem:
 
     def reference() -> Reference:
         values = wide(x)
-        return Reference(values / np.sqrt(_row_means(values**2) + eps), rtol=_scaling_error(x.shape[-1]))
+        squares = values**2
+        values /= np.sqrt(_row_means(squares) + eps)
+        return Reference(values, atol=np.abs(values) * _scaling_error(squares))
 
     return like_x({"x": x, "eps": eps}, reference, 3)
 
 
 def _standardized(rows: Array, eps: float) -> Reference:
     """The reference for (x - mean) / sqrt(variance + eps) along each row."""
-    count = rows.shape[-1]
-    deviations = rows - _row_means(rows)
+    count, sums = rows.shape[-1], row_sums(rows)
+    deviations = rows - sums.values / count
     divisors = np.sqrt(_row_means(deviations**2) + eps)
     values = deviations / divisors
     # The mean's rounding error shifts every result of its row by up to `shifts`. It also adds its square to
     # the variance, which changes each result by a further value * shift ** 2 / 2.
-    shifts = ((sum_error(count) + DIVISION) * _row_means(np.abs(rows)) + FLUSH) / divisors
-    return Reference(values, _scaling_error(count) + 2 * ULP, peak(shifts + np.abs(values) * shifts**2 / 2))
+    shifts = ((sums.atol + DIVISION * np.abs(sums.values)) / count + FLUSH) / divisors
+    # A shift makes the squares other numbers, so whole ones must not count as summing exactly.
+    relative = _scaling_error(deviations**2 * (1 + ULP)) + 2 * ULP + shifts**2 / 2
+    return Reference(values, atol=shifts + np.abs(values) * relative)
 
 
 def _norm(x: Any, eps: float = EPS) -> Problem:
@@ -83,30 +91,36 @@ def _group_norm(x: Any, groups: int, eps: float = EPS) -> Problem:
     def reference() -> Reference:
         values, channels = wide(x), x.shape[-3]
         group_size = max(1, math.ceil(channels / groups))
-        rtol = atol = 0.0
+        atol = np.empty(x.shape)
         for first in range(0, channels, group_size):
             group = values[..., first : first + group_size, :, :]
             found = _standardized(group.reshape(*x.shape[:-3], math.prod(group.shape[-3:])), eps)
             group[...] = found.values.reshape(group.shape)
-            rtol, atol = max(rtol, found.rtol), max(atol, found.atol)
-        return Reference(values, rtol, atol)
+            atol[..., first : first + group_size, :, :] = np.reshape(found.atol, group.shape)
+        return Reference(values, atol=atol)
 
     return like_x({"x": x, "groups": groups, "eps": eps}, reference, 5)
 
 
 def _group_norm_case(
-    draw: Draw, channels: int, height: int, width: int, images: int, groups: int, dtype: str, layout: str
+    draw: Draw, channels: int, images: int, groups: int, layout: str, eps: float, **sizes: Any
 ) -> Case:
-    x = draw((images, channels, height, width), dtype, -3, 4)
-    return arranged_case(_group_norm(arranged(x, layout), groups), layout)
+    plane = sizes["height"], sizes["width"]
+    x = draw((images, channels, *plane), sizes["dtype"], -3, 4)
+    # The kinds of values work on rows, so each group is made one, with a short last group filled up.
+    share = math.ceil(channels / groups)
+    filled = np.pad(x, [(0, 0), (0, share * groups - channels), (0, 0), (0, 0)])
+    rows = filled.reshape(images * groups, share * math.prod(plane))
+    x = of_kind(sizes["values"], draw, rows, LARGEST_FACTOR).reshape(filled.shape)[:, :channels]
+    return arranged_case(_group_norm(arranged(x, layout), groups, eps), layout)
 
 
-rms_norm = row_op("rms_norm", _rms_norm, [EMPTY_ROWS], held_rows.rms_norm)
-norm = row_op("norm", _norm, [EMPTY_ROWS])
+rms_norm = row_op("rms_norm", _rms_norm, LARGEST_FACTOR, [EMPTY_ROWS], held_rows.rms_norm, eps=_EPS_CHOICES)
+norm = row_op("norm", _norm, LARGEST_FACTOR, [EMPTY_ROWS], eps=_EPS_CHOICES)
 group_norm = library_op(
     library_kernel("group_norm", views="x dst", shapes="x", workgroups=lambda a: a.groups * shape_of(a.x)[3]),
     _group_norm,
-    Family(
+    library_family(
         _group_norm_case,
         channels=(1, 320),
         height=(1, 16),
@@ -115,8 +129,10 @@ group_norm = library_op(
         groups=(1, 32),
         dtype=PORTABLE_FLOATS,
         layout=WITH_IN_PLACE,
+        eps=_EPS_CHOICES,
     ),
     FLOATS,
+    probe={"channels": 46, "height": 5, "width": 9, "images": 3, "groups": 12},
     edges=[
         *({size: 0} for size in ("channels", "width", "images")),
         *({"channels": 1280, "height": 9, "width": 9, "images": 1, "groups": groups} for groups in (32, 27)),

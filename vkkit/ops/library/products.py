@@ -13,16 +13,18 @@ import numpy as np
 from vkkit.errors import UsageError
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
-from vkkit.model.family import Family
-from vkkit.ops.layouts import LAYOUTS, WEIGHT_CHOICES, arranged, arranged_case, whole_blocks
+from vkkit.ops.families import library_family
+from vkkit.ops.layouts import LAYOUTS, WEIGHT_CHOICES, all_arranged, arranged_case, whole_blocks
 from vkkit.ops.op import library_op
 from vkkit.ops.operands import BLOCKS, MAX_AXES, WEIGHTS, choice, floats, indices, weights
-from vkkit.ops.precision import DIVISION, FLUSH, ULP, Reference, peak, repeated, sum_error, wide
+from vkkit.ops.precision import DIVISION, ULP, Reference, peak, repeated, wide
 from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.ops.requirements import f16_matrix_shapes
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, shape_of
+from vkkit.ops.sums import products
 from vkkit.ops.tuned import matrices as tuned_matrices
 from vkkit.ops.tuned import vectors as tuned_vectors
+from vkkit.ops.values import LARGEST_FACTOR, of_kind
 from vkkit.runtime.description import MatrixShape
 from vkkit.tensor.tensor import Tensor, blocks_of, byte_count, empty
 from vkkit.tensor.types import Array
@@ -34,11 +36,7 @@ Q8_BLOCK, Q8_LARGEST, Q8_SMALLEST_PEAK = 32, 127, 2.0**-100  # as in <vkkit/q8.g
 BATCHES = {"none": ((), ()), "batched": ((2, 3), (1, 1)), "broadcast": ((2, 2), (2, 3)), "12": ((12,), (1,))}
 
 
-def _products(w: Array, x: Array) -> Reference:
-    """The reference for x @ w.T, where NumPy can broadcast the batches."""
-    terms, columns = w.shape[-1], w.swapaxes(-1, -2)
-    magnitudes = np.abs(x) @ np.abs(columns)
-    return Reference(x @ columns, atol=(sum_error(terms) + ULP) * peak(magnitudes) + (terms + 1) * FLUSH)
+Products = Callable[[Array, Array], Reference]  # takes w and x in float64
 
 
 def _require_same_length(w: Tensor, x: Tensor) -> None:
@@ -46,9 +44,7 @@ def _require_same_length(w: Tensor, x: Tensor) -> None:
         raise UsageError(f"the rows of w {w.shape} and of x {x.shape} must have the same length")
 
 
-def _matrix_problem(
-    w: Tensor, x: Tensor, products: Callable[[Array, Array], Reference] = _products
-) -> Problem:
+def _matrix_problem(w: Tensor, x: Tensor, multiply: Products) -> Problem:
     _require_same_length(w, x)
     w_batches = (*[1] * (x.ndim - w.ndim), *w.shape[:-2])
     if w.ndim > max(x.ndim, 2) or any(
@@ -61,7 +57,7 @@ def _matrix_problem(
         for axis, count in enumerate(w_batches):
             if count > 1:
                 matrices = matrices.repeat(x.shape[axis] // count, axis)
-        return products(matrices, wide(x))
+        return multiply(matrices, wide(x))
 
     result = empty((*x.shape[:-1], w.shape[-2]))
     return Problem({"w": w, "x": x}, result, reference, 2 * result.size * w.shape[-1])
@@ -80,10 +76,15 @@ def _mul_mat_vec(w: Any, x: Any) -> Problem:
     >>> vkkit.ops.mul_mat_vec([[1, 2], [3, 4]], [1, 10]).tolist()
     [21.0, 43.0]
     """
+    return vector_problem(w, x, products)
+
+
+def vector_problem(w: Any, x: Any, multiply: Products) -> Problem:
+    """The problem of mul_mat_vec, with that reference for each matrix."""
     w, x = weights("w", w, (2, MAX_AXES)), floats("x", x, (1, MAX_AXES))
     if shape_of(x)[1] > MAX_COLUMNS:
         raise UsageError(f"x {x.shape} has more than {MAX_COLUMNS} vectors in a batch; use mul_mat")
-    return _matrix_problem(w, x)
+    return _matrix_problem(w, x, multiply)
 
 
 def draw_operands(draw: Draw, m: int, k: int, n: int, dtype: str, x_dtype: str, batch: str) -> list[Any]:
@@ -94,11 +95,34 @@ def draw_operands(draw: Draw, m: int, k: int, n: int, dtype: str, x_dtype: str, 
     return [draw((*matrices, m, k), dtype), draw(vectors, x_dtype)]
 
 
-def _product_case(problem_of: ProblemMaker, draw: Draw, layout: str, **sizes: Any) -> Case:
-    w, x = (arranged(operand, layout) for operand in draw_operands(draw, **sizes))
-    return arranged_case(problem_of(w, x), layout)
+def _operands_of_kind(values: str, draw: Draw, w: Any, x: Array, limit: float) -> list[Any]:
+    """Sparse vectors meet ordinary weights, or hardly any term would be left."""
+    return [w if values == "sparse" else of_kind(values, draw, w, limit), of_kind(values, draw, x, limit)]
 
 
+def _product_case(
+    problem_of: ProblemMaker,
+    draw: Draw,
+    layout: str,
+    values: str,
+    limit: float = LARGEST_FACTOR,
+    **sizes: Any,
+) -> Case:
+    w, x = draw_operands(draw, **sizes)
+    return arranged_case(
+        problem_of(*all_arranged(_operands_of_kind(values, draw, w, x, limit), layout)), layout
+    )
+
+
+_VECTOR_SIZES = {
+    "k": (1, 4096),
+    "m": (1, 64),
+    "n": list(range(1, MAX_COLUMNS + 1)),
+    "dtype": WEIGHT_CHOICES,
+    "x_dtype": ["f32", "f16"],
+    "batch": ["none", "batched", "broadcast"],
+    "layout": LAYOUTS,
+}
 mul_mat_vec = library_op(
     library_kernel(
         "mul_mat_vec",
@@ -109,22 +133,24 @@ mul_mat_vec = library_op(
         constants={"COLUMNS": lambda a: max(1, shape_of(a.x)[1])},
     ),
     _mul_mat_vec,
-    Family(
-        partial(_product_case, _mul_mat_vec),
-        k=(1, 4096),
-        m=(1, 64),
-        n=list(range(1, MAX_COLUMNS + 1)),
-        dtype=WEIGHT_CHOICES,
-        x_dtype=["f32", "f16"],
-        batch=["none", "batched", "broadcast"],
-        layout=LAYOUTS,
-    ),
+    library_family(partial(_product_case, _mul_mat_vec), **_VECTOR_SIZES),
     WEIGHTS,
+    probe={"k": 131, "m": 6, "n": 3, "dtype": "f32", "x_dtype": "f32"},
     edges=[
         *({"dtype": "f16", "m": 1056, "k": k} for k in (67, 193)),
         *({"dtype": "f32", size: 0} for size in "mkn"),
         {"dtype": "f32", "k": 14_336, "n": 8, "x_dtype": "bf16"},
-        *({"dtype": dtype, "m": 5, "n": 3, "batch": "broadcast", "layout": "strided"} for dtype in WEIGHTS),
+        *(
+            {
+                "dtype": dtype,
+                "m": 5,
+                "n": 3,
+                "batch": "broadcast",
+                "layout": "strided",
+                "values": "scaled-rows",
+            }
+            for dtype in WEIGHTS
+        ),
     ],
     large=[{"dtype": "f32", "m": GROUPS_PER_AXIS + 2, "k": 3}, {"m": 4096, "k": 14_336}],
     tuned=tuned_vectors.mul_mat_vec,
@@ -151,7 +177,7 @@ def _mul_mat_vec_q8(w: Any, x: Any) -> Problem:
     w, x = exact.arguments["w"], exact.arguments["x"]
     if not w.dtype.quantized:
         raise UsageError(f"w is {w.dtype}, but must be quantized; use mul_mat_vec")
-    return _matrix_problem(w, x, partial(_products_of_q8, _largest_minimum(w)))
+    return _matrix_problem(w, x, partial(products_of_q8, _largest_minimum(w)))
 
 
 def _largest_minimum(w: Tensor) -> float:
@@ -165,28 +191,36 @@ def _largest_minimum(w: Tensor) -> float:
     return 63 * peak(offsets)
 
 
-def _products_of_q8(minimum: float, w: Array, x: Array) -> Reference:
-    """The reference with x rounded to 8 bits. An element very near a tie may round either way."""
+def q8_blocks(x: Array) -> tuple[Array, Array, Array]:
+    """x in blocks of 32 rounded to 8 bits, each block's step, and which elements are very near a tie."""
     blocks = x.reshape(*x.shape[:-1], x.shape[-1] // Q8_BLOCK, Q8_BLOCK)
     peaks = np.abs(blocks).max(axis=-1, keepdims=True)
     steps = np.where(peaks < Q8_SMALLEST_PEAK, 0, peaks / Q8_LARGEST)
     counts = np.divide(blocks, steps, out=np.zeros_like(blocks), where=steps > 0)
-    near_a_tie = np.abs(np.abs(counts) % 1 - 0.5) <= (DIVISION + 3 * ULP) * np.abs(counts)
-    rounded = (np.rint(counts) * steps).reshape(x.shape)
-    exact = _products(w, rounded)
+    near_a_tie = np.abs(np.abs(counts) % 1 - 0.5) <= (2 * DIVISION + ULP) * np.abs(counts)
+    return np.rint(counts) * steps, steps, near_a_tie
+
+
+def products_of_q8(minimum: float, w: Array, x: Array) -> Reference:
+    """The reference with x rounded to 8 bits. An element very near a tie may round either way."""
+    blocks, steps, near_a_tie = q8_blocks(x)
+    rounded = blocks.reshape(x.shape)
+    exact = products(w, rounded)
     ties = (near_a_tie * steps).reshape(x.shape) @ np.abs(w.swapaxes(-1, -2))
-    cancelled = 3 * ULP * minimum * peak(np.abs(rounded).sum(axis=-1))
-    return replace(exact, atol=exact.atol + peak(ties) + cancelled)
+    cancelled = 3 * ULP * minimum * np.abs(rounded).sum(axis=-1, keepdims=True)
+    return replace(exact, atol=exact.atol + ties * (1 + 16 * ULP) + cancelled)
 
 
-_Q8_SIZES = {**mul_mat_vec.family.sizes, "dtype": ["q4_0", "q8_0", "q4_k"]}
 mul_mat_vec_q8 = library_op(
     library_kernel(
         "mul_mat_vec_q8", views="w x dst", shapes="w dst", workgroups=lambda a: a.dst.size, local_size=32
     ),
     _mul_mat_vec_q8,
-    Family(partial(_product_case, _mul_mat_vec_q8), **_Q8_SIZES),
+    library_family(
+        partial(_product_case, _mul_mat_vec_q8), **_VECTOR_SIZES | {"dtype": ["q4_0", "q8_0", "q4_k"]}
+    ),
     BLOCKS,
+    probe={"k": 1120, "m": 4, "n": 2, "dtype": "q4_0", "x_dtype": "f32"},
     edges=[{size: 0} for size in "mkn"],
     large=[{"m": GROUPS_PER_AXIS + 2, "k": 32}],
     tuned=tuned_vectors.mul_mat_vec_q8,
@@ -211,6 +245,11 @@ def _mul_mat_vec_id(w: Any, x: Any, ids: Any) -> Problem:
     >>> vkkit.ops.mul_mat_vec_id([[[1, 2]], [[3, 4]]], [[[1, 10]]], [[1, 0]]).tolist()
     [[[43.0], [21.0]]]
     """
+    return expert_problem(w, x, ids, products)
+
+
+def expert_problem(w: Any, x: Any, ids: Any, multiply: Products) -> Problem:
+    """The problem of mul_mat_vec_id, with that reference for each expert."""
     w, x = weights("w", w, (3, 3)), floats("x", x, (3, 3))
     ids = indices("ids", ids, (2, 2), w.shape[0])
     _require_same_length(w, x)
@@ -222,23 +261,27 @@ def _mul_mat_vec_id(w: Any, x: Any, ids: Any) -> Problem:
     experts = np.unique(picks)
 
     def reference() -> Reference:
-        vectors, values, atol = repeated(wide(x), (tokens, slots, k)), np.empty(result.shape), 0.0
+        vectors, values, atol = (
+            repeated(wide(x), (tokens, slots, k)),
+            np.empty(result.shape),
+            np.empty(result.shape),
+        )
         for expert in experts:
-            found = _products(wide(w[expert]), vectors[picks == expert])
-            values[picks == expert], atol = found.values, max(atol, found.atol)
+            found = multiply(wide(w[expert]), vectors[picks == expert])
+            values[picks == expert], atol[picks == expert] = found.values, found.atol
         return Reference(values, atol=atol)
 
     read = experts.size * byte_count(w, rows * k) + x.nbytes + ids.nbytes
     return Problem({"w": w, "x": x, "ids": ids}, result, reference, 2 * result.size * k, read)
 
 
-def _expert_case(
-    draw: Draw, k: int, m: int, experts: int, slots: int, tokens: int, shared: bool, dtype: str, layout: str
-) -> Case:
+def _expert_case(draw: Draw, k: int, m: int, experts: int, slots: int, tokens: int, **sizes: Any) -> Case:
+    dtype, layout = sizes["dtype"], sizes["layout"]
     k = whole_blocks(k, dtype)
-    w, x = draw((experts, m, k), dtype), draw((tokens, 1 if shared else slots, k))
+    w, x = draw((experts, m, k), dtype), draw((tokens, 1 if sizes["shared"] else slots, k), sizes["x_dtype"])
     ids = draw((tokens, slots), "i32", 0, experts - 1)
-    return arranged_case(_mul_mat_vec_id(*(arranged(tensor, layout) for tensor in (w, x, ids))), layout)
+    w, x = _operands_of_kind(sizes["values"], draw, w, x, LARGEST_FACTOR)
+    return arranged_case(_mul_mat_vec_id(*all_arranged([w, x, ids], layout)), layout)
 
 
 mul_mat_vec_id = library_op(
@@ -246,7 +289,7 @@ mul_mat_vec_id = library_op(
         "mul_mat_vec_id", views="w x ids dst", shapes="x dst", workgroups=lambda a: a.dst.size, local_size=64
     ),
     _mul_mat_vec_id,
-    Family(
+    library_family(
         _expert_case,
         k=(1, 2048),
         m=(1, 32),
@@ -256,9 +299,14 @@ mul_mat_vec_id = library_op(
         shared=[True, False],
         dtype=WEIGHT_CHOICES,
         layout=LAYOUTS,
+        x_dtype=["f32", "f16"],
     ),
     WEIGHTS,
-    edges=[{"dtype": "f32", size: 0} for size in ("tokens", "slots", "m", "k")],
+    probe={"k": 131, "m": 6, "experts": 5, "slots": 4, "tokens": 3, "dtype": "f32", "x_dtype": "f32"},
+    edges=[
+        *({"dtype": "f32", size: 0} for size in ("tokens", "slots", "m", "k")),
+        {"dtype": "f32", "k": 3, "m": 2, "experts": 512, "slots": 10},
+    ],
     large=[
         {"dtype": "f32", "m": GROUPS_PER_AXIS // 8 + 2, "k": 3, "slots": 8, "tokens": 1},
         {"dtype": "q4_k", "experts": 128, "slots": 8, "tokens": 1, "m": 768, "k": 2048},
@@ -287,7 +335,7 @@ def _mul_mat(w: Any, x: Any, precise: bool = False) -> Problem:
     """
     w, x = weights("w", w, (2, MAX_AXES)), floats("x", x, (1, MAX_AXES))
     narrow = not precise and w.dtype not in ("f32", "bf16") and _suits_f16(x)
-    problem = _matrix_problem(w, x, _products_of_halves if narrow else _products)
+    problem = _matrix_problem(w, x, _products_of_halves if narrow else products)
     return replace(problem, given={"f16_operands": narrow})
 
 
@@ -299,11 +347,13 @@ def _suits_f16(x: Tensor) -> bool:
 
 def _products_of_halves(w: Array, x: Array) -> Reference:
     """The reference, with a tolerance that also covers rounding w, x or both to f16."""
-    exact = _products(w, x)
-    w_lost, x_lost = (operand.astype(np.float16) - operand for operand in (w, x))
-    pairs = (w_lost, x), (w, x_lost), (w_lost, x_lost)
-    effect = sum(np.abs(vectors @ matrix.swapaxes(-1, -2)) for matrix, vectors in pairs)
-    return replace(exact, atol=exact.atol + peak(effect))
+    exact, columns = products(w, x), w.swapaxes(-1, -2)
+    w_lost, x_lost = (operand.astype(np.float16) - operand for operand in (columns, x))
+    effect = np.abs(x @ w_lost) + np.abs(x_lost @ columns) + np.abs(x_lost @ w_lost)
+    # The matrix units may take a subnormal for zero.
+    w_size, x_size = np.abs(columns), np.abs(x)
+    w_small, x_small = (size * (size < np.finfo(np.float16).smallest_normal) for size in (w_size, x_size))
+    return replace(exact, atol=exact.atol + effect + x_size @ w_small + x_small @ w_size)
 
 
 def _matrix_unit(a: Any) -> MatrixShape | None:
@@ -328,7 +378,8 @@ def _tile_count(a: Any) -> int:
 
 
 def _matrix_case(draw: Draw, precise: bool, **sizes: Any) -> Case:
-    return _product_case(partial(_mul_mat, precise=precise), draw, **sizes)
+    limit = LARGEST_FACTOR if precise else float(np.finfo(np.float16).max)
+    return _product_case(partial(_mul_mat, precise=precise), draw, limit=limit, **sizes)
 
 
 mul_mat = library_op(
@@ -340,7 +391,7 @@ mul_mat = library_op(
         constants={"TILE": TILE, **{side.upper(): partial(_unit_side, side) for side in "mnk"}},
     ).replace(defines={"COOPERATIVE": _cooperative}, full_subgroups=lambda a: bool(a.COOPERATIVE)),
     _mul_mat,
-    Family(
+    library_family(
         _matrix_case,
         k=(1, 1024),
         m=(1, 100),
@@ -352,6 +403,7 @@ mul_mat = library_op(
         layout=LAYOUTS,
     ),
     WEIGHTS,
+    probe={"k": 35, "m": 11, "n": 9, "dtype": "f16", "x_dtype": "f32"},
     edges=[
         *({"dtype": dtype, "m": 64, "n": 77, "k": 77, "batch": "12"} for dtype in ("f16", "f32")),
         *({size: 0} for size in "mkn"),

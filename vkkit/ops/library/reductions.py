@@ -8,22 +8,18 @@ import numpy as np
 
 from vkkit.errors import UsageError
 from vkkit.ops.operands import MAX_AXES, floats
-from vkkit.ops.precision import FLUSH, Reference, peak, sum_error, wide
+from vkkit.ops.precision import Reference, wide
 from vkkit.ops.problem import Problem
 from vkkit.ops.rowwise import EMPTY_ROWS, row_op
+from vkkit.ops.sums import row_sums
+from vkkit.ops.values import LARGEST
 from vkkit.tensor.tensor import empty
 
 
 def _sum_rows(x: Any) -> Problem:
     """The sum of each row, which leaves a last axis of 1."""
     x = floats("x", x, (1, MAX_AXES))
-
-    def reference() -> Reference:
-        values, terms = wide(x), x.shape[-1]
-        error = sum_error(terms) * peak(np.abs(values).sum(axis=-1)) + terms * FLUSH
-        return Reference(values.sum(axis=-1, keepdims=True), atol=error)
-
-    return Problem({"x": x}, empty((*x.shape[:-1], 1), x.dtype), reference, x.size)
+    return Problem({"x": x}, empty((*x.shape[:-1], 1), x.dtype), lambda: row_sums(wide(x)), x.size)
 
 
 def _argmax(x: Any) -> Problem:
@@ -38,5 +34,5 @@ def _argmax(x: Any) -> Problem:
     return Problem({"x": x}, empty(x.shape[:-1], "i32"), reference, x.size)
 
 
-sum_rows = row_op("sum_rows", _sum_rows, [EMPTY_ROWS])
-argmax = row_op("argmax", _argmax)
+sum_rows = row_op("sum_rows", _sum_rows, 1e30, [EMPTY_ROWS])
+argmax = row_op("argmax", _argmax, LARGEST)

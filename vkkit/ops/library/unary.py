@@ -11,12 +11,13 @@ import numpy as np
 
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
-from vkkit.ops.elementwise import FOUR_AXES, draw_with, elementwise_op, shape_for
+from vkkit.ops.elementwise import FOUR_AXES, elementwise_op, shape_for, starting_with
 from vkkit.ops.layouts import arranged, arranged_case
 from vkkit.ops.op import Op
 from vkkit.ops.operands import FLOATS, float_type, floats, real
-from vkkit.ops.precision import LOG_NEAR_ONE, ULP, Reference, exp_error, gated, peak, wide
+from vkkit.ops.precision import LOG_NEAR_ONE, ULP, Reference, exp_error, gated, peak, silu_of, wide
 from vkkit.ops.problem import Problem, ProblemMaker, like_x
+from vkkit.ops.values import LARGEST, of_kind
 from vkkit.tensor.tensor import empty
 from vkkit.tensor.types import Array
 
@@ -29,6 +30,8 @@ BETWEEN_STEPS = (
     *(1 + odd * 2.0**-bits for bits in (11, 8) for odd in (1, 3)),
     *(1 + 2.0**-11 + 2.0**-23, 2.0**-25, -3 * 2.0**-25, 2.0**-14 - 2.0**-26, 65519.0),
 )
+# Where a store to f16 overflows, and what is not finite. Only a copy has a certain result for these.
+BEYOND_THE_RANGE = (65520 - 2.0**-8, 65520, -65520, np.inf, -np.inf, np.nan)
 
 
 def mapped(x: Any, formula: Callable[..., Reference], flops: int = 1, **parameters: float) -> Problem:
@@ -49,15 +52,28 @@ def from_formula(summary: str, formula: Callable[[Array], Reference], flops: int
 
 
 def _unary(
-    name: str, problem_of: ProblemMaker, hard_values: Sequence[float], reach: float, **parameters: float
+    name: str,
+    problem_of: ProblemMaker,
+    hard_values: Sequence[float],
+    reach: float,
+    *,
+    limit: float = LARGEST,
+    highest: float | None = None,
+    **parameters: Any,
 ) -> Op:
-    """Declare an op. Its family draws values up to `reach` and `hard_values`, and passes `parameters`."""
+    """Declare an op, with the choices for each of its parameters.
 
-    def make(draw: Draw, n: int, dtype: str, layout: str) -> Case:
-        x = draw_with(draw, shape_for(n, layout), dtype, reach, hard_values)
-        return arranged_case(problem_of(arranged(x, layout), **parameters), layout)
+    Its ordinary values go up to `reach`, and all kinds start with `hard_values`. So that results stay
+    finite, no magnitude is above `limit` and no value above `highest`.
+    """
 
-    return elementwise_op(name, problem_of, make, views="x dst")
+    def make(draw: Draw, n: int, dtype: str, layout: str, values: str, **chosen: float) -> Case:
+        x = of_kind(values, draw, draw(shape_for(n, layout), dtype, -reach, reach), limit)
+        if highest is not None:
+            x[x > highest] = highest
+        return arranged_case(problem_of(arranged(starting_with(hard_values, x), layout), **chosen), layout)
+
+    return elementwise_op(name, problem_of, make, views="x dst", **parameters)
 
 
 def _exact(name: str, formula: Callable[[Array], Array], summary: str) -> Op:
@@ -95,7 +111,7 @@ def _scale(x: Any, factor: float, bias: float = 0.0) -> Problem:
 
 def _exp(x: Any) -> Problem:
     """e to the power `x`."""
-    return mapped(x, lambda values: Reference(np.exp(values), rtol=exp_error(peak(values))))
+    return mapped(x, lambda values: Reference(np.exp(values), atol=np.exp(values) * exp_error(values)))
 
 
 def _softplus(x: Any) -> Problem:
@@ -106,7 +122,7 @@ def _softplus(x: Any) -> Problem:
 
 def _silu(x: Any) -> Problem:
     """`x * sigmoid(x)`."""
-    return mapped(x, lambda values: gated(values, values), 4)
+    return mapped(x, silu_of, 4)
 
 
 def _gelu(x: Any) -> Problem:
@@ -125,14 +141,20 @@ def _cpy(x: Any, dtype: Any = None) -> Problem:
     return copy if dtype is None else replace(copy, result=empty(copy.result.shape, float_type(dtype)))
 
 
-def _cpy_case(draw: Draw, n: int, dtype: str, layout: str, dst_dtype: str) -> Case:
-    x = draw_with(draw, shape_for(n, layout), dtype, 100, BETWEEN_STEPS)
+def _cpy_case(draw: Draw, n: int, dtype: str, layout: str, dst_dtype: str, values: str) -> Case:
+    x = of_kind(values, draw, draw(shape_for(n, layout), dtype, -100, 100), LARGEST)
+    x = starting_with(BETWEEN_STEPS, x)
+    if values == "landmarks":
+        with np.errstate(over="ignore"):
+            x.reshape(-1)[1::97] = np.resize(BEYOND_THE_RANGE, x.reshape(-1)[1::97].shape)
     return arranged_case(_cpy(arranged(x, layout), dst_dtype), layout)
 
 
-add1 = _unary("add1", _add1, AROUND_ZERO, 10, scalar=1.7)
-scale = _unary("scale", _scale, AROUND_ZERO, 10, factor=-1.3, bias=0.25)
-exp = _unary("exp", _exp, (*AROUND_ZERO, -80, 80), 10)
+add1 = _unary("add1", _add1, AROUND_ZERO, 10, scalar=[1.7, -3e9, 1e-20])
+scale = _unary(
+    "scale", _scale, AROUND_ZERO, 10, limit=1e32, factor=[-1.3, 1e5, 0.0], bias=[0.25, 0.0, -300.1]
+)
+exp = _unary("exp", _exp, (*AROUND_ZERO, -80, 80), 10, highest=88)
 softplus = _unary("softplus", _softplus, SATURATING, 25)
 silu = _unary("silu", _silu, SATURATING, 10)
 gelu = _unary("gelu", _gelu, SATURATING, 6)
@@ -151,6 +173,11 @@ cpy = elementwise_op(
     _cpy,
     _cpy_case,
     views="x dst",
-    edges=[{"n": FOUR_AXES, "dtype": source, "dst_dtype": target} for source in FLOATS for target in FLOATS],
+    edges=[
+        {"n": FOUR_AXES, "dtype": source, "dst_dtype": target, "values": kind}
+        for source in FLOATS
+        for target in FLOATS
+        for kind in ("magnitudes", "landmarks")
+    ],
     dst_dtype=["f16", "f32"],
 )

@@ -14,6 +14,7 @@ from vkkit.ops.tuned.form import guarded, narrowed, need, tuned_op
 from vkkit.ops.tuned.settings import settings_for
 
 HUGE = [{"n": 33_685_504, "dtype": "f16"}]  # more than 65,535 workgroups of 512
+_PROBE = {"n": 4003}  # whole workgroups, a part of one, and three elements after the last quad
 _REQUIRES = DeviceRequirements(exact=True)
 _DEFAULTS = {"LOCAL_SIZE": LOCAL_SIZE, "ITEMS": 2}
 _LARGEST_COUNT = 2**32 - 1
@@ -52,9 +53,9 @@ def flat(tensors: list[str], plain: Op) -> Op:
     if "y" in tensors:
         kernel = kernel.replace(constants={"Y_REPEATS": lambda a: a.y.size < a.dst.size})
         kernel = kernel.bind(y_count=lambda a: a.y.size)
-        domains["broadcast"] = ["none"]
-    edges: list[dict[str, Any]] = [{"n": 2048}, {"n": 2051, "dtype": "bf16"}]
+        domains |= {"broadcast": ["none"], "repeats": ["y"]}
+    edges: list[dict[str, Any]] = [{"n": 2048}, {"n": 2051, "dtype": "bf16", "values": "landmarks"}]
     if "repeated" in plain.family.sizes.get("broadcast", ()):
         edges.append({"n": 8 * 513, "broadcast": "repeated"})
     kernel = guarded(kernel, _REQUIRES, partial(_check_case, tensors))
-    return tuned_op(plain, kernel, _REQUIRES, narrowed(plain.family, {}, **domains), edges, HUGE)
+    return tuned_op(plain, kernel, _REQUIRES, narrowed(plain.family, {}, **domains), _PROBE, edges, HUGE)

@@ -12,7 +12,8 @@ from vkkit.model.chain import Runnable
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
 from vkkit.model.kernel import Kernel
-from vkkit.ops.op import Declaration, Op, Sizes, problem_maker
+from vkkit.ops.families import Sizes, crossed
+from vkkit.ops.op import Declaration, Op, problem_maker
 from vkkit.ops.requirements import DeviceRequirements, require_met
 
 
@@ -21,11 +22,12 @@ def tuned_op(
     kernel: Runnable,
     requires: DeviceRequirements,
     family: Family,
+    probe: Sizes,
     edges: Sequence[Sizes],
     large: Sequence[Sizes],
 ) -> Op:
-    """The tuned form of `plain`. `family`, `edges` and `large` hold only cases that suit the kernel."""
-    declaration = Declaration(problem_maker(plain), edges, large)
+    """The tuned form of `plain`. Its family and all its sizes make only cases that suit the kernel."""
+    declaration = Declaration(problem_maker(plain), [*crossed(family, probe), *edges], large)
     types = tuple(map(str, family.sizes["dtype"]))
     return Op(f"{plain.name}.tuned", kernel, family, declaration, types, requires)
 

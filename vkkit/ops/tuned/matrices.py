@@ -173,4 +173,5 @@ def mul_mat(plain: Op) -> Op:
     domains = {"dtype": list(PIECES), "x_dtype": ["f32"], "precise": [False], "layout": ["dense", PADDED]}
     family = narrowed(plain.family, {"k": 512}, **domains)
     large = [{"dtype": dtype, "m": 1024, "n": 512, "k": 4096} for dtype in PIECES]
-    return tuned_op(plain, _chain(), _REQUIRES, family, [{"m": 256, "n": 128, "k": 512}], large)
+    probe = {"k": 512, "m": 21, "n": 19, "dtype": "f16"}
+    return tuned_op(plain, _chain(), _REQUIRES, family, probe, [{"m": 256, "n": 128, "k": 512}], large)

@@ -54,7 +54,7 @@ def _tuned(plain: Op, kernel: Kernel) -> Op:
     family = narrowed(plain.family, {"columns": 4}, columns=(1, 4096), layout=["dense", PADDED, OVERWRITTEN])
     edges = [{"columns": 516, "rows": 30, "dtype": "bf16", "layout": PADDED}]
     large = [{**sizes, "columns": 4} for sizes in FOLDED_ROWS]
-    return tuned_op(plain, kernel, _REQUIRES, family, edges, large)
+    return tuned_op(plain, kernel, _REQUIRES, family, {"columns": 516, "rows": 64}, edges, large)
 
 
 def rms_norm(plain: Op) -> Op:

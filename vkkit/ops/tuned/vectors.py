@@ -85,9 +85,10 @@ def _band_f32(name: str, views: str, shapes: str) -> Kernel:
 def _over_vectors(plain: Op, kernel: Kernel | Chain, requires: DeviceRequirements, types: list[str]) -> Op:
     domains = {"k": (1, 8192), "dtype": types, "x_dtype": ["f32"], "layout": _LAYOUTS}
     family = narrowed(plain.family, {"k": _K_MULTIPLE}, **domains)
+    probe = {"k": 512, "m": 7, "n": 2, "dtype": types[0]}
     edges = [{"dtype": dtype, "m": 37, "n": 1} for dtype in types]
     large = [{"dtype": dtype, "m": 1024, "k": 14_336, "n": n} for dtype in types for n in (1, 8)]
-    return tuned_op(plain, kernel, requires, family, edges, large)
+    return tuned_op(plain, kernel, requires, family, probe, edges, large)
 
 
 def mul_mat_vec(plain: Op) -> Op:
@@ -95,9 +96,10 @@ def mul_mat_vec(plain: Op) -> Op:
 
 
 def mul_mat_vec_id(plain: Op) -> Op:
-    family = narrowed(plain.family, {"k": _K_MULTIPLE}, dtype=list(PIECES), layout=_LAYOUTS)
+    family = narrowed(plain.family, {"k": _K_MULTIPLE}, dtype=list(PIECES), layout=_LAYOUTS, x_dtype=["f32"])
+    probe = {"k": 512, "m": 7, "experts": 5, "slots": 4, "tokens": 3, "dtype": "f16"}
     large = [{"dtype": "q4_k", "experts": 128, "slots": 8, "tokens": 1, "m": 768, "k": 2048}]
-    return tuned_op(plain, _band_f32(plain.name, "w x ids dst", "w"), _REQUIRES, family, [], large)
+    return tuned_op(plain, _band_f32(plain.name, "w x ids dst", "w"), _REQUIRES, family, probe, [], large)
 
 
 def mul_mat_vec_q8(plain: Op) -> Op:
