@@ -125,6 +125,15 @@ def test_a_cell_that_replaces_typed_text_says_where_it_is(run, shader):
     assert run("a", shader).source == A
 
 
+def test_a_draft_from_another_kernel_is_not_written_over(run, shader, tmp_path):
+    workbench = run("a", shader)
+    with contextlib.closing(Journal(*(tmp_path / "state").rglob("*.sqlite"))) as other:
+        other.save_note("draft", {"edits": {str(shader): {"text": B}}})
+    assert workbench.report.ok
+    type_in(workbench, shader, A)
+    assert B in text_of(workbench, 2)
+
+
 def test_keystrokes_that_never_arrived_come_back_or_go_to_the_history(run, shader):
     workbench = run("a", shader)
     ask(workbench, "recover", edits=[{"name": str(shader), "text": A, "base": SOURCE}])

@@ -34,6 +34,7 @@ class Editor:
             self.opened[UNNAMED].label = inputs.given.name
         self.settings: dict[str, Any] = {}
         self._moved: dict[str, Any] = {}  # the settings that were made on the page
+        self._stored_texts = journal.unsaved_texts()  # as this editor last read or wrote them
         self.resumed = self._resume()  # whether changes came back from the journal
 
     def _resume(self) -> bool:
@@ -64,7 +65,10 @@ class Editor:
             if document.typed is not None
         }
         stored = {"origin": self._fingerprint, "settings": self._moved, "edits": edits}
+        if (found := self._journal.unsaved_texts()) and found != self._stored_texts:
+            self.keep_in_history("typed while this cell was also open in another kernel", found)
         self._journal.save_note("draft", stored)
+        self._stored_texts = self._journal.unsaved_texts()
 
     @property
     def documents(self) -> list[Document]:

@@ -126,6 +126,10 @@ class Journal:
         shader = next((name for texts in (*newest, self.unsaved_texts()) for name in texts), "")
         return Owner("", None, shader, Path(shader).name)
 
+    @property
+    def empty(self) -> bool:
+        return not self.summaries(1) and not self.unsaved_texts()
+
     def unsaved_texts(self) -> dict[str, str]:
         """What was typed and not saved, by the name of the document."""
         edits = (self.load_note("draft") or {}).get("edits", {})

@@ -30,6 +30,7 @@ class JournalEntry:
     owner: Owner
     time: float  # of the last change, in seconds since 1970
     unsaved: bool  # whether it holds typed text that is in no file
+    empty: bool
 
 
 def owner_of(inputs: Inputs, cell: str | None) -> Owner:
@@ -66,7 +67,7 @@ def choose(inputs: Inputs, owner: Owner, in_use: Container[Path]) -> Path:
 
 def others(own: Path) -> list[JournalEntry]:
     """Every journal but `own` that holds anything, newest first."""
-    found = [entry for entry in _entries("*") if entry.name != own.stem and entry.owner.shader]
+    found = [entry for entry in _entries("*") if entry.name != own.stem and not entry.empty]
     return sorted(found, key=lambda entry: -entry.time)
 
 
@@ -110,7 +111,7 @@ def _entries(pattern: str) -> list[JournalEntry]:
     for path in sorted(_folder().glob(f"{pattern}.sqlite"), key=lambda path: (len(path.name), path.name)):
         with contextlib.suppress(FileError, NotFoundError, OSError), reading(path.stem) as journal:
             unsaved = bool(journal.unsaved_texts())
-            found.append(JournalEntry(path.stem, journal.owner, path.stat().st_mtime, unsaved))
+            found.append(JournalEntry(path.stem, journal.owner, path.stat().st_mtime, unsaved, journal.empty))
     return found
 
 

@@ -184,12 +184,11 @@ class Workbench(anywidget.AnyWidget):
         self._open[self._path] = self
         try:
             journal = Journal(self._path)
-            new = not journal.summaries(1) and not journal.unsaved_texts()
             journal.save_note("owner", asdict(owner))
         except FileError as error:
             return Journal(None), {"text": f"Edits will not outlast this notebook's kernel: {error}"}
         self._channel.publish(journal=self._path.stem)
-        if new and (earlier := journal_folder.left_behind(owner, self._path, in_use=self._open)):
+        if journal.empty and (earlier := journal_folder.left_behind(owner, self._path, in_use=self._open)):
             text = f"History has an earlier draft that was not saved: {journal_label(earlier)}."
             return journal, {"text": text, "history": {"journal": earlier.name}}
         return journal, None
