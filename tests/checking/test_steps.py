@@ -186,7 +186,7 @@ def test_a_drivers_hang(vulkan):
     loops = "".join(f"for (uint {name} = 0; {name} < n * 600; {name}++) " for name in "abc")
     endless = scale(STORE, f"{{ float x = src[i]; {loops} x = sin(x) + a + b + c; dst[i] = x; }}")
     passes(vkkit.check(chain(), CASE, device=vulkan))
-    (found,) = vkkit.check(chain(2, s1=endless), CASE, device=vulkan, timeout=1.5).findings
+    (found,) = vkkit.check(chain(2, s1=endless), CASE, device=vulkan, timeout=3).findings
     assert (found.kind, found.step) == ("timeout", "s1") and found.message.startswith("step s1: ")
 
 

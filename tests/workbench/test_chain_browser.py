@@ -36,6 +36,7 @@ def test_from_a_wrong_output_back_to_its_step(tmp_path):
         expect(bench.panel).to_contain_text("was written in step swiglu")
         expect(tensors.locator("option:checked")).to_have_text("hidden, after swiglu")
         expect(bench.root.locator(".vk-values", has_text="step swiglu: wrote")).to_be_visible()
+        expect(bench.root.get_by_role("tab", name="binary.glsl")).to_be_in_viewport()
 
         bench.open("rms_norm.comp")
         bench.retype(COLUMNS, "uint columns = x_shape.x - 1;")

@@ -1,3 +1,4 @@
+import { useEffect, useRef } from "preact/hooks";
 import { huntOptions } from "./studies.jsx";
 
 export function Toolbar({ bench }) {
@@ -7,6 +8,14 @@ export function Toolbar({ bench }) {
   const savable = files.some((file) => !file.onDisk || file.unsaved);
   const changed = files.some((file) => file.unsaved) || state.controls?.some((control) => control.moved);
 
+  // A trace may open a file whose tab is out of sight. scrollIntoView would move the notebook too.
+  const strip = useRef();
+  useEffect(() => {
+    const tab = strip.current.querySelector("[aria-selected=true]")?.getBoundingClientRect();
+    const { left, right } = strip.current.getBoundingClientRect();
+    if (tab) strip.current.scrollLeft += Math.min(tab.left - left, Math.max(tab.right - right, 0));
+  }, [editor.file]);
+
   function hunt() {
     bench.open("hunt");
     command("study", { study: "hunt", ...huntOptions(bench) });
@@ -14,7 +23,7 @@ export function Toolbar({ bench }) {
 
   return (
     <div class="vk-toolbar">
-      <div class="vk-strip" role="tablist" aria-label="Files">
+      <div class="vk-strip" role="tablist" aria-label="Files" ref={strip}>
         {files.map(({ name, label, unsaved }) => (
           <button
             role="tab"
