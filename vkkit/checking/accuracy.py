@@ -76,7 +76,8 @@ class Accuracy:
     name, dtype, shape : str, str, tuple of int
         The output's name, its type, such as "f32", and its shape.
     tolerance : Tolerance
-        What it was held to: the case's `within`, or the default for its type.
+        What it was held to: the case's `within`, or the default. The default's `atol` is that of a typical
+        element, and single elements may be allowed less or more.
     wrong : int
         How many written elements are outside the tolerance.
     unwritten : int
@@ -149,7 +150,8 @@ class Accuracy:
         Raises
         ------
         UsageError
-            If this is not the report's worst case, or the report was read from a file.
+            If this is not the report's worst case, or the report was read from a file. Also if the reference
+            has more than 64 MiB, so that the report did not copy it, and you have changed it since.
 
         Examples
         --------

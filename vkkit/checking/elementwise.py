@@ -22,6 +22,7 @@ class Errors(NamedTuple):
     magnitude: Array  # of the reference
     ulps: Array
     excess: Array  # the error over what is allowed
+    non_finite: int  # how many are rightly NaN or infinite
 
 
 class _Scratch(threading.local):
@@ -68,6 +69,7 @@ def element_errors(
     if integer:
         # float64 cannot tell neighbouring 64-bit integers apart; a reference may not fit the type.
         ulps = absolute = np.where(rounded == expected, ulps, absolute)
+    non_finite = 0
     if unwritten is not None or not np.isfinite(absolute.max()):
         ulps = ulps.astype(np.float64)
         special = ~np.isfinite(absolute)
@@ -76,6 +78,7 @@ def element_errors(
             np.isnan(actual[special]) & np.isnan(expected[special])
         )
         absolute[special] = ulps[special] = np.where(agree, 0, np.inf)
+        non_finite = int(np.count_nonzero(agree))
         magnitude[special & ~(np.isfinite(magnitude) & (absolute > 0))] = 0
     if math.isinf(bound.atol):
         excess = np.where(np.isinf(absolute), np.inf, 0)
@@ -85,9 +88,7 @@ def element_errors(
         np.divide(absolute, excess, out=excess)
     if bound.stated.ulp is not None:
         np.maximum(excess, ulps / max(bound.stated.ulp, 0.5), out=excess)
-    if bound.flushes_below and excess.max() > 1:
-        excess[(actual == 0) & (magnitude < bound.flushes_below) & (excess > 1) & np.isfinite(absolute)] = 1
     if unwritten is not None:
         absolute[unwritten] = ulps[unwritten] = magnitude[unwritten] = 0
         excess[unwritten] = np.inf
-    return Errors(absolute, magnitude, ulps, excess)
+    return Errors(absolute, magnitude, ulps, excess, non_finite)

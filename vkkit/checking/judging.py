@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from vkkit.checking.accuracy import Accuracy
 from vkkit.checking.blame import blamed_report
+from vkkit.checking.blind_spots import blind_spots
 from vkkit.checking.case_run import CaseRun, run_case
 from vkkit.checking.contents import stored_values
+from vkkit.checking.evidence import Evidence, evidence_for
 from vkkit.checking.finding import Finding, amended, index_text, new_finding, place_text
 from vkkit.checking.locating import simulated_size, with_first_non_finite
-from vkkit.checking.measure import measure
+from vkkit.checking.measure import Measured, measure
 from vkkit.checking.report import CaseReport, Grid
 from vkkit.checking.reruns import Reruns
 from vkkit.errors import ShaderError, UsageError
@@ -44,12 +47,19 @@ def require_references(case: Case) -> None:
             )
 
 
-def accuracy_of(case: Case, name: str, kind: Any, actual: Array, unwritten: Array | None = None) -> Accuracy:
+def accuracy_of(case: Case, name: str, kind: Any, actual: Array) -> Accuracy:
+    """The errors of an output that no shader made, such as a peer's."""
+    return _measured(case, name, kind, actual, None, Evidence).accuracy
+
+
+def _measured(
+    case: Case, name: str, kind: Any, actual: Array, unwritten: Array | None, evidence: Callable[[], Evidence]
+) -> Measured:
     reference = case.expected[name]
     expected = reference.numpy() if isinstance(reference, Tensor) else reference
     if actual.shape != expected.shape:
         raise UsageError(f"{name} has the shape {actual.shape}, but its reference has {expected.shape}")
-    return measure(name, kind, actual, expected, unwritten, tolerance_for(case, name))
+    return measure(name, kind, actual, expected, unwritten, tolerance_for(case, name), evidence)
 
 
 def check_case(
@@ -71,23 +81,22 @@ def aborted_report(error: ShaderError, case: Case) -> CaseReport:
 
 def case_report(run: CaseRun, case: Case) -> CaseReport:
     outcome, plan = run.outcome, run.outcome.job
-    outputs = {}
+    measured = {}
     for name in (name for name in case.expected if name in run.outputs):
         kind = plan.placed[name].operand.layout.dtype
-        outputs[name] = accuracy_of(case, name, kind, stored_values(outcome, name), run.unwritten.get(name))
-    mismatches = (finding for found in outputs.values() for finding in _mismatches(found, outcome))
-    findings = _with_sizes([*run.findings, *mismatches], case)
+        values, evidence = stored_values(outcome, name), partial(evidence_for, plan, name)
+        measured[name] = _measured(case, name, kind, values, run.unwritten.get(name), evidence)
+    outputs = {name: found.accuracy for name, found in measured.items()}
+    unseen = [spot for found in measured.values() for spot in blind_spots(found, case)]
+    warnings = (*_endless_loops(plan), *(spot for spot in unseen if isinstance(spot, str)))
+    mismatches = (finding for found in measured.values() for finding in _mismatches(found, outcome))
+    findings = _with_sizes(
+        [*run.findings, *mismatches, *(spot for spot in unseen if isinstance(spot, Finding))], case
+    )
     grids = tuple(Grid(d.label, d.groups, d.program.local_size) for d in plan.dispatches)
     printed = tuple(outcome.observed.printed)
     return CaseReport(
-        dict(case.sizes),
-        case.seed,
-        outcome.device,
-        findings,
-        outputs,
-        grids,
-        printed,
-        warnings=_endless_loops(plan),
+        dict(case.sizes), case.seed, outcome.device, findings, outputs, grids, printed, warnings=warnings
     )
 
 
@@ -102,25 +111,41 @@ def _with_sizes(findings: Sequence[Finding], case: Case) -> tuple[Finding, ...]:
     return tuple(amended(finding, sizes=dict(case.sizes), seed=case.seed) for finding in findings)
 
 
-def mismatch_finding(found: Accuracy) -> Finding:
+def mismatch_finding(found: Accuracy, cause: str = "") -> Finding:
+    """`cause` says how rounding could explain all of the errors."""
     figures: dict[str, Any] = {"count": found.wrong, "size": found.size, "nmse": found.nmse}
     if not found.wrong:
         text = f"the NMSE is {found.nmse:.3g}, over the limit of {found.tolerance.nmse:.3g}"
     else:
         text = f"{found.wrong:,} of {found.size:,} elements are outside {found.tolerance}"
+        if not found.unwritten and _within_limits(found):
+            text += ", as narrowed to what rounding can explain for each element"
         if not found.unwritten:
             at, actual, expected, _ = found.worst[0]
             text += f"; the worst, at index {index_text(at)}, is {actual:.9g} and should be {expected:.9g}"
             figures |= {"index": at, "actual": actual, "expected": expected}
+    if cause:
+        text += f". Rounding can explain it: {cause}"
     if limits := found.passing_limits():
         text += f". It would pass within {' or '.join(limits)}"
     return new_finding("mismatch", text, tensor=found.name, figures=figures)
 
 
-def _mismatches(found: Accuracy, outcome: Outcome[Plan]) -> Iterator[Finding]:
+def _within_limits(found: Accuracy) -> bool:
+    """Whether the worst element meets the limits that the report names, which the default may narrow."""
+    (_, actual, expected, _), limits = found.worst[0], found.tolerance
+    by_element = limits.rtol is not None and limits.ulp is None
+    return (
+        by_element
+        and abs(actual - expected) <= (limits.atol or 0) + (limits.rtol or 0) * abs(expected) < np.inf
+    )
+
+
+def _mismatches(measured: Measured, outcome: Outcome[Plan]) -> Iterator[Finding]:
+    found, remark = measured.accuracy, measured.explained
     if not found.wrong and found.nmse_holds:
         return
-    mismatch = mismatch_finding(found)
+    mismatch = mismatch_finding(found, remark.cause if remark and remark.elements == found.wrong else "")
     hints = (
         f"{name} starts {count} bytes into its binding, and the kernel never asks for a.{name}.misalignment"
         for name, count in outcome.job.ignored_misalignments().items()

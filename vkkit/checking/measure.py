@@ -4,22 +4,33 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from vkkit.checking.accuracy import Accuracy, Element, ErrorMap
 from vkkit.checking.elementwise import TILE, Errors, element_errors
-from vkkit.checking.tolerance import bound_for
+from vkkit.checking.evidence import Evidence
+from vkkit.checking.kept import COPIED_BYTES, digest_of, require_unchanged
+from vkkit.checking.review import Remark, Review, Reviewed, merged
+from vkkit.checking.tolerance import Bound, DefaultTolerance, stated_bound
 from vkkit.errors import UsageError
 from vkkit.model.case import Tolerance, atol_by_element
-from vkkit.tensor.types import Array, TensorType
+from vkkit.tensor.types import Array, TensorType, float_info
 
 _MAP_ROWS, _MAP_COLUMNS, _MAP_LINE = 64, 128, 512  # cells of the error map; the last for a single row
 _WORST, _SAMPLE = 8, 256  # elements that a report keeps
 Tile = tuple[slice, slice]
+
+
+class Measured(NamedTuple):
+    accuracy: Accuracy
+    excused: Remark | None  # elements that passed the default tolerance for a cause that could hide a fault
+    explained: Remark | None  # elements that failed it, though rounding could have caused their errors
+    blank: int  # elements whose reference is no number that the output's type can hold
 
 
 class _TileErrors(NamedTuple):
@@ -31,6 +42,9 @@ class _TileErrors(NamedTuple):
     error_squares: float
     reference_squares: float
     cells: list[tuple[int, int, Array]]  # row, first column, and values of the error map
+    non_finite: int
+    reviewed: Reviewed | None
+    digest: bytes  # of the reference, if that is not a copy
 
 
 class _TiledOutput:
@@ -41,15 +55,19 @@ class _TiledOutput:
         actual: Array,
         expected: Array,
         unwritten: Array | None,
-        kind: TensorType,
-        stated: Tolerance | None,
+        bound: Bound,
     ) -> None:
-        self.shape = actual.shape
+        self.shape, self.bound = actual.shape, bound
+        self.copied = expected.nbytes <= COPIED_BYTES
+        expected = expected.copy() if self.copied else expected
+        self.digests: list[bytes] = []
+        # The flat indices, in ascending order, and the excess of the elements that a review has corrected.
+        self.corrected: tuple[Array, Array] = np.empty(0, int), np.empty(0)
         columns = actual.shape[-1] if actual.ndim > 1 and actual.shape[-1] >= 4 else actual.size
         self.extent = rows, columns = (actual.size // columns, columns) if actual.size else (0, 0)
         self.actual, self.expected = actual.reshape(self.extent), expected.reshape(self.extent)
         self.unwritten = None if unwritten is None else unwritten.reshape(self.extent)
-        self.atols = atol_by_element(stated)
+        self.atols = atol_by_element(bound.stated)
         if self.atols is not None:
             try:
                 self.atols = np.broadcast_to(self.atols, self.shape).reshape(self.extent)
@@ -57,8 +75,6 @@ class _TiledOutput:
                 raise UsageError(
                     f"atol has the shape {self.atols.shape}, which does not broadcast to {self.shape}"
                 ) from None
-        with np.errstate(all="ignore"):
-            self.bound = bound_for(stated, kind, self.expected)
         map_columns = _MAP_COLUMNS if rows > 1 else _MAP_LINE
         self.cell = max(1, math.ceil(rows / _MAP_ROWS)), max(1, math.ceil(columns / map_columns))
         down = max(1, TILE // max(columns, 1))
@@ -73,16 +89,31 @@ class _TiledOutput:
         atols = None if self.atols is None else self.atols[where]
         return element_errors(self.actual[where], self.expected[where], unwritten, self.bound, atols)
 
+    def _start(self, tile: Tile) -> int:
+        """The flat index of a tile's first element. A tile is whole rows or part of one: it has no gaps."""
+        return int(tile[0].start * self.extent[1] + tile[1].start)
+
+    def _excess(self, tile: Tile) -> Array:
+        excess, start, (flat, corrected) = self.errors(tile).excess, self._start(tile), self.corrected
+        inside = slice(*np.searchsorted(flat, [start, start + excess.size]))
+        excess.reshape(-1)[flat[inside] - start] = corrected[inside]
+        return excess
+
     def tolerance_at(self, worst: list[Element]) -> Tolerance:
         """The tolerance for a report. Where each element has its own, it is that of the worst."""
         if self.atols is None:
             return self.bound.stated
         atol = float(self.atols.reshape(self.shape)[worst[0].at]) if worst else 0.0
-        return replace(self.bound.stated, atol=atol, _atols=None)
+        stated = self.bound.stated
+        return Tolerance(stated.rtol, atol, stated.ulp, stated.nmse)
 
-    def summary(self, tile: Tile) -> _TileErrors:
+    def summary(self, review: Review | None, tile: Tile) -> _TileErrors:
         with np.errstate(all="ignore"):
-            absolute, magnitude, ulps, excess = self.errors(tile)
+            errors = absolute, magnitude, ulps, excess, non_finite = self.errors(tile)
+            expected = self.expected[tile]
+            reviewed = (
+                review.of_tile(self._start(tile), self.actual[tile], expected, errors) if review else None
+            )
             cells = self._cells(tile, excess)
             largest = max(float(values.max()) for _, _, values in cells)
             squares = [float(np.einsum("ij,ij->", x, x)) for x in (absolute, magnitude)]
@@ -90,7 +121,8 @@ class _TiledOutput:
             relative = np.divide(absolute, magnitude, out=magnitude)
             max_rel = float(np.fmax.reduce(relative, axis=None, initial=0))  # fmax ignores the NaN of 0 / 0
         max_abs, max_ulp = float(absolute.max()), float(ulps.max())
-        return _TileErrors(largest, wrong, max_abs, max_rel, max_ulp, squares[0], squares[1], cells)
+        figures = largest, wrong, max_abs, max_rel, max_ulp, squares[0], squares[1]
+        return _TileErrors(*figures, cells, non_finite, reviewed, b"" if self.copied else digest_of(expected))
 
     def _cells(self, tile: Tile, excess: Array) -> list[tuple[int, int, Array]]:
         """The largest excess in each cell of the error map that this tile overlaps."""
@@ -109,7 +141,11 @@ class _TiledOutput:
             return []
         where = np.divmod(flat, self.extent[1])
         with np.errstate(all="ignore"):
-            columns = self.actual[where], self.expected[where], self.errors(where).excess
+            excess, (changed, corrected) = self.errors(where).excess, self.corrected
+            if changed.size:
+                places = np.minimum(np.searchsorted(changed, flat), changed.size - 1)
+                excess = np.where(changed[places] == flat, corrected[places], excess)
+            columns = self.actual[where], self.expected[where], excess
             values = [column.astype(np.float64).tolist() for column in columns]
         indices = np.transpose(np.unravel_index(flat, self.shape)).tolist() if self.shape else [[]]
         return list(map(Element, map(tuple, indices), *values))
@@ -117,7 +153,7 @@ class _TiledOutput:
     def worst_in(self, tile: Tile) -> Array:
         """The flat indices of the tile's worst elements."""
         with np.errstate(all="ignore"):
-            excess = self.errors(tile).excess
+            excess = self._excess(tile)
         flat = excess.reshape(-1)
         chosen = []
         # argmax takes the first of equal errors, so a wrong tail is reported from its start.
@@ -128,10 +164,12 @@ class _TiledOutput:
         return np.asarray((rows + tile[0].start) * self.extent[1] + columns + tile[1].start)
 
     def arrays(self) -> tuple[Array, Array, Array]:
+        if not self.copied:
+            require_unchanged([self.expected[tile] for tile in self.tiles], self.digests)
         excess = np.empty(self.extent, np.float32)
         with np.errstate(all="ignore"):
             for tile in self.tiles:
-                excess[tile] = self.errors(tile).excess
+                excess[tile] = self._excess(tile)
         return self.actual.reshape(self.shape), self.expected.reshape(self.shape), excess.reshape(self.shape)
 
 
@@ -149,15 +187,33 @@ def measure(
     expected: Array,
     unwritten: Array | None,
     stated: Tolerance | None,
-) -> Accuracy:
-    """Compare an output, in its own type, with its reference. `unwritten` masks elements never written."""
-    output = _TiledOutput(actual, expected, unwritten, kind, stated)
-    tiles = output.tiles
+    evidence: Callable[[], Evidence] = Evidence,
+) -> Measured:
+    """Compare an output, in its own type, with its reference. `unwritten` masks elements never written.
+
+    `evidence` is called only if the default tolerance applies.
+    """
+    review = None
+    with np.errstate(all="ignore"):
+        if stated or kind.integer:
+            bound = stated_bound(stated or Tolerance(atol=0.0), expected)
+        else:
+            default = DefaultTolerance(kind, expected, evidence())
+            bound, review = default.bound, Review(default, actual)
+    output = _TiledOutput(actual, expected, unwritten, bound)
+    tiles, summary_of = output.tiles, partial(output.summary, review)
     if len(tiles) > 2:
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            summaries = list(pool.map(output.summary, tiles))
+            summaries = list(pool.map(summary_of, tiles))
     else:
-        summaries = list(map(output.summary, tiles))
+        summaries = list(map(summary_of, tiles))
+    output.digests = [summary.digest for summary in summaries]
+    reviews = [summary.reviewed for summary in summaries if summary.reviewed]
+    if reviews:
+        output.corrected = (
+            np.concatenate([r.flat for r in reviews]),
+            np.concatenate([r.excess for r in reviews]),
+        )
 
     extent, cell = output.extent, output.cell
     cells = np.zeros((math.ceil(extent[0] / cell[0]), math.ceil(extent[1] / cell[1])))
@@ -173,7 +229,7 @@ def measure(
     missing = 0 if unwritten is None else int(np.count_nonzero(unwritten))
     error_squares = sum(summary.error_squares for summary in summaries)
     reference_squares = sum(summary.reference_squares for summary in summaries)
-    return Accuracy(
+    accuracy = Accuracy(
         name=name,
         dtype=str(kind),
         shape=actual.shape,
@@ -190,3 +246,14 @@ def measure(
         error_map=ErrorMap(extent, cell, _rounded_up(cells)),
         _arrays=output.arrays,
     )
+    remarks = [remark for one in reviews for remark in one.remarks]
+    blank = actual.size if _underflows(kind, expected, accuracy) else sum(s.non_finite for s in summaries)
+    return Measured(accuracy, merged(remarks, passed=True), merged(remarks, passed=False), blank)
+
+
+def _underflows(kind: TensorType, expected: Array, found: Accuracy) -> bool:
+    """Whether the reference is not all zeros, but would be in the output's type."""
+    if kind.integer or kind.quantized or not found.reference_rms:
+        return False
+    smallest = float(float_info(kind).smallest_subnormal)
+    return found.reference_rms < smallest and bool(np.abs(expected).max() < smallest)

@@ -13,6 +13,7 @@ from vkkit.hunting.profiles import ExceededLimit
 from vkkit.results.tables import listed
 
 _MOST_REFUSALS = 6  # more than one, since other sizes may compile to a shader that is accepted
+_TELLING = 64  # elements; among hundreds of smaller cases, some get a warning by chance
 
 
 class Log:
@@ -25,6 +26,7 @@ class Log:
         self.timed_out: set[str] = set()  # the places where a run was too slow, and not taken for a hang
         self._abandoned: set[str] = set()
         self.warnings: list[str] = []
+        self._blind_spots: list[str] = []  # the warnings of the first ordinary case that has any
         self._keys: list[CaseKey] = []
         self._subgroup_sizes: set[int] = set()
         self._skipped: dict[str, str] = {}  # what, and an example
@@ -36,6 +38,12 @@ class Log:
         self._keys.append(key)
         if place.simulated and report.device:
             self._subgroup_sizes.add(report.device.subgroup_size)
+        if (
+            not key.edge
+            and not self._blind_spots
+            and any(o.size >= _TELLING for o in report.outputs.values())
+        ):
+            self._blind_spots = [f"{text} ({key})" for text in report.warnings]
         if report.ok and (self.worst is None or severity(report) > severity(self.worst)):
             self.worst = without_arrays(report) if key.edge else report
 
@@ -72,7 +80,7 @@ class Log:
             worst = max(by_profile.values(), key=lambda one: one.need)
             limits = listed(one.limit for one in by_profile.values())
             texts[worst.step, worst.need, limits] = f"{worst.problem}; {limits}"
-        return [*texts.values(), *self.warnings]
+        return [*texts.values(), *self._blind_spots, *self.warnings]
 
     def tried(self, domains: Domains) -> Iterator[str]:
         places = {place: f"{count:,} on {place}" for place, count in self.runs.items()}

@@ -14,7 +14,10 @@ from typing import Any
 import numpy as np
 
 from vkkit.checking.accuracy import Accuracy
-from vkkit.checking.tolerance import NMSE_DEVIATIONS, bound_for, root_mean_square
+from vkkit.checking.blind_spots import all_finite
+from vkkit.checking.evidence import Evidence
+from vkkit.checking.report import CaseReport
+from vkkit.checking.tolerance import NMSE_DEVIATIONS, DefaultTolerance, root_mean_square
 from vkkit.hunting.cases import CaseKey, CaseSource
 from vkkit.model.case import Case, tolerance_for
 from vkkit.model.draw import Draw
@@ -26,6 +29,7 @@ _ENOUGH_ELEMENTS = 64  # to know the scale of an output
 _EDGE_SLACK = 4  # equal terms round the same way each time, so their errors add up instead of cancelling
 _GROSS = 0.25  # an error above this share of the scale is never rounding
 _NUDGES = 3
+_FRACTIONS_END = 2.0**22
 
 
 class _Nudged(Draw):
@@ -90,16 +94,20 @@ def is_rounding(source: CaseSource, key: CaseKey, case: Case, found: Accuracy) -
         warnings.simplefilter("ignore", RuntimeWarning)
         expected = expected.astype(np.float64)
         # Awkward values may leave the op's domain, and Vulkan need not preserve what lies out there.
-        undefined = ~np.isfinite(expected) & bool(key.edge) & _all_finite(case)
+        undefined = ~np.isfinite(expected) & bool(key.edge) & all_finite(case)
         wrong = (excess > 1) & ~undefined
         exact = stated is not None and by_element and not (stated.rtol or stated.atol)
         if exact or actual.dtype.kind in "iu" or not np.isfinite(actual[wrong] - expected[wrong]).all():
             return not wrong.any() and (found.nmse_holds or bool(undefined.any()))
+        if not key.edge and _are_whole(expected) and _are_whole(actual):
+            return False
         errors = np.where(np.isfinite(expected), np.abs(actual.astype(np.float64) - expected), 0)
         ordinary = _ordinary_reference(source, key, found.name)
         scale = root_mean_square(ordinary)
         slack = _EDGE_SLACK if key.edge else 1
-        floor = _default_floor(ordinary) if stated is None else 0.0
+        # A case of ordinary values shows its own scale, unless it is small, so its default needs no help.
+        borrows = bool(key.edge) or found.size < _ENOUGH_ELEMENTS
+        floor = _default_floor(ordinary) if stated is None and borrows else 0.0
         if stated is not None and stated.nmse is not None:
             limit = slack * math.sqrt(stated.nmse) * max(scale, root_mean_square(expected))
             if root_mean_square(errors) > limit:
@@ -114,10 +122,15 @@ def is_rounding(source: CaseSource, key: CaseKey, case: Case, found: Accuracy) -
 
 
 def _default_floor(ordinary: Array) -> float:
-    return bound_for(None, tensor_type("f32"), ordinary).atol + _FLUSHED
+    return DefaultTolerance(tensor_type("f32"), ordinary, Evidence()).cancellation + _FLUSHED
 
 
-def _all_finite(case: Case) -> bool:
-    """Whether no input holds the infinities and NaNs that a family asks for when they matter to it."""
-    arrays = (np.asarray(value) for value in case.arguments.values() if hasattr(value, "__array__"))
-    return all(np.isfinite(array).all() for array in arrays if is_float(array))
+def _are_whole(values: Array) -> bool:
+    """Whether they are whole numbers, and small enough for an f32 to show a fraction."""
+    return bool(((values == np.rint(values)) & (np.abs(values) < _FRACTIONS_END)).all())
+
+
+def without_unchecked(key: CaseKey, report: CaseReport) -> CaseReport:
+    """Awkward values may all leave the op's domain. That makes the case useless, and not the kernel wrong."""
+    kept = tuple(finding for finding in report.findings if not key.edge or finding.kind != "unchecked")
+    return replace(report, findings=kept)

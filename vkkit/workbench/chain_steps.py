@@ -125,7 +125,7 @@ def _compare(output: StepOutput, before: StepOutput | None, revision: int | None
         reference, missing = np.where(np.isfinite(values), values, np.zeros((), values.dtype)), unwritten
     else:
         reference, missing = before.values, unwritten & ~before.unwritten  # padding is no change
-    accuracy = measure(output.tensor, output.dtype, values, reference, missing, None)
+    accuracy = measure(output.tensor, output.dtype, values, reference, missing, None).accuracy
     return ComparedOutput(output.step, accuracy, unwritten, None if before is None else revision)
 
 

@@ -1,0 +1,67 @@
+"""Saying what the comparison of an output could not see."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from vkkit.checking.finding import Finding, new_finding
+from vkkit.checking.measure import Measured
+from vkkit.model.case import Case
+from vkkit.tensor.tensor import Tensor
+from vkkit.tensor.types import is_float
+
+_BY_CHANCE = 16  # elements; a family's case with fewer may be NaN or out of range throughout by chance
+_MOSTLY = 0.75
+_USEFUL_RTOL = 0.01  # a larger one is not worth suggesting
+
+
+def blind_spots(measured: Measured, case: Case) -> Iterator[Finding | str]:
+    """A finding if the reference checks nothing, and otherwise the warnings for an output that passed."""
+    found = measured.accuracy
+    if not found.ok:
+        return
+    if remark := measured.excused:
+        limits = found.passing_limits()[: 2 if found.max_rel < _USEFUL_RTOL else 1]
+        yield (
+            f"{found.name}: {remark.elements:,} of {found.size:,} elements are off by up to "
+            f"{remark.error:.2g}, and a fault of that size would pass too. Rounding can explain it: "
+            f"{remark.cause}. It would pass with no warning within {' or '.join(limits)}"
+        )
+    if measured.blank > _MOSTLY * found.size:
+        yield from _blank_reference(measured, case)
+
+
+def _blank_reference(measured: Measured, case: Case) -> Iterator[Finding | str]:
+    """For a reference with hardly a value that the output's type can hold."""
+    name, size, blank = measured.accuracy.name, measured.accuracy.size, measured.blank
+    reference, special_inputs = np.asarray(case.expected[name]), not all_finite(case)
+    nans, infinities = (int(np.count_nonzero(test(reference))) for test in (np.isnan, np.isinf))
+    beyond = f"outside the range of {measured.accuracy.dtype}"
+    counts = {"NaN": nans, "infinite": infinities, beyond: blank - nans - infinities}
+    what = " or ".join(text for text, count in counts.items() if count)
+    by_chance = case.seed is not None and size < _BY_CHANCE
+    if blank < size:
+        if not special_inputs and not infinities and not by_chance:  # infinities may be a mask
+            yield f"{name}: the reference is {what} in {blank:,} of {size:,} elements, which check no value"
+        return
+    text = f"the reference is {what} throughout, so it checks no value"
+    # A test of special values is meant to give them, and filling a tensor with infinities is an op too.
+    if not (special_inputs or by_chance or infinities == size):
+        advice = "Choose inputs that give ordinary results"
+        yield new_finding(
+            "unchecked", f"{text}. {advice}", tensor=name, figures={"count": size, "size": size}
+        )
+    elif not (special_inputs and by_chance):
+        yield f"{name}: {text}"
+
+
+def all_finite(case: Case) -> bool:
+    """Whether no argument holds the infinities and NaNs that a case has when they matter to it."""
+    given = (
+        value
+        for value in case.arguments.values()
+        if isinstance(value, Tensor | np.ndarray | np.generic | float)
+    )
+    return all(np.isfinite(array).all() for array in map(np.asarray, given) if is_float(array))

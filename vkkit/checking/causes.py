@@ -1,0 +1,195 @@
+"""The ways in which rounding can put an element of a sound shader outside `rtol`, and how far each goes."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from vkkit.checking import computation as c
+from vkkit.checking.precision import ALLOWED, EXPONENTIAL
+from vkkit.checking.term_sizes import Sizes, TermSizes
+from vkkit.checking.tolerance import DefaultTolerance
+from vkkit.results.tables import listed
+from vkkit.tensor.types import Array
+
+_GROSS = 2.0**-7  # an error above this share of its element leaves little of it checked
+_FEW = 256  # among this many elements, one may be so near zero by chance that its error is gross
+_COARSEST = 1 / 16  # an error above this share of a typical result never passes as a function's or a sum's
+_ROOM = 16  # for the estimate of an element's terms, before an error counts as too large for them
+_SMALL_OUTPUT = 64  # elements; fewer do not show the scale of an output
+
+
+class Effect(enum.IntEnum):
+    """What becomes of the elements that a cause explains."""
+
+    PASSES = enum.auto()
+    WARNS_IF_MANY = enum.auto()  # if more have lost their precision than chance explains
+    WARNS = enum.auto()
+    FAILS = enum.auto()  # but the finding names the cause
+
+
+class Cause(NamedTuple):
+    allows: Array  # for each suspect, the error beyond what `rtol` allows
+    effect: Effect
+    text: str = ""
+
+
+class Suspects(NamedTuple):
+    """The elements of a tile that are outside `rtol`."""
+
+    flat: Array
+    actual: Array
+    error: Array
+    magnitude: Array
+    among: int  # the size of the tile
+
+    @property
+    def gross(self) -> Array:
+        return np.asarray(self.error > _GROSS * self.magnitude)
+
+
+class Causes:
+    def __init__(self, default: DefaultTolerance) -> None:
+        self._default, self._evidence, self._scale = default, default.evidence, default.scale
+
+    @cached_property
+    def _terms(self) -> TermSizes:
+        return TermSizes(self._evidence, self._default.reference, self._scale.peak)
+
+    def are_by_chance(self, suspects: Suspects, chosen: Array) -> bool:
+        """Whether the chosen suspects are as few as the results that cancel to almost nothing by chance."""
+        gross = max(_GROSS, 64 * self._default.rtol) if self._evidence.does(c.HALF) else _GROSS
+        shares = suspects.error[chosen] / suspects.magnitude[chosen]
+        few = 1 + suspects.among // _FEW
+        return bool(
+            np.count_nonzero(shares > gross) <= few and np.count_nonzero(shares > gross / 8) <= 16 * few
+        )
+
+    def of(self, suspects: Suspects, beyond: Array) -> Iterator[Cause]:
+        """The causes that may apply, the most harmless first. `beyond` is each error less its `rtol`."""
+        if not self._evidence.does(c.ROUNDS):
+            return
+        sizes = self._terms.at(suspects.flat) if self._evidence.cancels else None
+        if sizes:
+            yield from self._cancellation(suspects, beyond, sizes)
+        if self._evidence.does(c.AMPLIFIES):
+            yield Cause(np.minimum(self._default.cancellation, _GROSS * suspects.magnitude), Effect.PASSES)
+        yield self._reference_rounding(suspects)
+        terms = sizes.modest if sizes else np.zeros(beyond.size)
+        coarse = [
+            self._flushing(suspects),
+            *self._half_arithmetic(suspects, terms),
+            *self._functions(suspects, sizes),
+            *self._large_terms(suspects, terms),
+            *self._long_sum(suspects, terms),
+        ]
+        yield from sorted(coarse, key=lambda cause: cause.effect)
+
+    def _cancellation(self, suspects: Suspects, beyond: Array, sizes: Sizes) -> Iterator[Cause]:
+        """By each element's own terms, and then by typical ones, unless its own are known to be less."""
+        default, terms = self._default, self._terms
+        noise = max([default.noise, *(ALLOWED[name].usual for name in default.functions)])
+        yield Cause(noise * np.minimum(sizes.modest, 4 * self._scale.peak), Effect.PASSES)
+        typical = np.full(beyond.size, default.cancellation)
+        if terms.complete:
+            own = np.minimum(typical, _ROOM * noise * sizes.largest)
+            if not terms.guessed or not self.are_by_chance(suspects, (own < beyond) & (beyond <= typical)):
+                typical = own
+        text = "they are small beside the others, and the shader has terms that may cancel"
+        yield Cause(typical, Effect.WARNS_IF_MANY, text)
+
+    def _large_terms(self, suspects: Suspects, terms: Array) -> Iterator[Cause]:
+        """Terms that are far larger than the results, as in the sum of a row whose mean was taken off."""
+        if not terms.any():
+            return
+        allows, length = self._default.noise * terms, self._default.sum_length
+        text = _within_sum(length, "terms that cancel to a far smaller result")
+        if self._terms.squares:
+            yield Cause(allows, Effect.FAILS, text)
+            return
+        if self._default.reference.size < _SMALL_OUTPUT:
+            yield Cause(np.minimum(allows, _GROSS * suspects.magnitude), Effect.PASSES)
+        yield Cause(allows, Effect.WARNS, text)
+
+    def _reference_rounding(self, suspects: Suspects) -> Cause:
+        """The reference's formula may cancel where the shader's does not, as 1 + tanh(x) does."""
+        wide = self._default.reference.itemsize == 8
+        error = 4 * (2.0**-53 if wide else 2.0**-24) * min(self._scale.peak, 16)
+        # What is left of such a difference is zero, or not much less than its error.
+        remainder = (suspects.magnitude == 0) | (suspects.magnitude > error / 1024)
+        zeros = suspects.actual == 0
+        if not wide or not self.are_by_chance(suspects, zeros):
+            remainder &= ~zeros
+        text = "the reference is not in float64, so it may have lost that much itself"
+        return Cause(np.where(remainder, error, 0), Effect.PASSES if wide else Effect.WARNS_IF_MANY, text)
+
+    def _flushing(self, suspects: Suspects) -> Cause:
+        normal, kind = float(self._default.info.smallest_normal), self._default.kind
+        allows = np.where((suspects.actual == 0) & (suspects.magnitude < normal), normal, 0)
+        text = f"they are zero, and Vulkan allows a device to flush an {kind} below {normal:.2g} to zero"
+        # Where subnormals are the rule and not the exception, zeros would prove nothing.
+        return Cause(allows, Effect.WARNS_IF_MANY if self._scale.median >= normal else Effect.FAILS, text)
+
+    def _half_arithmetic(self, suspects: Suspects, terms: Array) -> Iterator[Cause]:
+        does = self._evidence.does
+        if not does(c.HALF):
+            return
+        text = "the shader computes in 16 bits, which keep about three digits"
+        if self._evidence.cancels:
+            terms = np.minimum(terms, self._scale.peak) if terms.any() else terms + self._scale.median
+        allows = 2.0**-9 * (suspects.magnitude + terms)
+        if self._default.kind == "f16" and not does(c.SUMS):
+            yield Cause(allows, Effect.WARNS_IF_MANY, text)
+        yield Cause(allows * (8 if does(c.SUMS, *ALLOWED, *EXPONENTIAL) else 1), Effect.FAILS, text)
+
+    def _functions(self, suspects: Suspects, sizes: Sizes | None) -> Iterator[Cause]:
+        """The errors that Vulkan allows the built-in functions that the shader calls."""
+        names, magnitude = self._default.functions, suspects.magnitude
+        if not names:
+            return
+        allows = np.zeros(magnitude.size)
+        for name in names:
+            limits, gain = ALLOWED[name], sizes.calls.get(name) if sizes else None
+            if gain is None:  # its result went into another function, or into a product of unknown size
+                unknown = sizes is not None and not self._terms.complete
+                allows += (limits.absolute + limits.relative) * np.maximum(
+                    magnitude, self._scale.median * unknown
+                )
+            else:
+                alone = len(self._evidence.computation.terms) == 1  # or else its result may have cancelled
+                allows += limits.absolute * gain + limits.relative * np.maximum(
+                    magnitude, 0 if alone else gain
+                )
+                allows += limits.square * np.nan_to_num(np.square(magnitude) / gain, posinf=0)
+        texts = dict.fromkeys(ALLOWED[name].text for name in names)
+        clauses = (f"{listed(f'{n}()' for n in names if ALLOWED[n].text == text)}, {text}" for text in texts)
+        text = f"the error is within what Vulkan allows {', and '.join(clauses)}"
+        yield Cause(self._not_too_coarse(suspects, allows), Effect.WARNS, text)
+        yield Cause(allows, Effect.FAILS, text)
+
+    def _long_sum(self, suspects: Suspects, terms: Array) -> Iterator[Cause]:
+        """The worst case of a sum, in which each addition rounds the same way."""
+        default, evidence = self._default, self._evidence
+        if not evidence.does(c.SUMS) or evidence.does(c.HALF):
+            return
+        of_inputs = any(term.summed and term.has(c.BUFFER) for term in evidence.computation.terms)
+        length = default.sum_length if of_inputs or default.sum_length > 1 else max(1, evidence.loop_limit)
+        share = default.unit * evidence.in_a_row(length)
+        if evidence.equal_terms:
+            allows = self._not_too_coarse(suspects, share / 2 * suspects.magnitude)
+            yield Cause(allows, Effect.WARNS, _within_sum(length, "equal terms"))
+        elif terms.any():  # partial sums that change sign do not keep rounding one way
+            share = min(share, _ROOM * default.noise)
+        allows = self._not_too_coarse(suspects, share * np.maximum(suspects.magnitude, terms))
+        yield Cause(allows, Effect.FAILS, _within_sum(length, "terms, if they mostly round the same way"))
+
+    def _not_too_coarse(self, suspects: Suspects, allows: Array) -> Array:
+        return np.asarray(np.minimum(allows, _COARSEST * np.maximum(suspects.magnitude, self._scale.median)))
+
+
+def _within_sum(length: float, terms: str) -> str:
+    return f"the error is within what Vulkan allows a sum of {f'{length:,.0f} ' * (length > 1)}{terms}"
