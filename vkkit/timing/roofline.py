@@ -177,7 +177,7 @@ class Roofline(Result):
 
 
 def _percent(share: float | None) -> str | float | None:
-    return share and f"{share:.1%}"
+    return share and f"{number(100 * share)}%"
 
 
 def roofline(
