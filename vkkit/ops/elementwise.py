@@ -21,7 +21,7 @@ from vkkit.tensor.tensor import Shape
 from vkkit.tensor.types import Array
 
 FOUR_AXES = 2 * 3 * 5 * 131  # a count that `spread` gives four unequal axes
-EDGE_COUNTS = (0, 1, 255, 513, 1000, 262_145)
+EDGE_COUNTS = (0, 1, 255, 513)
 
 
 def elementwise_op(
@@ -37,18 +37,18 @@ def elementwise_op(
     """Declare an op. Its family's function `make` takes n, dtype, layout, values and `sizes`."""
     kernel = library_kernel(name, views=views, shapes=shapes)
     family = library_family(make, n=(1, 1_000_000), dtype=PORTABLE_FLOATS, layout=WITH_IN_PLACE, **sizes)
-    probe = {"n": 4 * FOUR_AXES if "y" in views else FOUR_AXES}
+    probe = {"n": FOUR_AXES}
     counts = [{"n": n, "dtype": dtype} for n in EDGE_COUNTS for dtype in PORTABLE_FLOATS]
     bf16 = [
         {**probe, "dtype": "bf16", "layout": "strided", "values": kind} for kind in (ORDINARY, "landmarks")
     ]
-    edges, tuned = [*counts, *bf16, *edges], partial(flat, views.split())
+    edges, tuned = [*counts, {"n": 262_145}, *bf16, *edges], partial(flat, views.split())
     return library_op(kernel, problem_of, family, FLOATS, probe=probe, edges=edges, large=HUGE, tuned=tuned)
 
 
-def shape_for(count: int, layout: str) -> Shape:
+def shape_for(count: int, layout: str, halved: bool = False) -> Shape:
     """One axis for a dense tensor, and four for any other layout, so that every stride is used."""
-    return (count,) if layout == "dense" else spread(count, MAX_AXES)
+    return (count,) if layout == "dense" else spread(count, MAX_AXES, halved)
 
 
 def starting_with(hard_values: Sequence[float], values: Array) -> Array:

@@ -27,11 +27,15 @@ _GAP_BYTE = 0xC2  # makes a finite, nonzero value in every float type, so readin
 _RESULT = 3  # the position of the result, after up to three inputs
 
 
-def spread(count: int, axes: int) -> Shape:
-    """A shape of `count` elements whose outer axes are small, unequal factors of it, or else 1."""
+def spread(count: int, axes: int, halved: bool = False) -> Shape:
+    """A shape of `count` elements whose outer axes are small, unequal factors of it, or else 1.
+
+    `halved` prefers axes of 4 or more, so that a tensor half as long repeats and is not merely broadcast.
+    """
     outer: list[int] = []
+    candidates = [*((4, 6, 8) if halved else ()), *range(2, 32)]
     for _ in range(axes - 1):
-        factors = (factor for factor in range(2, 32) if count > factor and count % factor == 0)
+        factors = (factor for factor in candidates if count > factor and count % factor == 0)
         outer.append(next((factor for factor in factors if factor not in outer), 1))
         count //= outer[-1]
     return (*outer, count)

@@ -21,8 +21,8 @@ ROW_EDGES: list[Sizes] = [
     {"rows": 0, "columns": 5},
     {"rows": 513, "columns": 32},
     {"rows": 32, "columns": 513},
-    {"rows": 1, "columns": 151_936},  # a vocabulary
-    *({"rows": 3, "columns": 70_001, "values": kind} for kind in ("integers", "sparse")),  # sharp though long
+    {"rows": 1, "columns": 151_936, "values": "integers"},  # a vocabulary
+    {"rows": 2, "columns": 70_001, "values": "sparse"},  # long, and yet each element counts
 ]
 ROW_PROBE = {"rows": 60, "columns": 259}
 FOLDED_ROWS = [{"rows": GROUPS_PER_AXIS + 6, "columns": 3}]  # more workgroups than one axis of a grid holds

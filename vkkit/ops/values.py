@@ -17,9 +17,10 @@ from vkkit.model.draw import Draw
 from vkkit.ops.operands import choice
 from vkkit.ops.precision import peak
 from vkkit.tensor.tensor import Tensor
-from vkkit.tensor.types import Array
+from vkkit.tensor.types import Array, float_info, tensor_type
 
 ORDINARY = "ordinary"
+WHOLE_RANGE = math.inf  # whatever the type holds
 LARGEST = 1e38  # two of them can be added in f32
 LARGEST_FACTOR = 1e15  # a hundred million products of two can be added in f32
 _SMALLEST = 1e-36
@@ -63,8 +64,8 @@ def _magnitudes(rows: _Rows) -> Array:
 
 def _landmarks(rows: _Rows) -> Array:
     """Zeros, ties and the thresholds of the float types, with their neighbours in f32 and both signs."""
-    marks = np.array([*_LANDMARKS, rows.limit], np.float32)
-    marks = np.concatenate([marks, np.nextafter(marks, np.float32(0)), np.nextafter(marks, 2 * marks)])
+    marks = np.array(_LANDMARKS, np.float32)
+    marks = np.concatenate([marks, np.nextafter(marks, -marks), np.nextafter(marks, 2 * marks), [rows.limit]])
     return np.asarray(np.copysign(rows.rng.choice(marks, rows.unit.shape), rows.unit))
 
 
@@ -118,9 +119,9 @@ def of_kind(kind: str, draw: Draw, ordinary: Drawn, limit: float) -> Drawn:
         return ordinary
     if isinstance(ordinary, Tensor):
         return cast("Tensor", draw(ordinary.shape, ordinary.dtype, -_LARGE_WEIGHT, _LARGE_WEIGHT))
-    info = np.finfo(np.float16 if ordinary.dtype == np.float16 else np.float32)
+    info = float_info(tensor_type(ordinary.dtype))
     limit = min(limit, float(info.max))
     rows = ordinary.astype(np.float64).reshape(-1, ordinary.shape[-1])
     values = make(_Rows(np.random.default_rng(draw(1, "u32")), rows / (peak(rows) or 1), limit))
-    values = np.clip(values, -limit, limit) * (np.abs(values) >= info.smallest_normal)
+    values = np.clip(values, -limit, limit) * (np.abs(values) >= float(info.smallest_normal))
     return np.asarray(values.astype(ordinary.dtype).reshape(ordinary.shape))

@@ -45,7 +45,7 @@ _MASK_SHAPES: dict[str, Callable[[int, int, int], Shape]] = {
     "padded": lambda outer, inner, rows: (rows + 1,),
     "one-row": lambda outer, inner, rows: (1,),
     "batched": lambda outer, inner, rows: (outer, inner, rows),
-    "repeated": lambda outer, inner, rows: (outer, inner // 2 if inner % 2 == 0 else 1, rows),
+    "repeated": lambda outer, inner, rows: (*(n // 2 if n % 2 == 0 else 1 for n in (outer, inner)), rows),
 }
 _POSITIONS = {"prompt": (0, 4095), "long": (0, 1 << 20), "shifts": (-40, 40)}
 
@@ -105,7 +105,7 @@ def _draw_mask(draw: Draw, shape: Shape, dtype: str, lines: int) -> Array:
 def _soft_max_case(
     draw: Draw, columns: int, rows: int, layout: str, masking: str, scale: float, **sizes: Any
 ) -> Case:
-    (outer, inner, lines), mask = spread(rows, 3), None
+    (outer, inner, lines), mask = spread(rows, 3, halved=sizes["mask_shape"] == "repeated"), None
     mask_type = choice("masking", masking, _MASK_TYPES)
     # A logit can be huge only if it is exact. Otherwise its rounding error alone could overflow exp().
     exact = not mask_type and abs(math.frexp(scale)[0]) == 0.5
@@ -130,12 +130,12 @@ soft_max = library_op(
         scale=[0.7, 1.0, -8.0],
     ),
     FLOATS,
-    probe={**ROW_PROBE, "rows": 2 * 4 * 8},
+    probe={**ROW_PROBE, "rows": 4 * 6 * 3, "dtype": "f32"},
     edges=[
         EMPTY_ROWS,
         *ROW_EDGES,
-        *({**sizes, "masking": "f16"} for sizes in ROW_EDGES if "values" not in sizes),
-        *({**ROW_PROBE, "values": kind, "scale": 1.0} for kind in ("scaled-rows", "offset-rows")),
+        *({"rows": rows, "columns": 513, "masking": "f16"} for rows in (0, 1, 31)),
+        *held_rows.HUGE_LOGITS,
     ],
     large=FOLDED_ROWS,
     tuned=held_rows.soft_max,

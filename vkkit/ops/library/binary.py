@@ -20,7 +20,7 @@ from vkkit.ops.values import LARGEST, LARGEST_FACTOR, of_kind
 from vkkit.tensor.tensor import Shape, Tensor, empty
 from vkkit.tensor.types import Array
 
-_EVEN_AXES = 2 * 4 * 8 * 256  # a count that `spread` gives four even axes, so that each repeats
+_EVEN_AXES = 4 * 6 * 8 * 10  # a count that `spread` gives four even axes, so that each repeats
 # The shape of the tensor that repeats, from the other's.
 BROADCASTS: dict[str, Callable[[Shape], Shape]] = {
     "none": lambda shape: shape,
@@ -70,7 +70,7 @@ def _binary(
     def make(
         draw: Draw, n: int, dtype: str, layout: str, broadcast: str, y_dtype: str, repeats: str, values: str
     ) -> Case:
-        shape = shape_for(n, layout)
+        shape = shape_for(n, layout, halved=broadcast == "repeated")
         short = choice("broadcast", broadcast, BROADCASTS)(shape)
         both = (*short[:-1], shape[-1]), (*shape[:-1], short[-1])  # y along the rows, and x across them
         x_shape, y_shape = choice(

@@ -15,7 +15,7 @@ from vkkit.ops.layouts import arranged_case
 from vkkit.ops.operands import MAX_AXES, float_type, real
 from vkkit.ops.precision import ULP, Reference
 from vkkit.ops.problem import Problem
-from vkkit.ops.values import LARGEST, of_kind
+from vkkit.ops.values import WHOLE_RANGE, of_kind
 from vkkit.tensor.tensor import empty
 
 _LARGEST_COUNT = 2**32 - 1
@@ -44,8 +44,9 @@ def _fill(shape: Any, value: float, dtype: Any = "f32") -> Problem:
     return Problem({"value": value}, result, lambda: Reference(np.full(result.shape, value, np.float32)))
 
 
-def _fill_case(draw: Draw, n: int, dtype: str, layout: str, values: str) -> Case:
-    value = of_kind(values, draw, draw(1, "f32", -100, 100), LARGEST)
+def _fill_case(draw: Draw, n: int, dtype: str, layout: str, value: Any, values: str) -> Case:
+    if value == "drawn":
+        value = of_kind(values, draw, draw(1, "f32", -100, 100), WHOLE_RANGE)
     return arranged_case(_fill(shape_for(n, layout), value, dtype), layout)
 
 
@@ -88,5 +89,5 @@ def _arange_case(draw: Draw, n: int, dtype: str, layout: str, step: float, value
     return arranged_case(_arange(start, start + (n - 0.5) * step, step, dtype), layout)
 
 
-fill = elementwise_op("fill", _fill, _fill_case, views="dst")
+fill = elementwise_op("fill", _fill, _fill_case, views="dst", value=["drawn", -3e38, 1e-30])
 arange = elementwise_op("arange", _arange, _arange_case, views="dst", step=[0.75, -3.3, 1e-4])

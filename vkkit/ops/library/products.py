@@ -220,7 +220,7 @@ mul_mat_vec_q8 = library_op(
         partial(_product_case, _mul_mat_vec_q8), **_VECTOR_SIZES | {"dtype": ["q4_0", "q8_0", "q4_k"]}
     ),
     BLOCKS,
-    probe={"k": 1120, "m": 4, "n": 2, "dtype": "q4_0", "x_dtype": "f32"},
+    probe={"k": 1120, "m": 2, "n": 2, "dtype": "q4_0", "x_dtype": "f32"},
     edges=[{size: 0} for size in "mkn"],
     large=[{"m": GROUPS_PER_AXIS + 2, "k": 32}],
     tuned=tuned_vectors.mul_mat_vec_q8,

@@ -12,7 +12,7 @@ from vkkit.ops.precision import Reference, wide
 from vkkit.ops.problem import Problem
 from vkkit.ops.rowwise import EMPTY_ROWS, row_op
 from vkkit.ops.sums import row_sums
-from vkkit.ops.values import LARGEST
+from vkkit.ops.values import WHOLE_RANGE
 from vkkit.tensor.tensor import empty
 
 
@@ -35,4 +35,4 @@ def _argmax(x: Any) -> Problem:
 
 
 sum_rows = row_op("sum_rows", _sum_rows, 1e30, [EMPTY_ROWS])
-argmax = row_op("argmax", _argmax, LARGEST)
+argmax = row_op("argmax", _argmax, WHOLE_RANGE)

@@ -17,7 +17,7 @@ from vkkit.ops.op import Op
 from vkkit.ops.operands import FLOATS, float_type, floats, real
 from vkkit.ops.precision import LOG_NEAR_ONE, ULP, Reference, exp_error, gated, peak, silu_of, wide
 from vkkit.ops.problem import Problem, ProblemMaker, like_x
-from vkkit.ops.values import LARGEST, of_kind
+from vkkit.ops.values import LARGEST, WHOLE_RANGE, of_kind
 from vkkit.tensor.tensor import empty
 from vkkit.tensor.types import Array
 
@@ -78,7 +78,8 @@ def _unary(
 
 def _exact(name: str, formula: Callable[[Array], Array], summary: str) -> Op:
     """An op whose result may have no error at all."""
-    return _unary(name, from_formula(summary, lambda x: Reference(formula(x))), AROUND_INTEGERS, 100)
+    problem_of = from_formula(summary, lambda x: Reference(formula(x)))
+    return _unary(name, problem_of, AROUND_INTEGERS, 100, limit=WHOLE_RANGE)
 
 
 def _add1(x: Any, scalar: float) -> Problem:
@@ -142,7 +143,7 @@ def _cpy(x: Any, dtype: Any = None) -> Problem:
 
 
 def _cpy_case(draw: Draw, n: int, dtype: str, layout: str, dst_dtype: str, values: str) -> Case:
-    x = of_kind(values, draw, draw(shape_for(n, layout), dtype, -100, 100), LARGEST)
+    x = of_kind(values, draw, draw(shape_for(n, layout), dtype, -100, 100), WHOLE_RANGE)
     x = starting_with(BETWEEN_STEPS, x)
     if values == "landmarks":
         with np.errstate(over="ignore"):

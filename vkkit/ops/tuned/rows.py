@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from vkkit.model.kernel import Kernel
+from vkkit.ops.families import Sizes
 from vkkit.ops.layouts import OVERWRITTEN, PADDED
 from vkkit.ops.op import Op
 from vkkit.ops.requirements import DeviceRequirements
@@ -17,6 +19,10 @@ from vkkit.ops.tuned.settings import settings_for
 _REQUIRES = DeviceRequirements(
     exact=True, features=("computeFullSubgroups", "VK_SUBGROUP_FEATURE_ARITHMETIC_BIT")
 )
+# For both forms of soft_max. Its family makes huge logits only with no mask and an exact scale.
+HUGE_LOGITS = [
+    {"columns": 516, "rows": 60, "scale": 1.0, "values": kind} for kind in ("scaled-rows", "offset-rows")
+]
 _MOST_ITEMS = 8  # vec4s that an invocation holds, which makes 32 registers
 _DEFAULTS = {"ITEMS": 4}
 
@@ -50,11 +56,13 @@ def _kernel(name: str, views: str, shapes: str) -> Kernel:
     return guarded(in_whole_subgroups(kernel), _REQUIRES, _check_case)
 
 
-def _tuned(plain: Op, kernel: Kernel) -> Op:
+def _tuned(plain: Op, kernel: Kernel, edges: Sequence[Sizes] = ()) -> Op:
     family = narrowed(plain.family, {"columns": 4}, columns=(1, 4096), layout=["dense", PADDED, OVERWRITTEN])
-    edges = [{"columns": 516, "rows": 30, "dtype": "bf16", "layout": PADDED}]
+    edges = [{"columns": 516, "rows": 30, "dtype": "bf16", "layout": PADDED}, *edges]
     large = [{**sizes, "columns": 4} for sizes in FOLDED_ROWS]
-    return tuned_op(plain, kernel, _REQUIRES, family, {"columns": 516, "rows": 64}, edges, large)
+    return tuned_op(
+        plain, kernel, _REQUIRES, family, {"columns": 516, "rows": 72, "dtype": "f32"}, edges, large
+    )
 
 
 def rms_norm(plain: Op) -> Op:
@@ -62,4 +70,4 @@ def rms_norm(plain: Op) -> Op:
 
 
 def soft_max(plain: Op) -> Op:
-    return _tuned(plain, with_optional_mask(_kernel(plain.name, "x mask dst", "x mask")))
+    return _tuned(plain, with_optional_mask(_kernel(plain.name, "x mask dst", "x mask")), HUGE_LOGITS)
