@@ -7,7 +7,9 @@ terms cancel, they grow only with its square root. Adding a zero is exact.
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -27,15 +29,14 @@ def _parts(length: int) -> list[slice]:
     return [slice(length * i // _PARTS, length * (i + 1) // _PARTS) for i in range(_PARTS)]
 
 
-def _bound(part_sums: Array, magnitudes: Array, count: Array, chain: Array) -> Array:
+def _bound(total: Array, part_sums: Iterable[Array], magnitudes: Array, count: Array, chain: Array) -> Array:
     """The error of sums of `count` terms that are not zero, with up to `chain` additions in a row.
 
-    `part_sums` has the sum of each part of the terms along its first axis, and `magnitudes` is the sum of
-    the terms' magnitudes.
+    `part_sums` gives the sum of each part of the terms in turn. `magnitudes` is the sum of their magnitudes.
     """
-    forwards = np.cumsum(part_sums, axis=0)
     # The mean partial sum, from whichever end that is larger. Of equal terms it is just over half the total.
-    trend = 2 / 3 * np.maximum(np.abs(forwards), np.abs(forwards[-1] - forwards)).mean(axis=0)
+    sizes = (np.maximum(np.abs(sums), np.abs(total - sums)) for sums in itertools.accumulate(part_sums))
+    trend = 2 / 3 * sum(sizes) / _PARTS
     # Each level of a tree adds all the terms once. Beside the trend, partial sums wander as a random walk.
     levels, wander = np.log2(count + 1) + 4, np.sqrt(chain) / 2
     likely = chain * trend + (levels + wander) * magnitudes
@@ -71,17 +72,17 @@ def _lane_error(terms: Array, count: Array) -> Array:
 
 def row_sums(terms: Array) -> Reference:
     """The sum of each row of float64 terms, as a last axis of 1, with a bound for each."""
-    part_sums = np.stack([terms[..., part].sum(axis=-1, keepdims=True) for part in _parts(terms.shape[-1])])
-    magnitudes = np.abs(terms).sum(axis=-1, keepdims=True)
+    part_sums = (terms[..., part].sum(axis=-1, keepdims=True) for part in _parts(terms.shape[-1]))
+    total, magnitudes = terms.sum(axis=-1, keepdims=True), np.abs(terms).sum(axis=-1, keepdims=True)
     count = np.count_nonzero(terms, axis=-1, keepdims=True)
-    error = _bound(part_sums, magnitudes, count, np.minimum(count, _LONGEST_CHAIN))
+    error = _bound(total, part_sums, magnitudes, count, np.minimum(count, _LONGEST_CHAIN))
     if terms.min(initial=0) < 0:
         error = error + _lane_error(terms, count)
     if terms.shape[-1] > _LONGEST_CHAIN:
         orders = [terms[..., None, ::-1], *(_dealt(terms, lanes) for lanes in (1, 2, 4))]
         error = error + 2 * np.max([_serial_drift(order).sum(axis=-2) for order in orders], axis=0)
     whole = (terms == np.rint(terms)).all(axis=-1, keepdims=True) & (magnitudes <= _EXACT_INTEGERS)
-    return Reference(part_sums.sum(axis=0), atol=np.where(whole, 0, error))
+    return Reference(total, atol=np.where(whole, 0, error))
 
 
 def relative_sum_error(terms: Array) -> Array:
@@ -93,9 +94,9 @@ def relative_sum_error(terms: Array) -> Array:
 def products(w: Array, x: Array) -> Reference:
     """x @ w.T with a bound for each element, where NumPy can broadcast the batches."""
     columns = w.swapaxes(-1, -2)
-    part_sums = np.stack([x[..., part] @ columns[..., part, :] for part in _parts(w.shape[-1])])
-    magnitudes = np.abs(x) @ np.abs(columns)
+    part_sums = (x[..., part] @ columns[..., part, :] for part in _parts(w.shape[-1]))
+    total, magnitudes = x @ columns, np.abs(x) @ np.abs(columns)
     count = np.count_nonzero(x, axis=-1, keepdims=True)
     # Four more roundings of each term: the product, and scales that are applied in another order.
-    error = _bound(part_sums, magnitudes, count, count) + 4 * ULP * magnitudes + count * FLUSH
-    return Reference(part_sums.sum(axis=0), atol=error)
+    error = _bound(total, part_sums, magnitudes, count, count) + 4 * ULP * magnitudes + count * FLUSH
+    return Reference(total, atol=error)
