@@ -36,6 +36,9 @@ function useExpansion(root) {
   return { expanded, setExpanded };
 }
 
+/** Notebook 7 sees keys first, and its shortcuts match any focused element that lacks this attribute itself. */
+const keepKeys = ({ target }) => target.setAttribute("data-lm-suppress-shortcuts", "true");
+
 export function App({ link }) {
   const state = useLinkState(link);
   const [, redraw] = useState();
@@ -100,6 +103,7 @@ export function App({ link }) {
       ref={root}
       tabIndex={-1}
       data-lm-suppress-shortcuts
+      onFocusIn={keepKeys}
       data-jp-suppress-context-menu
       onKeyDown={onKeyDown}
     >
