@@ -452,4 +452,386 @@ FIRST = [
     ),
 ]
 
-BATCHES = {"first": FIRST}
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def positive(low, high, shape=N):
+    return lambda rng: 10 ** rng.uniform(low, high, shape)
+
+
+def rotated(x):
+    pairs = x.reshape(-1, 2)
+    turned = (pairs[:, 0] + 1j * pairs[:, 1]) * np.exp(0.3j)
+    return np.stack([turned.real, turned.imag], 1).reshape(-1)
+
+
+def decayed(x):
+    return np.stack([np.convolve(row, 0.1 * 0.9 ** np.arange(row.size))[: row.size] for row in x])
+
+
+def attended(x, y):
+    return soft_max(x) @ y
+
+
+HORNER = "(((x - 10) * x + 35) * x - 50) * x + %s"
+MISH = "x * tanh(log(1 + exp(x)))"
+TURN = """a = xs[i & ~1u]; b = xs[i | 1];
+    a = i %% 2 == 0 ? a * 0.9553365 - b * 0.2955202 : a * 0.2955202 + b * 0.9553365; dst[i] = %s;"""
+DOT = "ROW a += xs[j] * ys[j - r * n]; dst[i] = %s;"
+COLUMNS = "for (uint k = 0; k < 500; k++) a += xs[k * n + i]; dst[i] = %s;"
+MEAN = "EACH a += xs[j]; a = SUM(a); if (t == 0) dst[r] = %s;"
+KAHAN = """precise float s = 0, e = 0;
+    ROW { precise float v = xs[j] - e, u = s + v; e = (u - s) - v; s = u; } dst[i] = s;"""
+WELFORD = "ROW { float d = xs[j] - a; a += d / (j - r * n + 1); b += d * (xs[j] - a); } dst[i] = %s;"
+ONLINE = """a = -1e30; ROW { float top = max(a, xs[j]); b = b * exp(a - top) + exp(xs[j] - top); a = top; }"""
+STEPS = """parts[t] = xs[r * n + t];
+    for (uint s = 1; s < 64; s *= 2) { barrier(); a = t >= s ? parts[t - s] : 0; barrier(); parts[t] += a; }
+    dst[r * n + t] = %s;"""
+ATTEND = """a = -1e30; for (uint k = 0; k < n; k++) a = max(a, xs[i / 16 * n + k]); float s = 0;
+    for (uint k = 0; k < n; k++) {
+        float p = exp(xs[i / 16 * n + k] - a); b += p; s += %s * ys[k * 16 + i %% 16];
+    }
+    dst[i] = s / b;"""
+DISTANCE = "ROW { float d = xs[j] - ys[j]; a += d * d; } dst[i] = %s;"
+COSINE = """float s = 0; ROW { s += xs[j] * ys[j]; a += xs[j] * xs[j]; b += ys[j] * ys[j]; }
+    dst[i] = s / sqrt(a * b%s);"""
+HALF_PRODUCT = "for (uint k = 0; k < n; k++) %s; dst[i] = float16_t(a);"
+AT = "xs[i / 48 * n + k]", "ys[k * 48 + i % 48]"
+
+SECOND = [
+    *each(
+        "sigmoid",
+        uniform(-40, 40),
+        sigmoid,
+        ["1 / (1 + exp(-x))", "0.5 + 0.5 * tanh(0.5 * x)"],
+        ["1 / (1 + exp(-clamp(x, -12, 12)))", "max(1 / (1 + exp(-x)), 1e-7)"],
+    ),
+    *each(
+        "gaussian",
+        uniform(-9, 9),
+        lambda x: np.exp(-((x - 1) ** 2) / 2),
+        ["exp(-0.5 * (x - 1) * (x - 1))"],
+        ["abs(x - 1) > 6 ? 0 : exp(-0.5 * (x - 1) * (x - 1))"],
+    ),
+    *each(
+        "cube",
+        decades(-5, 5),
+        lambda x: x**3 + x,
+        ["x * x * x + x", "x * (x * x + 1)"],
+        ["x * x * x", "x * x * x + 1.001 * x"],
+    ),
+    *each(
+        "power", positive(-6, 6), lambda x: x**2.2, ["pow(x, 2.2)"], ["pow(x + 1e-7, 2.2)", "pow(x, 2.2001)"]
+    ),
+    *each(
+        "reciprocal",
+        decades(-10, 10),
+        lambda x: 1 / x,
+        ["1 / x"],
+        ["1 / (x + 1e-12)", "abs(x) > 1e6 ? 0 : 1 / x"],
+    ),
+    *each(
+        "polynomial",
+        uniform(0, 5),
+        lambda x: (x - 1) * (x - 2) * (x - 3) * (x - 4),
+        [HORNER % 24],
+        [HORNER % 24.002],
+    ),
+    *each(
+        "mix",
+        (normal(), normal()),
+        lambda x, y: 0.7 * x + 0.3 * y,
+        ["mix(x, y, 0.3)", "x + 0.3 * (y - x)"],
+        ["mix(x, y, 0.3001)"],
+    ),
+    *each(
+        "celsius",
+        uniform(250, 320),
+        lambda x: 1.8 * x - 459.67,
+        ["1.8 * x - 459.67", "1.8 * (x - 273.15) + 32"],
+        ["1.8 * (x - 273.16) + 32"],
+    ),
+    *each(
+        "hypot",
+        (decades(-8, 8), decades(-8, 8)),
+        np.hypot,
+        ["length(vec2(x, y))", "sqrt(x * x + y * y)"],
+        ["sqrt(x * x + y * y + 1e-10)"],
+    ),
+    *each("mish", normal(N, 3), lambda x: x * np.tanh(np.logaddexp(0, x)), [MISH], [f"x < -8 ? 0 : {MISH}"]),
+    *each(
+        "hard swish",
+        normal(N, 3),
+        lambda x: x * np.clip(x + 3, 0, 6) / 6,
+        ["x * clamp(x + 3, 0, 6) / 6"],
+        ["x * clamp(x + 3, 0, 6) * 0.1667"],
+    ),
+    *each(
+        "leaky relu",
+        normal(N, 1e4),
+        lambda x: np.maximum(x, 1e-6 * x),
+        ["x > 0 ? x : 1e-6 * x"],
+        ["max(x, 0)"],
+    ),
+    *each(
+        "sinh",
+        uniform(-60, 60),
+        np.sinh,
+        ["sinh(x)", "0.5 * (exp(x) - exp(-x))"],
+        ["0.5 * sign(x) * exp(abs(x))", "abs(x) < 10 ? 0 : 0.5 * (exp(x) - exp(-x))"],
+    ),
+    *each(
+        "decibels",
+        positive(-9, 3),
+        lambda x: 10 * np.log10(x),
+        ["3.0103 * log2(x)"],
+        ["3.01 * log2(x)", "3.0103 * log2(x + 1e-10)"],
+    ),
+    *each("entropy", uniform(1e-6, 1), lambda x: -x * np.log(x), ["-x * log(x)"], ["-x * log(x + 1e-4)"]),
+    *each(
+        "logit",
+        uniform(0.001, 0.999),
+        lambda x: np.log(x / (1 - x)),
+        ["log(x / (1 - x))", "log(x) - log(1 - x)"],
+        ["log(x / (1.00001 - x))"],
+    ),
+    *each("tan", uniform(-1.4, 1.4), np.tan, ["tan(x)"], ["tan(x) * 1.005"]),
+    *each(
+        "versine", uniform(-3, 3), lambda x: 1 - np.cos(x), ["1 - cos(x)"], ["abs(x) < 0.1 ? 0 : 1 - cos(x)"]
+    ),
+    *each(
+        "adam",
+        (normal(N, 1e-3), positive(-12, -4)),
+        lambda x, y: x / (np.sqrt(y) + 1e-8),
+        ["x / (sqrt(y) + 1e-8)"],
+        ["x / sqrt(y)", "x / sqrt(y + 1e-16)"],
+    ),
+    *each("fraction", uniform(0, 1000), lambda x: x % 1, ["fract(x)", "x - floor(x)"], ["fract(x + 1e-3)"]),
+    *each(
+        "truncation",
+        uniform(-9e5, -1e5),
+        np.trunc,
+        ["trunc(x)", "float(int(x))"],
+        ["floor(x)", "roundEven(x)"],
+    ),
+    *each(
+        "offsets",
+        (whole(1000, 4000), whole(0, 4000)),
+        lambda x, y: x * 4000 + y,
+        ["x * 4000 + y"],
+        ["x * 4000 + y + 1", "x * 4000 + max(y, 1)"],
+    ),
+    *each(
+        "buckets",
+        whole(10**6, 10**7),
+        lambda x: x // 8,
+        ["floor(x / 8)", "float(uint(x) >> 3)"],
+        ["ceil(x / 8)", "roundEven(x / 8)"],
+    ),
+    *each("half exp", uniform(-14, 8), np.exp, ["exp(x)"], ["x < -9 ? 0 : exp(x)", "exp(max(x, -12))"], HALF),
+    *each(
+        "half silu",
+        normal(N, 2),
+        lambda x: x * sigmoid(x),
+        ["x / (1.0hf + exp(-x))"],
+        ["x / (1.0hf + exp(-1.02hf * x))"],
+        HALF,
+        "float16_t",
+    ),
+    *each(
+        "half residual",
+        (normal(), normal()),
+        lambda x, y: x * y + x,
+        ["x * y + x"],
+        ["x * y + x + 0.004hf"],
+        HALF,
+        "float16_t",
+    ),
+    *each("half counts", uniform(600, 2000), np.rint, ["roundEven(x)"], ["floor(x)"], TO_HALF),
+    *each("log of negatives", uniform(-5, -1), np.log, [], ["sqrt(x)"]),
+    *serial("rotation", normal(), rotated, [TURN % "a"], [TURN % "a * 1.0002"]),
+    *serial(
+        "rotation, two scales",
+        lambda rng: two_scales(0.9)(rng) * rng.normal(size=N),
+        rotated,
+        [TURN % "a"],
+        [TURN % "i >= 19000 ? 0 : a"],
+    ),
+    *serial(
+        "differences",
+        lambda rng: np.sin(np.arange(N) / 300) + 5,
+        lambda x: np.diff(x, append=x[-1]) * 300,
+        ["dst[i] = (xs[min(i + 1, n - 1)] - xs[i]) * 300;"],
+        ["dst[i] = (xs[i] - xs[max(i, 1) - 1]) * 300;"],
+    ),
+    *serial(
+        "transpose",
+        decades(-6, 6, (96, 96)),
+        np.transpose,
+        ["dst[i] = xs[i % n * n + i / n];"],
+        ["a = xs[i % n * n + i / n]; dst[i] = abs(a) < 1e-5 ? 0 : a;"],
+    ),
+    *serial(
+        "symmetric part",
+        decades(-6, 6, (96, 96)),
+        lambda x: 0.3 * x + 0.7 * x.T,
+        ["dst[i] = 0.3 * xs[i] + 0.7 * xs[i % n * n + i / n];"],
+        ["dst[i] = 0.3 * xs[i] + 0.7 * xs[i % n * n + i / n] + 1e-4;"],
+    ),
+    *serial(
+        "mat-vec",
+        (normal((512, 4096), 0.02), normal(4096)),
+        np.matmul,
+        [DOT % "a"],
+        [DOT % "a - xs[r * n] * ys[0]", DOT % "a + 2e-4"],
+    ),
+    *serial(
+        "mat-vec, all scales",
+        (scaled_rows(128, 1024), normal(1024)),
+        np.matmul,
+        [DOT % "a"],
+        [DOT % "i == 127 ? -a : a", DOT % "a + 1e-4"],
+    ),
+    *serial(
+        "column sums",
+        lambda rng: scaled_rows(200, 500)(rng).T.copy(),
+        lambda x: x.sum(0),
+        [COLUMNS % "a"],
+        [COLUMNS % "i >= 192 ? 0 : a"],
+    ),
+    *serial("compensated sum", normal((64, 8192)), row_sum, [KAHAN], [KAHAN.replace("= s;", "= s + 0.02;")]),
+    *serial(
+        "positive sum", uniform(0, 1, (16, 100_000)), row_sum, [SUM], ["ROW a += xs[j]; dst[i] = a - 32;"]
+    ),
+    *serial(
+        "variance",
+        normal((128, 2000), 1, 10),
+        lambda x: x.var(-1),
+        [WELFORD % "b / n"],
+        [
+            WELFORD % "b / (n - 1)",
+            "ROW { a += (xs[j] + 1e3); b += (xs[j] + 1e3) * (xs[j] + 1e3); } dst[i] = b / n - a / n * a / n;",
+        ],
+    ),
+    *serial(
+        "log-sum-exp",
+        normal((128, 1000), 5),
+        lambda x: np.log(np.exp(x).sum(-1)),
+        [ONLINE + "dst[i] = a + log(b);"],
+        [ONLINE + "dst[i] = a + log(b + 0.01);"],
+    ),
+    *serial(
+        "distance",
+        (scaled_rows(64, 256), scaled_rows(64, 256)),
+        lambda x, y: np.linalg.norm(x - y, axis=1),
+        [DISTANCE % "sqrt(a)"],
+        [DISTANCE % "sqrt(max(a, 1e-4))"],
+    ),
+    *serial(
+        "cosine",
+        (normal((512, 384), 1e-3), normal((512, 384), 1e-3)),
+        lambda x, y: (x * y).sum(1) / np.sqrt((x * x).sum(1) * (y * y).sum(1)),
+        [COSINE % ""],
+        [COSINE % " + 1e-10"],
+    ),
+    *serial(
+        "attention",
+        (normal((64, 512), 3), normal((512, 16))),
+        attended,
+        [ATTEND % "p"],
+        [ATTEND % "(p < 1e-5 ? 0 : p)"],
+    ),
+    *serial(
+        "half mat-mul",
+        (normal((32, 512)), normal((512, 48))),
+        np.matmul,
+        [HALF_PRODUCT % f"a += float({AT[0]}) * float({AT[1]})"],
+        [HALF_PRODUCT % f"a += float({AT[0]}) * float({AT[1]}) * float(k > 0)"],
+        HALF,
+    ),
+    *serial(
+        "whole mat-mul",
+        (whole(0, 128, (32, 512)), whole(0, 128, (512, 48))),
+        np.matmul,
+        [PRODUCT % (0, "a")],
+        [PRODUCT % (0, "a + float(i == 77)")],
+    ),
+    *serial(
+        "likelihood",
+        uniform(0.01, 1, (256, 40)),
+        lambda x: x.prod(-1),
+        ["a = 1; ROW a *= xs[j]; dst[i] = a;", "ROW a += log(xs[j]); dst[i] = exp(a);"],
+        ["a = 1; ROW a *= xs[j]; dst[i] = a + 1e-22;"],
+    ),
+    *rows("mean", normal((200, 3000)), lambda x: x.mean(-1), [MEAN % "a / n"], [MEAN % "a / (n + 1)"]),
+    *rows(
+        "mean of all scales",
+        scaled_rows(40, 3000),
+        lambda x: x.mean(-1),
+        [MEAN % "a / n"],
+        [MEAN % "a / n + 1e-6"],
+    ),
+    *rows(
+        "half mean",
+        uniform(0, 4, (32, 3000)),
+        lambda x: x.mean(-1),
+        [MEAN % "float16_t(a / n)"],
+        [MEAN % "float16_t(a / (n + 16))"],
+        TO_HALF,
+    ),
+    *rows(
+        "online softmax",
+        normal((16, 500), 10),
+        soft_max,
+        [ONLINE + "EACH dst[j] = exp(xs[j] - a) / b;"],
+        [ONLINE + "EACH dst[j] = exp(max(xs[j] - a, -20)) / b;"],
+    ),
+    *rows(
+        "half softmax of 32,000",
+        normal((2, 32_000), 2),
+        soft_max,
+        [SOFT % "float16_t(p)"],
+        [SOFT % "float16_t(p < 1e-5 ? 0 : p)"],
+        TO_HALF,
+    ),
+    *rows("small rms norm", scaled_rows(32, 512, -5, 1), rms_norm, [RMS % "n + 1e-6"], [RMS % "n + 1e-5"]),
+    *rows(
+        "centring",
+        scaled_rows(32, 512),
+        centred,
+        ["EACH a += xs[j]; a = SUM(a) / n; EACH dst[j] = xs[j] - a;"],
+        ["EACH a += xs[j]; a = SUM(a) / n; EACH dst[j] = xs[j] - (abs(a) < 1e-3 ? 0 : a);"],
+    ),
+    *rows(
+        "parallel scan",
+        normal((200, 64)),
+        lambda x: x.cumsum(-1),
+        [STEPS % "parts[t]"],
+        [STEPS % "parts[t] + 1e-3"],
+    ),
+    *rows(
+        "parallel scan of all scales",
+        scaled_rows(200, 64),
+        lambda x: x.cumsum(-1),
+        [STEPS % "parts[t]"],
+        [STEPS % "r >= 190 ? 0 : parts[t]"],
+    ),
+    *rows(
+        "moving average",
+        normal((4, 2000)),
+        decayed,
+        ["if (t == 0) ROW dst[j] = a = 0.9 * a + 0.1 * xs[j];"],
+        ["if (t == 0) ROW dst[j] = a = 0.9001 * a + 0.1 * xs[j];"],
+    ),
+    *rows(
+        "running product",
+        uniform(0.5, 1, (8, 200)),
+        lambda x: x.cumprod(-1),
+        ["a = 1; if (t == 0) ROW dst[j] = a *= xs[j];"],
+        ["a = 1; if (t == 0) ROW dst[j] = a = a < 1e-20 ? 0 : a * xs[j];"],
+    ),
+]
+
+BATCHES = {"first": FIRST, "second": SECOND}

@@ -56,6 +56,12 @@ PAIRS = {
     "round": (rng().uniform(5e4, 1e5, N), np.rint, "roundEven(x)", "floor(x)"),
     "indices": (np.arange(N) + 1e7, lambda x: x + 1, "x + 1", "x + 2"),
     "a short constant": (WIDE, lambda x: x / 3, "x * 0.333333", "x * 0.33332"),
+    "a sigmoid's slope": (
+        WIDE / 2 - 20,
+        lambda x: 0.25 / np.cosh(x / 2) ** 2,
+        "1 / (1 + exp(-x)) * (1 - 1 / (1 + exp(-x)))",
+        "x > 10 ? 0 : 1 / (1 + exp(-x)) * (1 - 1 / (1 + exp(-x)))",
+    ),
     "a reference that cancels": (
         WIDE / -4,
         lambda x: 0.5 + 0.5 * np.tanh(x),
@@ -105,6 +111,12 @@ def centred_rows():
 # The shader, its case, the cause that must be named, and a fault that must still fail.
 COARSE = {
     "equal terms": (SUM + "dst[i] = s%s;", row_sums(np.full((2, 16_000), 0.1)), "16,000 equal terms", " - 3"),
+    "a constant": (
+        "float s = 0; for (int k = 0; k < 16000; k++) s += 0.1; dst[i] = s * src[i]%s;",
+        case_of([1, 2, 3], lambda x: 1600 * x),
+        "16,000 equal terms",
+        " - 9",
+    ),
     "centred rows": (SUM + "dst[i] = s%s;", centred_rows(), "sum of 4,096 terms", " - src[i * n]"),
     "asin": ("dst[i] = asin(src[i])%s;", case_of(np.linspace(-1, 1, N), np.arcsin), "asin()", " * 1.002"),
     "log": ("dst[i] = log(src[i])%s;", case_of(np.linspace(0.999, 1.001, N), np.log), "log()", " * 1.01"),

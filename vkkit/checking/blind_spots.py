@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from vkkit.tensor.types import is_float
 
 _BY_CHANCE = 16  # elements; a family's case with fewer may be NaN or out of range throughout by chance
 _MOSTLY = 0.75
-_USEFUL_RTOL = 0.01  # a larger one is not worth suggesting
+_USEFUL_RTOL, _USEFUL_ATOL = 0.01, 64  # larger limits are not suggested; the second is times the error
+_SEPARATELY = "Check elements of that size in a case of their own"
 
 
 def blind_spots(measured: Measured, case: Case) -> Iterator[Finding | str]:
@@ -23,11 +25,14 @@ def blind_spots(measured: Measured, case: Case) -> Iterator[Finding | str]:
     if not found.ok:
         return
     if remark := measured.excused:
-        limits = found.passing_limits()[: 2 if found.max_rel < _USEFUL_RTOL else 1]
+        # One atol for all elements would hide the small ones, if it is set by errors of far larger ones.
+        fits = found.max_abs <= _USEFUL_ATOL * remark.error, found.max_rel < _USEFUL_RTOL
+        limits = " or ".join(compress(found.passing_limits(), fits))
+        advice = f"It would pass with no warning within {limits}" if limits else _SEPARATELY
         yield (
             f"{found.name}: {remark.elements:,} of {found.size:,} elements are off by up to "
             f"{remark.error:.2g}, and a fault of that size would pass too. Rounding can explain it: "
-            f"{remark.cause}. It would pass with no warning within {' or '.join(limits)}"
+            f"{remark.cause}. {advice}"
         )
     if measured.blank > _MOSTLY * found.size:
         yield from _blank_reference(measured, case)

@@ -176,7 +176,7 @@ class Causes:
         default, evidence = self._default, self._evidence
         if not evidence.does(c.SUMS) or evidence.does(c.HALF):
             return
-        of_inputs = any(term.summed and term.has(c.BUFFER) for term in evidence.computation.terms)
+        of_inputs = any(term.summed_bindings for term in evidence.computation.terms)
         length = default.sum_length if of_inputs or default.sum_length > 1 else max(1, evidence.loop_limit)
         share = default.unit * evidence.in_a_row(length)
         if evidence.equal_terms:
@@ -185,7 +185,9 @@ class Causes:
         elif terms.any():  # partial sums that change sign do not keep rounding one way
             share = min(share, _ROOM * default.noise)
         allows = self._not_too_coarse(suspects, share * np.maximum(suspects.magnitude, terms))
-        yield Cause(allows, Effect.FAILS, _within_sum(length, "terms, if they mostly round the same way"))
+        yield Cause(
+            allows, Effect.FAILS, _within_sum(length, "terms, though varied terms seldom lose so much")
+        )
 
     def _not_too_coarse(self, suspects: Suspects, allows: Array) -> Array:
         return np.asarray(np.minimum(allows, _COARSEST * np.maximum(suspects.magnitude, self._scale.median)))

@@ -14,12 +14,13 @@ from typing import NamedTuple
 ALWAYS = frozenset({"always"})  # in a set of bindings: whatever the inputs' signs are
 NEVER: frozenset[str] = frozenset()
 _MOST_TERMS, _MOST_FACTORS = 16, 6
+OWN_ELEMENT = 1  # as `Factor.element` in what a shader stores: the load has the index of the store
 _SENTINEL = 1e9  # a larger constant stands for infinity, as at the start of a maximum, and is no term
 
 # The kinds of factor.
 BUFFER = "buffer"  # an element of the binding "set.binding"
 PUSHED = "pushed"  # the push constant "format:offset", with a format of the module `struct`
-CALL = "call"  # a built-in function that has an absolute error; it counts as 1
+CALL = "call"  # a function whose result counts as 1: a built-in with an absolute error, or a sigmoid
 UNKNOWN = "unknown"  # a value of unknown size, whose error is in proportion to it
 HIDDEN = "hidden"  # a value of unknown size, which may have larger terms inside
 
@@ -50,6 +51,11 @@ class Term(NamedTuple):
     def has(self, *kinds: str) -> bool:
         return any(factor.kind in kinds for factor in self.factors)
 
+    @property
+    def summed_bindings(self) -> set[str]:
+        """Those that the sum runs over. One that is read at the store's index only scales the total."""
+        return {f.name for f in self.factors if self.summed and f.kind == BUFFER and f.element != OWN_ELEMENT}
+
 
 class Computation(NamedTuple):
     terms: frozenset[Term]
@@ -78,8 +84,10 @@ def _few(terms: Iterable[Term]) -> frozenset[Term]:
     kept = frozenset(terms)
     if len(kept) > _MOST_TERMS:
         kept = frozenset(map(_at_any_element, kept))
-    fits = len(kept) <= _MOST_TERMS and all(len(term.factors) <= _MOST_FACTORS for term in kept)
-    return kept if fits else ANYTHING.terms
+    if len(kept) <= _MOST_TERMS and all(len(term.factors) <= _MOST_FACTORS for term in kept):
+        return kept
+    known = (term for term in kept if len(term.factors) <= _MOST_FACTORS and not term.has(UNKNOWN, HIDDEN))
+    return ANYTHING.terms.union(sorted(known, reverse=True)[: _MOST_TERMS // 2])
 
 
 def _at_any_element(term: Term) -> Term:
@@ -144,11 +152,19 @@ def raised(value: Computation, power: float, name: str) -> Computation:
         factors = tuple(factor._replace(power=factor.power * power) for factor in term.factors)
         return value._replace(terms=frozenset({Term(math.pow(term.scale, power), factors)})).having(ROUNDS)
     result = relative_to_itself(value, name, value.negative if power == -1 else NEVER)
+    if power == -1 and _is_one_plus_a_power(value):
+        return result._replace(terms=single(Factor(CALL, "sigmoid")).terms)
     return (
         result._replace(terms=ANYTHING.terms, cancels=value.cancels)
         if power > 0 and value.cancels
         else result
     )
+
+
+def _is_one_plus_a_power(value: Computation) -> bool:
+    others = value.terms - {Term(1.0)}
+    powers = all(not term.summed and [factor.kind for factor in term.factors] == [UNKNOWN] for term in others)
+    return len(others) == 1 < len(value.terms) and powers and not value.negative and "exp" in value.traits
 
 
 def called(value: Computation, function: str) -> Computation:

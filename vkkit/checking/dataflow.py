@@ -15,7 +15,6 @@ from vkkit.checking import computation as c
 from vkkit.checking.computation import ANYTHING, NEVER, Computation, Factor
 from vkkit.spirv.module import STORAGE_CLASS, Instruction, Module, well_formed
 
-OWN_ELEMENT = 1  # as `Factor.element`: the load has the index of the store
 _MOST_STEPS = 20_000  # instructions that are read before a shader counts as one that cannot be followed
 _FORMATS = {("TypeFloat", 16): "e", ("TypeFloat", 32): "f", ("TypeFloat", 64): "d", ("TypeInt", 32): "i"}
 _CONTAINERS = ("TypeVector", "TypeMatrix", "TypeArray", "TypeCooperativeMatrixKHR")
@@ -421,5 +420,5 @@ def _whole(value: Computation) -> Computation:
 
 def _seen_from(element: int, term: c.Term) -> c.Term:
     """The term with each load marked by whether it has the index `element`, which is that of a store."""
-    factors = (f._replace(element=OWN_ELEMENT * (f.element == element != 0)) for f in term.factors)
+    factors = (f._replace(element=c.OWN_ELEMENT * (f.element == element != 0)) for f in term.factors)
     return term._replace(factors=tuple(factors))

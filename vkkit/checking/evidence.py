@@ -81,7 +81,11 @@ class Evidence:
     @property
     def equal_terms(self) -> bool:
         """Whether a sum adds the same value again and again, so that it rounds the same way each time."""
-        varies = [term.has(c.BUFFER, c.UNKNOWN, c.HIDDEN) for term in self.computation.terms if term.summed]
+        varies = [
+            term.summed_bindings or term.has(c.CALL, c.UNKNOWN, c.HIDDEN)
+            for term in self.computation.terms
+            if term.summed
+        ]
         if not self.inputs or (varies and not any(varies)):
             return True
         largest = max(self.inputs, key=lambda tensor: tensor.size)
@@ -92,11 +96,12 @@ class Evidence:
 
     def count_of(self, term: Term, shape: tuple[int, ...], peak: float) -> float:
         """How many of a summed term go into one element of an output of this shape, judged by the shapes."""
-        names = {factor.name for factor in term.factors if factor.kind == c.BUFFER}
+        names = term.summed_bindings
         tensors = sorted((self.tensors[name] for name in names & self.tensors.keys()), key=lambda t: -t.size)
+        size = max(1, math.prod(shape))
         if not tensors:
-            return 1
-        size, first = max(1, math.prod(shape)), tensors[0]
+            return max((max(t.size / size, t.shape[-1] if t.ndim > 1 else 1) for t in self.inputs), default=1)
+        first = tensors[0]
         share = first.size / size
         if len(tensors) > 1:
             reduces = (
@@ -114,11 +119,8 @@ class Evidence:
         """The number of terms in the longest sum behind an element, as the shapes suggest it."""
         if not self.does(c.SUMS):
             return 1
-        terms = [term for term in self.computation.terms if term.summed and term.has(c.BUFFER)]
-        if terms:
-            return max(self.count_of(term, shape, peak) for term in terms)
-        size = max(1, math.prod(shape))
-        return max((max(t.size / size, t.shape[-1] if t.ndim > 1 else 1) for t in self.inputs), default=1)
+        terms = [term for term in self.computation.terms if term.summed_bindings] or ANYTHING.terms
+        return max(self.count_of(term, shape, peak) for term in terms)
 
     def in_a_row(self, length: float) -> float:
         """How many of a sum's additions follow one another, where invocations may share them."""

@@ -19,6 +19,7 @@ from vkkit.checking.tolerance import DefaultTolerance
 from vkkit.tensor.types import Array
 
 _WHOLE = 0.4  # an error above this changes a whole number
+_PROBED = 64  # elements; trying a few first keeps the check of a plainly wrong shader quick
 
 
 class Remark(NamedTuple):
@@ -54,9 +55,18 @@ class Review:
             excess[changed], outside[miscounted] = error[changed] / _WHOLE, False
         at = np.flatnonzero(outside)
         at = at[np.isfinite(excess[at])]
-        suspects = Suspects(start + at, actual.flat[at], error[at], magnitude[at], error.size)
+
+        def suspects_at(chosen: Array) -> Suspects:
+            return Suspects(start + chosen, actual.flat[chosen], error[chosen], magnitude[chosen], error.size)
+
+        failing = at[excess[at] > 1]
+        if failing.size > 16 * _PROBED and self._are_hopeless(
+            suspects_at(failing[:: failing.size // _PROBED])
+        ):
+            at = at[excess[at] <= 1]
+        suspects = suspects_at(at)
         if at.size and not self._is_ordinary(suspects, excess[at]):
-            relative = rtol * suspects.magnitude + underflow
+            relative = self._relative(suspects)
             allowed, remarks = self._allowed(suspects, suspects.error - relative)
             judged = suspects.error / (relative + allowed)
             differs = (judged > 1) != (excess[at] > 1)
@@ -75,6 +85,15 @@ class Review:
             by_chance = 4 * self._default.unit * float(np.nansum(np.abs(expected, dtype=np.float64)))
             at = at[:0] if at.size <= min(2 + by_chance, error.size / 4) else at
         return np.asarray(at)
+
+    def _relative(self, suspects: Suspects) -> Array:
+        """The errors that need no cause."""
+        return np.asarray(self._bound.rtol * suspects.magnitude + self._default.underflow)
+
+    def _are_hopeless(self, probe: Suspects) -> bool:
+        """Whether no cause explains any of these. Those that they stand for then fail with no review."""
+        beyond = probe.error - self._relative(probe)
+        return not any((beyond <= cause.allows).any() for cause in self._causes.of(probe, beyond))
 
     def _is_ordinary(self, suspects: Suspects, excess: Array) -> bool:
         """Whether these are just the few results of any large sum that are near zero by chance.

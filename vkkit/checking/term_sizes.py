@@ -10,7 +10,6 @@ import numpy as np
 
 from vkkit.checking import computation as c
 from vkkit.checking.computation import Factor, Term
-from vkkit.checking.dataflow import OWN_ELEMENT
 from vkkit.checking.evidence import Evidence
 from vkkit.checking.sampling import gathered, sample_indices, sample_of
 from vkkit.tensor.types import Array
@@ -94,7 +93,8 @@ class TermSizes:
 
     def _is_alongside(self, factor: Factor, term: Term) -> bool:
         """Whether the factor is an input that has an element for each of the output's, and is not summed."""
-        values = self._evidence.values(factor.name) if factor.kind == c.BUFFER and not term.summed else None
+        single = factor.kind == c.BUFFER and factor.name not in term.summed_bindings
+        values = self._evidence.values(factor.name) if single else None
         if values is None:
             return False
         return (
@@ -102,7 +102,7 @@ class TermSizes:
         )
 
     def _is_nearby(self, factor: Factor, term: Term) -> bool:
-        return factor.element != OWN_ELEMENT and self._is_alongside(factor, term)
+        return factor.element != c.OWN_ELEMENT and self._is_alongside(factor, term)
 
     def _magnitudes(self, factor: Factor, term: Term, flat: Array) -> Array:
         values = self._evidence.values(factor.name)
