@@ -175,6 +175,14 @@ def test_special_values_that_were_asked_for_only_warn():
     assert "63 of 64" in warning
 
 
+def test_a_family_and_its_hunt_warn_of_a_case_that_checks_nothing(vulkan):
+    family = vkkit.Family(lambda draw: case_of(draw(64, "f32", -2, -1), np.sqrt))
+    for verb, settings in ((vkkit.check, {}), (vkkit.hunt, {"budget": 0.3})):
+        assert (
+            "NaN throughout" in verb(formula("inversesqrt(x)"), family, device=vulkan, **settings).warnings[0]
+        )
+
+
 @pytest.mark.parametrize("name", ["exp", "round"])
 def test_a_hunt_does_not_put_these_faults_down_to_rounding(vulkan, name):
     values, reference, _, wrong = PAIRS[name]

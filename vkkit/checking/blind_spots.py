@@ -52,12 +52,10 @@ def _blank_reference(measured: Measured, case: Case) -> Iterator[Finding | str]:
             yield f"{name}: the reference is {what} in {blank:,} of {size:,} elements, which check no value"
         return
     text = f"the reference is {what} throughout, so it checks no value"
-    # A test of special values is meant to give them, and filling a tensor with infinities is an op too.
-    if not (special_inputs or by_chance or infinities == size):
-        advice = "Choose inputs that give ordinary results"
-        yield new_finding(
-            "unchecked", f"{text}. {advice}", tensor=name, figures={"count": size, "size": size}
-        )
+    # A family has other cases. A test of special values, or a fill with infinity, is meant to be so.
+    if case.seed is None and not special_inputs and infinities < size:
+        advice, figures = "Choose inputs that give ordinary results", {"count": size, "size": size}
+        yield new_finding("unchecked", f"{text}. {advice}", tensor=name, figures=figures)
     elif not (special_inputs and by_chance):
         yield f"{name}: {text}"
 

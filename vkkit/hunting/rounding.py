@@ -16,7 +16,6 @@ import numpy as np
 from vkkit.checking.accuracy import Accuracy
 from vkkit.checking.blind_spots import all_finite
 from vkkit.checking.evidence import Evidence
-from vkkit.checking.report import CaseReport
 from vkkit.checking.tolerance import NMSE_DEVIATIONS, DefaultTolerance, root_mean_square
 from vkkit.hunting.cases import CaseKey, CaseSource
 from vkkit.model.case import Case, tolerance_for
@@ -128,9 +127,3 @@ def _default_floor(ordinary: Array) -> float:
 def _are_whole(values: Array) -> bool:
     """Whether they are whole numbers, and small enough for an f32 to show a fraction."""
     return bool(((values == np.rint(values)) & (np.abs(values) < _FRACTIONS_END)).all())
-
-
-def without_unchecked(key: CaseKey, report: CaseReport) -> CaseReport:
-    """Awkward values may all leave the op's domain. That makes the case useless, and not the kernel wrong."""
-    kept = tuple(finding for finding in report.findings if not key.edge or finding.kind != "unchecked")
-    return replace(report, findings=kept)

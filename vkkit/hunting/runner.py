@@ -18,7 +18,7 @@ from vkkit.hunting.cost import Cost, CostModel, element_count, max_elements
 from vkkit.hunting.log import Log
 from vkkit.hunting.offsets import OffsetTracker
 from vkkit.hunting.profiles import exceeded_limits
-from vkkit.hunting.rounding import is_rounding, without_unchecked
+from vkkit.hunting.rounding import is_rounding
 from vkkit.hunting.timeouts import TimeoutPolicy
 from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
@@ -232,7 +232,6 @@ class CaseRunner:
         return self.timeouts.reason_to_skip(key, case, place, new_pipeline=not programs <= self._programs)
 
     def _without_rounding(self, key: CaseKey, case: Case, report: CaseReport) -> CaseReport:
-        report = without_unchecked(key, report)
         if {finding.kind for finding in report.findings} != {"mismatch"}:
             return report
         outputs = report.outputs.values()
