@@ -183,6 +183,11 @@ def test_a_family_and_its_hunt_warn_of_a_case_that_checks_nothing(vulkan):
         )
 
 
+def test_a_family_may_leave_the_range_in_a_few_of_its_cases():
+    family = vkkit.Family(lambda draw, low: case_of(draw(64, "f32", low, low + 1), np.sqrt), low=[-2, 1, 2])
+    assert_clean(vkkit.check(formula("sqrt(x)"), family))
+
+
 @pytest.mark.parametrize("name", ["exp", "round"])
 def test_a_hunt_does_not_put_these_faults_down_to_rounding(vulkan, name):
     values, reference, _, wrong = PAIRS[name]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
 from vkkit.checking.finding import Finding, new_finding
 from vkkit.checking.measure import Measured
+from vkkit.checking.report import CaseReport
 from vkkit.model.case import Case
 from vkkit.tensor.tensor import Tensor
 from vkkit.tensor.types import is_float
@@ -16,6 +18,7 @@ from vkkit.tensor.types import is_float
 _BY_CHANCE = 16  # elements; a family's case with fewer may be NaN or out of range throughout by chance
 _MOSTLY = 0.75
 _USEFUL_RTOL, _USEFUL_ATOL = 0.01, 64  # larger limits are not suggested; the second is times the error
+_NO_VALUE = "checks no value"  # the end of each warning about a reference
 _SEPARATELY = "Check elements of that size in a case of their own"
 
 
@@ -49,15 +52,28 @@ def _blank_reference(measured: Measured, case: Case) -> Iterator[Finding | str]:
     by_chance = case.seed is not None and size < _BY_CHANCE
     if blank < size:
         if not special_inputs and not infinities and not by_chance:  # infinities may be a mask
-            yield f"{name}: the reference is {what} in {blank:,} of {size:,} elements, which check no value"
+            yield f"{name}: in {blank:,} of {size:,} elements the reference is {what}, so it {_NO_VALUE}"
         return
-    text = f"the reference is {what} throughout, so it checks no value"
+    text = f"the reference is {what} throughout, so it {_NO_VALUE}"
     # A family has other cases. A test of special values, or a fill with infinity, is meant to be so.
     if case.seed is None and not special_inputs and infinities < size:
         advice, figures = "Choose inputs that give ordinary results", {"count": size, "size": size}
         yield new_finding("unchecked", f"{text}. {advice}", tensor=name, figures=figures)
     elif not (special_inputs and by_chance):
         yield f"{name}: {text}"
+
+
+def without_rare_blanks(cases: Sequence[CaseReport]) -> list[CaseReport]:
+    """Drop the warnings about a family's references if most of its cases do check values.
+
+    A family may well reach the end of a type's range on purpose.
+    """
+    kept = [tuple(text for text in case.warnings if not text.endswith(_NO_VALUE)) for case in cases]
+    blank = sum(texts != case.warnings for texts, case in zip(kept, cases, strict=True))
+    return [
+        replace(case, warnings=texts) if case.seed is not None and 0 < 2 * blank < len(cases) else case
+        for texts, case in zip(kept, cases, strict=True)
+    ]
 
 
 def all_finite(case: Case) -> bool:

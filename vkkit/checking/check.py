@@ -9,6 +9,7 @@ import numpy as np
 
 from vkkit.arguments import DEFAULT_TIMEOUT, either, positive
 from vkkit.checking.blame import blamed
+from vkkit.checking.blind_spots import without_rare_blanks
 from vkkit.checking.case_run import CaseRun, run_case
 from vkkit.checking.contents import stored_values
 from vkkit.checking.finding import new_finding
@@ -191,4 +192,4 @@ def check(
             reports.append(report if worst == len(reports) else without_arrays(report))
             if any(finding.kind == "timeout" for finding in report.findings):
                 break  # each further case would cost the whole timeout too
-    return Report(runnable, reports[worst].device, tuple(reports))
+    return Report(runnable, reports[worst].device, tuple(without_rare_blanks(reports)))

@@ -43,6 +43,7 @@ class _TileErrors(NamedTuple):
     reference_squares: float
     cells: list[tuple[int, int, Array]]  # row, first column, and values of the error map
     non_finite: int
+    worst: Array | None  # flat indices; only for the one tile of a small output, to save a second pass
     reviewed: Reviewed | None
     digest: bytes  # of the reference, if that is not a copy
 
@@ -121,8 +122,11 @@ class _TiledOutput:
             relative = np.divide(absolute, magnitude, out=magnitude)
             max_rel = float(np.fmax.reduce(relative, axis=None, initial=0))  # fmax ignores the NaN of 0 / 0
         max_abs, max_ulp = float(absolute.max()), float(ulps.max())
+        worst = self.worst_in(tile, excess) if len(self.tiles) == 1 else None
         figures = largest, wrong, max_abs, max_rel, max_ulp, squares[0], squares[1]
-        return _TileErrors(*figures, cells, non_finite, reviewed, b"" if self.copied else digest_of(expected))
+        return _TileErrors(
+            *figures, cells, non_finite, worst, reviewed, b"" if self.copied else digest_of(expected)
+        )
 
     def _cells(self, tile: Tile, excess: Array) -> list[tuple[int, int, Array]]:
         """The largest excess in each cell of the error map that this tile overlaps."""
@@ -150,10 +154,10 @@ class _TiledOutput:
         indices = np.transpose(np.unravel_index(flat, self.shape)).tolist() if self.shape else [[]]
         return list(map(Element, map(tuple, indices), *values))
 
-    def worst_in(self, tile: Tile) -> Array:
-        """The flat indices of the tile's worst elements."""
+    def worst_in(self, tile: Tile, excess: Array | None = None) -> Array:
+        """The flat indices of the tile's worst elements. It overwrites the tile's `excess`."""
         with np.errstate(all="ignore"):
-            excess = self._excess(tile)
+            excess = self._excess(tile) if excess is None else excess
         flat = excess.reshape(-1)
         chosen = []
         # argmax takes the first of equal errors, so a wrong tail is reported from its start.
@@ -222,7 +226,8 @@ def measure(
         np.maximum(part, values, out=part)
 
     ranked = sorted(range(len(tiles)), key=lambda i: -summaries[i].excess)[:_WORST]
-    suspects = np.concatenate([np.empty(0, int), *(output.worst_in(tiles[i]) for i in ranked)])
+    found = (output.worst_in(tiles[i]) if (known := summaries[i].worst) is None else known for i in ranked)
+    suspects = np.concatenate([np.empty(0, int), *found])
     worst = sorted(output.elements(suspects), key=lambda element: (-element.excess, element.at))[:_WORST]
     spread = np.unique(np.linspace(0, actual.size - 1, min(actual.size, _SAMPLE)).round().astype(int))
 

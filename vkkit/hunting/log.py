@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 
+from vkkit.checking.blind_spots import without_rare_blanks
 from vkkit.checking.judging import without_arrays
 from vkkit.checking.report import CaseReport, severity
 from vkkit.errors import Error
 from vkkit.hunting.cases import DRIVER, SIMULATOR, CaseKey, Domains, RunPlace
 from vkkit.hunting.profiles import ExceededLimit
-from vkkit.results.tables import listed
+from vkkit.results.tables import listed, settings_text
 
 _MOST_REFUSALS = 6  # more than one, since other sizes may compile to a shader that is accepted
 _TELLING = 64  # elements; among hundreds of smaller cases, some get a warning by chance
@@ -26,7 +29,7 @@ class Log:
         self.timed_out: set[str] = set()  # the places where a run was too slow, and not taken for a hang
         self._abandoned: set[str] = set()
         self.warnings: list[str] = []
-        self._blind_spots: list[str] = []  # the warnings of the first ordinary case that has any
+        self._ordinary: list[CaseReport] = []  # with no outputs, and only for their warnings
         self._keys: list[CaseKey] = []
         self._subgroup_sizes: set[int] = set()
         self._skipped: dict[str, str] = {}  # what, and an example
@@ -38,12 +41,8 @@ class Log:
         self._keys.append(key)
         if place.simulated and report.device:
             self._subgroup_sizes.add(report.device.subgroup_size)
-        if (
-            not key.edge
-            and not self._blind_spots
-            and any(o.size >= _TELLING for o in report.outputs.values())
-        ):
-            self._blind_spots = [f"{text} ({key})" for text in report.warnings]
+        if not key.edge and any(output.size >= _TELLING for output in report.outputs.values()):
+            self._ordinary.append(replace(report, outputs={}))
         if report.ok and (self.worst is None or severity(report) > severity(self.worst)):
             self.worst = without_arrays(report) if key.edge else report
 
@@ -80,7 +79,13 @@ class Log:
             worst = max(by_profile.values(), key=lambda one: one.need)
             limits = listed(one.limit for one in by_profile.values())
             texts[worst.step, worst.need, limits] = f"{worst.problem}; {limits}"
-        return [*texts.values(), *self._blind_spots, *self.warnings]
+        warned = (case for case in without_rare_blanks(self._ordinary) if case.warnings)
+        blind_spots = [
+            f"{text} ({settings_text({**case.sizes, 'seed': case.seed})})" if case.seed is not None else text
+            for case in islice(warned, 1)  # the others would say the same
+            for text in case.warnings
+        ]
+        return [*texts.values(), *blind_spots, *self.warnings]
 
     def tried(self, domains: Domains) -> Iterator[str]:
         places = {place: f"{count:,} on {place}" for place, count in self.runs.items()}

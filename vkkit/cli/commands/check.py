@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 import vkkit
+from vkkit.checking.blind_spots import without_rare_blanks
 from vkkit.cli import COULD_NOT_RUN, options, targets
 from vkkit.runtime.backends import AUTO
 
@@ -66,6 +67,8 @@ class _TargetChecker:
                     reports.append(vkkit.check(target, case, device=device, timeout=self.timeout))
                 except vkkit.UnsupportedError as refusal:
                     tally.skipped.append({"sizes": dict(case.sizes), "reason": str(refusal)})
+            checked = without_rare_blanks([report.cases[0] for report in reports])
+            reports = [replace(report, cases=(case,)) for report, case in zip(reports, checked, strict=True)]
         tally.passed = sum(case.ok for report in reports for case in report.cases)
         tally.failed = sum(not case.ok for report in reports for case in report.cases)
         tally.findings = [finding for report in reports for finding in report.findings]
