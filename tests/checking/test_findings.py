@@ -101,7 +101,7 @@ def test_a_finding_holds_as_data_what_its_message_says():
     assert (stray.kind, stray.step, stray.line, stray.sizes, stray.seed) == (
         "out-of-bounds-write", "wide", 8, {"n": 5}, 0,
     )  # fmt: skip
-    assert stray.figures == {"workgroup": (0, 0, 0), "local": (5, 0, 0), "index": (5,)}
+    assert stray.figures == {"workgroup": (0, 0, 0), "local": (5, 0, 0), "variable": "dst", "index": (5,)}
     assert stray.message == f"line 8: {stray.summary} (n=5, seed=0)"
     assert (mismatch.tensor, mismatch.step, mismatch.line) == ("a: b", "wide", 8)
     assert mismatch.figures.items() >= {"count": 5, "size": 5, "actual": 2.0, "expected": 3.0}.items()

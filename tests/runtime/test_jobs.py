@@ -181,3 +181,9 @@ def test_a_dispatch_outside_its_buffers_never_reaches_a_driver():
     ):
         with pytest.raises(vkkit.UsageError, match="command 1"):
             execute(Job((buffer(),), (sound, wrong)), vkkit.device("sim"), RunOptions())
+
+
+def test_wgpu_times_runs_on_separate_buffers_one_at_a_time(device):
+    """It sets no barrier between them, and a GPU then gave a seventh of the true time."""
+    with stopwatch([transfers()], device, timeout=30) as watch:
+        assert (watch.most_runs(0, cold=True) == 1) == (device.backend == "wgpu")

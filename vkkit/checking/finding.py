@@ -37,7 +37,8 @@ class Finding:
         The step of a chain that `file` and `line` are in, or the name of the kernel, if that is known. For a
         wrong number it is the step that stored it, though the cause may lie in an earlier one.
     tensor : str or None
-        The tensor that is wrong, unwritten, changed or overrun.
+        The case's tensor that is wrong, unwritten, changed or overrun. A race or a stray access that the
+        simulator sees has the shader's own name for it, as `figures["variable"]`.
     figures : dict
         The numbers in the message, by name: "count" and "size" of elements and the "index" of the first or
         worst; the "resource", "need" and "limit" of a limit; the "workgroup" and "local" ids of a simulated

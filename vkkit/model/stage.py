@@ -170,4 +170,6 @@ def scope_for_compiling(case: Case | None, device: DeviceLike) -> Scope:
     def describe() -> DeviceInfo:
         return as_device(device).info
 
+    if not isinstance(case, Case | None):
+        raise UsageError(f"expected a Case, but got {type(case).__name__}")
     return Scope(case or Case(), describe, lambda: describe().limits.offset_alignment)

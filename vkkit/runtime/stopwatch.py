@@ -76,6 +76,8 @@ class Stopwatch(Generic[J]):
     def most_runs(self, job: int, cold: bool) -> int:
         """How many runs one sample may hold."""
         size = sum(self.loaded[job].job.buffers[i].size for i in self._private_buffers(job, cold))
+        if size and not self.device.abilities.exact:
+            return 1  # wgpu puts no barrier between runs on separate buffers, so a GPU would overlap them
         room = _COLD_REPLICA_BYTES if cold else _WARM_REPLICA_BYTES
         return max(1, min(_MAX_REPLICAS, room // size)) if size else MAX_RUNS
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from vkkit.runtime.observation import Site
@@ -43,7 +45,13 @@ class PointerAccess:
     def text(self, lane: int) -> str:
         return f"{'writes' if self.writes else 'reads'} {self.pointee.text(self.indices, lane)}"
 
+    def figures(self, lane: int) -> dict[str, Any]:
+        """What one lane accesses, as data for a finding."""
+        index = tuple(index_in(index, lane) for index in self.indices)
+        return {"variable": self.pointee.variable, "index": index}
+
     def out_of_bounds(self, lane: int, why: str) -> None:
         kind = "out-of-bounds-write" if self.writes else "out-of-bounds-read"
-        index = tuple(index_in(index, lane) for index in self.indices)
-        self.state.recorder.fault(kind, self.site, lane, f"{self.text(lane)}, but {why}", index=index)
+        self.state.recorder.fault(
+            kind, self.site, lane, f"{self.text(lane)}, but {why}", **self.figures(lane)
+        )
