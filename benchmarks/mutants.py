@@ -122,7 +122,7 @@ def sample(count, seed, only, device):
             tried = (Mutant(name, file, edit) for name in rng.sample(users, min(len(users), OPS_TO_TRY)))
             try:
                 mutant = next((mutant for mutant in tried if changes_the_spirv(mutant, device)), None)
-            except vkkit.CompileError:
+            except vkkit.Error:  # it does not compile, or no longer fits its kernel
                 continue
             if mutant:
                 yield mutant
