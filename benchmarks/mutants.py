@@ -142,8 +142,16 @@ def first_failure(kernel, cases, device):
     return None
 
 
+@functools.cache
+def require_sound(name, device):
+    """Otherwise every mutant would fail, and for no fault of its own."""
+    if failure := first_failure(original(name), suite_of(name), device):
+        sys.exit(f"{name} fails its own suite: {failure}")
+
+
 def verdict(mutant, device, known_to_change=False):
     """FAILED, MISSED or SAME, and the case that shows it."""
+    require_sound(mutant.op, device)
     kernel = kernel_of(mutant)
     if failure := first_failure(kernel, suite_of(mutant.op), device):
         return FAILED, failure

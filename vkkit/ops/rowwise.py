@@ -13,7 +13,7 @@ from vkkit.ops.op import Op, library_op
 from vkkit.ops.operands import FLOATS
 from vkkit.ops.problem import ProblemMaker
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, rows_of
-from vkkit.ops.values import of_kind
+from vkkit.ops.values import WHOLE_RANGE, of_kind
 
 ROW_SIZES = {"columns": (1, 8192), "rows": (1, 128), "dtype": PORTABLE_FLOATS, "layout": WITH_IN_PLACE}
 EMPTY_ROWS = {"rows": 3, "columns": 0}
@@ -34,6 +34,7 @@ def row_op(
     limit: float,
     edges: Sequence[Sizes] = (),
     tuned: Callable[[Op], Op] | None = None,
+    f16_limit: float = WHOLE_RANGE,
     **parameters: Any,
 ) -> Op:
     """An op of one tensor with magnitudes up to `limit`, and with the choices for each of its parameters."""
@@ -41,7 +42,8 @@ def row_op(
     def make(
         draw: Draw, columns: int, rows: int, dtype: str, layout: str, values: str, **chosen: Any
     ) -> Case:
-        x = of_kind(values, draw, draw((*spread(rows, 3), columns), dtype, -3, 4), limit)
+        x = draw((*spread(rows, 3), columns), dtype, -3, 4)
+        x = of_kind(values, draw, x, f16_limit if dtype == "f16" else limit)
         return arranged_case(problem_of(arranged(x, layout), **chosen), layout)
 
     kernel = library_kernel(name, views="x dst", shapes="x", workgroups=lambda a: rows_of(a.x))

@@ -78,7 +78,7 @@ def _offset_rows(rows: _Rows) -> Array:
     """Each row has one sign, and lies more or less closely around its mean. Some are constant."""
     turn = np.arange(len(rows.unit))[:, None]
     spreads = np.array([1e-3, 0.5, 1e-4, 0, 1 / 32])[turn % 5]
-    ends = rows.for_each_row(300, rows.limit, rows.limit, 0.1) * np.where(turn % 2, 1, -1)
+    ends = rows.for_each_row(3, rows.limit, rows.limit, 0.1, 300) * np.where(turn % 2, 1, -1)
     return np.asarray(ends * (1 - spreads * np.abs(rows.unit)))
 
 

@@ -47,6 +47,8 @@ def _fill(shape: Any, value: float, dtype: Any = "f32") -> Problem:
 def _fill_case(draw: Draw, n: int, dtype: str, layout: str, value: Any, values: str) -> Case:
     if value == "drawn":
         value = of_kind(values, draw, draw(1, "f32", -100, 100), WHOLE_RANGE)
+    elif dtype == "f16":
+        value = np.clip(value, -65_000, 65_000)
     return arranged_case(_fill(shape_for(n, layout), value, dtype), layout)
 
 

@@ -34,5 +34,5 @@ def _argmax(x: Any) -> Problem:
     return Problem({"x": x}, empty(x.shape[:-1], "i32"), reference, x.size)
 
 
-sum_rows = row_op("sum_rows", _sum_rows, 1e30, [EMPTY_ROWS])
+sum_rows = row_op("sum_rows", _sum_rows, 1e30, [EMPTY_ROWS], f16_limit=200)
 argmax = row_op("argmax", _argmax, WHOLE_RANGE)

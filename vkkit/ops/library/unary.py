@@ -69,6 +69,8 @@ def _unary(
 
     def make(draw: Draw, n: int, dtype: str, layout: str, values: str, **chosen: float) -> Case:
         x = of_kind(values, draw, draw(shape_for(n, layout), dtype, -reach, reach), limit)
+        if dtype == "f16":  # or most results would be beyond its range, and check nothing
+            chosen = {name: np.clip(number, -1000, 1000) for name, number in chosen.items()}
         if highest is not None:
             x[x > highest] = highest
         return arranged_case(problem_of(arranged(starting_with(hard_values, x), layout), **chosen), layout)
