@@ -72,7 +72,7 @@ def _binary(
     ) -> Case:
         shape = shape_for(n, layout, halved=broadcast == "repeated")
         short = choice("broadcast", broadcast, BROADCASTS)(shape)
-        both = (*short[:-1], shape[-1]), (*shape[:-1], short[-1])  # y along the rows, and x across them
+        both = (*shape[:-1], short[-1]), (*short[:-1], shape[-1])  # x along the rows, and y across them
         x_shape, y_shape = choice(
             "repeats", repeats, {"y": (shape, short), "both": both, "x": (short, shape)}
         )
