@@ -56,15 +56,8 @@ class TrackedMemory:
         rival = f"{other} {race.verb} at {site_text(race.site, access.site)}"
         gap = "no barrier lies between them" if together else "nothing orders workgroups"
         text = f"{access.text(lane)}, which {rival}; {gap}"
-        state.recorder.fault(
-            "race",
-            access.site,
-            lane,
-            text,
-            race.site,
-            other_workgroup=other.workgroup,
-            other_local=other.local,
-        )
+        figures = access.figures(lane) | {"other_workgroup": other.workgroup, "other_local": other.local}
+        state.recorder.fault("race", access.site, lane, text, race.site, **figures)
 
     def _track(
         self, access: PointerAccess, mask: Mask, cells: Sequence[Array], check: Callable[..., Any], *more: Any
