@@ -7,7 +7,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -88,6 +88,7 @@ class Module:
         self.instructions = list(instructions)
 
     @classmethod
+    @lru_cache(maxsize=2)  # one edit is reflected, searched for endless loops and read for its tolerance
     def parse(cls, data: bytes) -> Module:
         if len(data) < 20 or len(data) % 4 or int.from_bytes(data[:4], "little") != MAGIC:
             raise FileError("not SPIR-V: it must be whole little-endian words that start with 0x07230203")
