@@ -11,6 +11,7 @@ import numpy as np
 
 from vkkit.checking import computation as c
 from vkkit.checking.precision import ALLOWED, EXPONENTIAL
+from vkkit.checking.sampling import is_wide
 from vkkit.checking.term_sizes import Sizes, TermSizes
 from vkkit.checking.tolerance import DefaultTolerance
 from vkkit.results.tables import listed
@@ -20,6 +21,8 @@ _GROSS = 2.0**-7  # an error above this share of its element leaves little of it
 _FEW = 256  # among this many elements, one may be so near zero by chance that its error is gross
 _COARSEST = 1 / 16  # an error above this share of a typical result never passes as a function's or a sum's
 _ROOM = 16  # for the estimate of an element's terms, before an error counts as too large for them
+_HIDDEN = 1 / 16  # with this share of its results below an allowance, an output has no typical size
+_HALF_SUBNORMALS = 4 * 2.0**-24  # a few roundings below the normal range of f16, where its step is fixed
 _SMALL_OUTPUT = 64  # elements; fewer do not show the scale of an output
 
 
@@ -69,6 +72,19 @@ class Causes:
             np.count_nonzero(shares > gross) <= few and np.count_nonzero(shares > gross / 8) <= 16 * few
         )
 
+    def stand_out(self, suspects: Suspects, chosen: Array) -> bool:
+        """Whether some chosen suspects, however few, are unlike the results that cancel by chance."""
+        default, scale = self._default, self._scale
+        lost = suspects.error[chosen & (suspects.error > suspects.magnitude / 2)]
+        if not lost.size or not scale.distinct:
+            return False
+        results = np.abs(default.sample[default.sample != 0])
+        if np.count_nonzero(results < default.cancellation) > _HIDDEN * default.sample.size:
+            return True
+        # Of results spread around zero, the share below some size is about that size over the median.
+        lost = lost[lost > 2 * default.unit * scale.peak]
+        return bool(lost.size > 2 + _ROOM * suspects.among * lost.max(initial=0) / scale.median)
+
     def of(self, suspects: Suspects, beyond: Array) -> Iterator[Cause]:
         """The causes that may apply, the most harmless first. `beyond` is each error less its `rtol`."""
         if not self._evidence.does(c.ROUNDS):
@@ -78,7 +94,7 @@ class Causes:
             yield from self._cancellation(suspects, beyond, sizes)
         if self._evidence.does(c.AMPLIFIES):
             yield Cause(np.minimum(self._default.cancellation, _GROSS * suspects.magnitude), Effect.PASSES)
-        yield self._reference_rounding(suspects)
+        yield self._reference_rounding(suspects, beyond)
         terms = sizes.modest if sizes else np.zeros(beyond.size)
         coarse = [
             self._flushing(suspects),
@@ -93,14 +109,22 @@ class Causes:
         """By each element's own terms, and then by typical ones, unless its own are known to be less."""
         default, terms = self._default, self._terms
         noise = max([default.noise, *(ALLOWED[name].usual for name in default.functions)])
-        yield Cause(noise * np.minimum(sizes.modest, 4 * self._scale.peak), Effect.PASSES)
+        known = noise * np.minimum(sizes.modest, 4 * self._scale.peak)
+        if self._evidence.does(c.GATED) and not terms.complete:
+            known = np.maximum(known, self._beside_one(default.unit))
+        yield Cause(known, Effect.PASSES)
         typical = np.full(beyond.size, default.cancellation)
         if terms.complete:
             own = np.minimum(typical, _ROOM * noise * sizes.largest)
             if not terms.guessed or not self.are_by_chance(suspects, (own < beyond) & (beyond <= typical)):
                 typical = own
         text = "they are small beside the others, and the shader has terms that may cancel"
-        yield Cause(typical, Effect.WARNS_IF_MANY, text)
+        unusual = self.stand_out(suspects, (known < beyond) & (beyond <= typical))
+        yield Cause(typical, Effect.WARNS if unusual else Effect.WARNS_IF_MANY, text)
+
+    def _beside_one(self, unit: float) -> float:
+        """The error in the tail of a formula such as x * (1 + tanh(x)), if one rounding loses `unit`."""
+        return 4 * unit * min(self._scale.peak, 16)
 
     def _large_terms(self, suspects: Suspects, terms: Array) -> Iterator[Cause]:
         """Terms that are far larger than the results, as in the sum of a row whose mean was taken off."""
@@ -115,16 +139,20 @@ class Causes:
             yield Cause(np.minimum(allows, _GROSS * suspects.magnitude), Effect.PASSES)
         yield Cause(allows, Effect.WARNS, text)
 
-    def _reference_rounding(self, suspects: Suspects) -> Cause:
+    def _reference_rounding(self, suspects: Suspects, beyond: Array) -> Cause:
         """The reference's formula may cancel where the shader's does not, as 1 + tanh(x) does."""
-        wide = self._default.reference.itemsize == 8
-        error = 4 * (2.0**-53 if wide else 2.0**-24) * min(self._scale.peak, 16)
+        wide = is_wide(self._default.reference)
+        error = self._beside_one(2.0**-53 if wide else 2.0**-24)
         # What is left of such a difference is zero, or not much less than its error.
         remainder = (suspects.magnitude == 0) | (suspects.magnitude > error / 1024)
+        # A small factor, such as a gate, takes a few of them lower still.
+        near = beyond <= error
+        if np.count_nonzero(near & ~remainder) * _ROOM <= np.count_nonzero(near):
+            remainder |= near
         zeros = suspects.actual == 0
         if not wide or not self.are_by_chance(suspects, zeros):
             remainder &= ~zeros
-        text = "the reference is not in float64, so it may have lost that much itself"
+        text = "the reference was not computed in float64, so it may have lost that much itself"
         return Cause(np.where(remainder, error, 0), Effect.PASSES if wide else Effect.WARNS_IF_MANY, text)
 
     def _flushing(self, suspects: Suspects) -> Cause:
@@ -141,7 +169,7 @@ class Causes:
         text = "the shader computes in 16 bits, which keep about three digits"
         if self._evidence.cancels:
             terms = np.minimum(terms, self._scale.peak) if terms.any() else terms + self._scale.median
-        allows = 2.0**-9 * (suspects.magnitude + terms)
+        allows = 2.0**-9 * (suspects.magnitude + terms) + _HALF_SUBNORMALS
         if self._default.kind == "f16" and not does(c.SUMS):
             yield Cause(allows, Effect.WARNS_IF_MANY, text)
         yield Cause(allows * (8 if does(c.SUMS, *ALLOWED, *EXPONENTIAL) else 1), Effect.FAILS, text)

@@ -31,6 +31,7 @@ SPLIT = "split"  # the invocations of a workgroup or subgroup share the sum betw
 HALF = "half"  # some of its arithmetic has 16 bits
 AMPLIFIES = "amplifies"  # the error of a sum that can cancel goes into an exponent or a divisor
 JUMPS = "jumps"  # it rounds an inexact value to a whole number
+GATED = "gated"  # of an output: tanh() is a factor of one of its terms, and can cancel another, as in GELU
 OPAQUE = "opaque"  # a part of it could not be followed
 
 

@@ -137,15 +137,26 @@ def evidence_for(plan: Plan, name: str) -> Evidence:
     programs = {dispatch.program for dispatch in plan.dispatches}
     limit = max([*integers, *(_stored(program)[1] for program in programs)], default=0)
     if len(plan.dispatches) != 1:
-        return Evidence(_of_chain(programs), inputs=inputs, loop_limit=limit)
+        writers = (_written(plan, dispatch, name) for dispatch in reversed(plan.dispatches))
+        last = next(filter(None, writers), ANYTHING)
+        return Evidence(_of_chain(programs).having(*last.traits & {c.GATED}), inputs=inputs, loop_limit=limit)
     (dispatch,) = plan.dispatches
-    bound, stored = dict(_bound_tensors(plan, dispatch)), _stored(dispatch.program)[0]
-    found = [stored[key] for key, placed in bound.items() if placed.operand.name == name and key in stored]
-    tensors = {key: placed.operand.layout for key, placed in bound.items()}
-    computation = c.either(*found) if found else ANYTHING
+    tensors = {key: placed.operand.layout for key, placed in _bound_tensors(plan, dispatch)}
+    computation = _written(plan, dispatch, name) or ANYTHING
     return Evidence(
         computation, tensors, inputs, dispatch.push, math.prod(dispatch.program.local_size), limit
     )
+
+
+def _written(plan: Plan, dispatch: Dispatch, name: str) -> Computation | None:
+    """What a dispatch is known to store in the tensor `name`."""
+    stored = _stored(dispatch.program)[0]
+    keys = (key for key, placed in _bound_tensors(plan, dispatch) if placed.operand.name == name)
+    if not (found := [stored[key] for key in keys if key in stored]):
+        return None
+    value = c.either(*found)
+    with_tanh = {term for term in value.terms if c.Factor(c.CALL, "tanh") in term.factors}
+    return value.having(c.GATED) if with_tanh and value.terms - with_tanh - ANYTHING.terms else value
 
 
 def _stored(program: Program) -> tuple[dict[str, Computation], int]:

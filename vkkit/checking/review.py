@@ -102,7 +102,8 @@ class Review:
         """
         if not self._evidence.does(c.SUMS) or excess.max() > 1 or excess.size > suspects.among // 16:
             return False
-        return int(np.count_nonzero(suspects.gross)) <= suspects.among // 1024
+        few = int(np.count_nonzero(suspects.gross)) <= suspects.among // 1024
+        return few and not self._causes.stand_out(suspects, suspects.gross)
 
     def _allowed(self, suspects: Suspects, beyond: Array) -> tuple[Array, list[Remark]]:
         """What each suspect's error may exceed `rtol` by. The first cause that explains it decides."""

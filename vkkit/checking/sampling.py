@@ -27,6 +27,19 @@ def sample_of(array: Array) -> Array:
     return gathered(array, sample_indices(array.size))
 
 
+def is_wide(array: Array) -> bool:
+    """Whether it was computed in float64, and not just converted to it.
+
+    Whole numbers and halves fit a float32 too, so a converted array must also use all of that type's digits.
+    """
+    if array.itemsize != 8:
+        return False
+    sample = sample_of(array)
+    with np.errstate(all="ignore"):
+        narrow = sample.astype(np.float32)
+    return not (np.array_equal(narrow, sample, equal_nan=True) and (narrow.view(np.uint32) & 1).any())
+
+
 class Magnitudes(NamedTuple):
     """Of the distinct magnitudes in a sample, so that zeros and a mask's constant count for little."""
 

@@ -70,7 +70,7 @@ class DefaultTolerance:
     @property
     def underflow(self) -> float:
         """The absolute error that any element may have."""
-        flushed = min(_UNDERFLOW, self.unit * self.scale.upper_quartile)
+        flushed = min(_UNDERFLOW, self.unit * self.scale.peak)
         counts = self.kind != "f64" and self.evidence.does(c.ROUNDS)
         return max(float(self.info.smallest_subnormal), flushed if counts else 0.0)
 
