@@ -46,13 +46,14 @@ def test_renamed_classes_and_fields_read_and_write_the_same_json():
         statistics: dict[str, float]
         resumed: bool
         ratio: Ratio | None
+        warnings: tuple[str, ...] = ()
 
     ratio = dataclasses.replace(schema.SPEEDUP, renamed={"value": "middle", "low": "least", "high": "most"})
     attempt = dataclasses.replace(
         schema.TRIAL, nested={"against_best": ratio}, renamed={"settings": "chosen", "against_best": "ratio"}
     )
     trials = json.loads((Path(__file__).parent / "version_1" / "tuning.json").read_bytes())["trials"]
-    stored = trials[0] | {"against_best": [2.0, 1.0, 3.0]}
+    stored = trials[0] | {"against_best": [2.0, 1.0, 3.0], "warnings": ["w"]}
     converter = converter_for(Attempt, attempt)
     read = converter.structure(stored, Attempt)
     assert (read.chosen, read.ratio) == (stored["settings"], Ratio(least=1.0, most=3.0, middle=2.0))

@@ -10,6 +10,8 @@ import vkkit
 from vkkit.tuning.budget import Budget
 from vkkit.tuning.search import plan_search
 from vkkit.tuning.space import as_space
+from vkkit.tuning.store import TrialStore
+from vkkit.tuning.tuning import Trial
 
 KERNEL = shader(
     buffers(src="float", dst="float")
@@ -199,3 +201,11 @@ def test_a_candidate_that_the_kernels_own_function_refuses_is_a_row():
     kernel = KERNEL.replace(threads=threads, defines={"VEC": 1})
     tuning = vkkit.tune(kernel, SCALES.at(), {"WG": [16, 32]}, progress=False)
     assert [(row["WG"], row["status"]) for row in tuning.rows] == [(32, "ok"), (16, "unsupported")]
+
+
+def test_a_stored_pass_is_checked_again_before_it_can_win(monkeypatch):
+    """An earlier release may have stored it under a looser tolerance."""
+    monkeypatch.setattr(TrialStore, "load", lambda _, key, settings: Trial(settings, "ok", 1.0, resumed=True))
+    biased = KERNEL.replace(source=KERNEL.source.replace("* k", "* k + BIAS"))
+    tuning = tune(biased, {"WG": [32], "VEC": [1], "BIAS": [1, 0]})
+    assert [(row["BIAS"], row["status"]) for row in tuning.rows] == [(0, "ok"), (1, "mismatch")]

@@ -47,9 +47,11 @@ def require_references(case: Case) -> None:
             )
 
 
-def accuracy_of(case: Case, name: str, kind: Any, actual: Array) -> Accuracy:
-    """The errors of an output that no shader made, such as a peer's."""
-    return _measured(case, name, kind, actual, None, Evidence).accuracy
+def verdict_on(case: Case, name: str, kind: Any, actual: Array) -> list[Finding | str]:
+    """The findings and the warnings for an output that no shader made, such as a peer's."""
+    measured = _measured(case, name, kind, actual, None, Evidence)
+    found = measured.accuracy
+    return list(blind_spots(measured, case)) if found.ok else [mismatch_finding(found)]
 
 
 def _measured(

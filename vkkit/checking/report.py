@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -212,14 +213,9 @@ class Report(Result):
         verdict = f"{'FAIL' if findings else 'PASS'} {self.kernel.name}"
         if count > 1:
             verdict += f": {failed} of {count} cases fail" if failed else f": {count} cases"
-        if warned := len(self.warnings):
-            verdict += f"{',' if count > 1 else ':'} {warned} warning{'s' * (warned > 1)}"
-        return [
-            verdict,
-            *detail_lines(self),
-            *(f"warning: {text}" for text in self.warnings[:_FINDINGS_SHOWN]),
-            *([f"... and {warned - _FINDINGS_SHOWN} more in .warnings"] if warned > _FINDINGS_SHOWN else []),
-        ]
+        if self.warnings:
+            verdict += f"{',' if count > 1 else ':'} {warning_count(self.warnings)}"
+        return [verdict, *detail_lines(self), *warning_lines(self.warnings)]
 
     def _labelled(self) -> list[tuple[str, CaseReport]]:
         """Each case with its sizes as text, or else its number if there are several."""
@@ -247,6 +243,18 @@ class Report(Result):
     def _footer(self) -> str:
         hidden = dict.fromkeys(case.device.abilities.hides for case in self.cases)
         return ". ".join(filter(None, [super()._footer(), *hidden]))
+
+
+def warning_count(warnings: Sequence[str]) -> str:
+    return f"{len(warnings)} warning{'s' * (len(warnings) > 1)}"
+
+
+def warning_lines(warnings: Sequence[str]) -> list[str]:
+    hidden = len(warnings) - _FINDINGS_SHOWN
+    return [
+        *(f"warning: {text}" for text in warnings[:_FINDINGS_SHOWN]),
+        *([f"... and {hidden} more in .warnings"] if hidden > 0 else []),
+    ]
 
 
 def detail_lines(report: Report) -> list[str]:

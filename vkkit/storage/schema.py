@@ -54,9 +54,11 @@ MEASUREMENT = StoredObject(
     renamed={"ceilings": "_ceilings"},
 )
 SPEEDUP = StoredObject("value low high")
-COMPARED = StoredObject("name problems clock", {"measurement": MEASUREMENT, "speedup": SPEEDUP})
+COMPARED = StoredObject("name problems clock warnings", {"measurement": MEASUREMENT, "speedup": SPEEDUP})
 KNOB = StoredObject("key step name role")
-TRIAL = StoredObject("settings status median_us reason statistics resumed", {"against_best": SPEEDUP})
+TRIAL = StoredObject(
+    "settings status median_us reason statistics resumed warnings", {"against_best": SPEEDUP}
+)
 POINT = StoredObject(
     "kernel sizes mode median_us gb_per_s gflop_per_s ceilings", renamed={"ceilings": "_ceilings"}
 )

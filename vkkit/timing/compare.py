@@ -122,10 +122,10 @@ class _Contest:
     def on(self, case: Case) -> CaseComparison:
         require_references(case)
         options = RunOptions(self.timeout)
-        problems = {
-            name: list(map(str, check_case(kernel, case, self.device, options, case.arguments).findings))
-            for name, kernel in self.kernels.items()
-        }
+        problems, warnings = {}, {}
+        for name, kernel in self.kernels.items():
+            report = check_case(kernel, case, self.device, options, case.arguments)
+            problems[name], warnings[name] = list(map(str, report.findings)), report.warnings
         peers = {
             name: Peer(name, found, case, self.mode)
             for name, found in self.entrants.items()
@@ -136,6 +136,7 @@ class _Contest:
         if len(right) < len(self.kernels) or not right:
             used = set(case.arguments)  # a wrong kernel may have been their only user
         problems |= {name: peer.problems for name, peer in peers.items()}
+        warnings |= {name: peer.warnings for name, peer in peers.items()}
         planners = [planner(kernel, case, case.arguments) for kernel in right.values()]
         with stopwatch(planners, self.device, self.timeout) as watch:
             plans = [loaded.job for loaded in watch.loaded]
@@ -153,7 +154,9 @@ class _Contest:
             if name != baseline and {name, baseline} <= measured.keys():
                 speedup = paired_speedup(blocks[baseline], blocks[name])
             clock = peers[name].clock if name in peers else "device"
-            entries.append(Entry(name, measured.get(name), speedup, tuple(problems[name]), clock))
+            entries.append(
+                Entry(name, measured.get(name), speedup, tuple(problems[name]), clock, warnings[name])
+            )
         return CaseComparison(dict(case.sizes), tuple(entries))
 
     def _measure(

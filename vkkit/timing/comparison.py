@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from vkkit.checking.report import warning_count, warning_lines
 from vkkit.model.chain import Runnable
 from vkkit.results.result import Result
 from vkkit.results.tables import duration, settings_text
@@ -35,6 +36,8 @@ class Entry:
         The ways in which the kernel is wrong on this case.
     clock : str
         What timed it: "device" for a shader, and "host" or "CUDA events" for a Python function.
+    warnings : tuple of str
+        What its check could not see, as in a report.
 
     Examples
     --------
@@ -49,6 +52,7 @@ class Entry:
     speedup: Speedup | None
     problems: tuple[str, ...] = ()
     clock: str = "device"
+    warnings: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> str:
@@ -139,6 +143,18 @@ class Comparison(Result):
         """Whether every kernel is right, the baseline included."""
         return not any(entry.problems for case in self.cases for entry in case.entries)
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What the checks could not see. Each names its kernel, and its case if there are several."""
+        several = len(self.cases) > 1
+        texts = (
+            f"{entry.name}: {text}" + (f" ({settings_text(case.sizes)})" if several and case.sizes else "")
+            for case in self.cases
+            for entry in case.entries
+            for text in entry.warnings
+        )
+        return tuple(dict.fromkeys(texts))
+
     def __bool__(self) -> bool:
         return self.ok
 
@@ -177,7 +193,9 @@ class Comparison(Result):
                 driver_lines.append(f"driver, for {other.name}: {', '.join(texts)}")
         wrong = [entry for case in self.cases for entry in case.entries if entry.problems]
         problems = (f"{entry.name} is wrong: {entry.problems[0]}" for entry in wrong[:_PROBLEMS_SHOWN])
-        return [f"Against {baseline.name}: {'; '.join(summaries)}", *problems, *driver_lines]
+        summaries += [warning_count(self.warnings)] if self.warnings else []
+        first = f"Against {baseline.name}: {'; '.join(summaries)}"
+        return [first, *problems, *warning_lines(self.warnings), *driver_lines]
 
     def _table(self) -> list[dict[str, Any]]:
         baseline = self.cases[0].entries[0].name
@@ -198,6 +216,7 @@ class Comparison(Result):
                 "speedup": entry.speedup and f"{entry.speedup.value:.3f}x",
                 "99% interval": entry.speedup and f"{entry.speedup.low:.3f} to {entry.speedup.high:.3f}",
                 "verdict": entry.verdict if i or entry.problems else "baseline",
+                "check": warning_count(entry.warnings) if entry.warnings else None,
             }
             for case in self.cases
             for i, entry in enumerate(case.entries)

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from vkkit.checking.judging import accuracy_of, mismatch_finding
+from vkkit.checking.finding import Finding
+from vkkit.checking.judging import verdict_on
 from vkkit.errors import UsageError
 from vkkit.model.case import Case, host_values
 from vkkit.runtime.stopwatch import FLUSH_BYTES, MAX_RUNS
@@ -49,7 +50,9 @@ class Peer:
         on_cuda = any(getattr(output, "is_cuda", False) for output in outputs.values())
         self._torch: Any = sys.modules["torch"] if on_cuda else None
         self.clock = "CUDA events" if on_cuda else "host"
-        self.problems = [text for key, output in outputs.items() if (text := self._mismatch(key, output))]
+        remarks = [remark for key, output in outputs.items() for remark in self._checked(key, output)]
+        self.problems = [remark.message for remark in remarks if isinstance(remark, Finding)]
+        self.warnings = tuple(remark for remark in remarks if isinstance(remark, str))
         self.batch = 1
         self.most_runs = 1 if mode == "cold" else MAX_RUNS  # a second call would find the caches warm
 
@@ -65,11 +68,10 @@ class Peer:
             )
         return {names[0]: returned}
 
-    def _mismatch(self, name: str, output: Any) -> str:
+    def _checked(self, name: str, output: Any) -> list[Finding | str]:
         values = as_array(output.cpu() if hasattr(output, "cpu") else output, f"what {self._name} returns")
         values = values.astype(np.float32) if values.dtype == np.float64 else values  # as a kernel's would be
-        found = accuracy_of(self._case, name, tensor_type(values.dtype), values)
-        return "" if found.ok else mismatch_finding(found).message
+        return verdict_on(self._case, name, tensor_type(values.dtype), values)
 
     def take(self, count: int) -> list[float]:
         """The microseconds of one call, from each of `count` samples."""

@@ -48,15 +48,16 @@ class TrialStore:
     def load(self, key: str, settings: Settings) -> Trial | None:
         if not (entry := cache.load(_SHELF, key)):
             return None
-        status, median_us, reason, statistics = map(json.loads(entry).get, _KEYS)
-        return Trial(settings, status, median_us, reason, statistics, resumed=True)
+        status, median_us, reason, statistics, warnings = map(json.loads(entry).get, _KEYS)
+        warnings = tuple(warnings or ())  # an older entry has none
+        return Trial(settings, status, median_us, reason, statistics, resumed=True, warnings=warnings)
 
     def save(self, key: str, trial: Trial) -> None:
-        values = trial.status, trial.median_us, trial.reason, trial.statistics
+        values = trial.status, trial.median_us, trial.reason, trial.statistics, trial.warnings
         cache.store(_SHELF, key, json.dumps(dict(zip(_KEYS, values, strict=True))).encode())
 
 
-_KEYS = ("status", "median_us", "reason", "statistics")
+_KEYS = ("status", "median_us", "reason", "statistics", "warnings")
 
 
 def _tuple_text(parts: Iterable[Any]) -> str:

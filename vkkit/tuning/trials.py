@@ -77,14 +77,17 @@ class Trials:
     def _measured(self, settings: Settings, candidate: Runnable) -> Trial:
         case, device, timeout = self._case, self._device, self._timeout
         try:
-            if findings := check_case(candidate, case, device, RunOptions(timeout)).findings:
+            report = check_case(candidate, case, device, RunOptions(timeout))
+            if findings := report.findings:
                 return Trial(settings, findings[0].kind, reason=findings[0].message)
             measured = time_case(candidate, case, device, self._mode, _PRECISION, _SECONDS, timeout, False)
         except UnsupportedError as error:
             return Trial(settings, "unsupported", reason=_first_line(error))
         except ShaderError as error:
             return Trial(settings, error.kind, reason=_first_line(error))
-        return Trial(settings, "ok", measured.median_us, statistics=measured.statistics)
+        return Trial(
+            settings, "ok", measured.median_us, statistics=measured.statistics, warnings=report.warnings
+        )
 
 
 def _first_line(error: Error) -> str:

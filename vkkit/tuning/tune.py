@@ -124,19 +124,26 @@ def tune(
     if len(trials.refusals) == len(tried):
         raise trials.refusals[0]
 
-    def holds_on_family(index: int) -> bool:
-        """Check a candidate on the whole family. If it fails, its trial is replaced by the failure."""
-        if not isinstance(given, Family):
-            return True
-        candidate = trials.candidate(tried[index].settings)
-        findings = check(candidate, given, device=chosen, timeout=timeout, seed=seed).findings
-        if findings:
-            tried[index] = Trial(tried[index].settings, findings[0].kind, reason=findings[0].message)
-        return not findings
+    def holds(index: int) -> bool:
+        """Finish a finalist's checks. Its trial gets their warnings, or is replaced by their failure.
+
+        A stored trial may have passed under another release's tolerance, so its case is checked again.
+        """
+        trial, candidate = tried[index], trials.candidate(tried[index].settings)
+        left: list[Case | Family] = [one] if trial.resumed else []
+        warnings = [] if trial.resumed else list(trial.warnings)
+        for cases in [*left, given] if isinstance(given, Family) else left:
+            report = check(candidate, cases, device=chosen, timeout=timeout, seed=seed)
+            if findings := report.findings:
+                tried[index] = Trial(trial.settings, findings[0].kind, reason=findings[0].message)
+                return False
+            warnings += report.warnings
+        tried[index] = replace(trial, warnings=tuple(dict.fromkeys(warnings)))
+        return True
 
     by_key: dict[str | None, int] = {}  # copies of one job must not crowd out its rivals
     for i, (trial, key, _) in enumerate(runs):
-        if len(by_key) < _FINALISTS and trial.status == "ok" and key not in by_key and holds_on_family(i):
+        if len(by_key) < _FINALISTS and trial.status == "ok" and key not in by_key and holds(i):
             by_key[key] = i
     finalists = list(by_key.values())
     best = _retime([tried[i] for i in finalists], trials, one, chosen, mode, timeout)

@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from vkkit.checking.report import warning_count, warning_lines
 from vkkit.errors import ShaderError, UsageError
 from vkkit.model.chain import Runnable
 from vkkit.model.stage import define_text
@@ -44,6 +45,8 @@ class Trial:
         Whether its outcome was taken from an earlier search.
     against_best : Speedup or None
         Its speedup over the winner, if it was among the fastest few, which are timed again side by side.
+    warnings : tuple of str
+        What its check could not see, as in a report.
 
     Examples
     --------
@@ -60,6 +63,7 @@ class Trial:
     statistics: dict[str, float] = field(default_factory=dict)
     resumed: bool = False
     against_best: Speedup | None = None
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,6 +115,11 @@ class Tuning(Result):
     def ok(self) -> bool:
         """Whether any candidate is right."""
         return self.trials[0].status == "ok"
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What the check of the winner could not see."""
+        return self.trials[0].warnings
 
     def __bool__(self) -> bool:
         return self.ok
@@ -202,8 +211,10 @@ class Tuning(Result):
         if not self.ok:
             return [f"{self.kernel.name}: no candidate is right", summary]
         time = duration(self.trials[0].median_us or 0)
+        warned = f"; {warning_count(self.warnings)}" if self.warnings else ""
         return [
-            f"{self.kernel.name}: {time} with {settings_text(self.settings)}",
+            f"{self.kernel.name}: {time} with {settings_text(self.settings)}{warned}",
+            *warning_lines(self.warnings),
             summary,
             *([f"flags: {self.flags}"] if self.flags else []),
             *([f"constants: {settings_text(self._winning('constant'))}"] if self.constants else []),
@@ -220,6 +231,7 @@ class Tuning(Result):
                 "median": trial.median_us and duration(trial.median_us),
                 "against the best": trial.against_best
                 and f"{trial.against_best.value:.3f}x, {trial.against_best.verdict}",
+                "check": warning_count(trial.warnings) if trial.warnings else None,
                 "failure": trial.reason and f"{trial.status}: {trial.reason[:100]}",
             }
             for trial in (*right[:_RIGHT_SHOWN], *self.trials[len(right) :][:_FAILED_SHOWN])

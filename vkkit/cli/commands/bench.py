@@ -45,8 +45,12 @@ def command(
     cases = targets.chosen_cases(found, sizes, seed)
     saved = vkkit.read(against) if against else None
     device = vkkit.device(backend, device_name)
-    if not no_check and not (report := vkkit.check(found, cases, device=device, timeout=timeout, seed=seed)):
-        options.finish(report, False, as_json)
+    if not no_check:
+        report = vkkit.check(found, cases, device=device, timeout=timeout, seed=seed)
+        if not report:
+            options.finish(report, False, as_json)
+        for text in report.warnings:
+            click.echo(f"warning: {text}", err=True)
     timing = vkkit.bench(found, cases, device=device, timeout=timeout, seed=seed, **sampling)
     if saved is None:
         options.finish(timing, True, as_json, save)
