@@ -237,3 +237,17 @@ def test_the_reproduction_runs_at_the_subgroup_size_that_failed(required, named)
     assert found.subgroup_size == 8 and f"subgroup_size={named})" in found.reproduction
     again = eval(found.reproduction, {"vkkit": vkkit, "kernel": kernel, "case": found.case})
     assert not again.ok and again.cases[0].device.subgroup_size == 8
+
+
+def test_tiny_results_are_not_put_down_to_rounding_where_nothing_cancels():
+    found = vkkit.hunt(scale("* k", "* (abs(src[i]) < 1e-9 ? 0 : k)"), SCALES, device="sim", budget=30)
+    assert kinds(found) == {"mismatch"} and found.edge
+
+
+@pytest.mark.parametrize("size", [0, 4])
+def test_a_hunt_that_compared_no_value_says_so(size):
+    def make(draw, n):
+        return Case(src=draw(size), n=size, k=-float(n)).expect(dst=np.full(size, np.nan))
+
+    found = vkkit.hunt(scale("* k", "* sqrt(k)"), Family(make, n=(1, 9)), device="sim", budget=0.01)
+    assert "no value was checked" in found.warnings[0] and repr(found).splitlines()[0].endswith("1 warning")

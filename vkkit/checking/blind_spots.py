@@ -63,6 +63,12 @@ def _blank_reference(measured: Measured, case: Case) -> Iterator[Finding | str]:
         yield f"{name}: {text}"
 
 
+def checks_values(case: CaseReport) -> bool:
+    """Whether some output has elements, and a reference that is not blank throughout."""
+    blank = sum(text.endswith(f"throughout, so it {_NO_VALUE}") for text in case.warnings)
+    return sum(output.size > 0 for output in case.outputs.values()) > blank
+
+
 def without_rare_blanks(cases: Sequence[CaseReport]) -> list[CaseReport]:
     """Drop the warnings about a family's references if most of its cases do check values.
 

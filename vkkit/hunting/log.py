@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from vkkit.checking.blind_spots import without_rare_blanks
+from vkkit.checking.blind_spots import checks_values, without_rare_blanks
 from vkkit.checking.judging import without_arrays
 from vkkit.checking.report import CaseReport, severity
 from vkkit.errors import Error
@@ -30,6 +30,7 @@ class Log:
         self._abandoned: set[str] = set()
         self.warnings: list[str] = []
         self._ordinary: list[CaseReport] = []  # with no outputs, and only for their warnings
+        self._checked_values = False  # whether a run on uniform values had any to compare, or failed
         self._keys: list[CaseKey] = []
         self._subgroup_sizes: set[int] = set()
         self._skipped: dict[str, str] = {}  # what, and an example
@@ -41,6 +42,7 @@ class Log:
         self._keys.append(key)
         if place.simulated and report.device:
             self._subgroup_sizes.add(report.device.subgroup_size)
+        self._checked_values |= not report.ok or (not key.edge and checks_values(report))
         if not key.edge and any(output.size >= _TELLING for output in report.outputs.values()):
             self._ordinary.append(replace(report, outputs={}))
         if report.ok and (self.worst is None or severity(report) > severity(self.worst)):
@@ -85,6 +87,8 @@ class Log:
             for case in islice(warned, 1)  # the others would say the same
             for text in case.warnings
         ]
+        if self.runs and not (self._checked_values or self.rounded or blind_spots):
+            blind_spots = ["every reference is empty, NaN or out of range, so no value was checked"]
         return [*texts.values(), *blind_spots, *self.warnings]
 
     def tried(self, domains: Domains) -> Iterator[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from vkkit.checking.report import Report, detail_lines
+from vkkit.checking.report import Report, detail_lines, warning_count
 from vkkit.errors import UsageError
 from vkkit.files import PathLike
 from vkkit.model.case import Case
@@ -116,6 +116,8 @@ class Hunt(Report):
     def _headline(self) -> list[str]:
         verdict = "INCONCLUSIVE" if self.inconclusive else "PASS" if self.ok else "FAIL"
         summary = f"{self.runs:,} run{'s' * (self.runs != 1)} in {self.seconds:.1f} s"
+        if self.ok and self.warnings:
+            summary += f", {warning_count(self.warnings)}"
         if self.inconclusive:
             summary += f"; every run{' on the driver' * bool(self.runs)} timed out. Give it a larger budget"
         return [

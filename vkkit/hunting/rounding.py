@@ -13,13 +13,16 @@ from typing import Any
 
 import numpy as np
 
+from vkkit.checking import computation as c
 from vkkit.checking.accuracy import Accuracy
 from vkkit.checking.blind_spots import all_finite
-from vkkit.checking.evidence import Evidence
+from vkkit.checking.evidence import Evidence, evidence_for
+from vkkit.checking.sampling import is_wide
 from vkkit.checking.tolerance import NMSE_DEVIATIONS, DefaultTolerance, root_mean_square
 from vkkit.hunting.cases import CaseKey, CaseSource
 from vkkit.model.case import Case, tolerance_for
 from vkkit.model.draw import Draw
+from vkkit.model.plan import Plan
 from vkkit.tensor.types import Array, is_float, tensor_type
 
 _HALF_ULP = 2.0**-24
@@ -82,7 +85,7 @@ def _sensitivity(source: CaseSource, key: CaseKey, case: Case, name: str) -> Arr
     return moves
 
 
-def is_rounding(source: CaseSource, key: CaseKey, case: Case, found: Accuracy) -> bool:
+def is_rounding(source: CaseSource, key: CaseKey, case: Case, plan: Plan, found: Accuracy) -> bool:
     """Whether rounding explains every element that is outside the tolerance."""
     stated = tolerance_for(case, found.name)
     by_element = stated is not None and (stated.rtol, stated.atol, stated.ulp) != (None, None, None)
@@ -106,7 +109,7 @@ def is_rounding(source: CaseSource, key: CaseKey, case: Case, found: Accuracy) -
         slack = _EDGE_SLACK if key.edge else 1
         # A case of ordinary values shows its own scale, unless it is small, so its default needs no help.
         borrows = bool(key.edge) or found.size < _ENOUGH_ELEMENTS
-        floor = _default_floor(ordinary) if stated is None and borrows else 0.0
+        floor = _default_floor(ordinary, case, plan, found) if stated is None and borrows else 0.0
         if stated is not None and stated.nmse is not None:
             limit = slack * math.sqrt(stated.nmse) * max(scale, root_mean_square(expected))
             if root_mean_square(errors) > limit:
@@ -120,7 +123,14 @@ def is_rounding(source: CaseSource, key: CaseKey, case: Case, found: Accuracy) -
         return bool((beyond <= _sensitivity(source, key, case, found.name)[wrong]).all())
 
 
-def _default_floor(ordinary: Array) -> float:
+def _default_floor(ordinary: Array, case: Case, plan: Plan, found: Accuracy) -> float:
+    """The absolute error that is excused in any element, however small, given the ordinary results."""
+    evidence = evidence_for(plan, found.name)
+    halves = found.dtype != "f32" or any(tensor.dtype == "f16" for tensor in evidence.inputs)
+    if not (halves or evidence.cancels or evidence.does(c.HALF, c.OPAQUE, c.AMPLIFIES, c.JUMPS)):
+        # The shader's error is in proportion to each result, so only the reference's formula can cancel.
+        unit = 2.0**-53 if is_wide(np.asarray(case.expected[found.name])) else _HALF_ULP
+        return 4 * unit * root_mean_square(ordinary) + _FLUSHED
     return DefaultTolerance(tensor_type("f32"), ordinary, Evidence()).cancellation + _FLUSHED
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import xxhash
 
+from vkkit.checking.case_run import CaseRun
 from vkkit.checking.contents import stored_blocks
 from vkkit.checking.finding import new_finding
 from vkkit.checking.judging import aborted_report, case_report, require_references
@@ -170,7 +171,7 @@ class CaseRunner:
             return []
         run = self.timeouts.run(key, case, simulator, self.seconds_left, truncates=True)
         self.effort += run.outcome.observed.work
-        report = self._without_rounding(key, case, case_report(run, case))
+        report = self._without_rounding(key, case, run)
         return run.outcome.observed.truncated if run.outcome.observed.finished and not report.ok else []
 
     def _run(self, key: CaseKey, case: Case, place: RunPlace, hash_outputs: bool) -> Attempt | None:
@@ -194,7 +195,7 @@ class CaseRunner:
             return None
         outcome, job = run.outcome, run.outcome.job
         self.effort += outcome.observed.work + sum(self._effort(d, place) for d in job.dispatches)
-        report = self._without_rounding(key, case, case_report(run, case))
+        report = self._without_rounding(key, case, run)
         if place.simulated:
             self.offsets.record(job, outcome.observed, element_count(case))
             report = self.timeouts.without_false_timeout(key, outcome.observed, report)
@@ -231,11 +232,15 @@ class CaseRunner:
         programs = {(place.name, dispatch.program) for dispatch in self._job(case, place).dispatches}
         return self.timeouts.reason_to_skip(key, case, place, new_pipeline=not programs <= self._programs)
 
-    def _without_rounding(self, key: CaseKey, case: Case, report: CaseReport) -> CaseReport:
+    def _without_rounding(self, key: CaseKey, case: Case, run: CaseRun) -> CaseReport:
+        """The run's report, less a mismatch that rounding explains."""
+        report = case_report(run, case)
         if {finding.kind for finding in report.findings} != {"mismatch"}:
             return report
         outputs = report.outputs.values()
-        if not all(found.ok or is_rounding(self.source, key, case, found) for found in outputs):
+        if not all(
+            found.ok or is_rounding(self.source, key, case, run.outcome.job, found) for found in outputs
+        ):
             return report
         self.log.rounded += 1
         return replace(report, findings=(), outputs={})
