@@ -206,3 +206,20 @@ def test_the_plot_of_a_race_shows_the_race(shader):
     (axes,) = report.plot().axes
     assert axes.texts[0].get_text().startswith("race: ")
     assert "0 wrong" in report.plot("dst").axes[1].get_title()
+
+
+def test_a_define_in_a_comment_has_no_control(edit, shader):
+    shader.write_text("// a /* in a comment\n" + GAINED)
+    workbench = edit(shader)
+    workbench.set(GAIN=2)
+    workbench.source = GAINED.replace(DEFAULT, f"/*\n{DEFAULT}*/\nconst float GAIN = 1;\n")
+    assert workbench.report.ok and control(workbench, "define:GAIN") is None
+
+
+def test_a_cell_that_writes_a_file_gets_that_files_verdict_at_once(edit, shader):
+    workbench = edit(shader)
+    assert workbench.report.ok
+    shader.write_text(WRONG)
+    assert not workbench.report.ok
+    shader.write_text(SOURCE)
+    assert workbench.kernel.source == SOURCE

@@ -204,3 +204,13 @@ def test_the_table_is_exported(run, shader):
         == json.loads(made["json"])["tables"][0]["rows"][0]["median_us"]
         == timing.median_us
     )
+
+
+def test_typing_that_crosses_another_pages_edit_keeps_that_edit(run, shader):
+    workbench = run("a", shader)
+    for base, text in ((SOURCE, A + "/"), (A + "/", A)):
+        ask(workbench, "edit", edits=[{"name": str(shader), "text": text, "base": base}], run=False)
+    assert state(workbench)["notice"] is None
+    ask(workbench, "edit", edits=[{"name": str(shader), "text": B, "base": SOURCE}], run=False)
+    assert workbench.source == B
+    assert A in text_of(workbench, state(workbench)["notice"]["history"]["revision"])

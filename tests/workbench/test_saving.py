@@ -162,3 +162,37 @@ def test_what_a_copy_replaces_goes_to_the_history(edit, shader, tmp_path):
     with pytest.raises(vkkit.Error, match="not UTF-8"):
         workbench.save(copy)
     assert copy.read_bytes() == b"\xff no text"
+
+
+def test_a_copy_does_not_take_the_place_of_an_open_file(edit, shader):
+    shader.write_text(SOURCE.replace("scaled.glsl", "parts/scaled.glsl"))
+    (shader.parent / "parts").mkdir()
+    include = shader.with_name("scaled.glsl").rename(shader.parent / "parts/scaled.glsl")
+    with pytest.raises(vkkit.UsageError, match="is open here"):
+        edit(shader, live=False).save(include)
+    assert include.read_text() == INCLUDE
+
+
+def test_an_include_is_copied_to_wherever_the_copy_looks_for_it(edit, shader, tmp_path):
+    """Two folders name the same file of `include_dirs`, and ".." leads out of a linked folder."""
+    for folder in (shader.parent / "parts", tmp_path / "far/away"):
+        folder.mkdir(parents=True)
+    (link := tmp_path / "link").symlink_to(tmp_path / "far/away")
+    (tmp_path / "above.glsl").write_text("// above\n")
+    (shader.parent / "parts/outer.glsl").write_text('#include "scaled.glsl"\n')
+    shader.write_text(SOURCE + '#if 0\n#include "parts/outer.glsl"\n#endif\n#include "../above.glsl"\n')
+    workbench = edit(vkkit.Kernel(shader, include_dirs=shader.parent), live=False)
+    append(workbench, "above.glsl", "// mine\n")
+    workbench.save(link / "copy.comp")
+    assert set(vkkit.Kernel(link / "copy.comp").files.values()) == set(workbench.kernel.files.values())
+    assert (link / "parts/scaled.glsl").read_text() == INCLUDE
+    assert (tmp_path / "above.glsl").read_text() == "// above\n"
+
+
+def test_save_says_that_it_left_out_a_shader_with_no_file(edit, shader):
+    workbench = edit(vkkit.Kernel(source=SOURCE, name="typed", include_dirs=shader.parent), live=False)
+    workbench.source = MINE
+    append(workbench, "scaled.glsl", "// mine\n")
+    with pytest.raises(vkkit.UsageError, match="has no file: typed"):
+        workbench.save()
+    assert shader.with_name("scaled.glsl").read_text() == INCLUDE + "// mine\n"

@@ -20,7 +20,11 @@ from vkkit.spirv.interface import Interface
 from vkkit.workbench.inputs import Draft, Inputs, compiled_steps, steps_of, with_steps
 
 # A macro with a default that the host may override.
-_OVERRIDABLE = re.compile(r"^[ \t]*#[ \t]*ifndef[ \t]+(\w+)\s+#[ \t]*define[ \t]+\1[ \t]+([-+.\w]+)", re.M)
+# A comment matches too, with no name, so that a macro inside it is passed over.
+_OVERRIDABLE = re.compile(
+    r"//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|^[ \t]*#[ \t]*ifndef[ \t]+(\w+)\s+#[ \t]*define[ \t]+\1[ \t]+([-+.\w]+)",
+    re.M,
+)
 _POWERS = [1 << exponent for exponent in range(11)]  # a slider's stops, unless `space` gives others
 _GIVEN_DEVICE = "default"  # the choice that stands for the `device` of `edit`
 _REAL_VALUES = "The real tensor gives the values. Any other tensor is drawn as at first."
@@ -178,7 +182,7 @@ def _step_controls(
 def _define_controls(inputs: Inputs, draft: Draft) -> Iterator[Control]:
     for step, kernel in inputs.edited_steps(draft.texts).items():
         main = next(iter(kernel.files.values()), "")
-        defaults = {name: _define_value(text) for name, text in _OVERRIDABLE.findall(main)}
+        defaults = {name: _define_value(text) for name, text in _OVERRIDABLE.findall(main) if name}
         for bare, value in {**defaults, **kernel.defines}.items():
             name = _qualified(step, bare)
             stops = inputs.space.get(name, ())

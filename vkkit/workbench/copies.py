@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from vkkit.errors import UsageError
@@ -25,18 +25,18 @@ class ShaderCopy:
     """The files that a copy at `target` needs in order to compile to what is in the editor."""
 
     def __init__(
-        self, target: Path, documents: Sequence[Document], includes: Iterable[Include], journal: Journal
+        self, target: Path, documents: Sequence[Document], includes: Sequence[Include], journal: Journal
     ) -> None:
         self.target, self._journal = target, journal
         self.files: dict[Path, Document] = {}  # by where each goes; the main shader first
         places = _places(target, documents, includes)
         for document in documents:
-            place = places[document.name]
-            # The installed library serves, unless an earlier copy would be found in its place.
-            if document.in_library and not document.unsaved and place != target and not place.exists():
-                continue
-            if self.files.setdefault(place, document).text != document.text:
-                raise UsageError(f"two different files would both be saved as {place}")
+            for place in places[document.name]:
+                # The installed library serves, unless an earlier copy would be found in its place.
+                if document.in_library and not document.unsaved and place != target and not place.exists():
+                    continue
+                if self.files.setdefault(place, document).text != document.text:
+                    raise UsageError(f"two different files would both be saved as {place}")
 
     def leave_out(self, documents: Iterable[Document]) -> None:
         names = {document.name for document in documents}
@@ -68,22 +68,39 @@ class ShaderCopy:
         self._journal.save_note("last_copy", str(self.target))
 
 
-def _places(target: Path, documents: Sequence[Document], includes: Iterable[Include]) -> Mapping[str, Path]:
-    """Where each document goes, so that the #include that leads to it finds its copy."""
+def _places(
+    target: Path, documents: Sequence[Document], includes: Sequence[Include]
+) -> dict[str, list[Path]]:
+    """Where each document goes, so that every #include that leads to it finds a copy."""
+    places: dict[str, list[Path]] = {document.name: [] for document in documents}
+
+    def put(name: str, place: Path, includers: set[str]) -> None:
+        if name in includers or place in places[name]:
+            return
+        places[name].append(place)
+        for include in includes:
+            if include.includer == name:
+                put(include.included, _include_place(include, place, target), includers | {name})
+
     main, *others = documents
-    beside = {d.name: target.parent / (d.label if d.path else f"{Path(d.label).name}.comp") for d in others}
-    places = {main.name: target}
-    for includer, spelled, name in includes:
-        if name in places:
-            continue
-        if Path(name).is_relative_to(SHADERS / "include"):
-            place = includes_folder(target) / Path(name).relative_to(SHADERS / "include")
-        elif spelled.startswith("<"):
-            place = includes_folder(target) / spelled[1:-1]
-        else:
-            place = (places.get(includer) or beside[includer]).parent / spelled[1:-1]
-        places[name] = Path(os.path.normpath(place))
-    return beside | places
+    put(main.name, target, set())
+    for document in others:  # the later steps of a chain, and edited files that nothing includes any more
+        if not places[document.name]:
+            file = document.label if document.path else f"{Path(document.label).name}.comp"
+            put(document.name, target.parent / file, set())
+    return places
+
+
+def _include_place(include: Include, includer: Path, target: Path) -> Path:
+    """Where a copy of the including file, at `includer`, looks for the included one."""
+    if Path(include.included).is_relative_to(SHADERS / "include"):
+        place = includes_folder(target) / Path(include.included).relative_to(SHADERS / "include")
+    elif include.spelled.startswith("<"):
+        place = includes_folder(target) / include.spelled[1:-1]
+    else:
+        place = includer.parent / include.spelled[1:-1]
+    # As for the compiler, ".." from a linked folder leads where the file system says.
+    return place.resolve() if ".." in include.spelled else Path(os.path.normpath(place))
 
 
 def _digest(text: str) -> str:

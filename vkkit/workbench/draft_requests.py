@@ -93,7 +93,8 @@ class DraftRequests:
             new = [edit for edit in edits if texts.get(edit["name"]) != edit["text"]]
             if not new:
                 return
-            names = tables.listed(label(edit["name"]) for edit in new)
+            labels = {name: document.label for name, document in editor.opened.items()}
+            names = tables.listed(labels.get(edit["name"]) or label(edit["name"]) for edit in new)
             what = f"Your last changes to {names} had not reached the notebook's kernel."
             if all(texts.get(edit["name"]) == edit["base"] for edit in new):
                 for edit in new:

@@ -166,6 +166,7 @@ class EditLoop:
             unpinned=self.evaluator.unpinned,
             baseline=self.evaluator.baseline_name,
             files=[{name: getattr(d, name) for name in fields} | {"onDisk": bool(d.path)} for d in documents],
+            shaders=len(set(self.inputs.shaders)),
             missing=self.editor.missing,
             controls=self.controls.of(self.editor.draft),
             **{f"text:{document.name}": document.text for document in documents},

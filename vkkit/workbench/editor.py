@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -117,9 +118,17 @@ class Editor:
             self.open_includes()
         return any(changed)
 
-    def write(self, name: str, text: str, reloads: int | None = None) -> None:
-        """Take text that was typed."""
-        self._document(name, None).change(checked_text(text), reloads)
+    def write(self, name: str, text: str, reloads: int | None = None, base: str | None = None) -> int | None:
+        """Take text that was typed over `base`.
+
+        Another page or a cell may have changed the document meanwhile, unseen by whoever typed. Then this
+        returns the revision that has the text which it replaces.
+        """
+        document, text, revision = self._document(name, None), checked_text(text), None
+        if base is not None and document.text not in (checked_text(base), text):
+            revision = self.keep_in_history("replaced by text that was typed at the same time")
+        document.change(text, reloads)
+        return revision
 
     def replace_source(self, text: str) -> int | None:
         """Set the main shader from a cell. If that replaces typed text, returns the revision that has it."""
@@ -206,9 +215,11 @@ class Editor:
     def plan_copy(self, path: PathLike, library: bool = False) -> ShaderCopy:
         """The copy at `path`. At the shader's own path, only the library's files need copies."""
         self.poll()
-        main, target = self.documents[0], Path(path).expanduser().absolute()
+        main, target = self.documents[0], Path(os.path.expanduser(path)).absolute()
         if of_library(target) and not library:
             raise UsageError(f"{target} is in vkkit's own library; choose another folder")
+        if any(other.is_at(target) for other in self.documents[1:]):
+            raise UsageError(f"{target} is open here, and a copy of {main.label} would replace it")
         copy = ShaderCopy(target, self.documents, self._inputs.includes(self._overlay()), self._journal)
         if main.is_at(target):
             copy.leave_out(

@@ -74,7 +74,13 @@ class Requests:
     def _edit(self, edits: list[dict[str, Any]], run: bool) -> None:
         with self._loop.changing(run) as editor:
             for edit in edits:
-                editor.write(**edit)
+                revision, document = editor.write(**edit), editor.opened[edit["name"]]
+                if revision is not None and not document.conflict:  # a conflict has its own banner
+                    text = (
+                        f"Typing has replaced a change to {document.label} that was made at the same time, "
+                        f"as by a cell or another page. That text is revision {revision}."
+                    )
+                    self._loop.channel.publish(notice={"text": text, "history": {"revision": revision}})
 
     def _live(self, on: bool) -> None:
         self._loop.live = on

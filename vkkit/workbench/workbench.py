@@ -193,10 +193,16 @@ class Workbench(anywidget.AnyWidget):
             return journal, {"text": text, "history": {"journal": earlier.name}}
         return journal, None
 
+    def _up_to_date(self) -> EditLoop:
+        """The loop, once it has seen the files: a cell may write one, and ask before the watcher looks."""
+        if not self._closed.is_set():
+            self._loop.poll_files(find_includes=True)
+        return self._loop
+
     @property
     def kernel(self) -> Runnable:
         """The kernel or chain, with the editor's text and the controls' values."""
-        return self._loop.kernel()
+        return self._up_to_date().kernel()
 
     @property
     def family(self) -> vkkit.Family | None:
@@ -206,22 +212,22 @@ class Workbench(anywidget.AnyWidget):
     @property
     def case(self) -> vkkit.Case:
         """The case that the controls select. Of several, it is the one with the worst result."""
-        return self._loop.await_result().case
+        return self._up_to_date().await_result().case
 
     @property
     def report(self) -> vkkit.Report:
         """The check of `kernel` on the selected cases, or on another case if it fails there."""
-        return self._loop.await_verdict()
+        return self._up_to_date().await_verdict()
 
     @property
     def timing(self) -> vkkit.Timing | None:
         """The time of `kernel` on `case`. None on the simulator, and after a crash, a hang or Stop."""
-        return self._loop.await_result().timing
+        return self._up_to_date().await_result().timing
 
     @property
     def source(self) -> str:
         """The main shader's text. Assigning to it is an edit, and does not change the file."""
-        with self._loop.lock:
+        with self._up_to_date().lock:
             return self._loop.editor.documents[0].text
 
     @source.setter
@@ -262,7 +268,7 @@ class Workbench(anywidget.AnyWidget):
         7
         >>> workbench.close()
         """
-        self._loop.await_compile()  # only then are the constants known
+        self._up_to_date().await_compile()  # only then are the constants known
         self._loop.set({**(values or {}), **names}, store=False)
 
     def pin(self, revision: int | None = None) -> None:
@@ -284,7 +290,7 @@ class Workbench(anywidget.AnyWidget):
         >>> workbench.pin()
         >>> workbench.close()
         """
-        self._loop.pin(self._loop.await_result().revision if revision is None else revision)
+        self._loop.pin(self._up_to_date().await_result().revision if revision is None else revision)
 
     def save(self, path: PathLike | None = None, *, library: bool = False) -> None:
         """Write every edited file back, or write a copy of the shader.
@@ -292,15 +298,16 @@ class Workbench(anywidget.AnyWidget):
         Parameters
         ----------
         path : str or Path, optional
-            Where to write a copy instead. The includes that it needs go beside it. If another text is at
-            that path, it goes to the history.
+            Where to write a copy instead; of a chain, its first step. The includes and other steps go beside
+            it. If another text is at that path, it goes to the history.
         library : bool
             Whether files of vkkit's own library may be overwritten.
 
         Raises
         ------
         UsageError
-            If the shader has no file and no `path` is given, or edits to the library were left unsaved.
+            If a shader has no file and no `path` is given, edits to the library were left unsaved, or `path`
+            is another of the open files.
         FileError
             If a file has changed on disk under the edits, is gone or cannot be written, or the copy of an
             include would replace another file.
@@ -324,9 +331,9 @@ class Workbench(anywidget.AnyWidget):
             if not editor.documents[0].path and not any(d.path and d.unsaved for d in editor.documents):
                 raise UsageError("this kernel has no file; give save() a path")
             editor.save(library)
-            if left := [
-                document.label for document in editor.documents if document.path and document.unsaved
-            ]:
+            if left := [found.label for found in editor.documents if found.unsaved and not found.path]:
+                raise UsageError(f"not saved, as it has no file: {', '.join(left)}. Give save() a path.")
+            if left := [found.label for found in editor.documents if found.unsaved]:
                 raise UsageError(
                     f"not saved, as part of vkkit's own library: {', '.join(left)}. Keep a copy with "
                     'save("mine.comp"), or change the installed library with save(library=True).'
@@ -356,7 +363,7 @@ class Workbench(anywidget.AnyWidget):
         if Path(path).suffix.lower() not in (".html", ".htm"):
             raise UsageError(f"the history is a page, so {path} must end in .html. For a plot: report.save()")
         with contextlib.suppress(vkkit.Error):  # a broken draft has a history too
-            self._loop.await_result()
+            self._up_to_date().await_result()
         loop = self._loop
         write_atomically(path, history_html(loop.inputs.given.name, loop.journal, loop.evaluation).encode())
 

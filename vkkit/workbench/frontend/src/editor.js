@@ -15,7 +15,7 @@ const fromPython = Annotation.define();
 export class Editor {
   #link;
   #notify;
-  #files = new Map(); // name: { state, reloads, scroll }
+  #files = new Map(); // name: { state, base, reloads, scroll }. `base` is the text last taken or sent.
   #unsent = new Set();
   #unanswered = 0;
   #timer;
@@ -47,9 +47,9 @@ export class Editor {
     const { files = [] } = this.#link.state;
     for (const { name, reloads } of files) {
       const text = this.#link.state[`text:${name}`];
-      if (!this.#files.has(name)) this.#files.set(name, { state: this.#stateFor(text), reloads });
+      if (!this.#files.has(name)) this.#files.set(name, { state: this.#stateFor(text), base: text, reloads });
       if (this.ahead) continue;
-      this.#files.get(name).reloads = reloads;
+      Object.assign(this.#files.get(name), { base: text, reloads });
       const present = this.#state(name).doc.toString();
       if (present !== text) {
         const annotations = [fromPython.of(true), isolateHistory.of("full")];
@@ -132,14 +132,19 @@ export class Editor {
     const edits = [...this.#unsent].map((name) => ({
       name,
       text: this.#state(name).doc.toString(),
+      base: this.#files.get(name).base,
       reloads: this.#files.get(name).reloads,
     }));
+    for (const { name, text } of edits) this.#files.get(name).base = text;
     this.#unsent.clear();
     this.#unanswered++;
     try {
       await this.#link.edit(edits, run);
     } catch (error) {
-      for (const { name } of edits) this.#unsent.add(name); // so that Python's older text does not replace them
+      for (const { name } of edits) {
+        this.#unsent.add(name); // so that Python's older text does not replace them
+        this.#files.get(name).base = this.#link.state[`text:${name}`];
+      }
       this.#notify(error);
     }
     this.#unanswered--;

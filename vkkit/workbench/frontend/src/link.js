@@ -6,7 +6,7 @@ export class Link {
   #model;
   #listeners = new Set();
   #unanswered = new Map();
-  #prefix = Math.random().toString(36).slice(2); // every open page hears every answer
+  #page = Math.random().toString(36).slice(2); // every open page hears every answer
   #count = 0;
   #unconfirmed = new Map(); // the newest edit of each file, until Python has taken it
 
@@ -21,10 +21,11 @@ export class Link {
   /** Get the whole state, and hand over what an earlier page could not deliver. */
   async #greet() {
     await this.ask("hello");
-    const edits = loadUnsent(this.state);
-    if (!edits.length) return;
-    await this.ask("recover", { edits });
-    this.#storeUnconfirmed();
+    for (const [page, edits] of loadUnsent(this.state)) {
+      if (page === this.#page) continue;
+      await this.ask("recover", { edits });
+      storeUnsent(this.state, page, []);
+    }
   }
 
   /** Set `state.ended` once nobody is left to answer. Widgets hear of a restart, but not of a crash. */
@@ -47,11 +48,11 @@ export class Link {
   }
 
   #storeUnconfirmed() {
-    storeUnsent(this.state, [...this.#unconfirmed.values()]);
+    storeUnsent(this.state, this.#page, [...this.#unconfirmed.values()]);
   }
 
   ask(method, args = {}) {
-    const request = `${this.#prefix}-${this.#count++}`;
+    const request = `${this.#page}-${this.#count++}`;
     return new Promise((resolve, reject) => {
       this.#unanswered.set(request, { resolve, reject });
       this.#model.send({ request, method, arguments: args });

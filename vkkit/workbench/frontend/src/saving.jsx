@@ -28,6 +28,9 @@ function firstPath({ files: [main], missing }) {
   return main.in_library || missing.some(({ name }) => name === main.name) ? `my_${main.label}` : main.name;
 }
 
+const forChain = ({ files: [main], shaders }) =>
+  shaders > 1 ? ` The path is for the first step, ${main.label}. Other steps go beside it.` : "";
+
 function reason({ files }) {
   const held = ofLibrary(files).map((file) => file.label);
   if (held.length) return `${listed(held)} part of vkkit's library.`;
@@ -63,7 +66,9 @@ export function SaveAs({ bench: { state, editor, command, asking, setAsking } })
   return (
     <div class={replace ? "vk-banner" : "vk-banner vk-notice"} role="dialog" aria-label="Save">
       <span>
-        {replace ? `${listed(inTheWay)} there already. What is replaced stays in History.` : reason(state)}
+        {replace
+          ? `${listed(inTheWay)} there already. What is replaced stays in History.`
+          : reason(state) + forChain(state)}
       </span>
       <input
         type="text"
