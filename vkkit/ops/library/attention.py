@@ -229,8 +229,8 @@ rope = library_op(
         mode=list(_PAIRS_HALVES),
         share=[1.0, 0.5],  # the part of a head that is rotated
         positions=list(_POSITIONS),
-        freq_base=[10_000.0, 1e6, 30.0],
-        freq_scale=[0.9, 1.0, 0.03],
+        freq_base=[10_000.0, 1e6, 30.0, 1e8],
+        freq_scale=[0.9, 1.0, 0.03, 2.5],
     ),
     FLOATS,
     probe={"pairs": 22, "heads": 4, "tokens": 6, "batch": 2},

@@ -23,7 +23,7 @@ from vkkit.ops.values import LARGEST_FACTOR, of_kind
 from vkkit.tensor.types import Array
 
 EPS = 1e-6
-_EPS_CHOICES = [EPS, 1e-12, 0.5]
+_EPS_CHOICES = [EPS, 1e-12, 0.5, 1e-24]
 
 
 def _row_means(values: Array) -> Array:
