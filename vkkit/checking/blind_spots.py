@@ -11,7 +11,8 @@ import numpy as np
 from vkkit.checking.finding import Finding, new_finding
 from vkkit.checking.measure import Measured
 from vkkit.checking.report import CaseReport
-from vkkit.model.case import Case
+from vkkit.model.case import Case, references_of
+from vkkit.tensor.structs import field_arrays
 from vkkit.tensor.tensor import Tensor
 from vkkit.tensor.types import is_float
 
@@ -44,7 +45,7 @@ def blind_spots(measured: Measured, case: Case) -> Iterator[Finding | str]:
 def _blank_reference(measured: Measured, case: Case) -> Iterator[Finding | str]:
     """For a reference with hardly a value that the output's type can hold."""
     name, size, blank = measured.accuracy.name, measured.accuracy.size, measured.blank
-    reference, special_inputs = np.asarray(case.expected[name]), not all_finite(case)
+    reference, special_inputs = np.asarray(references_of(case)[name]), not all_finite(case)
     nans, infinities = (int(np.count_nonzero(test(reference))) for test in (np.isnan, np.isinf))
     beyond = f"outside the range of {measured.accuracy.dtype}"
     counts = {"NaN": nans, "infinite": infinities, beyond: blank - nans - infinities}
@@ -89,4 +90,5 @@ def all_finite(case: Case) -> bool:
         for value in case.arguments.values()
         if isinstance(value, Tensor | np.ndarray | np.generic | float)
     )
-    return all(np.isfinite(array).all() for array in map(np.asarray, given) if is_float(array))
+    arrays = (array for value in given for array in field_arrays("", np.asarray(value)).values())
+    return all(np.isfinite(array).all() for array in arrays if is_float(array))

@@ -11,8 +11,8 @@ from vkkit.checking.contents import poisoned, stored_values, stray_writes, unwri
 from vkkit.checking.finding import Finding
 from vkkit.checking.locating import fault_findings, with_lines, with_writer
 from vkkit.checking.reruns import scratch_fills
-from vkkit.model.case import Case, output_names
-from vkkit.model.chain import Runnable
+from vkkit.model.case import Case, output_names, references_of, scratch_of
+from vkkit.model.chain import Chain, Runnable
 from vkkit.model.memory import POISON
 from vkkit.model.plan import Plan, planner
 from vkkit.runtime.device import Device
@@ -25,9 +25,16 @@ from vkkit.tensor.types import Array
 class CaseRun:
     outcome: Outcome[Plan]
     outputs: list[str]  # the tensors that count as results; none if the run did not finish
-    unwritten: dict[str, Array]  # a mask for each output that has such elements
+    unwritten: dict[str, Array]  # a mask for each output, or field of one, that has such elements
     findings: list[Finding]
     spoiled: bool = False  # an output holds poison, which may have come from a chain's scratch
+
+
+def _needed_fields(plan: Plan, name: str) -> list[str]:
+    """The fields of an output that must be written: those that have a reference, if any has."""
+    fields = plan.placed[name].fields
+    wanted = references_of(plan.case, name) if name in plan.case.expected else fields
+    return [field for field in fields if field in wanted]
 
 
 def run_case(
@@ -42,12 +49,15 @@ def run_case(
 
     # With no reference, whatever the shader can write is taken to be a result.
     written = [name for name in case.arguments if name in outcome.job.written and not case.expected]
-    outputs = list(dict.fromkeys([*output_names(case), *written]))
-    unwritten = {name: mask for name in outputs if (mask := poisoned(outcome, name)) is not None}
+    outputs = [
+        name for name in dict.fromkeys([*output_names(case), *written]) if name not in scratch_of(case)
+    ]
+    fields = (field for name in outputs for field in _needed_fields(outcome.job, name))
+    unwritten = {name: mask for name in fields if (mask := poisoned(outcome, name)) is not None}
     # A right integer may equal the poison, and a step may have stored poison that it read from scratch. Only
     # an unwritten element also holds the poison of a second run, which has another and none in its scratch.
     types = {name: outcome.job.placed[name].operand.layout.dtype for name in unwritten}
-    fills, spoiled = scratch_fills(outcome.job) if unwritten else (), False
+    fills, spoiled = scratch_fills(outcome.job) if unwritten and isinstance(kernel, Chain) else (), False
     if ambiguous := [name for name, kind in types.items() if kind.integer or kind.quantized or fills]:
         other_poison = planner(kernel, case, used_elsewhere, POISON ^ 0xFFFFFFFF)
         again = execute(other_poison, device, replace(options, watch=Watch(), fills=fills))

@@ -94,7 +94,7 @@ def run(
         Anything with a `.kernel` will do.
     cases : Case
         One case. Its outputs are those that it expects or that are `empty`. If it expects none, each
-        argument that the shader can write is an output too.
+        argument that the shader can write is an output too, unless it is scratch.
     device : Device, DeviceInfo or str, optional
         A device, a back end ("auto", "wgpu", "vulkan", "sim"), or part of a GPU's name.
     timeout : float
@@ -105,7 +105,8 @@ def run(
     Returns
     -------
     dict of str to ndarray
-        Each output by name; bf16 and quantized ones as float32. The dict also has `.device` and `.printed`.
+        Each output by name: bf16 and quantized ones as float32, and structs as a structured array. The dict
+        also has `.device` and `.printed`.
 
     Raises
     ------

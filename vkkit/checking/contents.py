@@ -44,6 +44,10 @@ def poisoned(outcome: Outcome[Plan], name: str) -> Array | None:
     layout, blocks = placed.operand.layout, stored_blocks(outcome, name)
     if not isinstance(layout, Empty) or not layout.size:
         return None
+    if layout.dtype.struct:  # one counts as poisoned if any of its numbers is
+        masks = (mask for field in placed.fields if (mask := poisoned(outcome, field)) is not None)
+        by_struct = [mask.reshape(*layout.shape, -1).any(axis=-1) for mask in masks]
+        return np.asarray(np.any(by_struct, axis=0)) if by_struct else None
     pattern = outcome.job.buffers[placed.buffer].poison.to_bytes(4, "little") * 2
     if layout.dtype.quantized or blocks.itemsize == 1:  # these may start at any byte of the pattern
         raw = blocks[..., None].view(np.uint8)
@@ -118,7 +122,7 @@ def _input_changed(placed: Placed, blocks: Array) -> Finding:
     unit = "blocks" if placed.operand.layout.dtype.quantized else "elements"
     summary = (
         f"{count:,} of {blocks.size:,} {unit} of this input were changed, from index {index_text(index)} on. "
-        "If it is updated in place, name it in expect()"
+        "If it is updated in place, name it in expect(); if it is a work buffer, in scratch()"
     )
     figures = {"count": count, "size": blocks.size, "index": index}
     return new_finding("input-changed", summary, tensor=placed.operand.name, figures=figures)

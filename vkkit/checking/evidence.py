@@ -48,6 +48,7 @@ class Evidence:
             not isinstance(tensor, Tensor)
             or tensor.dtype.quantized
             or tensor.dtype.integer
+            or tensor.dtype.struct
             or not tensor.size
         ):
             return None
@@ -130,8 +131,9 @@ class Evidence:
 
 
 def evidence_for(plan: Plan, name: str) -> Evidence:
-    """The evidence for the output `name` of a plan."""
-    layouts = (placed.operand.layout for placed in plan.placed.values())
+    """The evidence for the output `name` of a plan. A field has that of all the stores to its struct."""
+    name = plan.placed.owner(name) or name
+    layouts = (field.operand.layout for placed in plan.placed.values() for field in placed.fields.values())
     inputs = tuple(layout for layout in layouts if isinstance(layout, Tensor))
     integers = (int(value) for value in plan.case.arguments.values() if isinstance(value, numbers.Integral))
     programs = {dispatch.program for dispatch in plan.dispatches}

@@ -21,15 +21,16 @@ from vkkit.checking.measure import Measured, measure
 from vkkit.checking.report import CaseReport, Grid
 from vkkit.checking.reruns import Reruns
 from vkkit.errors import ShaderError, UsageError
-from vkkit.model.case import Case, tolerance_for, tolerances_of
+from vkkit.model.case import Case, references_of, tolerance_for, tolerances_of
 from vkkit.model.chain import Runnable
 from vkkit.model.memory import INPUT_GUARD
 from vkkit.model.plan import Plan
 from vkkit.runtime.device import Device
 from vkkit.runtime.execute import Outcome, RunOptions
 from vkkit.spirv.loops import ENDLESS_MESSAGES
+from vkkit.tensor.structs import field_arrays
 from vkkit.tensor.tensor import Tensor
-from vkkit.tensor.types import Array
+from vkkit.tensor.types import Array, tensor_type
 
 
 def without_arrays(report: CaseReport) -> CaseReport:
@@ -40,24 +41,47 @@ def without_arrays(report: CaseReport) -> CaseReport:
 def require_references(case: Case) -> None:
     if not case.expected:
         raise UsageError("the case has nothing to compare with; give references with case.expect(name=...)")
-    for name in tolerances_of(case):
-        if name is not None and name not in case.expected:
+    for name in filter(None, tolerances_of(case)):
+        if not any(f"{field}.".startswith(f"{name}.") for field in references_of(case)):
             raise UsageError(
-                f"within() names the output {name!r}, but the case expects {', '.join(case.expected)}"
+                f"within() names the output {name!r}, but the case expects {', '.join(references_of(case))}"
             )
 
 
-def verdict_on(case: Case, name: str, kind: Any, actual: Array) -> list[Finding | str]:
+def verdict_on(case: Case, name: str, actual: Array) -> Iterator[Finding | str]:
     """The findings and the warnings for an output that no shader made, such as a peer's."""
-    measured = _measured(case, name, kind, actual, None, Evidence)
-    found = measured.accuracy
-    return list(blind_spots(measured, case)) if found.ok else [mismatch_finding(found)]
+    arrays = field_arrays(name, actual)
+    for field in _compared_fields(case, name, arrays):
+        values = arrays[field]
+        values = values.astype(np.float32) if values.dtype == np.float64 else values  # as a kernel's would be
+        measured = _measured(case, field, tensor_type(values.dtype), values, None, Evidence)
+        found = measured.accuracy
+        yield from blind_spots(measured, case) if found.ok else [mismatch_finding(found)]
+
+
+def _compared_fields(case: Case, name: str, fields: Collection[str]) -> list[str]:
+    """Those of an output's fields that have a reference. There must be one at least."""
+    references = references_of(case, name)
+    if compared := [field for field in fields if field in references]:
+        return compared
+    raise UsageError(f"the output holds {', '.join(fields)}, but the reference has {', '.join(references)}")
+
+
+def _paired_fields(plan: Plan, case: Case, name: str) -> tuple[list[str], list[str]]:
+    """The fields of an output that are compared, and a warning for the others."""
+    operand, fields = plan.placed[name].operand, plan.placed[name].fields
+    compared = _compared_fields(case, name, fields)
+    unknown = [one for one in references_of(case, name) if one not in fields and one not in operand.padding]
+    unpaired = {"no reference": [one for one in fields if one not in compared], "no such member": unknown}
+    return compared, [
+        f"{', '.join(names)}: not compared, as there is {why}" for why, names in unpaired.items() if names
+    ]
 
 
 def _measured(
     case: Case, name: str, kind: Any, actual: Array, unwritten: Array | None, evidence: Callable[[], Evidence]
 ) -> Measured:
-    reference = case.expected[name]
+    reference = references_of(case)[name]
     expected = reference.numpy() if isinstance(reference, Tensor) else reference
     if actual.shape != expected.shape:
         raise UsageError(f"{name} has the shape {actual.shape}, but its reference has {expected.shape}")
@@ -84,13 +108,15 @@ def aborted_report(error: ShaderError, case: Case) -> CaseReport:
 def case_report(run: CaseRun, case: Case) -> CaseReport:
     outcome, plan = run.outcome, run.outcome.job
     measured = {}
-    for name in (name for name in case.expected if name in run.outputs):
+    paired = [_paired_fields(plan, case, name) for name in case.expected if name in run.outputs]
+    for name in (field for compared, _ in paired for field in compared):
         kind = plan.placed[name].operand.layout.dtype
         values, evidence = stored_values(outcome, name), partial(evidence_for, plan, name)
         measured[name] = _measured(case, name, kind, values, run.unwritten.get(name), evidence)
     outputs = {name: found.accuracy for name, found in measured.items()}
     unseen = [spot for found in measured.values() for spot in blind_spots(found, case)]
-    warnings = (*_endless_loops(plan), *(spot for spot in unseen if isinstance(spot, str)))
+    unpaired = (text for _, texts in paired for text in texts)
+    warnings = (*_endless_loops(plan), *unpaired, *(spot for spot in unseen if isinstance(spot, str)))
     mismatches = (finding for found in measured.values() for finding in _mismatches(found, outcome))
     findings = _with_sizes(
         [*run.findings, *mismatches, *(spot for spot in unseen if isinstance(spot, Finding))], case

@@ -16,7 +16,7 @@ from vkkit.checking.contents import stored_blocks, stored_values
 from vkkit.checking.finding import Finding
 from vkkit.checking.ledger import Gap, Ledger
 from vkkit.checking.locating import fault_findings
-from vkkit.checking.reruns import Reruns, differing, scratch_names
+from vkkit.checking.reruns import Reruns, differing
 from vkkit.model.plan import Plan
 from vkkit.runtime.execute import Outcome
 
@@ -45,25 +45,27 @@ class _Baseline:
     def __init__(self, reruns: Reruns, ledger: Ledger) -> None:
         self._outcome, plan = reruns.filled(), ledger.plan
         self._own_reads = set(_undefined_reads(self._outcome))
-        scratch = set(scratch_names(plan))
         # For each output, whether a second run gave the same bits.
         self._repeats = {
             name: not differing(blocks, stored_blocks(self._outcome, name)).any()
             for name, blocks in ledger.final.items()
-            if name not in scratch
+            if plan.placed[name].operand.role != "scratch"
         }
 
     def reads(self, outcome: Outcome[Plan]) -> list[Place]:
         return [place for place in _undefined_reads(outcome) if place not in self._own_reads]
 
     def spoiled(self, outcome: Outcome[Plan]) -> set[str]:
-        return {name for name in self._repeats if self._differs(outcome, name)}
+        fields = (
+            (field, same) for name, same in self._repeats.items() for field in outcome.job.placed[name].fields
+        )
+        return {field for field, repeats in fields if self._differs(outcome, field, repeats)}
 
-    def _differs(self, outcome: Outcome[Plan], name: str) -> bool:
+    def _differs(self, outcome: Outcome[Plan], name: str, repeats: bool) -> bool:
         if not differing(stored_blocks(outcome, name), stored_blocks(self._outcome, name)).any():
             return False
         found, base = (stored_values(one, name).astype(np.float64) for one in (outcome, self._outcome))
-        if not self._repeats[name]:  # a race or an atomic changes its numbers from run to run
+        if not repeats:  # a race or an atomic changes its numbers from run to run
             return bool((np.isnan(found) != np.isnan(base)).any())
         if outcome.job.placed[name].operand.layout.dtype.integer:
             return True

@@ -12,6 +12,7 @@ from vkkit.checking.finding import Finding
 from vkkit.checking.locating import fault_findings
 from vkkit.checking.reruns import Reruns, StepRun, by_element, scratch_names
 from vkkit.model.case import output_names
+from vkkit.tensor.structs import field_arrays
 from vkkit.tensor.tensor import Tensor
 from vkkit.tensor.types import Array
 
@@ -63,6 +64,8 @@ class Ledger:
 
     def writer_of(self, name: str, index: tuple[int, ...] | None) -> int | None:
         """The last step that changed this element or the nearest changed one, or else that could have."""
+        if (owner := self.plan.placed.owner(name)) not in (name, None):  # for a field, go by its struct
+            return self.writer_of(owner, index and index[: self.plan.placed[owner].operand.layout.ndim])
         if not self.writers[name]:
             return None
         near = index and self._nearest_stored(name, index)
@@ -132,4 +135,5 @@ def _identity(finding: Finding) -> tuple[object, ...]:
 
 
 def _non_finite(values: Array) -> set[str]:
-    return {kind for kind, test in NON_FINITE.items() if test(values).any()}
+    fields = field_arrays("", values).values()
+    return {kind for kind, test in NON_FINITE.items() if any(test(field).any() for field in fields)}

@@ -23,7 +23,7 @@ from vkkit.runtime.execute import Outcome, RunOptions, execute, execute_steps
 from vkkit.runtime.job import Fill, Range, whole_words
 from vkkit.runtime.loading import JobTarget
 from vkkit.runtime.observation import Watch, Write
-from vkkit.tensor.tensor import blocks_in, byte_span
+from vkkit.tensor.tensor import Empty, blocks_in, byte_span
 from vkkit.tensor.types import Array
 
 # Repeated, each byte is a number from 2 to 13,000 as f16, bf16 and f32. A step that copies unwritten elements
@@ -32,7 +32,9 @@ _FILL_BYTES = range(0x41, 0x47)
 
 
 def scratch_names(plan: Plan) -> list[str]:
-    return [name for name, placed in plan.placed.items() if placed.operand.role == "scratch"]
+    """The scratch tensors that start as poison."""
+    operands = (placed.operand for placed in plan.placed.values())
+    return [one.name for one in operands if one.role == "scratch" and isinstance(one.layout, Empty)]
 
 
 def scratch_fills(plan: Plan, except_for: Collection[str] = ()) -> tuple[Fill, ...]:

@@ -17,7 +17,7 @@ from vkkit.tensor.types import Array, TensorType
 
 @dataclass(frozen=True)
 class StepOutput:
-    """One tensor as one step left it."""
+    """One tensor, or one field of its structs, as one step left it."""
 
     step: str
     tensor: str
@@ -36,8 +36,12 @@ def step_outputs(kernel: Runnable, case: Case, device: Device, timeout: float) -
     for outcome, dispatch, changed in zip(reruns.steps_as_checked(), plan.dispatches, changes, strict=True):
         for name, blocks in changed.items():
             stored[name] = stored.get(name, False) | by_element(plan, name, blocks)
-            poison = poisoned(outcome, name)
-            unwritten = np.asarray(~stored[name] & (False if poison is None else poison))
-            dtype = plan.placed[name].operand.layout.dtype
-            found.append(StepOutput(dispatch.label, name, dtype, stored_values(outcome, name), unwritten))
+            for field, placed in plan.placed[name].fields.items():
+                values, poison = stored_values(outcome, field), poisoned(outcome, field)
+                unwritten = np.zeros(values.shape, bool) if poison is None else poison
+                if not plan.placed[name].operand.layout.dtype.struct:  # a step may store part of a struct
+                    unwritten = np.asarray(unwritten & ~stored[name])
+                found.append(
+                    StepOutput(dispatch.label, field, placed.operand.layout.dtype, values, unwritten)
+                )
     return found

@@ -267,7 +267,7 @@ def _id(what: str, given: Index, extent: Triple) -> Triple:
 
 
 def _checked_element(plan: Plan, name: str, index: Index) -> Range:
-    if name not in plan.placed:
+    if plan.placed.owner(name) is None:
         raise UsageError(f"there is no tensor {name!r}. There is: {', '.join(plan.placed)}")
     layout, at = plan.placed[name].operand.layout, _integers("the index", index)
     if not isinstance(index, Sequence) and 0 <= at[0] < layout.size:

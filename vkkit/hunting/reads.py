@@ -50,15 +50,14 @@ def reads_of(plan: Plan, reader: int, loads: Sequence[Load]) -> tuple[Read, ...]
     """The elements that the loads of the step `reader` touched, each once, in the order of its last load."""
     writers = {name: step for step in range(reader) for name in plan.accesses[step].written}
     tensors = [plan.placed[name] for name in plan.accesses[reader].bound if name in writers]
+    fields = [(field, writers[one.operand.name]) for one in tensors for field in one.fields.values()]
     reads: dict[tuple[str, tuple[int, ...]], Read] = {}
     for load in loads:
-        for placed in (one for one in tensors if one.buffer == load.buffer):
+        for placed, step in (pair for pair in fields if pair[0].buffer == load.buffer):
             name = placed.operand.name
             for index, value in _elements(placed, load):
                 reads.pop((name, index), None)
-                reads[name, index] = Read(
-                    name, index, plan.dispatches[writers[name]].label, value, *load.site
-                )
+                reads[name, index] = Read(name, index, plan.dispatches[step].label, value, *load.site)
     return tuple(reads.values())
 
 
@@ -67,7 +66,7 @@ def _elements(placed: Placed, load: Load) -> Iterator[tuple[tuple[int, ...], flo
     layout = placed.operand.layout
     size = layout.dtype.block_bytes
     whole = not layout.dtype.quantized and len(load.data) >= size
-    values = np.frombuffer(load.data, layout.dtype.storage) if whole else [None]
+    values = np.frombuffer(load.data, layout.dtype.storage, len(load.data) // size) if whole else [None]
     for number, value in enumerate(values, (load.offset - placed.start) // size):
         rest, index = number * layout.dtype.block_size, [0] * layout.ndim
         for axis in sorted(range(layout.ndim), key=lambda axis: -layout.strides[axis]):

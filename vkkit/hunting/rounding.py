@@ -20,7 +20,7 @@ from vkkit.checking.evidence import Evidence, evidence_for
 from vkkit.checking.sampling import is_wide
 from vkkit.checking.tolerance import NMSE_DEVIATIONS, DefaultTolerance, root_mean_square
 from vkkit.hunting.cases import CaseKey, CaseSource
-from vkkit.model.case import Case, tolerance_for
+from vkkit.model.case import Case, references_of, tolerance_for
 from vkkit.model.draw import Draw
 from vkkit.model.plan import Plan
 from vkkit.tensor.types import Array, is_float, tensor_type
@@ -50,7 +50,7 @@ class _Nudged(Draw):
 
 
 def _reference(case: Case, name: str) -> Array:
-    return np.asarray(case.expected[name]).astype(np.float64)
+    return np.asarray(references_of(case)[name]).astype(np.float64)
 
 
 def _ordinary_reference(source: CaseSource, key: CaseKey, name: str) -> Array:
@@ -129,7 +129,7 @@ def _default_floor(ordinary: Array, case: Case, plan: Plan, found: Accuracy) -> 
     halves = found.dtype != "f32" or any(tensor.dtype == "f16" for tensor in evidence.inputs)
     if not (halves or evidence.cancels or evidence.does(c.HALF, c.OPAQUE, c.AMPLIFIES, c.JUMPS)):
         # The shader's error is in proportion to each result, so only the reference's formula can cancel.
-        unit = 2.0**-53 if is_wide(np.asarray(case.expected[found.name])) else _HALF_ULP
+        unit = 2.0**-53 if is_wide(np.asarray(references_of(case)[found.name])) else _HALF_ULP
         return 4 * unit * root_mean_square(ordinary) + _FLUSHED
     return DefaultTolerance(tensor_type("f32"), ordinary, Evidence()).cancellation + _FLUSHED
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from vkkit.errors import UsageError
 from vkkit.model.frozen import Frozen, merged
+from vkkit.tensor.structs import field_arrays
 from vkkit.tensor.tensor import Empty, Layout, Tensor
 from vkkit.tensor.types import Array, as_array
 
@@ -58,6 +59,14 @@ def normalised_value(name: str, value: Any) -> Any:
     return as_array(value, name) if foreign else value
 
 
+def scratch_tensor(name: str, value: Any) -> Layout | Array:
+    """The value of a scratch buffer, which must be a tensor of some kind."""
+    tensor = as_array(value, name) if isinstance(value, list | tuple) else normalised_value(name, value)
+    if not isinstance(tensor, Layout | np.ndarray):
+        raise UsageError(f"the scratch {name} must be a vkkit.empty(...) or an array, not {brief(value)}")
+    return tensor
+
+
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Case(Frozen):
     """An op's arguments, and what it should give. It is immutable, but holds your arrays and not copies.
@@ -96,6 +105,7 @@ class Case(Frozen):
     sizes: Mapping[str, Any]
     seed: int | None
     _given: Mapping[str, Any]
+    _scratch: tuple[str, ...]
     _tolerances: Mapping[str | None, Tolerance]
     _bytes: float | None
     _flops: float | None
@@ -103,7 +113,7 @@ class Case(Frozen):
     def __init__(self, /, **arguments: Any) -> None:
         values = {name: normalised_value(name, value) for name, value in arguments.items()}
         self._set(arguments=values, expected={}, sizes={}, seed=None)
-        self._set(_given={}, _tolerances={}, _bytes=None, _flops=None)
+        self._set(_given={}, _scratch=(), _tolerances={}, _bytes=None, _flops=None)
 
     def expect(self, /, **outputs: Any) -> Case:
         """Add the references that outputs are checked against.
@@ -112,7 +122,8 @@ class Case(Frozen):
         ----------
         **outputs : array or Tensor
             In any precision. A reference also gives its output's shape. A name that is an argument too is
-            updated in place, unless that argument is a `vkkit.empty`.
+            updated in place, unless that argument is a `vkkit.empty`. An array of structs takes a structured
+            array, whose fields are matched with the members by name.
 
         Returns
         -------
@@ -122,7 +133,7 @@ class Case(Frozen):
         Raises
         ------
         UsageError
-            If a reference's shape differs from that of the argument with its name.
+            If a reference's shape differs from that of the argument with its name, or that is scratch.
 
         Examples
         --------
@@ -131,12 +142,43 @@ class Case(Frozen):
         """
         references = {}
         for name, value in outputs.items():
+            if name in self._scratch:
+                raise UsageError(f"{name} is scratch, which has no reference")
             reference = value if isinstance(value, Tensor) else as_array(value, f"the reference for {name}")
             shape = getattr(self.arguments.get(name), "shape", reference.shape)
             if shape != reference.shape:
                 raise UsageError(f"{name} has the shape {shape}, but its reference has {reference.shape}")
             references[name] = reference
         return self._with(expected=merged(self.expected, references))
+
+    def scratch(self, /, **tensors: Any) -> Case:
+        """Add work buffers: arguments that the shader may write, and that are not compared afterwards.
+
+        Parameters
+        ----------
+        **tensors : array, Tensor or Empty
+            What each buffer holds at the start of every run. It replaces an argument of the same name.
+
+        Returns
+        -------
+        Case
+            A copy with these among its `arguments`.
+
+        Raises
+        ------
+        UsageError
+            If a value is no tensor, or its name is that of a reference or of a given value.
+
+        Examples
+        --------
+        >>> vkkit.Case(n=4).scratch(counter=np.zeros(1, np.uint32))
+        Case(n=4).scratch(counter=uint32[1])
+        """
+        if taken := sorted(tensors.keys() & {*self.expected, *self._given}):
+            raise UsageError(f"{taken[0]} has a reference or a given value already, so it cannot be scratch")
+        values = {name: scratch_tensor(name, value) for name, value in tensors.items()}
+        names = tuple(dict.fromkeys([*self._scratch, *values]))
+        return self._with(arguments=merged(self.arguments, values), _scratch=names)
 
     def within(
         self,
@@ -159,7 +201,8 @@ class Case(Frozen):
         nmse : float, optional
             The largest sum of squared errors, as a share of the reference's sum of squares.
         output : str, optional
-            The output that this applies to. By default it applies to all that have no tolerance of their own.
+            The output that this applies to, or one field of it, as in "hits.score". By default it applies to
+            all that have no tolerance of their own.
 
         Returns
         -------
@@ -244,9 +287,10 @@ class Case(Frozen):
         def listed(values: Mapping[str, Any]) -> str:
             return ", ".join(f"{name}={brief(value)}" for name, value in values.items())
 
-        return f"Case({listed(self.arguments)})" + (
-            f".expect({listed(self.expected)})" if self.expected else ""
-        )
+        plain = {name: value for name, value in self.arguments.items() if name not in self._scratch}
+        added = {"scratch": {name: self.arguments[name] for name in self._scratch}, "expect": self.expected}
+        calls = (f".{method}({listed(values)})" for method, values in added.items() if values)
+        return f"Case({listed(plain)}){''.join(calls)}"
 
 
 def with_origin(case: Case, sizes: Mapping[str, Any], seed: int | None) -> Case:
@@ -257,7 +301,22 @@ def with_origin(case: Case, sizes: Mapping[str, Any], seed: int | None) -> Case:
 def output_names(case: Case) -> list[str]:
     """The tensors that have a reference, and then the other arguments that are `empty`."""
     poisoned = (name for name, value in case.arguments.items() if isinstance(value, Empty))
-    return list(dict.fromkeys([*case.expected, *poisoned]))
+    return [name for name in dict.fromkeys([*case.expected, *poisoned]) if name not in case._scratch]
+
+
+def scratch_of(case: Case) -> tuple[str, ...]:
+    """The names of the arguments that `case.scratch` has added."""
+    return case._scratch
+
+
+def references_of(case: Case, output: str | None = None) -> dict[str, Array | Tensor]:
+    """All references or one output's, by name. That of an array of structs gives one for each field."""
+    found: dict[str, Array | Tensor] = {}
+    for name in case.expected if output is None else [output]:
+        value = case.expected[name]
+        structs = value.dtype.struct if isinstance(value, Tensor) else value.dtype.names
+        found |= field_arrays(name, np.asarray(value)) if structs else {name: value}
+    return found
 
 
 def host_values(case: Case) -> Mapping[str, Any]:
@@ -271,8 +330,10 @@ def tolerances_of(case: Case) -> Mapping[str | None, Tolerance]:
 
 
 def tolerance_for(case: Case, output: str) -> Tolerance | None:
-    """The tolerance that is stated for one output, or None if the default applies."""
-    return case._tolerances.get(output) or case._tolerances.get(None)
+    """The tolerance that is stated for one output or field, or None if the default applies."""
+    while output and output not in case._tolerances:
+        output = output.rpartition(".")[0]
+    return case._tolerances.get(output or None)
 
 
 def stated_work(case: Case) -> tuple[float | None, float | None]:
@@ -283,7 +344,8 @@ def stated_work(case: Case) -> tuple[float | None, float | None]:
 def brief(value: Any) -> str:
     """A short text for a value in a message. For a tensor it is the type and the shape."""
     if isinstance(value, np.ndarray | Layout):
-        return f"{value.dtype}{list(value.shape)}"
+        structs = value.dtype.struct if isinstance(value, Layout) else value.dtype.names
+        return f"{'struct' if structs else value.dtype}{list(value.shape)}"
     text = repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
 

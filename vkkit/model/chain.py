@@ -9,15 +9,16 @@ from typing import Any
 
 from vkkit.errors import UsageError
 from vkkit.glsl.compile import Compiled
-from vkkit.model.case import Case
+from vkkit.model.case import Case, scratch_tensor
 from vkkit.model.context import Resolver, Scope
 from vkkit.model.frozen import Frozen, merged
 from vkkit.model.kernel import Kernel
 from vkkit.model.stage import Stage, as_step, scope_for_compiling
 from vkkit.runtime.device import DeviceLike
-from vkkit.tensor.tensor import Empty
+from vkkit.tensor.tensor import Layout
+from vkkit.tensor.types import Array
 
-Scratch = Mapping[str, Empty | Callable[[Any], Empty]]
+Scratch = Mapping[str, Layout | Array | Callable[[Any], Layout | Array]]
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -29,8 +30,8 @@ class Chain(Frozen):
     steps : dict of Kernel
         By name, in order. All take their arguments from one case.
     scratch : dict, optional
-        Buffers that only the steps see, by name. Each is a `vkkit.empty`, or a function of the context
-        that gives one. They start as poison.
+        Buffers that only the steps see, by name. Each is a `vkkit.empty`, which starts as poison, an array
+        with its first contents, or a function of the context that gives either.
 
     Attributes
     ----------
@@ -187,11 +188,11 @@ def stages_of(runnable: Runnable, scope: Scope) -> list[Stage]:
     stages = [Stage(name, kernel, scope, name) for name, kernel in runnable.steps.items()]
     resolver = Resolver(scope, stages)
 
-    def deferred(name: str) -> Callable[[Any], Any]:
-        return lambda _: resolver.evaluate(runnable.scratch[name], f"the scratch {name}")
+    def scratch(name: str, _: Any) -> Layout | Array:
+        return scratch_tensor(name, resolver.evaluate(runnable.scratch[name], f"the scratch {name}"))
 
     for name in runnable.scratch:
         if name in scope.values:
             raise UsageError(f"{name} is both scratch of the chain and a name in the case")
-        scope.values[name] = deferred(name)
+        scope.values[name] = partial(scratch, name)
     return stages

@@ -35,11 +35,11 @@ class Scope:
         self.realigned: set[str] = set()  # tensors whose misalignment was asked for
 
     def layout(self, name: str) -> Layout:
-        """A tensor's layout. An array counts as dense, and its booleans or records as bytes."""
+        """A tensor's layout. An array counts as dense, and its booleans as bytes."""
         value = self.layouts.get(name, self.values[name])
         if isinstance(value, Layout):
             return value
-        return empty(value.shape, "u8" if value.dtype == bool or value.dtype.names else value.dtype)
+        return empty(value.shape, "u8" if value.dtype == bool else value.dtype)
 
 
 class TensorFacts:

@@ -74,6 +74,8 @@ class Draw:
         """
         layout = empty(shape, dtype)
         kind = layout.dtype
+        if kind.struct:
+            raise UsageError("draw() gives numbers, not structs; draw each field of a structured array")
         if (need := layout.nbytes if kind.quantized else 8 * layout.size) > host.memory_bytes():
             raise TooLarge(
                 f"drawing {layout.shape} needs {need:,} bytes; this machine has {host.memory_bytes():,}"

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from vkkit.runtime.description import Limits
 from vkkit.runtime.job import Buffer, BufferDescriptor, Segment, whole_words
+from vkkit.tensor.structs import field_layouts
 from vkkit.tensor.tensor import Layout, Tensor, base_of, byte_span
 
 FRONT_GUARD_BYTES = 4096  # a multiple of every device's offset alignment
@@ -32,6 +33,7 @@ class Operand:
     role: str  # "input", "output" or "scratch"
     home: Hashable  # operands share a buffer if this is equal
     shift: int = 0  # bytes; for a member of a block, its offset
+    padding: frozenset[str] = frozenset()  # of structs: the fields that the shader does not declare
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,32 @@ class Placed:
     buffer: int
     start: int  # the byte of its first element
 
+    @property
+    def fields(self) -> dict[str, Placed]:
+        """Each field of a tensor of structs, by its name. A tensor of numbers is its own only field."""
+        operand = self.operand
+        if not operand.layout.dtype.struct:
+            return {operand.name: self}
+        origin = self.start - byte_span(operand.layout)[0]
+        return {
+            name: Placed(replace(operand, name=name, layout=one), self.buffer, origin + byte_span(one)[0])
+            for name, one in field_layouts(operand.name, operand.layout).items()
+            if name not in operand.padding
+        }
+
+
+class Places(dict[str, Placed]):
+    """Where each tensor lies, by name. Indexing also takes the name of a field, such as "hits.score"."""
+
+    def owner(self, name: str) -> str | None:
+        """The tensor that has this name, or a field of this name."""
+        return name if name in self else next((key for key, one in self.items() if name in one.fields), None)
+
+    def __missing__(self, name: str) -> Placed:
+        if (owner := self.owner(name)) is None:
+            raise KeyError(name)
+        return self[owner].fields[name]
+
 
 class Arrangement:
     """Buffers for a set of operands. Only the part of a base array that views cover goes to the device."""
@@ -66,7 +94,7 @@ class Arrangement:
     def __init__(self, operands: Iterable[Operand], written: set[str], limits: Limits, poison: int) -> None:
         self._limits = limits
         self.buffers: list[Buffer] = []
-        self.placed: dict[str, Placed] = {}
+        self.placed = Places()
         homes: dict[Hashable, list[Operand]] = {}
         for operand in operands:
             homes.setdefault(operand.home, []).append(operand)

@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from vkkit.errors import UsageError
-from vkkit.model.case import Case, output_names
+from vkkit.model.case import Case, output_names, scratch_of
 from vkkit.model.context import Scope
 from vkkit.model.elements import converted, stored_type
 from vkkit.model.memory import Operand
-from vkkit.spirv.interface import Array, Struct, Type
+from vkkit.model.structs import padding_fields, stored_struct
+from vkkit.spirv.interface import Array, Type
 from vkkit.tensor.tensor import (
     Empty,
     Layout,
@@ -46,16 +47,14 @@ class Operands:
         """
         known = self.found.get(name)
         reference_only = not known and name in self._case.expected and name not in self._case.arguments
-        given = self._scope.layout(name)
-        value = self._scope.values[name]
-        if isinstance(value, np.ndarray) and value.dtype.names:
-            kind = given.dtype
-            _require_record(name, value.itemsize, declared)
-        else:
-            kind = stored_type(name, given.dtype, declared, reference_only) if declared else given.dtype
+        kind = self._scope.layout(name).dtype
+        if declared:
+            kind = (stored_struct if kind.struct else stored_type)(name, kind, declared, reference_only)
         if known is None:
-            known = self.found[name] = self._operand(name, kind, reference_only, block)
-            self._scope.layouts[name] = known.layout
+            known = self._operand(name, kind, reference_only, block)
+            if kind.struct:
+                known = replace(known, padding=padding_fields(name, kind, declared))
+            self.found[name], self._scope.layouts[name] = known, known.layout
         elif kind.block_bytes != known.layout.dtype.block_bytes or kind.integer != known.layout.dtype.integer:
             raise UsageError(f"{name} is bound both as {known.layout.dtype} and as {kind}")
         elif block and (known.home, known.shift) != block:
@@ -67,10 +66,8 @@ class Operands:
     ) -> Operand:
         value = self._scope.values[name]
         role = "output" if name in output_names(self._case) else "input"
-        if name in self._scratch:
+        if name in self._scratch or name in scratch_of(self._case):
             role = "scratch"
-            if not isinstance(value, Empty):
-                raise UsageError(f"the scratch {name} must be a vkkit.empty(...)")
         home: Hashable = name  # tensors with the same home share a buffer
         layout: Layout
         if reference_only:
@@ -80,8 +77,6 @@ class Operands:
         elif isinstance(value, Tensor):
             home = memory_key(base_of(value)), kind if kind != value.dtype else None
             layout = self._narrow(name, value, kind, home)
-        elif value.dtype.names:
-            layout = Tensor.from_bytes(value, "u8", value.nbytes)
         else:
             layout = dense(converted(name, value, kind))
         if role != "input" and _overlaps_itself(layout):
@@ -113,15 +108,6 @@ def _overlaps_itself(layout: Layout) -> bool:
             return True
         reach += (count - 1) * stride
     return False
-
-
-def _require_record(name: str, size: int, declared: Sequence[Type]) -> None:
-    """Refuse records of another size than the shader's. NumPy does not pad, as GLSL does after a vec3."""
-    arrays = [one for one in declared if isinstance(one, Array) and isinstance(one.element, Struct)]
-    if arrays and all(array.stride != size for array in arrays):
-        raise UsageError(
-            f"a record of {name} has {size} bytes, but one of {arrays[0]} has {arrays[0].stride}"
-        )
 
 
 def _require_room(name: str, layout: Layout, declared: Sequence[Type]) -> None:

@@ -11,7 +11,7 @@ from vkkit.errors import UnsupportedError, UsageError
 from vkkit.model.case import Case, brief, output_names
 from vkkit.model.chain import Chain, Runnable, kernels_of, stages_of
 from vkkit.model.context import Scope
-from vkkit.model.memory import POISON, Arrangement, Placed, buffer_range
+from vkkit.model.memory import POISON, Arrangement, buffer_range
 from vkkit.model.operands import Operands
 from vkkit.model.stage import Stage
 from vkkit.model.wiring import Wiring
@@ -69,7 +69,7 @@ class Plan(Job):
         wires = [wire for wiring in self._wirings for wire in wiring.wires]
         self.written = set(scope.addressed).union(*(wire.names for wire in wires if wire.binding.written))
         self._memory = Arrangement(operands.found.values(), self.written, limits, poison)
-        self.placed: dict[str, Placed] = self._memory.placed
+        self.placed = self._memory.placed
         dispatches = tuple(map(self._dispatch, self.stages, self._wirings))
         super().__init__(tuple(self._memory.buffers), dispatches)
 

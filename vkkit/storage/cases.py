@@ -12,7 +12,15 @@ import safetensors.numpy
 
 from vkkit.errors import FileError, UsageError
 from vkkit.files import PathLike, write_atomically
-from vkkit.model.case import Case, atol_by_element, host_values, stated_work, tolerances_of, with_origin
+from vkkit.model.case import (
+    Case,
+    atol_by_element,
+    host_values,
+    scratch_of,
+    stated_work,
+    tolerances_of,
+    with_origin,
+)
 from vkkit.storage.schema import TOLERANCE
 from vkkit.storage.values import Blobs, decode, encode_whole
 from vkkit.storage.version import VERSION, decoding, require_known_version
@@ -53,6 +61,7 @@ def save_case(case: Case, path: PathLike) -> None:
         "version": VERSION,
         **{key: encode_whole(table, blobs, key)["dict"] for key, table in tables},
         "seed": case.seed,
+        "scratch": scratch_of(case),
         "within": [
             {"output": output, **{key: getattr(limits, name) for key, name in TOLERANCE.fields.items()}}
             | encode_whole({"atols": atol_by_element(limits)}, blobs, "within")["dict"]
@@ -103,6 +112,7 @@ def load_case(path: PathLike) -> Case:
 def _decode_case(description: Mapping[str, Any], blobs: Mapping[str, Bytes]) -> Case:
     arguments, expected, given, sizes = (decode({"dict": description[key]}, blobs) for key in _TABLES)
     case = Case(**arguments).expect(**expected).given(**given)
+    case = case.scratch(**{name: arguments[name] for name in description.get("scratch", ())})
     case = case.work(bytes=description["work"]["bytes"], flops=description["work"]["flops"])
     for limits in description["within"]:
         stated = {key: limits.get(key) for key in TOLERANCE.fields}

@@ -15,7 +15,7 @@ import numpy as np
 
 from vkkit.errors import UsageError
 from vkkit.model.case import brief
-from vkkit.tensor.tensor import Empty, Layout, Tensor, as_shape, base_of, dense, memory_key
+from vkkit.tensor.tensor import Empty, Layout, Tensor, as_shape, base_of, memory_key
 from vkkit.tensor.types import OLD_Q8_1, Bytes, tensor_type
 
 
@@ -58,17 +58,21 @@ def encode_whole(value: Any, blobs: Blobs, name: str) -> Any:
     """Any value but a function, with its exact type. `name` stands for it in errors."""
     match value:
         case Layout():
-            layout = [str(value.dtype), value.shape, value.strides, value.offset]
+            layout = [
+                _described(value.dtype.storage) if value.dtype.struct else str(value.dtype),
+                value.shape,
+                value.strides,
+                value.offset,
+            ]
             stated = {"block_bytes": value.dtype.block_bytes} if value.dtype == "q8_1" else {}
             if isinstance(value, Tensor):
                 return {"tensor": layout, "blob": blobs.add(base_of(value)), **stated}
             return {"empty": layout, **stated}
         case np.ndarray() | np.generic():
             array = np.asarray(value)
-            plain = array.dtype != bool and not array.dtype.names
             return {
                 "array" if isinstance(value, np.ndarray) else "scalar": list(array.shape),
-                "type": str(dense(array).dtype) if plain else np.lib.format.dtype_to_descr(array.dtype),
+                "type": _described(array.dtype),
                 "blob": blobs.add(np.frombuffer(array.tobytes(), np.uint8)),
             }
         case Mapping():
@@ -98,22 +102,45 @@ def decode(stored: Any, blobs: Mapping[str, Bytes] = {}) -> Any:
         case {"empty": [kind, shape, strides, offset]}:
             return Empty(tensor_type(_stored_type(kind, stored)), as_shape(shape), as_shape(strides), offset)
         case {"array": shape, "type": kind, "blob": blob} | {"scalar": shape, "type": kind, "blob": blob}:
-            ours = isinstance(kind, str) and kind.isalnum()  # NumPy's names start with a byte order
-            dtype = tensor_type(kind).storage if ours else np.lib.format.descr_to_dtype(_record_type(kind))
-            array = blobs[blob].view(dtype).reshape(shape)
+            array = blobs[blob].view(_numpy_type(kind)).reshape(shape)
             return array if "array" in stored else array[()]
         case dict():
             raise ValueError(f"{brief(stored)} is no kind of value")
     return stored
 
 
-def _stored_type(kind: str, stored: Mapping[str, Any]) -> str:
+def _described(dtype: np.dtype[Any]) -> Any:
+    """A NumPy type: our name for it, or else NumPy's. A struct and an array in one are objects."""
+    if dtype.subdtype:
+        return {"element": _described(dtype.base), "shape": dtype.shape}
+    if dtype.names and dtype.fields:
+        members = [[name, dtype.fields[name][1], _described(dtype[name])] for name in dtype.names]
+        return {"members": members, "bytes": dtype.itemsize}
+    return str(tensor_type(dtype)) if dtype.kind in "iuf" or dtype.name == "bfloat16" else dtype.str
+
+
+def _numpy_type(described: Any) -> np.dtype[Any]:
+    match described:
+        case {"element": element, "shape": shape}:
+            return np.dtype((_numpy_type(element), tuple(shape)))
+        case {"members": members, "bytes": size}:
+            names, offsets, kinds = zip(*members, strict=True)
+            formats = list(map(_numpy_type, kinds))
+            return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
+        case str() if described.isalnum():  # NumPy's names start with a byte order
+            return tensor_type(described).storage
+    return np.lib.format.descr_to_dtype(_record_type(described))
+
+
+def _stored_type(kind: Any, stored: Mapping[str, Any]) -> Any:
     """A q8_1 tensor that states no block size was saved with blocks of 40 bytes, and keeps them."""
+    if not isinstance(kind, str):
+        return _numpy_type(kind)
     return OLD_Q8_1 if kind == "q8_1" and "block_bytes" not in stored else kind
 
 
 def _record_type(described: Any) -> Any:
-    """NumPy's description of a record, with the tuples that JSON had turned into lists."""
+    """NumPy's description of a struct, as older files hold it. JSON had turned its tuples into lists."""
     if isinstance(described, str):
         return described
     return [(name, _record_type(kind), *map(tuple, shape)) for name, kind, *shape in described]

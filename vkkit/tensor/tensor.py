@@ -446,7 +446,7 @@ def quantize(array: Any, dtype: Any) -> Tensor:
     """
     kind = tensor_type(dtype)
     values = as_array(array, "the argument of quantize()")
-    if kind.integer:
+    if kind.integer or kind.struct:
         raise UsageError(f"quantize() makes float and block types; for {kind}, use NumPy's astype")
     if not kind.quantized:
         with np.errstate(over="ignore"):
@@ -464,7 +464,7 @@ def empty(shape: int | Sequence[int] | None = None, dtype: Any = None, *, like: 
     shape : int or tuple of int, optional
         The shape of a dense output.
     dtype : str or NumPy type, optional
-        By default "f32", or the type of `like`.
+        By default "f32", or the type of `like`. A structured type stands for an array of structs.
     like : array or Tensor, optional
         In place of `shape`: a view whose shape, strides and offset the output takes.
 

@@ -1,4 +1,4 @@
-"""Element types: plain numbers, and ggml's blocks."""
+"""Element types: plain numbers, structs of them, and ggml's blocks."""
 
 from __future__ import annotations
 
@@ -48,23 +48,31 @@ class TensorType(str):
 
     block_size: int
     block_bytes: int
+    _struct: np.dtype[Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return tensor_type, (str(self),)
+        return tensor_type, (self.storage if self.struct else str(self),)
+
+    @property
+    def struct(self) -> bool:
+        """Whether it is one of NumPy's structured types."""
+        return self._struct is not None
 
     @property
     def quantized(self) -> bool:
         """Whether it is one of ggml's block types."""
-        return self not in _PLAIN
+        return self not in _PLAIN and not self.struct
 
     @property
     def integer(self) -> bool:
         """Whether it is a plain integer type, signed or not."""
-        return not self.quantized and self[0] in "iu"
+        return self in _PLAIN and self[0] in "iu"
 
     @property
     def storage(self) -> np.dtype[Any]:
         """The NumPy type of one block."""
+        if self._struct is not None:
+            return self._struct
         if self == "bf16":
             import ml_dtypes
 
@@ -75,15 +83,38 @@ class TensorType(str):
 
 def tensor_type(description: Any) -> TensorType:
     """The type that our name, a NumPy type or a torch type stands for."""
+    if isinstance(description, TensorType):
+        return description
     if isinstance(description, str) and description.lower() in _PLAIN:  # NumPy's "i8" would mean 8 bytes
         return _named(description.lower())
     if description is None:  # which NumPy would take as f64
         raise UsageError("a tensor type is needed, not None")
     try:
-        name = description if isinstance(description, str) else np.dtype(description).name
-    except TypeError:
-        name = str(description).removeprefix("torch.")
+        dtype = None if isinstance(description, str) else np.dtype(description)
+    except (TypeError, ValueError):
+        dtype = None
+    if dtype is not None and dtype.names:
+        return _struct_type(dtype if dtype.isnative else dtype.newbyteorder("="))
+    name = str(description).removeprefix("torch.") if dtype is None else dtype.name
     return _named(_SHORT_NAMES.get(name, name.lower()))
+
+
+def _struct_type(dtype: np.dtype[Any]) -> TensorType:
+    if dtype.hasobject or not dtype.itemsize:
+        raise UsageError(f"a struct must hold numbers, but has the type {dtype}")
+    made = TensorType(_layout_text(dtype))
+    made.block_size, made.block_bytes, made._struct = 1, dtype.itemsize, dtype
+    return made
+
+
+def _layout_text(dtype: np.dtype[Any]) -> str:
+    """Such as "{place: f32[3] at 0, id: u32 at 12; 16 bytes}"."""
+    if dtype.subdtype:
+        return f"{_layout_text(dtype.base)}{list(dtype.shape)}"
+    if not dtype.names or not dtype.fields:
+        return _SHORT_NAMES.get(dtype.name, dtype.name)
+    members = (f"{name}: {_layout_text(dtype[name])} at {dtype.fields[name][1]}" for name in dtype.names)
+    return f"{{{', '.join(members)}; {dtype.itemsize} bytes}}"
 
 
 @cache

@@ -17,7 +17,7 @@ from vkkit.errors import UsageError
 from vkkit.model.case import Case, host_values
 from vkkit.runtime.stopwatch import FLUSH_BYTES, MAX_RUNS
 from vkkit.tensor.tensor import Empty, Tensor
-from vkkit.tensor.types import as_array, tensor_type
+from vkkit.tensor.types import as_array
 
 _CYCLES_PER_SECOND = 3e9  # no GPU's clock is faster
 
@@ -70,8 +70,7 @@ class Peer:
 
     def _checked(self, name: str, output: Any) -> list[Finding | str]:
         values = as_array(output.cpu() if hasattr(output, "cpu") else output, f"what {self._name} returns")
-        values = values.astype(np.float32) if values.dtype == np.float64 else values  # as a kernel's would be
-        return verdict_on(self._case, name, tensor_type(values.dtype), values)
+        return list(verdict_on(self._case, name, values))
 
     def take(self, count: int) -> list[float]:
         """The microseconds of one call, from each of `count` samples."""

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from vkkit import cache
-from vkkit.model.case import Case, atol_by_element, tolerances_of
+from vkkit.model.case import Case, atol_by_element, references_of, tolerances_of
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.job import Dispatch, Job
 from vkkit.tuning.knobs import Settings
@@ -28,7 +28,7 @@ class TrialStore:
         atols = {f"atol of {name}": atol_by_element(t) for name, t in tolerances_of(case).items()}
         references = {
             name: xxhash.xxh3_128_hexdigest(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
-            for name, values in {**case.expected, **atols}.items()
+            for name, values in {**references_of(case), **atols}.items()
             if values is not None
         }
         setting = VERSION, device.backend, device.name, device.driver, mode, timeout, references

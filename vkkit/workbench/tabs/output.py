@@ -56,7 +56,9 @@ class OutputTab:
         if worst is None:
             return {"note": "This run gave no output."}
         choices = self._choices(result)
-        if name in _scratch_names(result) or (step and {"name": name, "step": step} in choices):
+        if (name or "").partition(".")[0] in _scratch_names(result) or (
+            step and {"name": name, "step": step} in choices
+        ):
             return {"choices": choices, **self._step_output(result, name, step, place)}
         output = self._view_of(outputs[name]) if name in outputs and outputs[name].size else worst
         shown = output.view(**place)
@@ -91,7 +93,7 @@ class OutputTab:
     ) -> dict[str, Any]:
         if (written := self._steps.known(result)) is None:
             return {"name": name, "pending": True, "note": "Running the steps one at a time…"}
-        own = [one for one in written if one.accuracy.name == name]
+        own = [one for one in written if name in (one.accuracy.name, one.accuracy.name.partition(".")[0])]
         if not own:
             return {"name": name, "note": f"No step writes {name}, or it is empty."}
         found = next((one for one in own if one.step == step), own[-1])
