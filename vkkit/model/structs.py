@@ -21,7 +21,7 @@ def declared_struct(declared: Type) -> TensorType | None:
     """
     element, size = declared, declared.size
     while isinstance(element, Array):
-        element, size = element.element, element.stride
+        size, element = element.stride, element.element
     try:
         return tensor_type(_numpy_type(element, size)) if isinstance(element, Struct) else None
     except ValueError:  # a row-major matrix, or an array with no length
