@@ -10,9 +10,10 @@ dependencies:
   - libvulkan-loader
   - vulkan-validation-layers
   - mesa-lavapipe>=26.2
-  # For the tests alone: they rebuild the editor's bundle, and build a program with the CMake module.
+  # For the tests alone: they rebuild the editor's bundle, and build programs in C++.
   - nodejs>=20
   - cmake
   - ninja
+  - libvulkan-headers
   - pip:
       - -e .[dev]

@@ -1,0 +1,12 @@
+#version 450
+// Scales, and adds the size of a subgroup.
+#extension GL_KHR_shader_subgroup_basic : require
+#include "push.glsl"
+layout(local_size_x = 32) in;
+layout(binding = 0) readonly buffer Source { float src[]; };
+layout(binding = 1) writeonly buffer Target { float dst[]; };
+
+void main() {
+    uint i = first + gl_GlobalInvocationID.x;
+    if (i < n) dst[i] = src[i] * k + gl_SubgroupSize;
+}

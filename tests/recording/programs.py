@@ -1,0 +1,66 @@
+"""The programs that the tests record, and how to run them with no recorder."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+PREFIX = Path(sys.prefix)
+SOURCES = Path(__file__).with_name("client")
+SHADERS = SOURCES / "shaders"
+
+# The scenarios of our own client, from the table in main.cpp.
+SOUND, FAULTY = (
+    [name for names in re.findall(r"^// (\S+(?: \w+)?)  ", part, re.MULTILINE) for name in names.split(", ")]
+    for part in (SOURCES / "main.cpp").read_text().split("is particular\n")[1].split("// Faulty:")
+)
+
+# What to add to the environment for the validation layer, which complains on stdout.
+VALIDATION = {
+    "VK_ADD_LAYER_PATH": str(PREFIX / "share/vulkan/explicit_layer.d"),
+    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+    "VK_LAYER_VALIDATE_SYNC": "1",
+}
+# This takes a dispatch to touch all that it binds, so it wrongly objects to the scenario "halves".
+SHADER_HAZARDS = {"VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC": "1"}
+DRIVERS = {"VK_ADD_DRIVER_FILES": os.pathsep.join(map(str, PREFIX.glob("share/vulkan/icd.d/*.json")))}
+
+
+def run_alone(command, env=None, timeout=120):
+    """Run a program on the environment's driver. `env` adds to the environment."""
+    environment = os.environ | DRIVERS | (env or {})
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
+
+
+def build_client(cache):
+    """Return a folder in `cache` with the program `client` and its SPIR-V, built once for each content."""
+    files = [Path(__file__), *sorted(path for path in SOURCES.rglob("*") if path.is_file())]
+    digest = hashlib.sha256(b"\0".join([bytes(PREFIX), *(path.read_bytes() for path in files)]))
+    folder = cache / digest.hexdigest()[:16]
+    with open(cache / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            draft = cache / "draft"
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir()
+            _compile(draft)
+            draft.rename(folder)
+    return folder
+
+
+def _compile(folder):
+    # Optimised, and so without names, as programs ship their shaders.
+    glslc = [PREFIX / "bin/glslc", "-O"]
+    shaders = [path for path in SHADERS.iterdir() if path.suffix != ".glsl"]
+    subprocess.run([*glslc, "--target-env=vulkan1.2", "-c", *shaders], cwd=folder, check=True)
+    for shader in shaders:
+        (folder / f"{shader.name}.spv").rename(folder / f"{shader.stem}.spv")
+    subprocess.run([*glslc, SHADERS / "scale.comp", "-o", folder / "scale-1.0.spv"], check=True)
+    headers, libraries = PREFIX / "include", PREFIX / "lib"
+    loader = [libraries / "libvulkan.so.1", f"-Wl,-rpath,{libraries}"]
+    command = ["c++", "-std=c++20", "-pthread", f"-I{headers}", *SOURCES.glob("*.cpp"), *loader]
+    subprocess.run([*command, "-o", folder / "client"], check=True)
