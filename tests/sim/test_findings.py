@@ -92,7 +92,7 @@ FAULTS = {
     ),
     "a division by zero": (
         kernel("uint q = 5 / t;", "dst[t] = min(q + 7, 1) > 9 ? 1 : 1.0;"),
-        ("uninitialised", 100, 101, "an integer is divided by zero"),
+        ("undefined", 100, None, "5 / 0 is undefined: an integer is divided by zero"),
     ),
     "a barrier in a branch": (
         kernel("dst[t] = 1;", "if (t < 60) barrier();"),

@@ -9,7 +9,6 @@ import numpy as np
 
 from vkkit.runtime.sim import scalars
 from vkkit.runtime.sim.code import Action, SpirvOp, Translator
-from vkkit.runtime.sim.composites import recast
 from vkkit.runtime.sim.lanes import (
     Scalar,
     Undefined,
@@ -22,6 +21,7 @@ from vkkit.runtime.sim.lanes import (
     with_origin,
 )
 from vkkit.runtime.sim.machine import Machine
+from vkkit.runtime.sim.origins import Rank, cleared, rank_of
 from vkkit.runtime.sim.scalars import Formula, as_signed, shift
 from vkkit.runtime.sim.types import refuse
 
@@ -43,9 +43,16 @@ def computed(op: SpirvOp, function: Callable[..., Value], count: int | None = No
         result = function(*given)
         if m.float_exception and is_float:
             m.recorder.non_finite(op.site, m.mask, op.name, given, result)
-        return result
+        return tuple(map(_settled_by_nan, result)) if is_float and Undefined in map(type, result) else result
 
     return action
+
+
+def _settled_by_nan(scalar: Scalar) -> Scalar:
+    """A result that is NaN where min() or max() gave a number would be NaN too if they had given NaN."""
+    if type(scalar) is not Undefined:
+        return scalar
+    return cleared(scalar, np.isnan(scalar.data) & (rank_of(scalar.origin) == Rank.EITHER_OPERAND))
 
 
 def by_component(function: Formula) -> Callable[..., Value]:
@@ -64,29 +71,6 @@ def each(function: Formula) -> Translator:
     return lambda op: computed(op, by_component(propagating(function)))
 
 
-def partly_defined(function: Formula, undefined: Formula, text: str) -> Translator:
-    """Like `each`, but the result is undefined where `undefined` holds of the operands. `text` says why."""
-
-    def translate(op: SpirvOp) -> Action:
-        plain, test = each(function)(op), by_component(lambda *args: undefined(*map(data_of, args)))
-
-        def action(m: Machine) -> Value:
-            result, flags = plain(m), test(*[m.values[operand] for operand in op.operands])
-            if not any(flag.any() for flag in flags):
-                return tuple(result)
-            origin = m.recorder.origin(op.site, f"{text}, which gives an undefined value")
-            origins = (np.maximum(origin_of(x), origin * flag) for x, flag in zip(result, flags, strict=True))
-            return tuple(map(Undefined, map(data_of, result), origins))
-
-        return action
-
-    return translate
-
-
-def _division(function: Formula) -> Translator:
-    return partly_defined(function, lambda _, divisor: divisor == 0, "an integer is divided by zero")
-
-
 def _absorbing(function: Formula, absorbs: int) -> Translator:
     """Like `each`, but where one operand equals `absorbs`, the other may be undefined, as in 0 * x."""
     plain = propagating(function)
@@ -102,9 +86,15 @@ def _absorbing(function: Formula, absorbs: int) -> Translator:
 
 
 def _bit_field_insert(op: SpirvOp) -> Action:
-    """Words are built up field by field, so the base need not be defined."""
+    """Words are built up field by field, so the base need not have been written."""
     insert = propagating(scalars.bit_field_insert)
-    return computed(op, by_component(lambda base, *rest: insert(data_of(base), *rest)))
+
+    def inserted(base: Scalar, *rest: Scalar) -> Scalar:
+        if type(base) is Undefined:
+            base = cleared(base, rank_of(base.origin) == Rank.UNWRITTEN)
+        return insert(base, *rest)
+
+    return computed(op, by_component(inserted))
 
 
 def _conversion(convert: Formula) -> Translator:
@@ -199,27 +189,23 @@ def _matrix_product(op: SpirvOp) -> Action:
     return computed(op, product)
 
 
-def _integer_dot(first: Formula, second: Formula, saturates: bool = False) -> Translator:
-    """`first` and `second` are `signed` or `unsigned`, for the components of each vector."""
+def _integer_dot(first: str, second: str, saturates: bool = False) -> Translator:
+    """`first` and `second` are "i" or "u", for the components of each vector."""
 
     def translate(op: SpirvOp) -> Action:
-        dtype, packed = op.dtype, op.operand_type(0).width == 1
+        dtype, width = op.dtype, op.operand_type(0).width
         if saturates and dtype.itemsize == 8:
             raise refuse(f"Op{op.name} with a 64-bit result")
-        ends = np.iinfo(f"{'i' if first is signed else 'u'}{dtype.itemsize}")
-        term = propagating(lambda a, b: np.multiply(first(a), second(b), dtype=np.int64, casting="unsafe"))
-        wrapped = propagating(lambda total: total.astype(dtype))
-        clamped = propagating(
-            lambda total, start: np.clip(total + first(start), ends.min, ends.max).astype(dtype)
-        )
+        ends = np.iinfo(f"{first}{dtype.itemsize}")
 
-        def product(a: Value, b: Value, *start: Value) -> Value:
-            if packed:
-                a, b = (recast(value, np.dtype(np.uint32), np.dtype(np.uint8)) for value in (a, b))
-            total = reduce(add, map(term, a, b))
-            return (clamped(total, *start[0]) if saturates else wrapped(total),)
+        @propagating
+        def product(*given: Scalar) -> Scalar:
+            total = sum(scalars.integer_products(given[:width], given[width : 2 * width], first, second))
+            if saturates:
+                total = np.clip(total + given[-1].view(ends.dtype), ends.min, ends.max)
+            return total.astype(dtype)
 
-        return computed(op, product, 2 + saturates)
+        return computed(op, lambda *given: (product(*sum(given, ())),), 2 + saturates)
 
     return translate
 
@@ -270,11 +256,11 @@ TRANSLATORS: dict[str, Translator] = {
     "FRem": each(np.fmod),
     "FMod": each(scalars.float_modulo),
     "FmaKHR": each(scalars.fused_multiply_add),
-    "UDiv": _division(np.floor_divide),
-    "UMod": _division(np.remainder),
-    "SDiv": _division(as_signed(scalars.truncated_quotient)),
-    "SRem": _division(as_signed(np.fmod)),
-    "SMod": _division(as_signed(np.remainder)),
+    "UDiv": each(np.floor_divide),
+    "UMod": each(np.remainder),
+    "SDiv": each(as_signed(scalars.truncated_quotient)),
+    "SRem": each(as_signed(np.fmod)),
+    "SMod": each(as_signed(np.remainder)),
     "IAddCarry": pair(np.add, lambda a, b: (np.add(a, b) < a).astype(a.dtype)),
     "ISubBorrow": pair(np.subtract, lambda a, b: (a < b).astype(a.dtype)),
     "UMulExtended": pair(np.multiply, scalars.high_product),
@@ -306,10 +292,10 @@ TRANSLATORS: dict[str, Translator] = {
     **dict.fromkeys(("MatrixTimesVector", "VectorTimesMatrix", "MatrixTimesMatrix"), _matrix_product),
     "OuterProduct": on_values(lambda column, row: tuple(multiply(a, b) for b in row for a in column)),
     **dict.fromkeys(("FDot2MixAcc32VALVE", "FDot2MixAcc16VALVE", "FDot4MixAcc32VALVE"), _mixed_dot),
-    "UDot": _integer_dot(unsigned, unsigned),
-    "SDot": _integer_dot(signed, signed),
-    "SUDot": _integer_dot(signed, unsigned),
-    "UDotAccSat": _integer_dot(unsigned, unsigned, saturates=True),
-    "SDotAccSat": _integer_dot(signed, signed, saturates=True),
-    "SUDotAccSat": _integer_dot(signed, unsigned, saturates=True),
+    "UDot": _integer_dot("u", "u"),
+    "SDot": _integer_dot("i", "i"),
+    "SUDot": _integer_dot("i", "u"),
+    "UDotAccSat": _integer_dot("u", "u", saturates=True),
+    "SDotAccSat": _integer_dot("i", "i", saturates=True),
+    "SUDotAccSat": _integer_dot("i", "u", saturates=True),
 }

@@ -40,8 +40,15 @@ def _insert(op: SpirvOp) -> Action:
 
 def _shuffle(op: SpirvOp) -> Action:
     first, second, *components = op.operands
-    picks = [0 if component == _NO_COMPONENT else component for component in components]
-    return lambda m: tuple(map((m.values[first] + m.values[second]).__getitem__, picks))
+    if _NO_COMPONENT not in components:
+        return lambda m: tuple(map((m.values[first] + m.values[second]).__getitem__, components))
+
+    def shuffle(m: Machine) -> Value:
+        nothing = Undefined(op.dtype.type(0), m.recorder.origin(op.site, "a component has no source"))
+        sources = m.values[first] + m.values[second]
+        return tuple(nothing if at == _NO_COMPONENT else sources[at] for at in components)
+
+    return shuffle
 
 
 def _copy(op: SpirvOp) -> Action:
@@ -70,8 +77,7 @@ _equal = propagating(np.equal)
 def _extract_dynamic(op: SpirvOp) -> Action:
     def extract(m: Machine) -> Value:
         vector, (index,) = (m.values[operand] for operand in op.operands)
-        origin = m.recorder.origin(op.site, f"a vector of {len(vector)} is indexed past its end")
-        found = Undefined(op.dtype.type(0), origin)
+        found = op.dtype.type(0)
         for i, scalar in enumerate(vector):
             found = select(_equal(index, i), scalar, found)
         return (found,)

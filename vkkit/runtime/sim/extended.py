@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from vkkit.runtime.sim import scalars
+from vkkit.runtime.sim import scalars, undefined
 from vkkit.runtime.sim.arithmetic import (
     add,
     by_component,
@@ -18,7 +18,6 @@ from vkkit.runtime.sim.arithmetic import (
     multiply,
     on_values,
     pair,
-    partly_defined,
     subtract,
 )
 from vkkit.runtime.sim.code import Action, SpirvOp, Translator
@@ -59,11 +58,11 @@ def _with_out_parameter(returned: Formula, stored: Formula) -> Translator:
     def translate(op: SpirvOp) -> Action:
         source, pointer = op.operands
         action = computed(op, by_component(propagating(returned)), 1)
-        second = by_component(propagating(stored))
+        second = undefined.checked(op, lambda m: by_component(propagating(stored))(m.values[source]))
 
         def both(m: Machine) -> Value:
             root, *indices = m.values[pointer]
-            root.store(m, op.site, op.context.pointees[pointer], tuple(indices), second(m.values[source]))
+            root.store(m, op.site, op.context.pointees[pointer], tuple(indices), second(m))
             return tuple(action(m))
 
         return both
@@ -171,7 +170,7 @@ _INSTRUCTIONS: dict[int, tuple[str, Translator]] = {
     23: ("Acosh", each(np.arccosh)),
     24: ("Atanh", each(np.arctanh)),
     25: ("Atan2", each(np.arctan2)),
-    26: ("Pow", partly_defined(np.power, lambda x, _: x < 0, "pow() is given a negative base")),
+    26: ("Pow", each(np.power)),
     27: ("Exp", each(np.exp)),
     28: ("Log", each(np.log)),
     29: ("Exp2", each(np.exp2)),
@@ -226,10 +225,11 @@ _INSTRUCTIONS: dict[int, tuple[str, Translator]] = {
 }
 
 
-def translate(op: SpirvOp, instruction_set: str) -> Action:
+def resolve(op: SpirvOp, instruction_set: str) -> tuple[SpirvOp, Translator]:
+    """An OpExtInst under its own name and with its own operands, and its translator."""
     if instruction_set != "GLSL.std.450":
         raise refuse(f"the instruction set {instruction_set}")
     if op.operands[1] not in _INSTRUCTIONS:
         raise refuse(f"the GLSL.std.450 instruction number {op.operands[1]}")
     name, translator = _INSTRUCTIONS[op.operands[1]]
-    return translator(replace(op, name=name, operands=op.operands[2:]))
+    return replace(op, name=name, operands=op.operands[2:]), translator

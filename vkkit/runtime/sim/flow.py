@@ -176,8 +176,10 @@ class FunctionTranslator:
             return m.recorder.use(op.site, m.mask, m.values[op.operands[0]][0], "branches on it")
 
         match op.name:
-            case "Return" | "ReturnValue" | "Unreachable":
+            case "Return" | "ReturnValue":
                 return lambda m: ()
+            case "Unreachable":
+                return lambda m: _unreachable(m, op.site)
             case "Branch":
                 target = self._position[op.operands[0]]
                 return lambda m: ((target, m.mask),)
@@ -190,6 +192,11 @@ class FunctionTranslator:
                 default = self._position[op.operands[1]]
                 return lambda m: _switch(m.mask, condition(m), cases, default)
         raise refuse(f"Op{op.name}")
+
+
+def _unreachable(m: Machine, site: Site) -> tuple[()]:
+    m.recorder.fault("undefined", site, int(m.mask.lanes[0]), "reaches code that is marked as unreachable")
+    return ()
 
 
 def _switch(mask: Mask, selector: Scalar, cases: Sequence[tuple[int, int]], default: int) -> list[Any]:

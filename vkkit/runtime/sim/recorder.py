@@ -33,6 +33,7 @@ from vkkit.runtime.sim.lanes import (
     origin_of,
     signed,
 )
+from vkkit.runtime.sim.origins import Cause, Origins, Rank
 from vkkit.runtime.sim.pointee import Pointee
 from vkkit.runtime.sim.types import Type
 
@@ -47,12 +48,13 @@ class Recorder:
         self.followed: int | None = None  # the lane of `Watch.follow`, if it is in this batch
         self._step = watch.steps[grid.step] if watch.steps else None
         self._noted: set[object] = set()
-        self._origins: dict[tuple[Site, str], int] = {}  # numbered from 1
+        self.origins = Origins()
         # For each block: its lines, and its runs by invocations, by subgroups, and by divergent subgroups.
         self._runs: dict[Hashable, tuple[Sequence[Site], Array]] = {}
 
     def begin(self, batch: Batch) -> None:
         self._batch, self.followed = batch, None
+        self.origins.forget_operands()
         wanted = self.watch.follow
         if wanted and wanted.step == self.grid.step:
             lane = self.grid.number(wanted) - batch.first
@@ -76,12 +78,8 @@ class Recorder:
             self.observed.faults.append(Fault(kind, f"{who} {text}", site, who, other, figures))
 
     def origin(self, site: Site, text: str, number: Scalar = 0) -> Scalar:
-        """The origin for a value that becomes undefined at `site`. `text` says why, with {} for `number`.
-
-        Its upper 32 bits stand for the site and the text, and its lower 32 hold the number.
-        """
-        entry = self._origins.setdefault((site, text), len(self._origins) + 1)
-        return np.int64(entry << 32) | np.asarray(number).astype(np.uint32)
+        """The origin for a value that comes from nowhere at `site`. `text` says why, with {} for `number`."""
+        return self.origins.unwritten(site, text, number)
 
     def name_unwritten(self, scalar: Undefined, site: Site, text: str, number: Scalar) -> Undefined:
         """Make the load at `site` the origin in those lanes of `scalar` that are NEVER_WRITTEN."""
@@ -92,13 +90,36 @@ class Recorder:
         """Return a scalar's plain data, and report a fault if it is undefined in an active lane."""
         origins = origin_of(scalar)
         if data_of(scalar) is not scalar and (lane := mask.first(origins != 0)) is not None:
-            entry, number = divmod(int(in_lane(origins, lane)), 1 << 32)
-            source, text = list(self._origins)[entry - 1]
-            if self.is_new("uninitialised", source):
-                who = self.invocation(lane)
-                message = f"{text.format(number)}; {who} then {how} at {site_text(site, source)}"
-                self.observed.faults.append(Fault("uninitialised", message, source, who, site))
+            cause = self.origins.cause(int(in_lane(origins, lane)))
+            stored = in_lane(data_of(scalar), lane)
+            self._undefined(cause, lane, f"then {how} at {site_text(site, cause.site)}", site, stored)
         return data_of(scalar)
+
+    def trap(self, mask: Mask, origins: Array) -> None:
+        """Report an operation that is a fault even if its result is never used."""
+        if (lane := mask.first(origins != 0)) is not None:
+            self._undefined(self.origins.cause(int(origins[lane])), lane, "does so")
+
+    def _undefined(self, cause: Cause, lane: int, deed: str, use: Site | None = None, used: Any = 0) -> None:
+        """Report an undefined value, once for each line at which one arises."""
+        kind = "uninitialised" if cause.rank == Rank.UNWRITTEN else "undefined"
+        if not self.is_new(kind, cause.site):
+            return
+        who, figures = self.invocation(lane), {}
+        message = f"{cause.text}; {who} {deed}"
+        if kind == "undefined":
+            figures = {"operands": cause.operands, "finite": bool(np.isfinite(used))}
+            message += self._source_of_non_finite(cause)
+        self.observed.faults.append(Fault(kind, message, cause.site, who, use, figures))
+
+    def _source_of_non_finite(self, cause: Cause) -> str:
+        """A sentence on where this dispatch first made an infinity or NaN such as one of the operands."""
+        kinds = {"NaN" if np.isnan(x) else "infinity" for x in cause.operands if not np.isfinite(float(x))}
+        for event in self.observed.non_finite:
+            if event.kind in kinds and event.invocation and event.invocation.step == self.grid.step:
+                place = site_text(event.site, cause.site)
+                return f". The first {event.kind} arose at {place}, from {event.message}"
+        return ""
 
     def non_finite(self, site: Site, mask: Mask, name: str, operands: Sequence[Value], result: Value) -> None:
         """Note where an operation made an infinity from finite operands, or a NaN from others than NaN."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vkkit.runtime.sim.lanes import Scalar, signed, unsigned
+from vkkit.runtime.sim.lanes import Scalar, Value, signed, unsigned
 from vkkit.runtime.sim.types import DType
 
 Formula = Callable[..., Scalar]
@@ -88,6 +88,17 @@ def quantize_to_half(value: Scalar) -> Scalar:
 
 def fused_multiply_add(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
     return (np.multiply(a, b, dtype=np.float64) + c).astype(a.dtype)
+
+
+def integer_products(a: Value, b: Value, first: str, second: str) -> list[Scalar]:
+    """The terms of a dot product in 64 bits. `first` and `second` are "i" or "u". A word holds four bytes."""
+
+    def components(value: Value, kind: str) -> list[Scalar]:
+        parts = value if value[1:] else [(value[0] >> at).astype(np.uint8) for at in range(0, 32, 8)]
+        return [part.view(f"{kind}{part.itemsize}") for part in parts]
+
+    pairs = zip(components(a, first), components(b, second), strict=True)
+    return [np.multiply(x, y, dtype=np.int64, casting="unsafe") for x, y in pairs]
 
 
 def high_product(a: Scalar, b: Scalar) -> Scalar:

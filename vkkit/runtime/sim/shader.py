@@ -8,7 +8,7 @@ import numpy as np
 
 from vkkit.runtime.job import Program
 from vkkit.runtime.observation import Site
-from vkkit.runtime.sim import arithmetic, barriers, composites, extended, pointers, subgroups
+from vkkit.runtime.sim import arithmetic, barriers, composites, extended, pointers, subgroups, undefined
 from vkkit.runtime.sim.code import Action, SpirvOp, TranslationContext, Translator
 from vkkit.runtime.sim.flow import FunctionTranslator, function_call
 from vkkit.runtime.sim.types import refuse
@@ -103,10 +103,11 @@ class TranslatedShader:
         if op.name in _WITHOUT_EFFECT:
             return None
         if op.name == "ExtInst":
-            return extended.translate(op, self._sets[op.operands[0]])
+            op, translator = extended.resolve(op, self._sets[op.operands[0]])
+            return undefined.checked(op, translator(op))
         if op.name not in _TRANSLATORS:
             raise refuse(f"Op{op.name}")
-        action = _TRANSLATORS[op.name](op)
+        action = undefined.checked(op, _TRANSLATORS[op.name](op))
         if op.type_id:
             pointers.declare(op)
         if op.name in ("Load", "Store") or op.name.startswith("Atomic"):

@@ -1,0 +1,100 @@
+"""What each origin stands for: where a value became undefined or left its type's range, and from what.
+
+An origin's highest byte is its `Rank`, its lowest 32 bits are a number, and those between stand for a site
+and a text. So where two origins meet in one lane and the larger is kept, the graver one is kept.
+"""
+
+from __future__ import annotations
+
+import bisect
+import enum
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vkkit.runtime.observation import Site
+from vkkit.runtime.sim.lanes import Array, Scalar, Undefined, in_lane, with_origin
+
+_RANK_SHIFT = 56
+_BELOW_RANK = (1 << _RANK_SHIFT) - 1
+# Operands are kept until their batch ends. Past either of these, a message goes without them.
+_MOST_LANES, _MOST_EXECUTIONS = 1 << 22, 1 << 16
+
+
+class Rank(enum.IntEnum):
+    """The first three mark values that are defined, and arise only under `Watch.follows_range`."""
+
+    HALF_UNDERFLOW = 1
+    UNDERFLOW = 2
+    OUT_OF_RANGE = 3  # an infinity, a NaN, or an underflow that has been divided by
+    EITHER_OPERAND = 4  # the device chooses between a number and a NaN; the data is the number
+    UNWRITTEN = 5
+    UNDEFINED = 6
+
+
+class Cause(NamedTuple):
+    rank: Rank
+    site: Site
+    text: str
+    operands: tuple[Any, ...] = ()
+
+
+def rank_of(origin: Scalar) -> Scalar:
+    return origin >> _RANK_SHIFT
+
+
+def ranked(origin: Scalar, rank: Rank) -> Scalar:
+    """The same origin with another rank."""
+    return origin & _BELOW_RANK | rank << _RANK_SHIFT
+
+
+def cleared(scalar: Undefined, where: Scalar) -> Scalar:
+    """The scalar, with no origin in these lanes."""
+    return with_origin(scalar.data, scalar.origin * ~where)
+
+
+def number_text(number: Any) -> str:
+    """The shortest digits that name a NumPy scalar in its own type."""
+    return str(number).removesuffix(".0").replace("nan", "NaN")
+
+
+class Origins:
+    def __init__(self) -> None:
+        self._entries: dict[tuple[Site, str, int | None], int] = {}  # each with its count of operands
+        self.forget_operands()
+
+    def forget_operands(self) -> None:
+        """No origin outlives its batch."""
+        self._firsts, self._lanes = list[int](), 0
+        self._operands: list[list[Array]] = []  # packed; the lanes are numbered on from `_firsts`
+
+    def _origin(self, key: tuple[Site, str, int | None], rank: Rank, number: Scalar) -> Scalar:
+        entry = self._entries.setdefault(key, len(self._entries))
+        return np.int64(rank << _RANK_SHIFT | entry << 32) | np.asarray(number).astype(np.uint32)
+
+    def unwritten(self, site: Site, text: str, number: Scalar) -> Scalar:
+        """The origin of a value that came from nowhere. `text` has at most one {}, for `number`."""
+        return self._origin((site, text, None), Rank.UNWRITTEN, number)
+
+    def computed(self, site: Site, text: str, rank: Rank, where: Array, operands: Sequence[Scalar]) -> Array:
+        """The origin of a result in the lanes of `where`, and 0 in others. `text` has {} for each operand."""
+        lanes, numbers = np.flatnonzero(where), np.zeros(where.size, np.uint32)
+        if self._lanes < _MOST_LANES and len(self._firsts) < _MOST_EXECUTIONS:
+            self._firsts.append(self._lanes + 1)
+            self._operands.append([scalar[lanes] if scalar.ndim else scalar for scalar in operands])
+            numbers[lanes] = np.arange(lanes.size) + self._firsts[-1]
+            self._lanes += lanes.size
+        return np.asarray(self._origin((site, text, len(operands)), rank, numbers) * where)
+
+    def cause(self, origin: int) -> Cause:
+        entry, number = divmod(origin & _BELOW_RANK, 1 << 32)
+        rank, (site, text, count) = Rank(rank_of(origin)), list(self._entries)[entry]
+        if count is None:
+            return Cause(rank, site, text.format(number))
+        if not number:
+            return Cause(rank, site, text.format(*["..."] * count))
+        at = bisect.bisect_right(self._firsts, number) - 1
+        operands = [in_lane(packed, number - self._firsts[at]) for packed in self._operands[at]]
+        shown = text.format(*map(number_text, operands))
+        return Cause(rank, site, shown, tuple(operand.item() for operand in operands))
