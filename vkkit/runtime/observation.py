@@ -10,6 +10,7 @@ from vkkit.runtime.job import Range, Triple
 
 SUBGROUP_SIZES = (4, 8, 16, 32, 64, 128)
 DEFAULT_SUBGROUP_SIZE = 32
+MOST_PRINTED_LINES, MOST_PRINTED_BYTES = 1000, 64 << 10  # of one dispatch
 MORE_PRINTED = "More lines were printed than are kept: the first 1,000 of a dispatch, within 64 KiB."
 
 

@@ -16,6 +16,7 @@ from typing import IO, Any, NamedTuple
 
 from vkkit.errors import SetupError
 from vkkit.native import PREFIXES
+from vkkit.runtime.observation import MOST_PRINTED_BYTES
 from vkkit.runtime.seam import ACCESSES, PRINTF, WINDOW_BYTES, WorkerSettings
 
 _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
@@ -91,7 +92,7 @@ def _environment(settings: WorkerSettings) -> dict[str, str]:
     if settings.layer == PRINTF:
         environment |= {
             "VK_LAYER_PRINTF_ONLY_PRESET": "1",
-            "VK_LAYER_PRINTF_BUFFER_SIZE": str(64 << 10),
+            "VK_LAYER_PRINTF_BUFFER_SIZE": str(MOST_PRINTED_BYTES),
             "VK_LAYER_ENABLE_MESSAGE_LIMIT": "0",
         }
     if settings.layer == ACCESSES:

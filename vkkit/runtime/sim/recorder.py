@@ -46,6 +46,7 @@ class Recorder:
     def __init__(self, grid: DispatchGrid, watch: Watch, observed: Observed) -> None:
         self.watch, self.observed, self.grid = watch, observed, grid
         self.followed: int | None = None  # the lane of `Watch.follow`, if it is in this batch
+        self.printed_lines = self.printed_bytes = 0
         self._step = watch.steps[grid.step] if watch.steps else None
         self._noted: set[object] = set()
         self.origins = Origins()

@@ -8,7 +8,16 @@ import numpy as np
 
 from vkkit.runtime.job import Program
 from vkkit.runtime.observation import Site
-from vkkit.runtime.sim import arithmetic, barriers, composites, extended, pointers, subgroups, undefined
+from vkkit.runtime.sim import (
+    arithmetic,
+    barriers,
+    composites,
+    extended,
+    pointers,
+    printing,
+    subgroups,
+    undefined,
+)
 from vkkit.runtime.sim.code import Action, SpirvOp, TranslationContext, Translator
 from vkkit.runtime.sim.flow import FunctionTranslator, function_call
 from vkkit.runtime.sim.types import refuse
@@ -22,6 +31,7 @@ _TRANSLATORS: dict[str, Translator] = {
     **composites.TRANSLATORS,
     **pointers.TRANSLATORS,
     **subgroups.TRANSLATORS,
+    "DebugPrintf": printing.translate,
     "FunctionCall": function_call,
 }
 _WITHOUT_EFFECT = ("Nop", "AssumeTrueKHR", "LifetimeStart", "LifetimeStop")
@@ -67,6 +77,8 @@ class TranslatedShader:
             name, words = instruction
             if name in ("Line", "NoLine"):
                 site = Site(files[words[0]], words[1]) if words else Site()
+            elif name == "ExtInst" and self._sets[words[2]] == printing.INSTRUCTION_SET:
+                yield SpirvOp("DebugPrintf", 0, 0, words[2:], site, self.context)
             elif name == "ExtInst" and self._sets[words[2]].startswith("NonSemantic."):
                 continue
             elif instruction.result is None:

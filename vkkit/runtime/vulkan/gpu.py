@@ -8,13 +8,14 @@ from typing import Any
 from vkkit.errors import SetupError
 from vkkit.runtime.adapters import Adapter, pick_adapter
 from vkkit.runtime.description import DeviceInfo, Limits, MatrixShape
+from vkkit.runtime.observation import MOST_PRINTED_LINES
 from vkkit.runtime.seam import HOW_TO_INSTALL, LAYER, WorkerSettings
 from vkkit.runtime.vulkan.api import NULL, REGISTRY, VK, Commands, Failure, array, chain, ffi, struct, text
 from vkkit.runtime.vulkan.matrices import offered_products
 from vkkit.spirv.matrices import SUBGROUP_SCOPE
 
 _NEWEST_MINOR = 4
-_MAX_MESSAGES = 1000
+_MAX_MESSAGES = MOST_PRINTED_LINES
 _PRINTF_OVERFLOW = "Debug Printf message was truncated"  # the layer's words when its buffer is full
 _KINDS = ("other", "integrated", "discrete", "virtual", "cpu")  # by VkPhysicalDeviceType
 _CORE_FEATURES = ("PhysicalDeviceVulkan11Features", "PhysicalDeviceVulkan12Features")
