@@ -50,7 +50,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, config: dict) -> None:
 
 
 def _pair_rows(matrix: np.ndarray, head_size: int) -> np.ndarray:
-    """The checkpoint's rope turns element i of a head with i + head_size / 2; llama.cpp's turns neighbours."""
+    """The checkpoint's rope pairs the two halves of a head, and llama.cpp's pairs neighbours."""
     halves = matrix.reshape(-1, 2, head_size // 2, matrix.shape[1])
     return halves.transpose(0, 2, 1, 3).reshape(matrix.shape)
 

@@ -1,5 +1,6 @@
 """Every tutorial runs from top to bottom, in a folder of its own."""
 
+import shutil
 from pathlib import Path
 
 import nbformat
@@ -13,6 +14,8 @@ NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_runs(path, tmp_path, monkeypatch):
     monkeypatch.setenv("VKKIT_GGML", str(lookalike.make(tmp_path / "ggml")))
+    for module in path.parent.glob("*.py"):
+        shutil.copy(module, tmp_path)
     notebook = nbformat.read(path, 4)
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

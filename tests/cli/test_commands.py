@@ -95,6 +95,7 @@ def test_a_wrong_call_exits_2_and_names_the_cause(run, arguments, cause):
 def test_lab_never_overwrites_an_edit(run, tmp_path):
     assert run("lab", "--copy-only").exit_code == 0
     first, second, *_ = sorted(tmp_path.glob("vkkit-tutorials/*.ipynb"))
+    assert (tmp_path / "vkkit-tutorials/smollm2.py").is_file()
     first.write_text("mine")
     second.unlink()
     assert "copied 1 " in run("lab", "--copy-only").stdout

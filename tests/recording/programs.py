@@ -7,7 +7,10 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
+
+import random_llama
 
 PREFIX = Path(sys.prefix)
 SOURCES = Path(__file__).with_name("client")
@@ -34,6 +37,45 @@ def run_alone(command, env=None, timeout=120):
     """Run a program on the environment's driver. `env` adds to the environment."""
     environment = os.environ | DRIVERS | (env or {})
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
+
+
+@dataclass(frozen=True)
+class Llama:
+    """Commands of stock llama.cpp on a tiny model.
+
+    They take a token at a time: lavapipe compiles those kernels in 6 s, and a batch's in 20 s or more.
+    Mesa's disk cache spares later runs that time.
+    """
+
+    programs: Path  # the folder
+    model: Path
+    env: dict  # to add to the environment
+    bench: list  # generates 2 tokens
+    perplexity: list  # reads 16 tokens; `read_perplexity` takes the figure from its stdout
+
+
+def prepare_llama(folder):
+    """Write the model and a text into `folder`."""
+    found = shutil.which("llama-bench", path=PREFIX.with_name("llama") / "bin") or shutil.which("llama-bench")
+    assert found, "llama.cpp is missing; `./dev test` installs it"
+    programs, text = Path(found).parent, folder / "text.txt"
+    model = random_llama.write(folder / "tiny.gguf", random_llama.SHAPES["tiny"])
+    text.write_text("The quick brown fox jumps over the lazy dog.")
+
+    def command(name, flags, *more):
+        return [str(programs / name), "-m", str(model), "-t", "1", "--no-warmup", *flags.split(), *more]
+
+    return Llama(
+        programs,
+        model,
+        env={"GGML_VK_VISIBLE_DEVICES": "0"},  # Without it ggml passes over lavapipe.
+        bench=command("llama-bench", "-p 0 -n 2 -r 1"),
+        perplexity=command("llama-perplexity", "-c 16 -b 16 -ub 1 --chunks 1 -fa off -fit off -f", str(text)),
+    )
+
+
+def read_perplexity(stdout):
+    return float(re.search(r"\[1\]([^,]+),", stdout)[1])
 
 
 def build_client(cache):

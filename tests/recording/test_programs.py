@@ -4,7 +4,8 @@ import signal
 
 import numpy as np
 import pytest
-from recording.programs import FAULTY, SHADER_HAZARDS, SOUND, SOURCES, VALIDATION, run_alone
+from recording import ncnn_net
+from recording.programs import FAULTY, SHADER_HAZARDS, SOUND, SOURCES, VALIDATION, read_perplexity, run_alone
 
 
 def results(done):
@@ -45,3 +46,29 @@ def test_nan_reaches_the_result(client):
 def test_a_crash_follows_the_submit(client, scenario, cause):
     done = run_alone(client(scenario))
     assert done.returncode == -cause and done.stdout.endswith("submitted\n")
+
+
+def test_llama_runs_both_block_types_on_vulkan(llama):
+    done = run_alone(llama.bench, llama.env | {"GGML_VK_PERF_LOGGER": "1"})
+    assert done.returncode == 0 and "tg2" in done.stdout, done.stderr
+    assert "q4_K" in done.stderr and "q6_K" in done.stderr
+
+
+def test_llama_computes_on_vulkan_about_what_it_does_on_the_cpu(llama):
+    first, again, cpu = (
+        read_perplexity(run_alone([*llama.perplexity, *more], llama.env).stdout)
+        for more in ([], [], ["--device", "none"])
+    )
+    # The CPU rounds activations to 8 bits.
+    assert first == again != cpu and first == pytest.approx(cpu, rel=0.05)
+
+
+def test_ncnn_runs_its_net(ncnn):
+    mixed = (
+        np.einsum("oc,chw->ohw", ncnn_net.WEIGHTS.astype(float), ncnn_net.X) + ncnn_net.BIAS[:, None, None]
+    )
+    np.testing.assert_allclose(results(run_alone(ncnn)), [np.maximum(mixed, 0).mean((1, 2))], rtol=1e-5)
+
+
+def test_wgpu_runs_its_dispatches(wgpu_py):
+    np.testing.assert_array_equal(results(run_alone(wgpu_py)), [6 * np.arange(64) + 4])

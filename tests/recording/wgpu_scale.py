@@ -1,4 +1,4 @@
-"""Run dst = src * k + 1 through wgpu-py, on a ramp of 64 floats with k = 2 and then 3, and print the result."""
+"""Run dst = src * k + 1 through wgpu-py on a ramp of 64 floats, with k = 2 then 3, and print the result."""
 
 import numpy as np
 import wgpu

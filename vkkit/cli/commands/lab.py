@@ -47,6 +47,7 @@ def command(folder: Path, copy_only: bool, jupyter_options: tuple[str, ...]) -> 
 
 
 def _tutorials() -> list[Path]:
-    """The tutorial notebooks: inside the package when it is installed, and beside it in a checkout."""
+    """The notebooks, then the modules that they import: in an installed package, or beside a checkout's."""
     package = Path(vkkit.__file__).parent
-    return sorted(package.glob("notebooks/*.ipynb")) or sorted(package.parent.glob("notebooks/*.ipynb"))
+    folder = package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
+    return [*sorted(folder.glob("*.ipynb")), *sorted(folder.glob("*.py"))]
