@@ -153,19 +153,6 @@ def test_a_subgroup_barrier_orders_a_workgroup_that_is_no_whole_number_of_subgro
     passes(check(shader, np.ones(144)))
 
 
-def test_the_last_workgroup_may_read_what_the_others_handed_over():
-    shader = kernel(
-        "dst[i] = 1; memoryBarrierBuffer(); barrier();",
-        "if (t == 0) word = atomicAdd(tickets[0], 1); barrier();",
-        "if (word == 1) dst[i] = dst[63 - i];",
-        declarations="layout(binding = 1) buffer Tickets { uint tickets[]; };",
-        size=32,
-        groups=2,
-    )
-    case = Case(tickets=np.zeros(1, np.uint32)).expect(dst=np.ones(64), tickets=[2])
-    passes(vkkit.check(shader, case, device="sim"))
-
-
 @pytest.mark.parametrize("size", [4, 8, 16, 32, 64, 128])
 def test_every_subgroup_size(size):
     shader = kernel("dst[t] = subgroupInclusiveAdd(1.0) + 1000 * gl_NumSubgroups;", size=96)

@@ -16,7 +16,7 @@ from vkkit.checking.case_run import CaseRun, run_case
 from vkkit.checking.contents import stored_values
 from vkkit.checking.evidence import Evidence, evidence_for
 from vkkit.checking.finding import Finding, amended, index_text, new_finding, place_text
-from vkkit.checking.locating import simulated_size, with_first_non_finite
+from vkkit.checking.locating import cautions_of, simulated_size, with_first_non_finite
 from vkkit.checking.measure import Measured, measure
 from vkkit.checking.report import CaseReport, Grid
 from vkkit.checking.reruns import Reruns
@@ -117,6 +117,7 @@ def case_report(run: CaseRun, case: Case) -> CaseReport:
     unseen = [spot for found in measured.values() for spot in blind_spots(found, case)]
     unpaired = (text for _, texts in paired for text in texts)
     warnings = (*_endless_loops(plan), *unpaired, *(spot for spot in unseen if isinstance(spot, str)))
+    warnings += tuple(cautions_of(outcome).values())
     mismatches = (finding for found in measured.values() for finding in _mismatches(found, outcome))
     findings = _with_sizes(
         [*run.findings, *mismatches, *(spot for spot in unseen if isinstance(spot, Finding))], case

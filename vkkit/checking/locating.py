@@ -42,6 +42,11 @@ def fault_findings(outcome: Outcome[Plan]) -> Iterator[Finding]:
         yield new_finding(fault.kind, fault.message, subgroup_size=size, figures=figures, **where)
 
 
+def cautions_of(outcome: Outcome[Plan]) -> dict[Site, str]:
+    """A warning for each line that is sound by one specification, and not by another."""
+    return {one.site: f"{place_text(*one.site)}: {one.message}" for one in outcome.observed.cautions}
+
+
 def with_writer(finding: Finding, plan: Plan, writes: Sequence[Write]) -> Finding:
     """Give a finding about one element the line and the invocation of the last store to it."""
     if not writes:

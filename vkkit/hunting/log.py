@@ -14,6 +14,7 @@ from vkkit.errors import Error
 from vkkit.hunting.cases import DRIVER, SIMULATOR, CaseKey, Domains, RunPlace
 from vkkit.hunting.profiles import ExceededLimit
 from vkkit.results.tables import listed, settings_text
+from vkkit.runtime.observation import Site
 
 _MOST_REFUSALS = 6  # more than one, since other sizes may compile to a shader that is accepted
 _TELLING = 64  # elements; among hundreds of smaller cases, some get a warning by chance
@@ -31,6 +32,7 @@ class Log:
         self.warnings: list[str] = []
         self._ordinary: list[CaseReport] = []  # with no outputs, and only for their warnings
         self._checked_values = False  # whether a run on uniform values had any to compare, or failed
+        self._cautioned: set[Site] = set()
         self._keys: list[CaseKey] = []
         self._subgroup_sizes: set[int] = set()
         self._skipped: dict[str, str] = {}  # what, and an example
@@ -62,6 +64,14 @@ class Log:
         if not self.runs[driver.name]:
             self._abandoned.add(driver.name)
             self.has_driver = False
+
+    def without_cautions(self, report: CaseReport, cautions: dict[Site, str]) -> CaseReport:
+        """Make the simulator's warnings the hunt's own, once for each line, however small the case."""
+        self.warnings += [text for site, text in cautions.items() if site not in self._cautioned]
+        self._cautioned.update(cautions)
+        return replace(
+            report, warnings=tuple(text for text in report.warnings if text not in cautions.values())
+        )
 
     def skip(self, what: str, example: str = "") -> None:
         self._skipped.setdefault(what, example)

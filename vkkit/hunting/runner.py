@@ -12,6 +12,7 @@ from vkkit.checking.case_run import CaseRun
 from vkkit.checking.contents import stored_blocks
 from vkkit.checking.finding import new_finding
 from vkkit.checking.judging import aborted_report, case_report, require_references
+from vkkit.checking.locating import cautions_of
 from vkkit.checking.report import CaseReport
 from vkkit.errors import Error, SetupError, ShaderError, StoppedError, UnsupportedError
 from vkkit.hunting.cases import DRIVER, SIMULATOR, CaseKey, CaseSource, RunPlace
@@ -197,6 +198,7 @@ class CaseRunner:
         self.effort += outcome.observed.work + sum(self._effort(d, place) for d in job.dispatches)
         report = self._without_rounding(key, case, run)
         if place.simulated:
+            report = self.log.without_cautions(report, cautions_of(outcome))
             self.offsets.record(job, outcome.observed, element_count(case))
             report = self.timeouts.without_false_timeout(key, outcome.observed, report)
             if report.ok and not outcome.observed.finished:

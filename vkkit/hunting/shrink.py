@@ -17,7 +17,10 @@ from vkkit.model.edges import EDGES
 _NEAR = 16  # every value this close below a failing size is tried
 _CHEAP_ELEMENTS = 1 << 15
 _CAPS = (16, 256, 4096)  # how far above its lowest value each size may be, in the first tries
-_HIDDEN_ON_DRIVERS = {"race", "uninitialised", "undefined", "divergent-barrier", "out-of-bounds-read"}
+_HIDDEN_ON_DRIVERS = {
+    *("race", "uninitialised", "undefined", "divergent-barrier", "out-of-bounds-read"),
+    *("misaligned", "divergent-matrix"),
+}
 
 
 class _OutOfTime(Exception):

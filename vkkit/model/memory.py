@@ -130,7 +130,7 @@ class Arrangement:
         guarded = min(extent + GUARD_BYTES, self._limits.storage_range) // 4 * 4
         # No API binds 0 bytes. One byte holds no element of the usual types, so .length() is 0.
         size = max(extent, 1 if exact else guarded)
-        return BufferDescriptor(placed.buffer, offset, size, size - extent)
+        return BufferDescriptor(placed.buffer, offset, size, size - extent, found.misalignment)
 
     def add_uniform(self, data: bytes) -> BufferDescriptor:
         segment = Segment(0, len(data), np.frombuffer(data, np.uint8))

@@ -141,6 +141,7 @@ class BufferDescriptor(NamedTuple):
     offset: int
     size: int
     guard: int = 0  # bytes at the end of the range that are guard zone, and so out of bounds
+    lead: int = 0  # bytes at its start that lie before the tensor, since its offset must be aligned
 
     @property
     def extent(self) -> int:

@@ -186,6 +186,7 @@ class Observed:
     """What was seen in a run. On a driver, that is only what the validation layer says."""
 
     faults: list[Fault] = field(default_factory=list)
+    cautions: list[Fault] = field(default_factory=list)  # which become warnings
     printed: list[str] = field(default_factory=list)  # by debugPrintfEXT; then MORE_PRINTED, if any were lost
     non_finite: list[Fault] = field(default_factory=list)  # of kind "NaN" or "infinity", in order of time
     writes: list[Write] = field(default_factory=list)  # to the watched element

@@ -55,3 +55,10 @@ class PointerAccess:
         self.state.recorder.fault(
             kind, self.site, lane, f"{self.text(lane)}, but {why}", **self.figures(lane)
         )
+
+    def misaligned(self, lane: int, excess: int, alignment: int, why: str) -> None:
+        """`why` is the words before the alignment."""
+        text = f"{self.text(lane)}, at {excess} bytes past a multiple of {alignment}, but {why} {alignment}"
+        self.state.recorder.fault(
+            "misaligned", self.site, lane, text, alignment=alignment, **self.figures(lane)
+        )

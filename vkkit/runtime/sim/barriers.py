@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from vkkit.runtime.sim.code import Action, SpirvOp, Translator
 from vkkit.runtime.sim.machine import Machine
-
-SUBGROUP_SCOPE = 3
-BUFFER_MEMORY = 0x40  # UniformMemory, in memory semantics
+from vkkit.runtime.sim.semantics import WORKGROUP, fence_of, scope_of
 
 
 def _report_divergence(m: Machine, op: SpirvOp) -> None:
@@ -21,28 +19,31 @@ def _report_divergence(m: Machine, op: SpirvOp) -> None:
 
 
 def _control_barrier(op: SpirvOp) -> Action:
-    in_subgroup, fences = op.constant(0) == SUBGROUP_SCOPE, op.constant(2) & BUFFER_MEMORY
+    scope, fence = min(scope_of(op.constant(0)), WORKGROUP), fence_of(op.constant(1), op.constant(2))
+    orders_shared = fence.shared and fence.releases and fence.acquires and fence.scope >= WORKGROUP
 
     def barrier(m: Machine) -> None:
-        if in_subgroup:
-            m.order.subgroup_barrier(m.mask)
-            return
-        if fences:
-            m.order.fence(m.mask)
-        m.order.barrier(m.mask)
-        if m.mask is m.batch.everyone:
+        m.order.release(m.mask, fence)
+        m.order.barrier(m.mask, scope)
+        m.order.acquire(m.mask, fence)
+        if scope == WORKGROUP and m.mask is not m.batch.everyone:
+            _report_divergence(m, op)
+        elif scope == WORKGROUP and orders_shared:
             for memory in m.shared.values():
                 assert memory.races
                 memory.races.forget_all()
-        else:
-            _report_divergence(m, op)
 
     return barrier
 
 
 def _memory_barrier(op: SpirvOp) -> Action:
-    fences = op.constant(0) != SUBGROUP_SCOPE and op.constant(1) & BUFFER_MEMORY
-    return lambda m: m.order.fence(m.mask) if fences else None
+    fence = fence_of(op.constant(0), op.constant(1))
+
+    def barrier(m: Machine) -> None:
+        m.order.acquire(m.mask, fence)
+        m.order.release(m.mask, fence)
+
+    return barrier
 
 
 TRANSLATORS: dict[str, Translator] = {"ControlBarrier": _control_barrier, "MemoryBarrier": _memory_barrier}

@@ -72,6 +72,7 @@ class TranslationContext:
         self.constants = ConstantValues(module, specialization)
         self.types = Types(module, self.constants)
         self.float_controls = set(declared_controls(module))
+        self.explicit_model = "VulkanMemoryModel" in module.capabilities  # or else GLSL's memory model
         self.type_of: dict[int, Type] = {}
         self.pointees: dict[int, Pointee] = {}
         self.literals: dict[int, Value] = {}  # the constants that need no computing

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from vkkit.runtime.job import Range
+from vkkit.runtime.job import BufferDescriptor, Range
 from vkkit.runtime.observation import Watch
 from vkkit.runtime.seam import Launch
 from vkkit.runtime.sim.code import StopRun
@@ -13,7 +13,8 @@ from vkkit.runtime.sim.grid import Batch, DispatchGrid
 from vkkit.runtime.sim.lanes import Array
 from vkkit.runtime.sim.machine import Machine
 from vkkit.runtime.sim.memory import TrackedMemory
-from vkkit.runtime.sim.races import MAX_INVOCATIONS, HappensBefore
+from vkkit.runtime.sim.ordering import MemoryOrder, Ordering
+from vkkit.runtime.sim.races import MAX_INVOCATIONS
 from vkkit.runtime.sim.recorder import Recorder
 from vkkit.runtime.sim.regions import AddressRegion, BufferRegion
 from vkkit.runtime.sim.shader import TranslatedShader
@@ -35,7 +36,7 @@ def grid_of(shader: TranslatedShader, launch: Launch, step: int, watch: Watch) -
 
 
 def _bind(
-    shader: TranslatedShader, launch: Launch, buffers: Mapping[int, Array], watch: Watch, order: HappensBefore
+    shader: TranslatedShader, launch: Launch, buffers: Mapping[int, Array], watch: Watch, order: Ordering
 ) -> tuple[dict[tuple[int, int], BufferRegion], AddressRegion]:
     """The regions that the shader reaches by descriptor and by address. Aliases share one TrackedMemory."""
     program, descriptors = shader.program, [descriptor for (descriptor,) in launch.bindings]
@@ -53,8 +54,7 @@ def _bind(
         if watch.element and watch.element.buffer == handle:
             memory.watched = watch.element
     bindings = {
-        slot[:2]: BufferRegion(memories[bound.buffer], bound.offset, bound.extent, program.robust)
-        for slot, bound in slots
+        slot[:2]: BufferRegion(memories[bound.buffer], bound, program.robust) for slot, bound in slots
     }
     return bindings, AddressRegion(memories, tensors)
 
@@ -67,10 +67,10 @@ def run_dispatch(
     deadline: float,
 ) -> None:
     """Run every workgroup, or raise StopRun. `buffers` are by handle, and are changed in place."""
-    grid, order = recorder.grid, HappensBefore(recorder.grid)
-    bindings, addresses = _bind(shader, launch, buffers, recorder.watch, order)
+    grid, order = recorder.grid, MemoryOrder(recorder.grid, shader.context.explicit_model)
+    bindings, addresses = _bind(shader, launch, buffers, recorder.watch, order.buffers)
     push_bytes = np.frombuffer(launch.push.ljust(aligned(len(launch.push))), np.uint8)
-    push = BufferRegion(TrackedMemory(push_bytes), 0, len(launch.push))
+    push = BufferRegion(TrackedMemory(push_bytes), BufferDescriptor(0, 0, len(launch.push)))
     total, shared_bytes = math.prod(grid.groups), max(shader.program.shared_bytes, 1)
     per_batch = max(1, min(_BATCH_LANES // grid.stride, _BATCH_SHARED_BYTES // shared_bytes))
     try:

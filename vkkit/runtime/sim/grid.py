@@ -73,6 +73,15 @@ class Batch:
         return np.arange(self.groups).repeat(self.grid.stride)
 
     @cached_property
+    def _subgroup(self) -> Array:
+        numbers: Array = self.group * self.grid.subgroups + self.local // self.grid.subgroup_size
+        return numbers
+
+    def instances(self, workgroups: bool) -> Array:
+        """Each lane's workgroup, or else its subgroup, counted within the batch."""
+        return self.group if workgroups else self._subgroup
+
+    @cached_property
     def in_subgroup(self) -> Array:
         """Each lane's gl_SubgroupInvocationID."""
         return self.local % np.uint32(self.grid.subgroup_size)

@@ -34,6 +34,6 @@ class Machine(RunState):
         if key not in self.shared:
             cell_size = min(found.smallest_scalar for found in types)
             data = np.zeros(self.batch.groups * size, np.uint8)
-            self.shared[key] = memory = TrackedMemory(data, cell_size, self.order)
+            self.shared[key] = memory = TrackedMemory(data, cell_size, self.order.shared)
             memory.origins = np.full(data.size // cell_size, 0 if zeroed else NEVER_WRITTEN)
         return SharedRegion(self.shared[key], size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from vkkit.runtime.job import Range
 from vkkit.runtime.sim.access import PointerAccess
+from vkkit.runtime.sim.handoffs import AtomicAccess
 from vkkit.runtime.sim.lanes import (
     NEVER_WRITTEN,
     Array,
@@ -21,11 +23,30 @@ from vkkit.runtime.sim.lanes import (
     unsigned,
     with_origin,
 )
-from vkkit.runtime.sim.races import DataRace, HappensBefore, RaceDetector
+from vkkit.runtime.sim.ordering import Gap, Moment, Ordering
+from vkkit.runtime.sim.races import DataRace, RaceDetector
 from vkkit.runtime.sim.recorder import site_text
 from vkkit.runtime.sim.types import DType
 
 Update = Callable[..., Any]  # from an atomic's old value and operands to the new value
+_SERIALS = itertools.count()
+_DECLARE = "declare the buffer coherent"
+_GAPS = {
+    Gap.UNACQUIRED: "an atomic hands it over, but no barrier that acquires follows the atomic that reads",
+    Gap.INVISIBLE: f"they are ordered, but nothing makes the write visible to the read: {_DECLARE}",
+    Gap.UNAVAILABLE: f"they are ordered, but nothing makes the earlier write available: {_DECLARE}",
+    Gap.PRIVATE: f"they are ordered, but one is private to its invocation: {_DECLARE}",
+    Gap.NARROW: "the scope of one atomic does not hold both invocations",
+    Gap.UNFENCED: "the barrier between them does not release and acquire this memory",
+}
+
+
+def _gap_text(gap: Gap, together: bool, shared: bool) -> str:
+    """Why two accesses race. They are `together` if they come from one workgroup."""
+    if gap == Gap.UNORDERED:
+        return "no barrier lies between them" if together else "nothing orders workgroups"
+    advice = gap == Gap.UNFENCED and not shared
+    return _GAPS[gap] + ": barrier() orders a coherent buffer only after memoryBarrierBuffer()" * advice
 
 
 class TrackedMemory:
@@ -34,8 +55,8 @@ class TrackedMemory:
     In the methods, `at` holds byte offsets. It and all scalars are packed by `mask`.
     """
 
-    def __init__(self, data: Array, cell_size: int = 8, order: HappensBefore | None = None) -> None:
-        self.data, self._cell_size = data, cell_size
+    def __init__(self, data: Array, cell_size: int = 8, order: Ordering | None = None) -> None:
+        self.data, self._cell_size, self._serial = data, cell_size, next(_SERIALS)
         self.races = RaceDetector(data.size // cell_size, order) if order else None
         self.origins: Array | None = None  # by cell; only workgroup memory may hold undefined values
         self.poison: int | None = None  # the word that fills an output before anything writes it
@@ -54,8 +75,14 @@ class TrackedMemory:
         other = state.batch.grid.invocation(race.other)
         together = other.workgroup == state.recorder.invocation(lane).workgroup
         rival = f"{other} {race.verb} at {site_text(race.site, access.site)}"
-        gap = "no barrier lies between them" if together else "nothing orders workgroups"
+        gap = _gap_text(race.gap, together, access.pointee.storage == "Workgroup")
         text = f"{access.text(lane)}, which {rival}; {gap}"
+        if access.pointee.collective:
+            text += ". Any invocation that shares a cooperative matrix may load or store any of its elements"
+        if race.gap == Gap.UNACQUIRED and not state.order.buffers.explicit:
+            doubt = "GLSL does not ask for one, but Vulkan does, and a device may read too early"
+            state.recorder.caution(access.site, lane, f"{text}. {doubt}")
+            return
         figures = access.figures(lane) | {"other_workgroup": other.workgroup, "other_local": other.local}
         state.recorder.fault("race", access.site, lane, text, race.site, **figures)
 
@@ -63,10 +90,13 @@ class TrackedMemory:
         self, access: PointerAccess, mask: Mask, cells: Sequence[Array], check: Callable[..., Any], *more: Any
     ) -> None:
         """Give an access to `check`, a method of the race detector, and report any race that it finds."""
-        state = access.state
-        who, time = mask.lanes + state.batch.first, state.order.tick(access.site)
+        assert self.races
+        pointee, reads = access.pointee, check != self.races.write
+        time = self.races.order.tick(access.site, pointee.reach)
+        now = Moment(time, pointee.reach, reads, reads and pointee.collective)
+        who = mask.lanes + access.state.batch.first
         for part in cells:
-            self._report(access, mask, check(part, who, time, *more))
+            self._report(access, mask, check(part, who, now, *more))
 
     def _values(self, access: PointerAccess, at: Scalar, dtype: DType) -> Scalar:
         """What lies at `at`, undefined where nothing has written it."""
@@ -109,7 +139,13 @@ class TrackedMemory:
         self._note_writers(access, mask, at, new.itemsize)
 
     def update(
-        self, access: PointerAccess, mask: Mask, at: Array, update: Update | None, operands: Value
+        self,
+        access: PointerAccess,
+        mask: Mask,
+        at: Array,
+        update: Update | None,
+        operands: Value,
+        reads: bool,
     ) -> Scalar:
         """Apply an atomic one lane after another, and return the old values. No `update` is a load."""
         dtype = access.pointee.type.dtypes[0]
@@ -122,6 +158,9 @@ class TrackedMemory:
         if self.races:
             tolerant = len(operands) != 1  # a load has no operand, and a compare-and-swap has two
             self._track(access, mask, self._cells(at, dtype), self.races.atomic, tolerant)
+            flags = (at + (self._serial << 32)).tolist()
+            atomic = AtomicAccess(mask, flags, access.pointee.reach, reads, update is not None)
+            access.state.order.atomic(atomic, self.races.order)
         if update:
             self._note_writers(access, mask, at, dtype.itemsize)
         return with_origin(found, origins)

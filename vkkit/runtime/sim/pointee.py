@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from vkkit.runtime.sim.lanes import Scalar, Value, data_of, in_lane, signed
+from vkkit.runtime.sim.semantics import OWN
 from vkkit.runtime.sim.types import Type
 
 
@@ -25,8 +26,12 @@ class Pointee(NamedTuple):
     storage: str  # the storage class
     path: str  # as in the source, with {} for each of `axes`: "tile[{}].x"
     first_scalar: int = 0  # the offset into the variable in scalars, with every index at 0
-    first_byte: int = 0  # the same in bytes
+    first_byte: Scalar = 0  # the same in bytes; by lane only for an element of a cooperative matrix
     axes: tuple[DynamicAxis, ...] = ()
+    # The instruction that accesses it fills these in, except where a decoration gives `reach`.
+    reach: int = OWN
+    alignment: int = 0  # that a buffer address is declared to have
+    collective: bool = False  # as an element of a cooperative matrix
 
     @property
     def variable(self) -> str:

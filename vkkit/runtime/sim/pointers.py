@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from vkkit.runtime.sim.access import PointerAccess
-from vkkit.runtime.sim.barriers import BUFFER_MEMORY
 from vkkit.runtime.sim.code import Action, SpirvOp, Translator
 from vkkit.runtime.sim.grid import BUILT_INS
 from vkkit.runtime.sim.lanes import Scalar, Value, propagating, signed, unsigned
@@ -16,7 +15,8 @@ from vkkit.runtime.sim.machine import Machine
 from vkkit.runtime.sim.memory import Update
 from vkkit.runtime.sim.pointee import DynamicAxis, Pointee
 from vkkit.runtime.sim.regions import MemoryRegion
-from vkkit.runtime.sim.types import refuse
+from vkkit.runtime.sim.semantics import DEVICE, fence_of, memory_operands
+from vkkit.runtime.sim.types import is_coherent, refuse
 from vkkit.runtime.sim.variables import Variable, never_written
 from vkkit.spirv.module import BUILT_IN
 
@@ -31,7 +31,19 @@ def declare(op: SpirvOp) -> None:
         name = op.context.name(op.result)
         if storage == BY_ADDRESS:
             name = f"{op.context.name(target) or 'an address'}(...)"
-        op.context.pointees.setdefault(op.result, Pointee(op.context.types[target], storage, name))
+        pointee = Pointee(op.context.types[target], storage, name)
+        if is_coherent(op.context.module.decorations(op.result)):
+            pointee = pointee._replace(reach=DEVICE)
+        op.context.pointees.setdefault(op.result, pointee)
+
+
+def accessed(op: SpirvOp, words: Sequence[int]) -> tuple[Pointee, Sequence[int]]:
+    """The Pointee of a load or store whose memory operands begin `words`, and the other words."""
+    pointee = op.context.pointees[op.operands[0]]
+    alignment, reach, rest = memory_operands(words, op.context.constants.scalar)
+    if not op.context.explicit_model:  # decorations say it, of the variable or of a member
+        reach = DEVICE if any(pointee.type.coherent) else pointee.reach
+    return pointee._replace(reach=reach, alignment=alignment), rest
 
 
 def shared_key(op: SpirvOp) -> int | None:
@@ -83,7 +95,8 @@ def _chain(op: SpirvOp) -> tuple[Pointee, list[int]]:
             axes += (DynamicAxis(inside.count, part.width, inside.stride),)
             dynamic.append(index)
         first_scalar, first_byte = pointee.first_scalar + scalars, pointee.first_byte + offset
-        pointee = Pointee(part, pointee.storage, path, first_scalar, first_byte, axes)
+        reach = DEVICE if inside.members and inside.coherent[number] else pointee.reach
+        pointee = Pointee(part, pointee.storage, path, first_scalar, first_byte, axes, reach)
     return pointee, dynamic
 
 
@@ -93,7 +106,8 @@ def _access_chain(op: SpirvOp) -> Action:
     if pointee.storage != BY_ADDRESS:
         op.context.pointees[op.result] = pointee
         return lambda m: sum([m.values[index] for index in dynamic], m.values[base])
-    op.context.pointees[op.result] = Pointee(pointee.type, BY_ADDRESS, pointee.path.replace("{}", "..."))
+    path = pointee.path.replace("{}", "...")
+    op.context.pointees[op.result] = Pointee(pointee.type, BY_ADDRESS, path, reach=pointee.reach)
 
     @propagating
     def advanced(address: Scalar, *indices: Scalar) -> Scalar:
@@ -112,7 +126,7 @@ def _target(op: SpirvOp, pointer: int) -> Callable[[Machine], tuple[Variable | M
 
 
 def _load(op: SpirvOp) -> Action:
-    pointee, site, target = op.context.pointees[op.operands[0]], op.site, _target(op, op.operands[0])
+    pointee, site, target = accessed(op, op.operands[1:])[0], op.site, _target(op, op.operands[0])
 
     def load(m: Machine) -> Any:
         root, indices = target(m)
@@ -123,7 +137,7 @@ def _load(op: SpirvOp) -> Action:
 
 def _store(op: SpirvOp) -> Action:
     pointer, source = op.operands[:2]
-    pointee, site, target = op.context.pointees[pointer], op.site, _target(op, pointer)
+    pointee, site, target = accessed(op, op.operands[2:])[0], op.site, _target(op, pointer)
     # A constant that is stored over a whole variable may be a look-up table: see `Variable.fill`.
     whole = pointee.storage in ("Function", "Private") and not set(pointee.path) & set("[.")
     table = whole and source in op.context.literals and pointee.type.width > 4
@@ -150,8 +164,8 @@ def _atomic(update: Update | None, first_value: int = 3, defines: bool = False) 
     """The operands from `first_value` on go to `update`. See `MemoryRegion.atomic` for `defines`."""
 
     def translate(op: SpirvOp) -> Action:
-        pointee, target = op.context.pointees[op.operands[0]], _target(op, op.operands[0])
-        in_buffer, fences = pointee.storage != "Workgroup", op.constant(2) & BUFFER_MEMORY
+        fence, target = fence_of(op.constant(1), op.constant(2)), _target(op, op.operands[0])
+        pointee = op.context.pointees[op.operands[0]]._replace(reach=fence.scope)
 
         def atomic(m: Machine) -> Any:
             root, indices = target(m)
@@ -159,11 +173,9 @@ def _atomic(update: Update | None, first_value: int = 3, defines: bool = False) 
             access = PointerAccess(m, op.site, pointee, indices, writes=update is not None)
             if not isinstance(root, MemoryRegion):
                 raise refuse(f"an atomic on a variable of the storage class {pointee.storage}")
-            found = root.atomic(access, update, operands, defines)
-            if fences:
-                m.order.fence(m.mask)
-            if in_buffer:
-                m.order.atomic(m.mask)
+            m.order.release(m.mask, fence)
+            found = root.atomic(access, update, operands, bool(op.result), defines)
+            m.order.acquire(m.mask, fence)
             return found
 
         return atomic

@@ -78,6 +78,12 @@ class Recorder:
             who = self.invocation(lane)
             self.observed.faults.append(Fault(kind, f"{who} {text}", site, who, other, figures))
 
+    def caution(self, site: Site, lane: int, text: str) -> None:
+        """Note what is no fault by one specification but is by another, once for each line."""
+        if self.is_new("caution", site):
+            who = self.invocation(lane)
+            self.observed.cautions.append(Fault("caution", f"{who} {text}", site, who))
+
     def origin(self, site: Site, text: str, number: Scalar = 0) -> Scalar:
         """The origin for a value that comes from nowhere at `site`. `text` says why, with {} for `number`."""
         return self.origins.unwritten(site, text, number)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from vkkit.runtime.job import Range
+from vkkit.runtime.job import BufferDescriptor, Range
 from vkkit.runtime.observation import Site
 from vkkit.runtime.sim.access import PointerAccess
 from vkkit.runtime.sim.lanes import Array, Mask, Scalar, Undefined, Value, in_lane, rearranged, select
@@ -66,14 +66,16 @@ class MemoryRegion(abc.ABC):
                     scalar = state.recorder.use(site, mask, scalar, "stores it in a buffer")
                 memory.write(access, mask, at + i, rearranged(mask.pack, scalar))
 
-    def atomic(self, access: PointerAccess, update: Update | None, operands: Value, defines: bool) -> Value:
-        """Return the old value. With `defines`, the memory counts as written afterwards."""
+    def atomic(
+        self, access: PointerAccess, update: Update | None, operands: Value, reads: bool, defines: bool
+    ) -> Value:
+        """Return the old value, if it `reads`. With `defines`, the memory counts as written afterwards."""
         (result,) = access.pointee.type.zeros
         for memory, mask, offset in self._resolve_and_count(access):
             at = mask.pack(offset)
             use = access.state.recorder.use
             given = (use(access.site, mask, scalar, "uses it in an atomic") for scalar in operands)
-            found = memory.update(access, mask, at, update, tuple(map(mask.pack, given)))
+            found = memory.update(access, mask, at, update, tuple(map(mask.pack, given)), reads)
             result = select(mask.bits, rearranged(mask.unpack, found), result)
             if defines:
                 memory.mark_defined(at, access.pointee.type.dtypes[0])
@@ -92,10 +94,11 @@ def _name_unwritten(access: PointerAccess, scalar: Scalar) -> Scalar:
 
 
 class BufferRegion(MemoryRegion):
-    """`size` bytes of a buffer. With robust access, the lanes outside them read zeros and write nothing."""
+    """What a descriptor binds. With robust access, the lanes outside it read zeros and write nothing."""
 
-    def __init__(self, memory: TrackedMemory, start: int, size: int, robust: bool = False) -> None:
-        self._memory, self._start, self.size, self._robust = memory, start, size, robust
+    def __init__(self, memory: TrackedMemory, bound: BufferDescriptor, robust: bool = False) -> None:
+        self._memory, self._robust = memory, robust
+        self._start, self.size, self._lead = bound.offset, bound.extent, bound.lead
 
     def _resolve(self, access: PointerAccess) -> Iterator[Resolved]:
         offset, pointee = access.offset(in_bytes=True), access.pointee
@@ -103,6 +106,11 @@ class BufferRegion(MemoryRegion):
         lane = access.exclude((offset < 0) | (offset > last))
         if lane is not None and not self._robust:
             access.out_of_bounds(lane, self._size_text(pointee))
+        if access.mask and self._lead and not access.writes and not self._robust:
+            # These bytes are bound only because offsets are aligned. Another device would leave them out.
+            lane = access.mask.first(offset + pointee.type.size <= self._lead)
+            if lane is not None:
+                access.out_of_bounds(lane, f"the tensor starts {self._lead:,} bytes into the buffer")
         if access.mask:
             yield self._memory, access.mask, offset + self._start
 
@@ -151,9 +159,12 @@ class AddressRegion(MemoryRegion):
     def _resolve(self, access: PointerAccess) -> Iterator[Resolved]:
         address: Array = access.indices[0].astype(np.int64)
         pointee = access.pointee
-        alignment = max(dtype.itemsize for dtype in pointee.type.dtypes)
-        if (lane := access.exclude(address % alignment != 0)) is not None:
-            access.out_of_bounds(lane, "its address is not a multiple of its scalars' size")
+        natural = pointee.type.largest_scalar
+        needed = max(pointee.alignment, natural)
+        if access.mask and (lane := access.mask.first(address % needed != 0)) is not None:
+            why = "it is declared to be" if needed > natural else "its scalars must be"
+            access.misaligned(lane, int(in_lane(address, lane)) % needed, needed, f"{why} aligned to")
+            access.exclude(address % natural != 0)
         rest = access.mask
         for tensor in self._tensors:
             offset = address - (tensor.buffer << ADDRESS_BITS)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from vkkit.runtime.sim.grid import Batch
 from vkkit.runtime.sim.lanes import Mask
-from vkkit.runtime.sim.races import HappensBefore
+from vkkit.runtime.sim.ordering import MemoryOrder
 from vkkit.runtime.sim.recorder import Recorder
 
 
@@ -12,5 +12,5 @@ from vkkit.runtime.sim.recorder import Recorder
 class RunState:
     batch: Batch
     mask: Mask  # the lanes that execute the current instruction
-    order: HappensBefore
+    order: MemoryOrder
     recorder: Recorder

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from vkkit.runtime.sim.barriers import SUBGROUP_SCOPE
 from vkkit.runtime.sim.code import Action, SpirvOp, Translator
 from vkkit.runtime.sim.grid import ballot_words
 from vkkit.runtime.sim.lanes import (
@@ -26,6 +25,7 @@ from vkkit.runtime.sim.lanes import (
 )
 from vkkit.runtime.sim.machine import Machine
 from vkkit.runtime.sim.types import DType, refuse
+from vkkit.spirv.matrices import SUBGROUP_SCOPE
 
 _REDUCE, _INCLUSIVE, _EXCLUSIVE, _CLUSTERED = range(4)
 SubgroupFunction = Callable[..., Value]  # takes the machine, the instruction, and its operands' values

@@ -41,6 +41,7 @@ class Type:
     members: tuple[Type, ...] = ()
     offsets: tuple[int, ...] = ()
     names: tuple[str, ...] = ()
+    coherent: tuple[bool, ...] = ()  # for each member
 
     @cached_property
     def scalar_types(self) -> tuple[Type, ...]:
@@ -86,11 +87,20 @@ class Type:
         parts = (self.element,) if self.element else self.members
         return self.dtype.itemsize if self.dtype else min((part.smallest_scalar for part in parts), default=8)
 
+    @cached_property
+    def largest_scalar(self) -> int:
+        parts = (self.element,) if self.element else self.members
+        return self.dtype.itemsize if self.dtype else max((part.largest_scalar for part in parts), default=1)
+
     def part(self, index: int) -> tuple[Type, int]:
         """An element or member, and how many scalars come before it."""
         if self.element:
             return self.element, index * self.element.width
         return self.members[index], sum(member.width for member in self.members[:index])
+
+
+def is_coherent(decorations: Decorations) -> bool:
+    return "Coherent" in decorations or "Volatile" in decorations
 
 
 def _padded(size: int) -> int:
@@ -156,4 +166,5 @@ class Types:
             offsets.append(decorations.get("Offset", (aligned(end),))[0])
             end = offsets[-1] + members[-1].size
         names = tuple(self._module.name(type_id, i) or f"member{i}" for i in range(len(members)))
-        return Type(members=tuple(members), offsets=tuple(offsets), names=names)
+        coherent = tuple(is_coherent(self._module.decorations(type_id, i)) for i in range(len(members)))
+        return Type(members=tuple(members), offsets=tuple(offsets), names=names, coherent=coherent)

@@ -233,7 +233,7 @@ class VulkanBackend(Backend):
                 ),
             )
             for slot, descriptors in zip(pipeline.slots, launch.bindings, strict=True)
-            for element, (handle, offset, size, _) in enumerate(descriptors)
+            for element, (handle, offset, size, *_) in enumerate(descriptors)
         ]
         self._vk.UpdateDescriptorSets(
             self._gpu.device, len(writes), array("VkWriteDescriptorSet", writes), 0, NULL
