@@ -2,13 +2,10 @@
 // One workgroup takes a band of rows of one batch; <vkkit/band.glsl> shows how. mul_mat_vec_q8_round.comp runs first.
 #version 450
 
-#extension GL_EXT_integer_dot_product : require
-
 layout(local_size_x_id = 0) in;
 layout(constant_id = 6) const bool BATCHED = false;  // dividing takes long enough to show in a small product
 
 #include <vkkit/pieces.glsl>
-#include <vkkit/q8.glsl>
 #include <vkkit/view.glsl>
 
 layout(binding = 1) readonly buffer XCodes { ivec4 x_codes[]; };
@@ -22,41 +19,16 @@ layout(push_constant) uniform Parameters {
     View dst_view;
 };
 
-#include <vkkit/band.glsl>
-
-// Quad q of a piece as four signed bytes. A piece here is whole blocks of x, so its quads are in x's order.
-int w_codes(Piece piece, uint q) {
-    uint bytes = code_bytes(piece, q / QUADS, q % QUADS);
-    return int(WIDTH == 8 ? bytes ^ 0x80808080u : bytes >> low_bit(q / QUADS) & 0x0F0F0F0Fu);
-}
+#include <vkkit/band_q8.glsl>
 
 // A vector's codes take a byte each, and its steps a quarter of that.
-void add_pieces(Piece pieces[ROWS], uint p, Operands operands) {
-    const int BIAS_LEFT = WIDTH == 8 ? 0 : int(BIAS);
-
-    [[unroll]] for (uint b = 0; b < PIECE / Q8_BLOCK; b++) {
-        [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
-            uint vector = operands.x_start + c * operands.x_stride;
-            uint first = p * (PIECE / Q8_BLOCK);
-            ivec4 halves[2] = {x_codes[element(vector + 16 * first, 16) + b],
-                               x_codes[element(vector + operands.x_stride / 2 + 16 * first, 16) + b]};
-            ivec2 found = x_steps[element(vector / 4 + 8 * first, 8) + b];
-            float step = intBitsToFloat(found.x);
-            int x_sum = found.y;
-
-            [[unroll]] for (uint r = 0; r < ROWS; r++) {
-                // The bias and the minimum are the same for the whole block, so they multiply x's sum.
-                int total = -BIAS_LEFT * x_sum;
-                [[unroll]] for (uint q = 0; q < 8; q++) {
-                    total += dotPacked4x8EXT(w_codes(pieces[r], 8 * b + q), halves[q / 4][q % 4]);
-                }
-                vec2 factors = scale_and_minimum(pieces[r], p, b);
-                float steps = factors.x * float(total);
-                if (W_FORMAT == Q4_K) steps -= factors.y * float(x_sum);
-                sums[r][c] = fma(steps, step, sums[r][c]);
-            }
-        }
-    }
+Q8Block x_block(Operands operands, uint c, uint first, uint b) {
+    uint vector = operands.x_start + c * operands.x_stride;
+    ivec2 found = x_steps[element(vector / 4 + 8 * first, 8) + b];
+    float step = intBitsToFloat(found.x);
+    ivec4 halves[2] = {x_codes[element(vector + 16 * first, 16) + b],
+                       x_codes[element(vector + operands.x_stride / 2 + 16 * first, 16) + b]};
+    return Q8Block(halves, step, step * float(found.y));
 }
 
 void main() {

@@ -29,10 +29,7 @@ void main() {
         if (quad_of(i) < quads) held[i] = LOAD_QUAD(X_TYPE, x[source + quad_of(i)]);
     }
 
-    vec4 squares = vec4(0.0);
-    [[unroll]] for (uint i = 0; i < ITEMS; i++) squares += held[i] * held[i];
-    float scale = inversesqrt(row_sum(squares) / float(x_shape.x) + eps);
-
+    float scale = inverse_rms(held, x_shape.x, eps);
     [[unroll]] for (uint i = 0; i < ITEMS; i++) {
         held[i] *= scale;
         if (quad_of(i) < quads) STORE_QUAD(DST_TYPE, dst[target + quad_of(i)], held[i]);

@@ -84,6 +84,17 @@ def test_q8_rounds_each_32_by_their_largest():
         ops.mul_mat_vec_q8(ONES, x)
 
 
+def test_q8_allows_q4_k_only_for_its_minimums(vulkan):
+    kernel = ops.mul_mat_vec_q8.tuned.kernel.steps["multiply"]
+    case = ops.mul_mat_vec_q8.tuned.family.at(dtype="q4_k", m=8, k=1024, n=1, layout="dense")
+    (path,) = (name for name in kernel.files if name.endswith("band_q8.glsl"))
+    wrong = kernel.replace(files={path: kernel.files[path].replace("-factors.y", "-1.01 * factors.y")})
+    chain = ops.mul_mat_vec_q8.tuned.kernel
+    assert not vkkit.check(
+        vkkit.Chain({**chain.steps, "multiply": wrong}, chain.scratch), case, device=vulkan
+    )
+
+
 def test_q8_has_no_room_for_another_rounding(vulkan):
     kernel = ops.mul_mat_vec_q8.kernel
     wrong = kernel.replace(source=kernel.source.replace("roundEven(", "("))

@@ -1,25 +1,32 @@
 // A band of a matrix's rows times a few vectors: the frame of the tuned mat-vec shaders.
 //
-// A workgroup takes BAND = ROW_LANES * ROWS rows. Its invocations form a grid, ROW_LANES down by K_LANES along
-// the rows. Each takes every K_LANES-th piece of ROWS rows, so what it loads of x serves ROWS weights, and
-// what it decodes of w serves COLUMNS vectors. Neighbouring lanes load the same x, which costs one access.
+// A workgroup takes BAND rows, and shares them out among TEAMS teams of subgroups. A team's invocations form a
+// grid, ROW_LANES down by K_LANES along the rows. Each takes every K_LANES-th piece of ROWS rows, so what it
+// loads of x serves ROWS weights, and what it decodes of w serves COLUMNS vectors. Neighbouring lanes load the
+// same x, which costs one access.
 // Weights go straight to registers: staging them in shared memory with 16-byte loads is 4 to 29% slower on
 // Hopper. For 8 vectors, a tile of cooperative matrices is no faster than this.
-// Include this after <vkkit/pieces.glsl> and after declaring dst and dst_view. Then write add_pieces().
+//
+// Include this after <vkkit/pieces.glsl>, and write add_pieces(). Call open_band() and sum_band(), and store each
+// band_total(). If <vkkit/view.glsl>, dst and dst_view come before this file, multiply_band() does all three.
 #ifndef VKKIT_BAND
 #define VKKIT_BAND
 
 #extension GL_KHR_shader_subgroup_shuffle : require
 
-layout(constant_id = 1) const uint COLUMNS = 1;       // the number of vectors
-layout(constant_id = 2) const uint ROWS = 4;          // for each invocation
-layout(constant_id = 3) const uint ROW_LANES = 1;     // a power of two, at most SUBGROUP
-layout(constant_id = 4) const uint SUBGROUP = 32;     // the subgroup size, which must divide the local size
-layout(constant_id = 5) const bool PREFETCH = false;  // hides latency, and costs registers
+layout(constant_id = 1) const uint COLUMNS = 1;        // the number of vectors
+layout(constant_id = 2) const uint ROWS = 4;           // for each invocation
+layout(constant_id = 3) const uint ROW_LANES = 1;      // a power of two, at most SUBGROUP
+layout(constant_id = 4) const uint SUBGROUP = 32;      // the subgroup size
+layout(constant_id = 5) const bool PREFETCH = false;   // hides latency, and costs registers
+layout(constant_id = 7) const uint TEAMS = 1;          // TEAMS * SUBGROUP must divide the local size
+layout(constant_id = 8) const bool RAGGED = true;      // whether BAND may fail to divide the number of rows
+layout(constant_id = 9) const bool ONE_STEP = false;   // whether a row is known to have at most K_LANES pieces
+layout(constant_id = 12) const bool FOLD = false;
 
-const uint BAND = ROW_LANES * ROWS;
-const uint K_LANES = gl_WorkGroupSize.x / ROW_LANES;
-const uint SUBGROUPS = gl_WorkGroupSize.x / SUBGROUP;
+const uint BAND = TEAMS * ROW_LANES * ROWS;
+const uint TEAM_SIZE = gl_WorkGroupSize.x / TEAMS, TEAM_SUBGROUPS = TEAM_SIZE / SUBGROUP;
+const uint K_LANES = TEAM_SIZE / ROW_LANES;
 
 struct Operands {
     uint w_start, w_stride;  // bytes: to the matrix's first row, and from one row to the next
@@ -27,60 +34,101 @@ struct Operands {
     uint rows, pieces;       // of the whole matrix, and in each row
 };
 
+uint row_starts[ROWS];
+Piece loaded[ROWS];
 float sums[ROWS][COLUMNS];
-shared float subgroup_sums[SUBGROUPS][COLUMNS * BAND];
+shared float subgroup_sums[TEAM_SUBGROUPS][COLUMNS * BAND];
 
 // Adds to `sums` what piece p of each of the invocation's rows gives.
 void add_pieces(Piece pieces[ROWS], uint p, Operands operands);
 
-// `corner` is the position in dst of the band's first row and first vector.
-void multiply_band(Operands operands, uvec4 corner) {
-    uint me = gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID;
-    uint row_lane = me % ROW_LANES, p = me / ROW_LANES, last = operands.pieces - 1;
+// The invocation's number in the workgroup, such that neighbours are in one subgroup.
+uint lane() {
+    return gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID;
+}
+uint first_piece() {
+    return (TEAMS == 1 ? lane() : lane() % TEAM_SIZE) / ROW_LANES;
+}
+uint row_in_band(uint r) {
+    uint team = TEAMS == 1 ? 0 : gl_SubgroupID / TEAM_SUBGROUPS;
+    return (team * ROWS + r) * ROW_LANES + lane() % ROW_LANES;
+}
 
-    uint starts[ROWS];
-    Piece pieces[ROWS];
+void load_pieces(uint p) {
+    [[unroll]] for (uint r = 0; r < ROWS; r++) loaded[r] = load_piece(row_starts[r], p);
+}
+
+// Finds the invocation's rows. With PREFETCH it starts their first loads, and other work can then hide the wait.
+void open_band(Operands operands, uint first_row) {
     [[unroll]] for (uint r = 0; r < ROWS; r++) {
         // Past the last row, repeat it and drop the result. That keeps branches out of the loop.
-        uint row = min(corner.x + r * ROW_LANES + row_lane, operands.rows - 1);
-        starts[r] = operands.w_start + row * operands.w_stride;
-        if (PREFETCH) pieces[r] = load_piece(starts[r], min(p, last));
+        uint row = first_row + row_in_band(r);
+        row_starts[r] = operands.w_start + (RAGGED ? min(row, operands.rows - 1) : row) * operands.w_stride;
         [[unroll]] for (uint c = 0; c < COLUMNS; c++) sums[r][c] = 0.0;
     }
+    if (PREFETCH) load_pieces(min(first_piece(), operands.pieces - 1));
+}
 
-    [[dont_unroll]] for (; p <= last; p += K_LANES) {
-        [[unroll]] for (uint r = 0; r < ROWS; r++) {
-            if (!PREFETCH) pieces[r] = load_piece(starts[r], p);
-        }
-        add_pieces(pieces, p, operands);
-        // The compiler moves each of these loads up to where its registers fall free.
-        [[unroll]] for (uint r = 0; r < ROWS; r++) {
-            if (PREFETCH) pieces[r] = load_piece(starts[r], min(p + K_LANES, last));
-        }
-    }
+// Adds up the lanes of a subgroup that share a row, and leaves the results in shared memory.
+//
+// While a lane holds an even number of sums, it hands half of them to its partner and takes on the partner's
+// other half. That needs about one shuffle for each sum, in place of one for each sum and each level.
+void share_sums() {
+    const uint SUMS = ROWS * COLUMNS;
+    float held[SUMS];
+    [[unroll]] for (uint i = 0; i < SUMS; i++) held[i] = sums[i / COLUMNS][i % COLUMNS];
 
-    // Add up the lanes that share a row: by shuffles within a subgroup, and then through shared memory.
-    [[unroll]] for (uint r = 0; r < ROWS; r++) {
-        [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
-            [[unroll]] for (uint apart = ROW_LANES; apart < SUBGROUP; apart *= 2) {
-                sums[r][c] += subgroupShuffleXor(sums[r][c], apart);
-            }
+    uint count = SUMS, first = 0;  // the lane holds `count` sums, from `first` on
+    bool repeated = false;         // a lower lane holds the same ones
+    [[unroll]] for (uint apart = ROW_LANES; apart < SUBGROUP; apart *= 2) {
+        bool upper = (gl_SubgroupInvocationID & apart) != 0, halve = FOLD && count % 2 == 0;
+        if (halve) count /= 2;
+        [[unroll]] for (uint i = 0; i < SUMS; i++) {
+            if (i >= count) continue;
+            float low = held[i], high = held[halve ? (i + count) % SUMS : i];
+            held[i] = (upper ? high : low) + subgroupShuffleXor(upper ? low : high, apart);
         }
+        first += halve && upper ? count : 0;
+        repeated = repeated || (upper && !halve);
     }
-    if (gl_SubgroupInvocationID < ROW_LANES) {
-        [[unroll]] for (uint r = 0; r < ROWS; r++) {
-            [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
-                subgroup_sums[gl_SubgroupID][c * BAND + r * ROW_LANES + row_lane] = sums[r][c];
-            }
-        }
-    }
-    barrier();
-    [[dont_unroll]] for (uint i = me; i < COLUMNS * BAND; i += gl_WorkGroupSize.x) {
-        float total = 0.0;
-        [[unroll]] for (uint s = 0; s < SUBGROUPS; s++) total += subgroup_sums[s][i];
-        uvec4 at = corner + uvec4(i % BAND, i / BAND, 0, 0);
-        if (at.x < operands.rows) STORE(DST_TYPE, dst[locate(dst_view, at)], total);
+    if (repeated) return;
+    [[unroll]] for (uint i = 0; i < SUMS; i++) {
+        uint r = (first + i) / COLUMNS, c = (first + i) % COLUMNS;
+        if (i < count) subgroup_sums[gl_SubgroupID % TEAM_SUBGROUPS][c * BAND + row_in_band(r)] = held[i];
     }
 }
+
+// Multiplies the band's rows. It ends in a barrier.
+void sum_band(Operands operands) {
+    uint last = operands.pieces - 1;
+    [[dont_unroll]] for (uint p = first_piece(); p <= last; p += K_LANES) {
+        if (!PREFETCH) load_pieces(p);
+        add_pieces(loaded, p, operands);
+        if (ONE_STEP) break;
+        // The compiler moves each of these loads up to where its registers fall free.
+        if (PREFETCH) load_pieces(min(p + K_LANES, last));
+    }
+    share_sums();
+    barrier();
+}
+
+// The product of the band's row i % BAND and the vector i / BAND.
+float band_total(uint i) {
+    float total = subgroup_sums[0][i];
+    [[unroll]] for (uint s = 1; s < TEAM_SUBGROUPS; s++) total += subgroup_sums[s][i];
+    return total;
+}
+
+#ifdef VKKIT_VIEW
+// `corner` is the position in dst of the band's first row and first vector.
+void multiply_band(Operands operands, uvec4 corner) {
+    open_band(operands, corner.x);
+    sum_band(operands);
+    [[dont_unroll]] for (uint i = lane(); i < COLUMNS * BAND; i += gl_WorkGroupSize.x) {
+        uvec4 at = corner + uvec4(i % BAND, i / BAND, 0, 0);
+        if (at.x < operands.rows) STORE(DST_TYPE, dst[locate(dst_view, at)], band_total(i));
+    }
+}
+#endif
 
 #endif

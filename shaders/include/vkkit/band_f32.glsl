@@ -1,4 +1,4 @@
-// <vkkit/band.glsl> with every product and sum in f32. Declare `vec4 x[]` first.
+// <vkkit/band.glsl> with every product and sum in f32. Declare `QUAD(X_TYPE) x[]` first.
 //
 // Each q4_k weight is decoded whole. Summing codes and minimums apart is about 12% faster with one vector on
 // Hopper, but the two sums can cancel, so it would need a wider tolerance.
@@ -6,10 +6,12 @@
 #define VKKIT_BAND_F32
 
 #include <vkkit/band.glsl>
+#include <vkkit/quads.glsl>
 
 vec4 x_quad(Operands operands, uint c, uint p, uint run, uint quad) {
-    uint piece_start = operands.x_start + c * operands.x_stride + 16 * quad_in_row(p, 0, 0);
-    return x[element(piece_start, 16) + quad_in_row(0, run, quad)];
+    const uint QUAD_BYTES = 4 * SIZE_OF(X_TYPE);
+    uint piece_start = operands.x_start + c * operands.x_stride + QUAD_BYTES * quad_in_row(p, 0, 0);
+    return LOAD_QUAD(X_TYPE, x[element(piece_start, QUAD_BYTES) + quad_in_row(0, run, quad)]);
 }
 
 float add_dot(float sum, vec4 a, vec4 b) {
@@ -19,7 +21,7 @@ float add_dot(float sum, vec4 a, vec4 b) {
 // With one vector, decoding is most of the work. Where there is no minimum, scale a sum and not each weight.
 float add_piece(float sum, Piece piece, uint p, Operands operands) {
     [[unroll]] for (uint run = 0; run < RUNS; run++) {
-#if W_FORMAT == F16 || W_FORMAT == Q4_K
+#if W_FORMAT == F16 || W_FORMAT == Q4_K || W_FORMAT == Q5_K
         [[unroll]] for (uint quad = 0; quad < QUADS; quad++) {
             sum = add_dot(sum, weights(piece, p, run, quad), x_quad(operands, 0, p, run, quad));
         }

@@ -29,6 +29,13 @@ float row_sum(vec4 values) {
     return sum;
 }
 
+// 1 / sqrt(mean of squares + eps), for a row of `count` elements whose items past the end are zeros.
+float inverse_rms(vec4 held[ITEMS], uint count, float eps) {
+    vec4 squares = vec4(0.0);
+    [[unroll]] for (uint i = 0; i < ITEMS; i++) squares += held[i] * held[i];
+    return inversesqrt(row_sum(squares) / float(count) + eps);
+}
+
 float row_max(vec4 values) {
     float largest = subgroupMax(max(max(values.x, values.y), max(values.z, values.w)));
     if (subgroupElect()) subgroup_maxima[gl_SubgroupID] = largest;

@@ -24,6 +24,12 @@
 #ifndef SUBNORMALS
 #define SUBNORMALS 0
 #endif
+#ifndef LAST_BYTE
+#define LAST_BYTE 0x7FFFFFFFu
+#endif
+#ifndef WORDS
+#define WORDS 1
+#endif
 
 layout(binding = 0) readonly buffer W { uint w[]; };
 layout(binding = 0) readonly buffer WPairs { uvec2 w_pairs[]; };
@@ -34,7 +40,7 @@ layout(binding = 0) readonly buffer WBytes { int8_t w_bytes[]; };
 // The index of the element of `size` bytes that holds a byte. The mask changes nothing below 2 GiB. It shows
 // the compiler that adding a constant cannot wrap round, so that the load instruction itself can add it.
 uint element(uint byte, uint size) {
-    return (byte & 0x7FFFFFFFu) / size;
+    return (byte & LAST_BYTE) / size;
 }
 
 // Blocks of 18, 34 or 210 bytes start in the middle of a word every other time. Load whole words all the
@@ -74,17 +80,27 @@ uint low_bit(uint run) {
     return 4 * run;
 }
 
-#elif W_FORMAT == Q4_K
+#elif W_FORMAT == Q4_K || W_FORMAT == Q5_K
 // 32 bytes hold one group in their low nibbles and the next in their high ones. A piece is some of them.
-const uint WIDTH = 4, BIAS = 0, BLOCK_BYTES = 144, RUNS = 2, QUADS = PIECE / 8, PARTS = 256 / PIECE;
-struct Piece { uvec4 header; uvec4 words[(QUADS + 3) / 4]; };
+// In q5_k, 32 more bytes come first. Each has the fifth bit of one weight of every group.
+const uint WIDTH = W_FORMAT == Q4_K ? 4 : 5, BIAS = 0, BLOCK_BYTES = 16 + 32 * WIDTH;
+const uint RUNS = 2, QUADS = PIECE / 8, PARTS = 256 / PIECE, VECTORS = (QUADS + 3) / 4;
+struct Piece { uvec4 header; uvec4 words[VECTORS]; uvec4 fifths[VECTORS]; uint group; };
 
+// Vector i of the QUADS words that start `skipped` bytes after the byte `start`.
+uvec4 load_words(uint start, uint skipped, uint i) {
+    if (QUADS == 2) return uvec4(w_pairs[element(start, 8) + skipped / 8], 0, 0);
+    return w_vectors[element(start, 16) + skipped / 16 + i];
+}
 Piece load_piece(uint row, uint p) {
-    uint block = row + p / PARTS * BLOCK_BYTES, part = block + p % PARTS * QUADS * 4;
+    uint block = row + p / PARTS * BLOCK_BYTES, byte = p % PARTS * QUADS * 4;
     Piece piece;
     piece.header = w_vectors[element(block, 16)];
-    if (QUADS == 2) piece.words[0] = uvec4(w_pairs[element(part, 8) + 2], 0, 0);
-    [[unroll]] for (uint i = 0; i < QUADS / 4; i++) piece.words[i] = w_vectors[element(part, 16) + 1 + i];
+    [[unroll]] for (uint i = 0; i < VECTORS; i++) {
+        piece.words[i] = load_words(block + byte, BLOCK_BYTES - 128, i);
+        piece.fifths[i] = WIDTH == 5 ? load_words(block + byte % 32, 16, i) : uvec4(0);
+    }
+    piece.group = byte / 32 * 2;
     return piece;
 }
 uint quad_in_row(uint p, uint run, uint quad) {
@@ -100,29 +116,36 @@ vec2 scale_and_minimum(Piece piece, uint p, uint run) {
     return unpackHalf2x16(piece.header.x) * vec2(both & 0xFFu);
 }
 uint code_bytes(Piece piece, uint run, uint quad) {
-    return piece.words[quad / 4][quad % 4];
+    uint word = piece.words[quad / 4][quad % 4];
+    if (WIDTH == 4) return word;
+    uint low = word >> (4 * run), high = piece.fifths[quad / 4][quad % 4] >> piece.group << (4 - run);
+    return low ^ ((low ^ high) & 0x10101010u);  // low, but for that bit of high
 }
 uint low_bit(uint run) {
-    return 4 * run;
+    return WIDTH == 4 ? 4 * run : 0;
 }
 
 #elif W_FORMAT == Q6_K
 // Each half of a block has four runs of 32 weights. Their high pairs share 32 bytes, and their nibbles two
 // lots of 32 bytes. A piece is the same few words of all three.
 const uint WIDTH = 6, BIAS = 32, BLOCK_BYTES = 210, RUNS = 4, QUADS = PIECE / 16, PARTS = 256 / PIECE;
-struct Piece { uint nibbles[2][QUADS + 1]; uint pairs[QUADS + 1]; uint shift; int groups[RUNS]; float scale; };
+const uint SPAN = QUADS + WORDS;  // a load takes WORDS words, which must divide QUADS
+struct Piece { uint words[3][SPAN]; uint block; int groups[RUNS]; float scale; };
 
 Piece load_piece(uint row, uint p) {
     const uint PAIRS_AT = 128, GROUPS_AT = 192, SCALE_AT = 208;
     uint block = row + p / PARTS * BLOCK_BYTES;
     uint side = p % PARTS * QUADS / 8, byte = p * QUADS % 8 * 4;
     Piece piece;
-    [[unroll]] for (uint i = 0; i <= QUADS; i++) {
-        piece.nibbles[0][i] = w[element(block + 64 * side + byte, 4) + i];
-        piece.nibbles[1][i] = w[element(block + 64 * side + byte, 4) + i + 8];
-        piece.pairs[i] = w[element(block + 32 * side + byte, 4) + i + PAIRS_AT / 4];
+    [[unroll]] for (uint i = 0; i < SPAN / WORDS; i++) {
+        [[unroll]] for (uint lot = 0; lot < 3; lot++) {
+            uint at = element(block + (lot < 2 ? 64 : 32) * side + byte, 4 * WORDS) + i;
+            at += (lot < 2 ? 32 * lot : PAIRS_AT) / (4 * WORDS);
+            uvec4 loaded = WORDS == 4 ? w_vectors[at] : WORDS == 2 ? w_pairs[at].xyxy : uvec4(w[at]);
+            [[unroll]] for (uint j = 0; j < WORDS; j++) piece.words[lot][i * WORDS + j] = loaded[j];
+        }
     }
-    piece.shift = 8 * (block % 4);
+    piece.block = block;
     [[unroll]] for (uint run = 0; run < RUNS; run++) {
         piece.groups[run] = int(w_bytes[element(block + 8 * side + byte / 16, 1) + GROUPS_AT + 2 * run]);
     }
@@ -135,9 +158,17 @@ uint quad_in_row(uint p, uint run, uint quad) {
 vec2 scale_and_minimum(Piece piece, uint p, uint run) {
     return vec2(piece.scale * float(piece.groups[run]), 0.0);
 }
+uint after_pairs(Piece piece, uint lot, uint i) {
+    return WORDS == 4 && (piece.block & 8u) != 0 ? piece.words[lot][(i + 2) % SPAN] : piece.words[lot][i];
+}
+uint word_of(Piece piece, uint lot, uint i) {
+    return WORDS >= 2 && (piece.block & 4u) != 0 ? after_pairs(piece, lot, (i + 1) % SPAN) : after_pairs(piece, lot, i);
+}
+uint bytes_of(Piece piece, uint lot, uint quad) {
+    return straddling(word_of(piece, lot, quad), word_of(piece, lot, quad + 1), 8 * (piece.block % 4));
+}
 uint code_bytes(Piece piece, uint run, uint quad) {
-    uint nibbles = straddling(piece.nibbles[run % 2][quad], piece.nibbles[run % 2][quad + 1], piece.shift);
-    uint pairs = straddling(piece.pairs[quad], piece.pairs[quad + 1], piece.shift);
+    uint nibbles = bytes_of(piece, run % 2, quad), pairs = bytes_of(piece, 2, quad);
     uint low = nibbles >> (run / 2 * 4), high = run < 2 ? pairs << (4 - 2 * run) : pairs >> (2 * run - 4);
     return low ^ ((low ^ high) & 0x30303030u);  // low, but for those bits of high
 }
@@ -186,6 +217,13 @@ float code_at(uint word, uint low) {
 vec4 codes(Piece piece, uint run, uint quad) {
     uint word = code_bytes(piece, run, quad), upper = word >> 16, low = low_bit(run);
     return vec4(code_at(word, low), code_at(word, low + 8), code_at(upper, low), code_at(upper, low + 8));
+}
+
+// Quad q of a piece, counted run by run, as four signed bytes. BIAS_LEFT has still to be taken off each.
+const uint BIAS_LEFT = WIDTH == 8 ? 0 : BIAS;
+int packed_codes(Piece piece, uint q) {
+    uint bytes = code_bytes(piece, q / QUADS, q % QUADS);
+    return int(WIDTH == 8 ? bytes ^ 0x80808080u : bytes >> low_bit(q / QUADS) & ((1u << WIDTH) - 1u) * 0x01010101u);
 }
 
 vec4 weights(Piece piece, uint p, uint run, uint quad) {

@@ -187,8 +187,8 @@ def _largest_minimum(w: Tensor) -> float:
     """
     if w.dtype != "q4_k":
         return 0.0
-    offsets = np.ascontiguousarray(blocks_of(w)[..., 2:4]).view(np.float16)
-    return 63 * peak(offsets)
+    halves = np.ascontiguousarray(blocks_of(w)[..., None]).view(np.float16)  # of each block
+    return 63 * peak(halves[..., 1])
 
 
 def q8_blocks(x: Array) -> tuple[Array, Array, Array]:

@@ -1,0 +1,124 @@
+"""The drop-in for matmul with f16 vectors. <vkkit/tile.glsl> explains its settings."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from vkkit.ggml.drop_ins.drop_in import (
+    WEIGHTS,
+    DropIn,
+    Pipeline,
+    ceiling,
+    fits_device,
+    readable_in_pieces,
+    spans_under_2_gib,
+)
+from vkkit.ops.requirements import f16_matrix_shapes
+from vkkit.ops.tuned.pieces import FEATURES
+from vkkit.tensor.types import tensor_type
+
+_TILING = ("TILE_M", "TILE_N", "TILE_K", "PART_M", "PART_N", "TEAMS")
+
+
+def _shares(a: Any) -> Any:
+    return ceiling(a.ncols, a.k_split)
+
+
+def _tiling(a: Any) -> tuple[int, ...]:
+    if a.device.kind == "cpu":  # such a driver compiles large parts very slowly
+        return 16, 16, 32, 8, 8, 1
+    return 128, 128, 64, 64, 64, 2
+
+
+def _setting(index: int, a: Any) -> int:
+    return _tiling(a)[index]
+
+
+def _subgroups(s: Any) -> Any:
+    return s.TILE_M // s.PART_M * (s.TILE_N // s.PART_N) * s.TEAMS
+
+
+def _shared_bytes(s: Any) -> Any:
+    return (s.TILE_M + s.TILE_N) * (2 * s.TILE_K + 16)
+
+
+def _is_sound(unit: tuple[int, ...], s: Any) -> bool:
+    """Whether the settings fit each other and the matrix units."""
+    m, n, k = unit
+    room = min(s.TILE_M // (_subgroups(s) // s.TEAMS or 1) if s.TEAMS > 1 else s.TILE_N, s.TILE_N)
+    return bool(
+        s.TILE_M % s.PART_M == 0
+        and s.TILE_N % s.PART_N == 0
+        and s.PART_M % m == 0
+        and s.PART_N % n == 0
+        and s.TILE_K % s.PIECE == 0
+        and s.TILE_K % (k * s.TEAMS) == 0
+        and s.TILE_K // (k * s.TEAMS) >= s.HELD
+        and room * (2 * s.TILE_K + 16) >= 4 * m * n  # the tile's memory also passes matrices of sums
+    )
+
+
+def _grid(a: Any) -> tuple[Any, Any, Any]:
+    return ceiling(a.vectors, a.TILE_N), ceiling(a.rows, a.TILE_M), a.groups[2] * _shares(a)
+
+
+def _holds(dtype: str, unit: tuple[int, ...], a: Any) -> bool:
+    batches = a.base_work_group_z + a.groups[2]
+    return bool(
+        min(a.rows, a.vectors, a.ncols, a.k_split) > 0
+        and a.stride_a == a.ncols
+        and a.ncols % tensor_type(dtype).block_size == 0
+        and a.ncols % a.TILE_K == 0
+        and a.k_split % a.TILE_K == 0
+        and a.stride_b % 8 == 0
+        and a.batch_stride_b % 8 == 0
+        and readable_in_pieces(dtype, a.ncols * a.rows)
+        and readable_in_pieces(dtype, a.batch_stride_a)
+        and spans_under_2_gib(a, dtype, batches, a.ncols * a.rows)
+        and (batches - 1) * a.batch_stride_b + a.vectors * a.stride_b < 2**30
+        and _is_sound(unit, a)
+        and fits_device(a, _grid(a), _shared_bytes(a))
+    )
+
+
+def _mat_mul(pipeline: Pipeline, dtype: str) -> list[DropIn]:
+    device = pipeline.device
+    strides = [[tensor_type(dtype).block_bytes], [2, 4, 8, 16], [4]]
+    known = pipeline.pushes(["u32"] * 17) and pipeline.binds(strides, written=2)
+    units = [shape[:3] for shape in f16_matrix_shapes(device) if set(shape[:3]) <= {8, 16}]
+    features = (*FEATURES, "cooperativeMatrix", "shaderFloat16", "shaderRoundingModeRTEFloat16")
+    if not known or not units or not pipeline.has(*features):
+        return []
+    unit = max(units)
+    pieces = [32, 16] if dtype in ("q4_k", "q5_k") else [16, 32]
+    constants = {
+        0: lambda a: _subgroups(a) * device.subgroup_size,
+        **{name: partial(_setting, index) for index, name in enumerate(_TILING)},
+        "DEPTH": 1,
+        "HELD": 1,
+        **dict(zip("MNK", unit, strict=True)),
+    }
+    defines = {"PIECE": pieces[0], "SUBNORMALS": int(pipeline.keeps_subnormals)}
+    kernel = pipeline.weights_kernel(
+        "mul_mat", dtype, "rte16", defines=defines, constants=constants, groups=_grid
+    )
+    space = {
+        "TILE_M": [128, 64, 256, 32],
+        "TILE_N": [128, 256, 64, 32],
+        "TILE_K": [64, 32, 128],
+        "PART_M": [64, 32],
+        "PART_N": [64, 32],
+        "TEAMS": [2, 1, 4],
+        "DEPTH": [1, 2],
+        "HELD": [1],
+        "PIECE": pieces,
+    }
+
+    def fits(s: Any) -> bool:
+        return bool(4 <= _subgroups(s) <= 8 and _shared_bytes(s) <= device.limits.shared_bytes)
+
+    return [DropIn(kernel, partial(_holds, dtype, unit), space, (partial(_is_sound, unit), fits))]
+
+
+MAKERS = {rf"matmul_{WEIGHTS}_f16(?:_aligned)?(?:_f16acc)?_cm[12]": _mat_mul}
