@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from click.testing import CliRunner
-from samples import SCALES, scale
+from samples import SCALES, buffers, scale, shader
 
 import vkkit
 from vkkit.cli import main
@@ -60,3 +60,20 @@ def test_the_command_bench_shows_the_warnings_of_its_check(monkeypatch):
     monkeypatch.setattr("vkkit.cli.targets.chosen_cases", lambda *_: BLIND)
     result = CliRunner().invoke(main, ["bench", "any", "--budget", "0.01"])
     assert result.exit_code == 0 and "checks no value" in result.stderr
+
+
+def test_a_check_says_what_its_back_end_cannot_show():
+    case = SCALES.at(n=10)
+    on_wgpu = vkkit.check(scale(), case, device="wgpu")
+    (hidden,) = on_wgpu.not_tried
+    assert "cannot show an index out of range" in hidden
+    assert repr(on_wgpu).splitlines()[1] == f"not checked: {hidden}"
+    assert vkkit.check(scale(), case, device="vulkan").not_tried == ()
+
+
+def test_an_output_with_no_reference_is_not_passed_in_silence(vulkan):
+    kernel = shader(buffers(dst="float", other="float"), "dst[i] = 1; other[i] = 2;")
+    case = vkkit.Case(other=vkkit.empty(64)).expect(dst=np.ones(64))
+    for report in (vkkit.check(kernel, case, device=vulkan), vkkit.hunt(kernel, case, budget=0.1)):
+        assert "the values of other, for lack of a reference" in report.not_tried
+        assert repr(report).splitlines()[0].endswith("not tried")

@@ -9,6 +9,8 @@ from samples import SCALES, buffers, kinds, passes, scale, scale_case, shader
 import vkkit
 from vkkit import Case, Family
 from vkkit.cli.commands.hunt import command as hunt_command
+from vkkit.hunting.cases import CaseKey, RunPlace
+from vkkit.hunting.log import Log
 
 WRONG_AT_300 = scale("* k", "* (i == 300 ? 1 : k)")
 
@@ -48,10 +50,41 @@ def test_a_pass_says_what_was_tried_and_what_was_not(cpu):
     found = passes(vkkit.hunt(scale(), [SCALES.at(n=n) for n in (1, 2, 3, 70)], device=cpu, budget=60))
     assert "on the simulator at subgroup size 8, 32, 64 and 128" in repr(found)
     assert "on the validation layer" in repr(found)
-    assert found.not_tried == ("other sizes and values, which only a Family can make",)
+    fixed, accesses = sorted(found.not_tried)
+    assert fixed == "other sizes and values, which only a Family can make"
+    assert accesses.startswith("the validation layer's checks of each access")
+    assert repr(found).splitlines()[0].endswith(", 2 things not tried")
     assert (found.reproduction, found.test, found.case) == (None, None, None)
     with pytest.raises(vkkit.Error, match="no case to save"):
         found.save_case("unused")
+
+
+def test_choices_subgroup_sizes_and_values_that_were_left_out_are_named(cpu):
+    hurried = vkkit.hunt(scale(), Family(scale_case, n=list(range(1, 20))), device=cpu, budget=1e-6)
+    assert any(line.startswith("n=") and line.endswith(" more") for line in hurried.not_tried)
+
+    def own_values(draw, n):
+        return vkkit.Case(src=np.ones(n), n=n, k=2.0).expect(dst=np.full(n, 2.0))
+
+    votes = scale("if (i < n)", "if (subgroupAny(true) && i < n)")
+    votes = votes.replace(
+        source=votes.source.replace("\n", "\n#extension GL_KHR_shader_subgroup_vote : require\n", 1)
+    )
+    found = passes(vkkit.hunt(votes, Family(own_values, n=[1, 1 << 20]), device=cpu, budget=4))
+    assert "awkward values, since the family takes none of its values from `draw`" in found.not_tried
+    assert any(line.startswith("subgroup size 4") and "16" in line for line in found.not_tried)
+    assert not any(line.startswith("values") for line in found.tried)
+
+
+def test_sizes_that_only_the_driver_ran_are_named():
+    log, domains = Log(), {"n": (1, 1000)}
+    for n, backend in ((1000, "vulkan"), (10, "sim")):
+        device = vkkit.device(backend)
+        log.ran(
+            CaseKey({"n": n}, 0), RunPlace(device), vkkit.check(scale(), SCALES.at(n=n), device=device).worst
+        )
+    (line,) = log.not_tried(domains)
+    assert line.startswith("on the simulator") and line.endswith("n above 10")
 
 
 def test_sizes_that_no_machine_holds_are_left_and_named(cpu):

@@ -187,7 +187,7 @@ def check(
                 options = replace(options, validation=CALLS)
                 report = check_case(runnable, case, chosen, options)
             if options.validation == CALLS:
-                report = replace(report, caveat=_NO_ACCESS_CHECKS)
+                report = replace(report, caveat="; ".join(filter(None, [_NO_ACCESS_CHECKS, report.caveat])))
             if reports and severity(report) > severity(reports[worst]):
                 reports[worst], worst = without_arrays(reports[worst]), len(reports)
             reports.append(report if worst == len(reports) else without_arrays(report))

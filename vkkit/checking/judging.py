@@ -124,8 +124,10 @@ def case_report(run: CaseRun, case: Case) -> CaseReport:
     )
     grids = tuple(Grid(d.label, d.groups, d.program.local_size) for d in plan.dispatches)
     printed = tuple(outcome.observed.printed)
+    unchecked = ", ".join(name for name in run.outputs if name not in case.expected)
+    caveat = f"the values of {unchecked}, for lack of a reference" if unchecked else None
     return CaseReport(
-        dict(case.sizes), case.seed, outcome.device, findings, outputs, grids, printed, warnings=warnings
+        dict(case.sizes), case.seed, outcome.device, findings, outputs, grids, printed, caveat, warnings
     )
 
 

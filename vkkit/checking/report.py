@@ -14,6 +14,7 @@ from vkkit.errors import UsageError
 from vkkit.model.chain import Runnable
 from vkkit.results.result import Result
 from vkkit.results.tables import settings_text
+from vkkit.runtime.backends import Abilities
 from vkkit.runtime.description import DeviceInfo
 
 if TYPE_CHECKING:
@@ -67,7 +68,8 @@ class CaseReport:
     printed : tuple of str
         The lines that the shader printed with `debugPrintfEXT`.
     caveat : str or None
-        A check that was asked for and could not be made, with the reason.
+        What was left unchecked, with the reason: a check that could not be made, or an output with no
+        reference.
     warnings : tuple of str
         What is no failure, but limits what a pass shows, such as elements that rounding could hide.
 
@@ -150,6 +152,15 @@ class Report(Result):
         pairs = ((label, text) for label, case in self._labelled() for text in case.warnings)
         return tuple(dict.fromkeys(text if text in shared else f"{text} ({label})" for label, text in pairs))
 
+    @cached_property
+    def not_tried(self) -> tuple[str, ...]:
+        """What was not looked at: the cases' caveats, and the faults that the back end cannot show."""
+        hidden = (hidden_faults(case.device.abilities) for case in self.cases if case.device)
+        return tuple(dict.fromkeys(filter(None, [*self._caveats(), *hidden])))
+
+    def _caveats(self) -> list[str]:
+        return list(dict.fromkeys(case.caveat for case in self.cases if case.caveat))
+
     @property
     def ok(self) -> bool:
         """Whether no case has a finding."""
@@ -210,12 +221,14 @@ class Report(Result):
     def _headline(self) -> list[str]:
         findings, count = self.findings, len(self.cases)
         failed = sum(not case.ok for case in self.cases)
-        verdict = f"{'FAIL' if findings else 'PASS'} {self.kernel.name}"
-        if count > 1:
-            verdict += f": {failed} of {count} cases fail" if failed else f": {count} cases"
-        if self.warnings:
-            verdict += f"{',' if count > 1 else ':'} {warning_count(self.warnings)}"
-        return [verdict, *detail_lines(self), *warning_lines(self.warnings)]
+        notes = [f"{failed} of {count} cases fail" if failed else f"{count} cases"] if count > 1 else []
+        notes += [warning_count(self.warnings)] if self.warnings else []
+        notes += [not_tried_count(self.not_tried)] if self._caveats() and not findings else []
+        verdict = f"{'FAIL' if findings else 'PASS'} {self.kernel.name}" + f": {', '.join(notes)}" * bool(
+            notes
+        )
+        left_out = (f"not checked: {text}" for text in self.not_tried)
+        return [verdict, *detail_lines(self), *warning_lines(self.warnings), *left_out]
 
     def _labelled(self) -> list[tuple[str, CaseReport]]:
         """Each case with its sizes as text, or else its number if there are several."""
@@ -240,9 +253,14 @@ class Report(Result):
             rows += [{"case": label, "verdict": verdict, **row} for row in figures or [{}]]
         return rows
 
-    def _footer(self) -> str:
-        hidden = dict.fromkeys(case.device.abilities.hides for case in self.cases)
-        return ". ".join(filter(None, [super()._footer(), *hidden]))
+
+def hidden_faults(abilities: Abilities) -> str:
+    """An entry of `not_tried` for a back end that hides faults, or "" for any other."""
+    return abilities.hides and f"what the back end hides. {abilities.hides.rstrip('.')}"
+
+
+def not_tried_count(not_tried: Sequence[str]) -> str:
+    return f"{len(not_tried)} thing{'s' * (len(not_tried) > 1)} not tried"
 
 
 def warning_count(warnings: Sequence[str]) -> str:
@@ -258,12 +276,11 @@ def warning_lines(warnings: Sequence[str]) -> list[str]:
 
 
 def detail_lines(report: Report) -> list[str]:
-    """The findings, the checks that could not be made, and what the shader printed."""
+    """The findings, and what the shader printed."""
     findings = report.findings
     hidden = len(findings) - _FINDINGS_SHOWN
     return [
         *map(str, findings[:_FINDINGS_SHOWN]),
         *([f"... and {hidden} more in .findings"] if hidden > 0 else []),
-        *dict.fromkeys(f"not checked: {case.caveat}" for case in report.cases if case.caveat),
         *(f"printed: {line}" for line in report.worst.printed[:_FINDINGS_SHOWN]),
     ]

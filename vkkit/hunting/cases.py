@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from vkkit.model.case import Case
+from vkkit.model.draw import Draw
 from vkkit.model.family import Cases, Family, each_case
 from vkkit.results.tables import settings_text
 from vkkit.runtime.device import Device
@@ -77,6 +78,18 @@ class CaseSource:
             except Exception as error:
                 error.add_note(f"hunt was making {self.expression(key)}")
                 raise
+
+    def draws(self, sizes: Sizes) -> bool:
+        """Whether the family takes values from `draw` at these sizes. Only those can be made awkward."""
+        draw, calls = Draw(0), []
+
+        def counted(*arguments: Any, **named: Any) -> Any:
+            calls.append(arguments)
+            return draw(*arguments, **named)
+
+        if self.family:
+            self.family.make(counted, **sizes)
+        return bool(calls)
 
     def expression(self, key: CaseKey) -> str:
         """Python source for the case, assuming variables named `family`, `case` or `cases`."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from vkkit.arguments import either, positive
-from vkkit.checking.report import CaseReport
+from vkkit.checking.report import CaseReport, hidden_faults
 from vkkit.errors import Error, SetupError, UsageError
 from vkkit.hunting.cases import DRIVER, CaseSource, RunPlace
 from vkkit.hunting.diagnose import diagnose
@@ -40,7 +40,7 @@ def _driver(kernel: Runnable, device: Device, log: Log) -> RunPlace | None:
         log.refused(DRIVER, error)
         return None
     if chosen.abilities.hides:
-        log.skip(f"the driver without {chosen.backend}: {chosen.abilities.hides.rstrip('.')}")
+        log.skip(hidden_faults(chosen.abilities))
     return RunPlace(chosen)
 
 

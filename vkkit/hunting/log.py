@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -17,6 +17,7 @@ from vkkit.results.tables import listed, settings_text
 from vkkit.runtime.observation import Site
 
 _MOST_REFUSALS = 6  # more than one, since other sizes may compile to a shader that is accepted
+_NAMED_CHOICES = 6
 _TELLING = 64  # elements; among hundreds of smaller cases, some get a warning by chance
 
 
@@ -34,7 +35,9 @@ class Log:
         self._checked_values = False  # whether a run on uniform values had any to compare, or failed
         self._cautioned: set[Site] = set()
         self._keys: list[CaseKey] = []
-        self._subgroup_sizes: set[int] = set()
+        self._simulated: list[CaseKey] = []
+        self.subgroup_sizes: set[int] = set()  # in any place
+        self._simulated_sizes: set[int] = set()
         self._skipped: dict[str, str] = {}  # what, and an example
         # For each step and unit, the largest need that exceeded each profile.
         self._exceeded: dict[tuple[str, str], dict[str, ExceededLimit]] = defaultdict(dict)
@@ -42,8 +45,13 @@ class Log:
     def ran(self, key: CaseKey, place: RunPlace, report: CaseReport) -> None:
         self.runs[place.name] += 1
         self._keys.append(key)
+        if report.device:
+            self.subgroup_sizes.add(report.device.subgroup_size)
         if place.simulated and report.device:
-            self._subgroup_sizes.add(report.device.subgroup_size)
+            self._simulated.append(key)
+            self._simulated_sizes.add(report.device.subgroup_size)
+        if report.caveat:
+            self.skip(report.caveat)
         self._checked_values |= not report.ok or (not key.edge and checks_values(report))
         if not key.edge and any(output.size >= _TELLING for output in report.outputs.values()):
             self._ordinary.append(replace(report, outputs={}))
@@ -104,7 +112,7 @@ class Log:
     def tried(self, domains: Domains) -> Iterator[str]:
         places = {place: f"{count:,} on {place}" for place, count in self.runs.items()}
         if SIMULATOR in places:
-            places[SIMULATOR] += f" at subgroup size {listed(sorted(self._subgroup_sizes))}"
+            places[SIMULATOR] += f" at subgroup size {listed(sorted(self._simulated_sizes))}"
         yield "runs: " + ("; ".join(places.values()) or "none that finished")
         for name, domain in domains.items():
             values = [key.sizes[name] for key in self._keys]
@@ -124,6 +132,22 @@ class Log:
             yield f"some cases on {place}: {error}" if self.runs[place] else f"{place}: {error}"
         for what, example in self._skipped.items():
             yield f"{what}, such as {example}" if example else what
-        for name, domain in domains.items():
-            if isinstance(domain, tuple) and (top := max(key.sizes[name] for key in self._keys)) < domain[1]:
-                yield f"{name} above {top:,}"
+        anywhere = list(_left_out(domains, self._keys))
+        yield from anywhere
+        simulated = _left_out(domains, self._simulated) if self._simulated else ()
+        if driver_only := [text for text in simulated if text not in anywhere]:
+            yield f"on {SIMULATOR}, which alone sees races and undefined values: {'; '.join(driver_only)}"
+
+
+def _left_out(domains: Domains, keys: Sequence[CaseKey]) -> Iterator[str]:
+    """For each size, the top of its range or those of its choices that none of these cases has."""
+    for name, domain in domains.items():
+        values = [key.sizes[name] for key in keys]
+        if isinstance(domain, tuple):
+            if max(values) < domain[1]:
+                yield f"{name} above {max(values):,}"
+            continue
+        tried = set(map(repr, values))
+        if missing := [repr(choice) for choice in domain if repr(choice) not in tried]:
+            more = len(missing) - _NAMED_CHOICES
+            yield f"{name}={', '.join(missing[:_NAMED_CHOICES])}" + f" and {more:,} more" * (more > 0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from vkkit.checking.report import Report, detail_lines, warning_count
+from vkkit.checking.report import Report, detail_lines, not_tried_count, warning_count
 from vkkit.errors import UsageError
 from vkkit.files import PathLike
 from vkkit.model.case import Case
@@ -59,8 +59,9 @@ class Hunt(Report):
     runs: int
     seconds: float
     tried: tuple[str, ...]
-    not_tried: tuple[str, ...]
-    warnings: tuple[str, ...] = field()  # stored, where a Report gathers those of its cases
+    # These two are stored, where a Report gathers those of its cases.
+    not_tried: tuple[str, ...] = field()
+    warnings: tuple[str, ...] = field()
     seed: int
     sizes: dict[str, Any] = field(default_factory=dict)
     edge: str | None = None
@@ -118,6 +119,8 @@ class Hunt(Report):
         summary = f"{self.runs:,} run{'s' * (self.runs != 1)} in {self.seconds:.1f} s"
         if self.ok and self.warnings:
             summary += f", {warning_count(self.warnings)}"
+        if self.ok and self.not_tried:
+            summary += f", {not_tried_count(self.not_tried)}"
         if self.inconclusive:
             summary += f"; every run{' on the driver' * bool(self.runs)} timed out. Give it a larger budget"
         return [

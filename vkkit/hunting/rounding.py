@@ -30,6 +30,7 @@ _FLUSHED = 2.0**-126  # Vulkan may take an f32 below this for zero
 _ENOUGH_ELEMENTS = 64  # to know the scale of an output
 _EDGE_SLACK = 4  # equal terms round the same way each time, so their errors add up instead of cancelling
 _GROSS = 0.25  # an error above this share of the scale is never rounding
+_MOST_DRIFT = 2.0**-11  # a sum in f32 that loses more is no better than a result in f16
 _NUDGES = 3
 _FRACTIONS_END = 2.0**22
 
@@ -106,7 +107,11 @@ def is_rounding(source: CaseSource, key: CaseKey, case: Case, plan: Plan, found:
         errors = np.where(np.isfinite(expected), np.abs(actual.astype(np.float64) - expected), 0)
         ordinary = _ordinary_reference(source, key, found.name)
         scale = root_mean_square(ordinary)
-        slack = _EDGE_SLACK if key.edge else 1
+        evidence = evidence_for(plan, found.name)
+        # A sum in 16 bits is a fault just because its errors add up, so it is held to the tolerance itself.
+        slack = _EDGE_SLACK if key.edge and not (evidence.does(c.HALF) and evidence.does(c.SUMS)) else 1
+        if key.edge and evidence.does(c.SUMS):
+            errors = np.maximum(errors - _drift(evidence, expected) * np.abs(np.nan_to_num(expected)), 0)
         # A case of ordinary values shows its own scale, unless it is small, so its default needs no help.
         borrows = bool(key.edge) or found.size < _ENOUGH_ELEMENTS
         floor = _default_floor(ordinary, case, plan, found) if stated is None and borrows else 0.0
@@ -115,12 +120,19 @@ def is_rounding(source: CaseSource, key: CaseKey, case: Case, plan: Plan, found:
             if root_mean_square(errors) > limit:
                 return False
             floor = 0.0 if by_element else NMSE_DEVIATIONS * limit / slack
-        beyond = errors[wrong] - slack * (errors[wrong] / excess[wrong] + floor)
+        allowed = np.abs(actual[wrong].astype(np.float64) - expected[wrong]) / excess[wrong]
+        beyond = errors[wrong] - slack * (allowed + floor)
         if not (beyond > 0).any():
             return True
         if beyond.max() > _GROSS * max(scale, root_mean_square(expected)):
             return False
         return bool((beyond <= _sensitivity(source, key, case, found.name)[wrong]).all())
+
+
+def _drift(evidence: Evidence, expected: Array) -> float:
+    """The relative error of a sum in f32 whose terms are so alike that all its additions round one way."""
+    peak = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    return min(evidence.in_a_row(evidence.sum_length(expected.shape, peak)) * _HALF_ULP / 2, _MOST_DRIFT)
 
 
 def _default_floor(ordinary: Array, case: Case, plan: Plan, found: Accuracy) -> float:

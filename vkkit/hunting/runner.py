@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import xxhash
@@ -50,10 +51,21 @@ class Attempt:
     report: CaseReport
     plan: Plan | None = None
     digest: bytes = b""  # of the outputs
+    excess: float = 0.0  # the largest error as a share of its tolerance, even if rounding has excused it
 
     @property
     def kinds(self) -> set[str]:
         return {finding.kind for finding in self.report.findings}
+
+
+Attempts = Iterator[Attempt | None]  # None for a case that was skipped
+
+
+def _largest_excess(report: CaseReport) -> float:
+    """An NMSE counts by its root, which grows as the errors do. An infinite error counts as none."""
+    outputs = report.outputs.values()
+    by_nmse = (math.sqrt(found.nmse / found.tolerance.nmse) for found in outputs if found.tolerance.nmse)
+    return max(filter(math.isfinite, [0.0, *(found.excess for found in outputs), *by_nmse]))
 
 
 class CaseRunner:
@@ -172,7 +184,7 @@ class CaseRunner:
             return []
         run = self.timeouts.run(key, case, simulator, self.seconds_left, truncates=True)
         self.effort += run.outcome.observed.work
-        report = self._without_rounding(key, case, run)
+        report = self._without_rounding(key, case, run, case_report(run, case))
         return run.outcome.observed.truncated if run.outcome.observed.finished and not report.ok else []
 
     def _run(self, key: CaseKey, case: Case, place: RunPlace, hash_outputs: bool) -> Attempt | None:
@@ -196,7 +208,8 @@ class CaseRunner:
             return None
         outcome, job = run.outcome, run.outcome.job
         self.effort += outcome.observed.work + sum(self._effort(d, place) for d in job.dispatches)
-        report = self._without_rounding(key, case, run)
+        compared = case_report(run, case)
+        report = self._without_rounding(key, case, run, compared)
         if place.simulated:
             report = self.log.without_cautions(report, cautions_of(outcome))
             self.offsets.record(job, outcome.observed, element_count(case))
@@ -207,7 +220,8 @@ class CaseRunner:
         digest = xxhash.xxh3_64()
         for name in report.outputs if hash_outputs else ():
             digest.update(stored_blocks(outcome, name).tobytes())
-        return Attempt(key, place, case, self._with_profile_limits(job, report), job, digest.digest())
+        report = self._with_profile_limits(job, report)
+        return Attempt(key, place, case, report, job, digest.digest(), _largest_excess(compared))
 
     def _effort(self, dispatch: Dispatch, place: RunPlace) -> float:
         """The effort of one dispatch, with that of creating its pipeline if this is the first use."""
@@ -234,9 +248,8 @@ class CaseRunner:
         programs = {(place.name, dispatch.program) for dispatch in self._job(case, place).dispatches}
         return self.timeouts.reason_to_skip(key, case, place, new_pipeline=not programs <= self._programs)
 
-    def _without_rounding(self, key: CaseKey, case: Case, run: CaseRun) -> CaseReport:
+    def _without_rounding(self, key: CaseKey, case: Case, run: CaseRun, report: CaseReport) -> CaseReport:
         """The run's report, less a mismatch that rounding explains."""
-        report = case_report(run, case)
         if {finding.kind for finding in report.findings} != {"mismatch"}:
             return report
         outputs = report.outputs.values()

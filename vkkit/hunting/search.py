@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from vkkit.checking.finding import place_text
 from vkkit.errors import SetupError, UnsupportedError
 from vkkit.hunting.cases import DRIVER, LAYER, SIMULATOR, CaseKey, RunPlace, Sizes, ascending
-from vkkit.hunting.runner import Attempt, CaseRunner
+from vkkit.hunting.runner import Attempt, Attempts, CaseRunner
 from vkkit.hunting.sizes import SizeSpace, distinct, interleaved, multiples_of
+from vkkit.hunting.steering import Steering, narrows_floats
 from vkkit.model.edges import EDGES
+from vkkit.results.tables import listed
 from vkkit.runtime.device import Device, simulated_subgroup_size, simulator_beside
 from vkkit.runtime.job import Job
 from vkkit.runtime.loading import under_layer
+from vkkit.runtime.observation import SUBGROUP_SIZES
 from vkkit.runtime.seam import ACCESSES, CALLS
 from vkkit.spirv.access import uses_subgroups
 from vkkit.spirv.module import Module
@@ -24,7 +27,7 @@ _TINY, _SMALL, _MEDIUM = 1 << 13, 1 << 15, 1 << 19  # volumes; see CostModel.vol
 _RANDOM_CASES_PER_SECOND = 15  # of the budget
 _REPEATS = 4
 _LAYER_START_SECONDS = 1.5
-Attempts = Iterator[Attempt | None]  # None for a case that was skipped
+_INSTEAD = "The simulator has checked the accesses of its own cases"
 
 
 @dataclass
@@ -45,10 +48,18 @@ class Search:
         self.simulators = [RunPlace(simulator_beside(owner, size)) for size in sizes]
         self._simulator_cycle = itertools.cycle(self.simulators)
         self.space = SizeSpace(self._source, runner.costs, [], seed)
-        self.uses_subgroups = False
+        self.uses_subgroups = self._narrows = False
+        self._steering = Steering()
 
     def boundary_sizes(self) -> list[dict[str, object]]:
         return self.space.across_boundaries(_TINY)
+
+    @cached_property
+    def _draws(self) -> bool:
+        """Whether cases can have awkward values. Some small ones may need no values at all."""
+        smallest = self.space.smallest
+        by_choice = ({**smallest, name: value} for name, value in self.space.choices())
+        return any(map(self._source.draws, [smallest, *self.boundary_sizes(), *by_choice]))
 
     def _simulate(self, key: CaseKey) -> Attempt | None:
         return self._runner.attempt(key, next(self._simulator_cycle))
@@ -71,6 +82,7 @@ class Search:
             _SearchStage("awkward values", 0.15, self._edge_values()),
             _SearchStage("small sizes", 0.15, self._small_sizes()),
             _SearchStage("large sizes", 0.3, self._large_sizes()),
+            _SearchStage("errors that grow with size and values", 0.25, self._growing_errors(), due=0.5),
             _SearchStage("large cases on the simulator", 0.06, self._large_on_simulator(), due=1.0),
             _SearchStage("repeats", 0.02, self._repeats(), due=1.0),
             _SearchStage("random cases", 0.04, self._random_cases(), due=1.0),
@@ -84,9 +96,13 @@ class Search:
                 stages.remove(stage)
             elif isinstance(outcome, Attempt) and not outcome.report.ok:
                 return outcome
+            elif isinstance(outcome, Attempt):
+                self._steering.note(outcome)
             stage.due += (runner.effort - before) / stage.share
         if stages:
             self._log.skip(f"for lack of time, the rest of: {', '.join(stage.name for stage in stages)}")
+        if self.uses_subgroups and (others := sorted({*SUBGROUP_SIZES} - self._log.subgroup_sizes)):
+            self._log.skip(f"subgroup size {listed(others)}")
         largest = {name: ascending(list(domain))[-1] for name, domain in self._source.domains.items()}
         self._log.warnings += runner.offsets.warnings(runner.costs.forecast(largest).elements)
         return None
@@ -108,9 +124,10 @@ class Search:
             yield runner.attempt(self._key(self.boundary_sizes()[0]), place)
 
     def _inspect_job(self, job: Job, attempt: Attempt) -> None:
-        """Learn the multiples at which the kernel divides its work, and whether it uses subgroups."""
+        """Learn the multiples at which the kernel divides its work, and what it does that needs care."""
         multiples = multiples_of(job, attempt.report.device.limits)
         self.space = SizeSpace(self._source, self._runner.costs, multiples, self._seed)
+        self._narrows = any(narrows_floats(Module.parse(one.program.spirv)) for one in job.dispatches)
         programs = {dispatch.program for dispatch in job.dispatches if not dispatch.program.subgroup_size}
         self.uses_subgroups = any(uses_subgroups(Module.parse(program.spirv)) for program in programs)
 
@@ -122,7 +139,8 @@ class Search:
         self._try_round_toward_zero(boundary[0])
         if self._source.family:
             by_size = [self._key(sizes) for sizes in self.space.sweep(_TINY)]
-            by_value = [self._key(sizes, edge) for edge, sizes in zip(EDGES, itertools.cycle(boundary))]
+            edges = EDGES if self._draws else ()
+            by_value = [self._key(sizes, edge) for edge, sizes in zip(edges, itertools.cycle(boundary))]
             yield from map(self._simulate, interleaved(by_size[::2], by_size[1::2], by_value))
 
     def _try_round_toward_zero(self, sizes: Sizes) -> None:
@@ -140,6 +158,9 @@ class Search:
     def _edge_values(self) -> Attempts:
         if not self._source.family:
             self._log.skip("other sizes and values, which only a Family can make")
+            return
+        if not self._draws:
+            self._log.skip("awkward values, since the family takes none of its values from `draw`")
             return
         first, *rest = self.boundary_sizes()[:2]
         mixed = [self.space.complete({}, _TINY, turn) for turn in range(4)]
@@ -165,6 +186,11 @@ class Search:
         large = distinct([*space.large(_SMALL), *space.across_boundaries(_MEDIUM), *sample])
         for sizes in itertools.chain(sorted(large, key=space.volume), space.sweep(_MEDIUM, _SMALL)):
             yield self._run(self._key(sizes))
+
+    def _growing_errors(self) -> Attempts:
+        if self._draws:
+            simulate = self._simulate if self._narrows else None
+            yield from self._steering.attempts(self.space, self._run, simulate, self._seed)
 
     def _repeats(self) -> Attempts:
         """Run one case several times on the driver, and warn if its outputs differ."""
@@ -192,14 +218,17 @@ class Search:
         # The layer's access checks crash lavapipe in many loops, and the simulator makes the same checks.
         if self.driver.device.info.kind == "cpu" and SIMULATOR not in self._log.refusals:
             layer = replace(layer, validation=CALLS)
-        for sizes in (*self.space.across_boundaries(_SMALL)[:3], self.space.smallest):
+            self._log.skip(f"{LAYER}'s checks of each access, which can crash a CPU driver. {_INSTEAD}")
+        for sizes in distinct([*self.space.across_boundaries(_SMALL)[:3], self.space.smallest]):
             yield (attempt := self._runner.attempt(self._key(sizes), layer))
-            if not attempt:  # the access checks may have crashed the driver
+            if not attempt and layer.validation == ACCESSES:  # those checks may have crashed the driver
                 layer = replace(layer, validation=CALLS)
+                self._log.skip(f"{LAYER}'s checks of each access, after a case did not finish under them")
 
     def _random_cases(self) -> Attempts:
         count = round(_RANDOM_CASES_PER_SECOND * self._runner.budget) if self._source.family else 0
-        for turn, edge in zip(range(count), itertools.cycle([None, "mixed", None, *EDGES[:2]])):
+        edges = [None, "mixed", None, *EDGES[:2]] if self._draws else [None]
+        for turn, edge in zip(range(count), itertools.cycle(edges)):
             key = CaseKey(self.space.random_sizes(_SMALL, turn), self._seed + 1 + turn, edge)
             simulated = turn % 8 == 7 and self.space.volume(key.sizes) <= _TINY
             yield self._simulate(key) if simulated else self._run(key)

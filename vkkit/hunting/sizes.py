@@ -64,6 +64,10 @@ class SizeSpace:
         self._multiples, self._seed = multiples, seed
         self.values = {name: self._values(domain) for name, domain in self.domains.items()}
         self.ranges = [name for name, domain in self.domains.items() if isinstance(domain, tuple)]
+        # The ranges, and the lists of integers. Any other list holds kinds of thing, such as types.
+        self._lengths = [
+            name for name, values in self.values.items() if all(type(value) is int for value in values)
+        ]
 
     def _values(self, domain: tuple[int, int] | list[Any]) -> list[Any]:
         if isinstance(domain, list):
@@ -88,8 +92,11 @@ class SizeSpace:
         return int((max_volume / self.volume({**sizes, name: 1})) ** (1 / shared_by / self._powers[name]))
 
     def _clipped(self, name: str, value: int) -> int:
-        low, high = self.domains[name]
-        return int(min(max(value, low), high))
+        """The largest value that the size may take up to `value`, or else its lowest."""
+        domain = self.domains[name]
+        if isinstance(domain, list):
+            return int(max((choice for choice in domain if choice <= value), default=min(domain)))
+        return int(min(max(value, domain[0]), domain[1]))
 
     def complete(self, fixed: Sizes, max_volume: int, turn: int = 0) -> dict[str, Any]:
         """Add the sizes that `fixed` lacks, at random among those that fit. `turn` varies the choice."""
@@ -121,6 +128,43 @@ class SizeSpace:
         """Each size in turn as large as fits, where sums and counts are at their largest."""
         tops = {name: self._largest(self.smallest, name, max_volume) for name in self.ranges}
         return [{**self.smallest, name: self._clipped(name, top)} for name, top in tops.items()]
+
+    def growing_together(self) -> list[list[str]]:
+        """Sets of sizes that may multiply to the length of a sum: each alone, all but one, and all."""
+        names = self._lengths
+        but_one = ([other for other in names if other != name] for name in names)
+        return distinct(group for group in (*([name] for name in names), *but_one, names) if group)
+
+    def corners(self, max_volume: int) -> list[dict[str, Any]]:
+        """Each of those sets as large as fits, with the other sizes at their smallest."""
+        found = []
+        for names in self.growing_together():
+            sizes = dict(self.smallest)
+            for done, name in enumerate(sorted(names, key=lambda name: max(self.values[name]))):
+                sizes[name] = self._clipped(name, self._largest(sizes, name, max_volume, len(names) - done))
+            found.append(sizes)
+        return sorted(distinct(found), key=self.volume)
+
+    def grown(self, sizes: Sizes, names: Iterable[str], factor: int) -> dict[str, Any]:
+        """These sizes multiplied by `factor`, as far as they go. A list moves to its next choice at least."""
+        grown = dict(sizes)
+        for name in names:
+            following = min((value for value in self.values[name] if value > sizes[name]), default=0)
+            grown[name] = self._clipped(name, max(factor * sizes[name], following))
+        return grown
+
+    def choices(self) -> list[tuple[str, Any]]:
+        """Each value of each size that is no length."""
+        return [
+            (name, v) for name, values in self.values.items() if name not in self._lengths for v in values
+        ]
+
+    def with_choices(self, sizes: Sizes, turn: int) -> dict[str, Any]:
+        """The same lengths, with the other sizes chosen in turn."""
+        return {
+            name: sizes[name] if name in self._lengths else values[turn % len(values)]
+            for name, values in self.values.items()
+        }
 
     def sweep(self, max_volume: int, min_volume: int = 0) -> Iterator[dict[str, Any]]:
         """Each candidate of each size whose volume, with the others at their smallest, is in the range."""

@@ -56,7 +56,10 @@ BACKENDS = {
     "wgpu": Abilities(
         driver=True,
         glsl=True,
-        hides='wgpu clamps indices and zeroes shared memory; device="vulkan" does neither.',
+        hides=(
+            "wgpu clamps indices, zeroes shared memory and variables, and guards integer division. So it cannot "
+            'show an index out of range, an uninitialised value or a division by zero; device="sim" can.'
+        ),
         overhead="The time includes the bounds and loop checks that wgpu adds.",
     ),
     DIRECT: Abilities(driver=True, exact=True, layers=True, descriptor_arrays=True, statistics=True),
