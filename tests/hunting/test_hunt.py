@@ -283,4 +283,4 @@ def test_a_hunt_that_compared_no_value_says_so(size):
         return Case(src=draw(size), n=size, k=-float(n)).expect(dst=np.full(size, np.nan))
 
     found = vkkit.hunt(scale("* k", "* sqrt(k)"), Family(make, n=(1, 9)), device="sim", budget=0.01)
-    assert "no value was checked" in found.warnings[0] and repr(found).splitlines()[0].endswith("1 warning")
+    assert "no value was checked" in found.warnings[0] and ", 1 warning" in repr(found).splitlines()[0]

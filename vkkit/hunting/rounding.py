@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -31,7 +32,7 @@ _ENOUGH_ELEMENTS = 64  # to know the scale of an output
 _EDGE_SLACK = 4  # equal terms round the same way each time, so their errors add up instead of cancelling
 _GROSS = 0.25  # an error above this share of the scale is never rounding
 _MOST_DRIFT = 2.0**-11  # a sum in f32 that loses more is no better than a result in f16
-_NUDGES = 3
+_NUDGES = 8
 _FRACTIONS_END = 2.0**22
 
 
@@ -63,8 +64,10 @@ def _ordinary_reference(source: CaseSource, key: CaseKey, name: str) -> Array:
     return np.concatenate(parts)
 
 
-def _sensitivity(source: CaseSource, key: CaseKey, case: Case, name: str) -> Array:
+def _sensitivity(source: CaseSource, key: CaseKey, case: Case, name: str) -> Iterator[Array]:
     """How far the reference moves when its inputs move by what a sum of them may lose to rounding.
+
+    Each array takes one more random direction into account, since a short row may move as a whole by chance.
 
     The move for an eighth of that is taken off. Little of a slope goes with it, but all of a jump, so a tie
     that is broken the wrong way is never put down to rounding.
@@ -82,8 +85,8 @@ def _sensitivity(source: CaseSource, key: CaseKey, case: Case, name: str) -> Arr
             )
             moves = np.fmax(moves, np.abs(far - exact) - np.abs(near - exact))
         except Exception:  # the family insists on values just as it drew them
-            break
-    return moves
+            return
+        yield moves
 
 
 def is_rounding(source: CaseSource, key: CaseKey, case: Case, plan: Plan, found: Accuracy) -> bool:
@@ -126,7 +129,7 @@ def is_rounding(source: CaseSource, key: CaseKey, case: Case, plan: Plan, found:
             return True
         if beyond.max() > _GROSS * max(scale, root_mean_square(expected)):
             return False
-        return bool((beyond <= _sensitivity(source, key, case, found.name)[wrong]).all())
+        return any((beyond <= moves[wrong]).all() for moves in _sensitivity(source, key, case, found.name))
 
 
 def _drift(evidence: Evidence, expected: Array) -> float:
