@@ -15,7 +15,6 @@ from samples import kinds
 import vkkit
 
 SLOW = {"too_many_workgroups", "more_rows_than_the_fold"}  # their kinds have quicker examples
-NOT_SIMULATED = {"mul_mat.tuned"}  # the simulator has no cooperative matrices
 
 
 @pytest.mark.parametrize("name", sorted(PAIRS.keys() - SLOW))
@@ -42,12 +41,12 @@ def runs_by_place(hunt):
     return Counter({place: int(count.replace(",", "")) for count, place in counts})
 
 
-def assert_clean_after_trying(hunt, simulated=True):
+def assert_clean_after_trying(hunt):
     """However slow the machine, a hunt runs its first cases on the simulator and on the driver."""
     vkkit.testing.assert_ok(hunt)
     runs = runs_by_place(hunt)
     assert hunt.runs == runs.total() >= 2, hunt
-    assert runs["driver"] and bool(runs["simulator"]) == simulated, hunt
+    assert runs["driver"] and runs["simulator"], hunt
     assert hunt.outputs and all(output.size for output in hunt.outputs.values()), hunt
 
 
@@ -59,4 +58,4 @@ def test_a_sound_kernel_is_not_blamed(cpu, name):
 
 @pytest.mark.parametrize("name", LIBRARY)
 def test_the_library_hunts_clean(cpu, name):
-    assert_clean_after_trying(vkkit.hunt(LIBRARY[name], device=cpu, budget=0.3), name not in NOT_SIMULATED)
+    assert_clean_after_trying(vkkit.hunt(LIBRARY[name], device=cpu, budget=0.3))

@@ -191,16 +191,6 @@ def test_an_endless_loop_is_a_timeout_with_its_line_and_the_next_run_works():
 
 
 def test_what_is_not_supported_is_refused_by_name():
-    matrices = """
-    #extension GL_KHR_cooperative_matrix : require
-    #extension GL_KHR_memory_scope_semantics : require
-    """
-    shader = kernel(
-        "coopmat<float, gl_ScopeSubgroup, 8, 8, gl_MatrixUseAccumulator> m; dst[t] = m[0];",
-        declarations=matrices,
-    )
-    with pytest.raises(vkkit.UnsupportedError, match="does not support the capability CooperativeMatrixKHR"):
-        check(shader)
     with pytest.raises(vkkit.UnsupportedError, match="OpReadClockKHR"):
         check(
             kernel("dst[t] = clock2x32ARB().x;", declarations="\n#extension GL_ARB_shader_clock : require\n")

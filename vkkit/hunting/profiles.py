@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from vkkit.errors import UsageError
 from vkkit.model.chain import Runnable, kernels_of
-from vkkit.runtime.description import Limits
-from vkkit.runtime.job import Job
+from vkkit.runtime import matrix_units
+from vkkit.runtime.description import Limits, MatrixShape
+from vkkit.runtime.job import Job, Program
 from vkkit.runtime.limits import exceeded
+from vkkit.spirv.matrices import SUBGROUP_SCOPE, matrix_products, matrix_types
+from vkkit.spirv.module import Module
 
 _NO_LIMIT = 1 << 62  # far more than a kernel needs, or not stated in the source
 _KIB, _MIB, _ALL_32_BITS = 1 << 10, 1 << 20, (1 << 32) - 1
@@ -21,6 +25,8 @@ class Profile:
     title: str
     limits: Limits
     subgroup_sizes: tuple[int, ...] | None = None  # that a kernel can require; None if not stated
+    matrix_shapes: tuple[MatrixShape, ...] = ()  # not checked if there are none
+    matrix_title: str = ""  # if the shapes are those of the maker's other cards
 
 
 def _limits(count: tuple[int, ...], size: tuple[int, ...], invocations: int, **stated: Any) -> Limits:
@@ -46,7 +52,7 @@ PROFILES = {
             (_ALL_32_BITS, 65_535, 65_535), _CUBE, 1024, shared_bytes=64 * _KIB, push_bytes=256,
             storage_range=_ALL_32_BITS, descriptor_sets=32, offset_alignment=4, buffer_bytes=(1 << 32) - 4,
         ),
-        (32, 64),
+        (32, 64), matrix_units.AMD,
     ),
     "intel": Profile(
         "Intel Iris Xe",
@@ -55,7 +61,7 @@ PROFILES = {
             storage_range=_ALL_32_BITS, uniform_range=1 << 30, descriptor_sets=32, offset_alignment=4,
             buffer_bytes=1 << 32,
         ),
-        (8, 16, 32),
+        (8, 16, 32), matrix_units.INTEL_ALCHEMIST + matrix_units.INTEL_BATTLEMAGE, "Intel Arc",
     ),
     "nvidia": Profile(
         "NVIDIA GeForce RTX 5080",
@@ -63,7 +69,7 @@ PROFILES = {
             ((1 << 31) - 1, 65_535, 65_535), (1024, 1024, 64), 1024, shared_bytes=48 * _KIB, push_bytes=256,
             storage_range=_ALL_32_BITS, uniform_range=64 * _KIB, descriptor_sets=32, offset_alignment=16,
         ),
-        (32,),
+        (32,), matrix_units.NVIDIA,
     ),
     "apple": Profile(
         "Apple M1",
@@ -104,14 +110,16 @@ class ExceededLimit:
     need: int
     allowed: str
     figures: dict[str, Any]  # for a finding
+    shape: MatrixShape | None = None  # if the need is for this product, and not for an amount
 
     @property
     def problem(self) -> str:
-        return f"{self.step} needs {self.need:,} {self.unit}"
+        return f"{self.step} needs {'' if self.shape else f'{self.need:,} '}{self.unit}"
 
     @property
     def limit(self) -> str:
-        return f"{PROFILES[self.profile].title} allows {self.allowed}"
+        profile = PROFILES[self.profile]
+        return f"{(self.shape and profile.matrix_title) or profile.title} allows {self.allowed}"
 
 
 def chosen_profiles(given: str | Iterable[str]) -> frozenset[str]:
@@ -124,10 +132,41 @@ def chosen_profiles(given: str | Iterable[str]) -> frozenset[str]:
     return frozenset(PROFILES if "all" in names else names)
 
 
+@lru_cache(maxsize=16)
+def _matrix_shapes(program: Program) -> set[MatrixShape]:
+    """The products that the program's subgroups compute."""
+    module = Module.parse(program.spirv)
+    constants = {number: int.from_bytes(value, "little") for number, value in program.constants}
+    return {
+        MatrixShape(a.rows, b.columns, a.columns, a.component, result.component)
+        for a, b, _, result, _ in matrix_products(module, matrix_types(module, constants))
+        if result.scope == SUBGROUP_SCOPE
+    }
+
+
+def _sizes_text(shape: MatrixShape) -> str:
+    return f"{shape.m}x{shape.n}x{shape.k}"
+
+
+def _unoffered_shapes(name: str, job: Job) -> Iterator[ExceededLimit]:
+    offered = PROFILES[name].matrix_shapes
+    for dispatch in job.dispatches if offered else ():
+        for shape in sorted(_matrix_shapes(dispatch.program).difference(offered)):
+            unit = f"cooperative matrices of {_sizes_text(shape)} {shape.operands} into {shape.accumulator}"
+            sizes = [_sizes_text(one) for one in offered if one[3:] == shape[3:]]
+            figures = {"resource": "matrix_shapes", "need": _sizes_text(shape), "limit": sizes}
+            allowed = " or ".join(sizes) or "none of these types"
+            yield ExceededLimit(name, dispatch.label, unit, 0, allowed, figures, shape)
+
+
 def exceeded_limits(kernel: Runnable, job: Job) -> Iterator[ExceededLimit]:
-    """Check a job against every profile. A subgroup size that a function chose adapts, so it is exempt."""
+    """Check a job against every profile. What a function may have chosen adapts, so it is exempt."""
+    settings = (value for step in kernels_of(kernel) for value in (*step.constants.values(), *step.defines.values()))
+    shapes_adapt = any(map(callable, settings))
     adapts = any(callable(step.subgroup_size) for step in kernels_of(kernel))
     for name, profile in PROFILES.items():
+        if not shapes_adapt:
+            yield from _unoffered_shapes(name, job)
         for need in exceeded(job, profile.limits):
             figures = {"resource": need.resource, "need": need.amount, "limit": need.limit}
             yield ExceededLimit(name, need.step, need.unit, need.amount, f"{need.limit:,}", figures)

@@ -12,6 +12,7 @@ from vkkit.errors import SetupError, UsageError
 from vkkit.runtime.adapters import NoSuchDevice
 from vkkit.runtime.backends import AUTO, BACKENDS, DIRECT, DRIVER_BACKENDS, SIMULATOR, Abilities
 from vkkit.runtime.description import DeviceInfo
+from vkkit.runtime.matrix_units import simulated_at
 from vkkit.runtime.observation import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES
 from vkkit.runtime.pool import Pool
 from vkkit.runtime.seam import HOW_TO_INSTALL
@@ -89,7 +90,7 @@ class Device:
     def info(self) -> DeviceInfo:
         """Driver, limits and features; for "auto", the most capable back end's. May raise SetupError."""
         info = session_of(next(choose(self, Abilities(exact=True)))).info
-        return replace(info, subgroup_size=self._subgroup_size) if self.abilities.observes else info
+        return simulated_at(info, self._subgroup_size) if self.abilities.observes else info
 
     @property
     def name(self) -> str:

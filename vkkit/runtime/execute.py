@@ -14,6 +14,7 @@ from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device
 from vkkit.runtime.job import Bytes, Dispatch, Fill, Range, whole_words
 from vkkit.runtime.loading import Work, load_jobs, under_layer
+from vkkit.runtime.matrix_units import simulated_at
 from vkkit.runtime.observation import MORE_PRINTED, Observed, Watch
 from vkkit.runtime.seam import ACCESSES, PRINTF, Command, Launch, Pass
 from vkkit.runtime.session import J, Loaded, Session
@@ -81,7 +82,7 @@ class _JobRun(Generic[J]):
             # Report the subgroup size that was simulated, which a program may have required.
             required = {one.program.subgroup_size or watch.subgroup_size for one in self.job.dispatches}
             size = required.pop() if len(required) == 1 else watch.subgroup_size
-            self._info = replace(session.info, subgroup_size=size)
+            self._info = simulated_at(session.info, size)
 
     def submit(self, part: slice, written: Iterable[int]) -> Outcome[J]:
         """Run these of the commands, and download these buffers. The first part resets all buffers."""

@@ -55,8 +55,7 @@ def find_access(module: Module) -> VariableAccess:
 
 
 def uses_subgroups(module: Module) -> bool:
-    """Whether the module has a subgroup operation, or a subgroup barrier, which needs no capability."""
+    """Whether the module has a subgroup operation, a cooperative matrix, or a subgroup barrier."""
     scopes = (module.globals[words[0]].words[2] for _, words in module.all("ControlBarrier"))
-    return (
-        any(name.startswith("GroupNonUniform") for name in module.capabilities) or _SUBGROUP_SCOPE in scopes
-    )
+    declared = any(name.startswith(("GroupNonUniform", "CooperativeMatrix")) for name in module.capabilities)
+    return declared or _SUBGROUP_SCOPE in scopes

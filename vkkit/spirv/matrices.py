@@ -58,6 +58,16 @@ def matrix_products(module: Module, types: Mapping[int, MatrixType]) -> Iterator
             yield MatrixProduct(left, right, addend, total, bool(flags & _SATURATING))
 
 
+def matrix_pointers(module: Module) -> set[int]:
+    """The ids of the pointers through which matrices are loaded or stored."""
+    return {
+        words[position]
+        for verb, position in (("Load", 2), ("Store", 0))
+        for kind in ("KHR", "TensorNV")
+        for _, words in module.all(f"CooperativeMatrix{verb}{kind}")
+    }
+
+
 def with_sign(matrix: MatrixType, signed: int) -> MatrixType:
     """The type with signed or unsigned components. A matrix of floats is returned as it is."""
     if matrix.component[0] not in "iu":

@@ -43,7 +43,7 @@ def _setting(name: str, a: Any) -> int:
     if (tuned := getattr(a, name.lower(), None)) is not None:
         return int(tuned)
     # 32 sums for each invocation fit any GPU's registers. A CPU driver compiles large parts very slowly.
-    part = 8 if a.device.kind == "cpu" else 32
+    part = max(_unit(a)[:2]) if a.device.kind == "cpu" else 32
     defaults = {
         **dict(zip(_TILING, (2 * part, 2 * part, 32, part, part, 1, 1, 1), strict=True)),
         "PIECE": 8 if a.w.dtype == "f16" else 32,

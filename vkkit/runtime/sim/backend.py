@@ -11,6 +11,7 @@ import numpy as np
 from vkkit.errors import UnsupportedError
 from vkkit.runtime.description import DeviceInfo, Limits
 from vkkit.runtime.job import Copy, Fill, Program, Range
+from vkkit.runtime.matrix_units import BY_SUBGROUP_SIZE
 from vkkit.runtime.observation import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Observed, Watch
 from vkkit.runtime.seam import Backend, OutOfMemory, Pass, Submitted, WorkerSettings
 from vkkit.runtime.sim.code import StopRun
@@ -23,6 +24,10 @@ from vkkit.runtime.sim.types import aligned
 from vkkit.spirv.module import well_formed
 
 _SUBGROUP_KINDS = "BASIC", "VOTE", "ARITHMETIC", "BALLOT", "SHUFFLE", "SHUFFLE_RELATIVE", "CLUSTERED", "QUAD"
+_MATRIX_FEATURES = (
+    *("", "WorkgroupScope", "FlexibleDimensions", "Reductions", "Conversions", "PerElementOperations"),
+    *("TensorAddressing", "BlockLoads", "DecodeVector"),
+)
 # Generous, so that the simulator runs whatever a real device would. Profiles say where a kernel fits.
 _INFO = DeviceInfo(
     backend="sim",
@@ -52,12 +57,21 @@ _INFO = DeviceInfo(
             *("bufferDeviceAddress", "scalarBlockLayout", "shaderIntegerDotProduct", "pipelineRobustness"),
             *("subgroupSizeControl", "computeFullSubgroups", "shaderSubgroupExtendedTypes"),
             *("shaderBufferFloat32AtomicAdd", "shaderSharedFloat32AtomicAdd", "shaderBufferInt64Atomics"),
+            *("variablePointers", "variablePointersStorageBuffer"),
+            *(
+                "vulkanMemoryModel",
+                "vulkanMemoryModelDeviceScope",
+                "vulkanMemoryModelAvailabilityVisibilityChains",
+            ),
+            *("VK_KHR_cooperative_matrix", "VK_NV_cooperative_matrix2", "shaderBFloat16CooperativeMatrix"),
+            *(f"cooperativeMatrix{part}" for part in _MATRIX_FEATURES),
             *(f"shaderRoundingModeRTEFloat{bits}" for bits in (16, 32, 64)),
             *(f"shaderDenormPreserveFloat{bits}" for bits in (16, 32, 64)),
             *(f"VK_SUBGROUP_FEATURE_{kind}_BIT" for kind in _SUBGROUP_KINDS),
         }
     ),
     subgroup_sizes=SUBGROUP_SIZES,
+    matrix_shapes=BY_SUBGROUP_SIZE[DEFAULT_SUBGROUP_SIZE],
 )
 
 
@@ -66,7 +80,7 @@ class SimBackend(Backend):
         self.info, self.names = _INFO, [_INFO.name]
         self.messages: list[tuple[str, str]] = []
         self._buffers: dict[int, Array] = {}
-        self._shaders: dict[int, TranslatedShader] = {}
+        self._shaders: dict[int, dict[int, TranslatedShader]] = {}  # by handle and subgroup size
 
     def allocate(self, handle: int, size: int) -> int:
         try:
@@ -90,9 +104,20 @@ class SimBackend(Backend):
             raise UnsupportedError(
                 f"the kernel requires subgroup size {program.subgroup_size}; the simulator offers {offered}"
             )
+        size = program.subgroup_size or DEFAULT_SUBGROUP_SIZE
         with well_formed():
-            self._shaders[handle] = TranslatedShader(program)
+            self._shaders[handle] = {size: TranslatedShader(program, size)}
         return {}
+
+    def _shader(self, handle: int, watch: Watch) -> TranslatedShader:
+        """An invocation's share of a cooperative matrix depends on the subgroup size, and so its code does."""
+        by_size = self._shaders[handle]
+        first = next(iter(by_size.values()))
+        if not first.has_matrices:
+            return first
+        if (size := first.program.subgroup_size or watch.subgroup_size) not in by_size:
+            by_size[size] = TranslatedShader(first.program, size)
+        return by_size[size]
 
     def discard(self, handle: int) -> None:
         del self._shaders[handle]
@@ -112,7 +137,7 @@ class SimBackend(Backend):
                     if command.indirect:
                         x, y, z = self._bytes(command.indirect).view("<u4").tolist()
                         command = command._replace(groups=(x, y, z))
-                    shader = self._shaders[command.pipeline]
+                    shader = self._shader(command.pipeline, watch)
                     recorder = Recorder(grid_of(shader, command, next(steps), watch), watch, observed)
                     run_dispatch(shader, command, self._buffers, recorder, deadline)
         except StopRun:

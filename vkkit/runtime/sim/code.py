@@ -15,12 +15,18 @@ from vkkit.runtime.sim.pointee import Pointee
 from vkkit.runtime.sim.types import Type, Types
 from vkkit.spirv.constants import ConstantValues
 from vkkit.spirv.float_controls import declared_controls
+from vkkit.spirv.matrices import matrix_pointers
 from vkkit.spirv.module import Module
 
 Action = Callable[[Machine], Any]  # executes one instruction, and returns its result if it has one
 Terminator = Callable[[Machine], Sequence[tuple[int, Mask | None]]]  # returns each next block with its lanes
 # Estimated seconds for each action, and for each lane in it. They make up `Observed.work`.
 _ACTION_WORK, _LANE_WORK = 4e-6, 2e-9
+
+
+def charge(m: Machine, actions: int) -> None:
+    """Count an action that costs as much as so many ordinary ones."""
+    m.recorder.observed.work += actions * (_ACTION_WORK + _LANE_WORK * m.batch.size)
 
 
 class StopRun(Exception):
@@ -67,12 +73,19 @@ class Function:
 class TranslationContext:
     """What is known about a module's ids. Translators add to it as they go."""
 
-    def __init__(self, module: Module, specialization: dict[int, int]) -> None:
-        self.module = module
+    def __init__(
+        self, module: Module, specialization: dict[int, int], subgroup_size: int, invocations: int
+    ) -> None:
+        """Only cooperative matrices depend on `subgroup_size`, and on a workgroup's `invocations`."""
+        self.module, self.subgroup_size = module, subgroup_size
         self.constants = ConstantValues(module, specialization)
-        self.types = Types(module, self.constants)
+        self.types = Types(module, self.constants, subgroup_size, invocations)
         self.float_controls = set(declared_controls(module))
         self.explicit_model = "VulkanMemoryModel" in module.capabilities  # or else GLSL's memory model
+        self.variable_pointers = any(name.startswith("VariablePointers") for name in module.capabilities)
+        self.matrix_pointers = matrix_pointers(module)
+        # A matrix reads and writes any array as its own components, so cells must be as small as those.
+        self.matrix_components = [self.types[words[1]] for _, words in module.all("TypeCooperativeMatrixKHR")]
         self.type_of: dict[int, Type] = {}
         self.pointees: dict[int, Pointee] = {}
         self.literals: dict[int, Value] = {}  # the constants that need no computing

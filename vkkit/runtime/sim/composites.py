@@ -28,6 +28,10 @@ def _construct(op: SpirvOp) -> Action:
     return lambda m: tuple([scalar for part in op.operands for scalar in m.values[part]])
 
 
+def _replicate(op: SpirvOp) -> Action:
+    return lambda m: m.values[op.operands[0]] * (op.type.count or len(op.type.members))
+
+
 def _extract(op: SpirvOp) -> Action:
     source, span = op.operands[0], _span(op.operand_type(0), op.operands[1:])
     return lambda m: m.values[source][span]
@@ -152,6 +156,8 @@ def _bitcast_extract(op: SpirvOp) -> Action:
 TRANSLATORS: dict[str, Translator] = {
     **dict.fromkeys(("CompositeConstruct", "ConstantComposite", "SpecConstantComposite"), _construct),
     **dict.fromkeys(("CopyObject", "CopyLogical", "ExpectKHR"), _copy),
+    **dict.fromkeys(("CompositeConstructReplicateEXT", "ConstantCompositeReplicateEXT"), _replicate),
+    "SpecConstantCompositeReplicateEXT": _replicate,
     "CompositeExtract": _extract,
     "CompositeInsert": _insert,
     "VectorShuffle": _shuffle,

@@ -30,6 +30,11 @@ def grid_of(shader: TranslatedShader, launch: Launch, step: int, watch: Watch) -
     grid = DispatchGrid(step, launch.groups, program.local_size, size, shader.uses_subgroups or watch.profile)
     if program.full_subgroups and program.local_size[0] % size:
         raise refuse(f"full_subgroups with a local size of {program.local_size[0]} and subgroups of {size}")
+    if shader.has_subgroup_matrices and grid.workgroup_size % size:
+        raise refuse(
+            f"cooperative matrices with {grid.workgroup_size} invocations and subgroups of {size}, "
+            "since Vulkan allows them only in whole subgroups"
+        )
     if math.prod(launch.groups) * grid.stride > MAX_INVOCATIONS:
         raise refuse(f"more than {MAX_INVOCATIONS:,} invocations in a dispatch")
     return grid

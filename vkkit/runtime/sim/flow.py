@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vkkit.runtime.observation import Site
-from vkkit.runtime.sim.code import Action, BasicBlock, Function, SpirvOp, Terminator
-from vkkit.runtime.sim.lanes import Mask, Scalar
+from vkkit.runtime.sim.code import Action, BasicBlock, Function, SpirvOp, Terminator, TranslationContext
+from vkkit.runtime.sim.lanes import Mask, Scalar, Value
 from vkkit.runtime.sim.machine import Machine
 from vkkit.runtime.sim.pointers import declare
 from vkkit.runtime.sim.types import refuse
@@ -214,14 +214,13 @@ def _phi(op: SpirvOp) -> Action:
     return _load_hidden(("phi", op.result))
 
 
+def call_function(m: Machine, context: TranslationContext, callee: int, arguments: Sequence[Any]) -> Value:
+    function = context.functions[callee]
+    m.values.update(zip(function.parameters, arguments, strict=True))
+    function.run(m)
+    return _load_hidden(("result", callee))(m) or ()
+
+
 def function_call(op: SpirvOp) -> Action:
     callee, *arguments = op.operands
-    result = _load_hidden(("result", callee))
-
-    def call(m: Machine) -> Any:
-        function = op.context.functions[callee]
-        m.values.update(zip(function.parameters, [m.values[argument] for argument in arguments], strict=True))
-        function.run(m)
-        return result(m) or ()
-
-    return call
+    return lambda m: call_function(m, op.context, callee, [m.values[argument] for argument in arguments])

@@ -8,7 +8,7 @@ import numpy as np
 
 from vkkit.runtime.sim.lanes import NEVER_WRITTEN
 from vkkit.runtime.sim.memory import TrackedMemory
-from vkkit.runtime.sim.regions import AddressRegion, BufferRegion, SharedRegion
+from vkkit.runtime.sim.regions import AddressRegion, BufferRegion, PointedRegion, SharedRegion
 from vkkit.runtime.sim.state import RunState
 from vkkit.runtime.sim.types import Type, aligned
 from vkkit.runtime.sim.variables import Variable
@@ -22,6 +22,7 @@ class Machine(RunState):
     addresses: AddressRegion
     deadline: float  # by `time.monotonic`
     shared: dict[int | None, TrackedMemory] = field(default_factory=dict)  # by `pointers.shared_key`
+    pointed: PointedRegion = field(default_factory=PointedRegion)
     hidden: dict[tuple[str, int], Variable] = field(default_factory=dict)  # see `flow.HiddenKey`
     float_exception: bool = False  # NumPy has seen an overflow or an invalid operation
 

@@ -19,7 +19,7 @@ class Pointee(NamedTuple):
     """The fixed part of a pointer.
 
     At run time a pointer is a tuple: the Variable or MemoryRegion that it points into, then one index for
-    each of `axes`. A pointer in PhysicalStorageBuffer is only its address.
+    each of `axes`. A pointer that is `addressed` is only a number.
     """
 
     type: Type
@@ -28,6 +28,7 @@ class Pointee(NamedTuple):
     first_scalar: int = 0  # the offset into the variable in scalars, with every index at 0
     first_byte: Scalar = 0  # the same in bytes; by lane only for an element of a cooperative matrix
     axes: tuple[DynamicAxis, ...] = ()
+    addressed: bool = False  # a buffer address, or a variable pointer
     # The instruction that accesses it fills these in, except where a decoration gives `reach`.
     reach: int = OWN
     alignment: int = 0  # that a buffer address is declared to have

@@ -21,6 +21,7 @@ from vkkit.runtime.sim.variables import Variable, never_written
 from vkkit.spirv.module import BUILT_IN
 
 BY_ADDRESS = "PhysicalStorageBuffer"
+VARIABLE_STORAGE = ("StorageBuffer", "Workgroup")  # into which a variable pointer can point
 _COMPILER_TEMPORARIES = ("param", "indexable")  # glslang's names; a trace leaves them out
 
 
@@ -31,8 +32,13 @@ def declare(op: SpirvOp) -> None:
         name = op.context.name(op.result)
         if storage == BY_ADDRESS:
             name = f"{op.context.name(target) or 'an address'}(...)"
-        pointee = Pointee(op.context.types[target], storage, name)
-        if is_coherent(op.context.module.decorations(op.result)):
+        variable = op.context.variable_pointers and storage in VARIABLE_STORAGE and op.name != "Variable"
+        path = name or "a variable pointer" * variable
+        pointee = Pointee(
+            op.context.types[target], storage, path, addressed=variable or storage == BY_ADDRESS
+        )
+        # Which buffer a variable pointer reaches is not known yet, so it is taken for a coherent one.
+        if variable or is_coherent(op.context.module.decorations(op.result)):
             pointee = pointee._replace(reach=DEVICE)
         op.context.pointees.setdefault(op.result, pointee)
 
@@ -69,7 +75,7 @@ def _variable(op: SpirvOp) -> Action:
         case "Workgroup":
             key = shared_key(op)
             aliases = op.context.shared_types[key]
-            aliases.append(pointee.type)
+            aliases += [pointee.type, *op.context.matrix_components]
             return lambda m: (m.shared_region(key, aliases, zeroed=bool(op.operands[1:])),)
         case "PushConstant":
             return lambda m: (m.push,)
@@ -79,35 +85,48 @@ def _variable(op: SpirvOp) -> Action:
     raise refuse(f"variables of the storage class {pointee.storage}")
 
 
-def _chain(op: SpirvOp) -> tuple[Pointee, list[int]]:
+def _chain(op: SpirvOp, indices: Sequence[int]) -> tuple[Pointee, list[int]]:
     """The Pointee of an access chain, and the ids of the indices that are left for run time."""
-    pointee, dynamic = op.context.pointees[op.operands[0]], []
-    for index in op.operands[1:]:
+    pointee, dynamic, in_array = op.context.pointees[op.operands[0]], [], False
+    for position, index in enumerate(indices, 1):
         inside, axes, literal = pointee.type, pointee.axes, op.context.literals.get(index)
         number = int(literal[0]) if literal else 0
         part, scalars = inside.part(number)
+        # A cooperative matrix runs on along the last array, and through the next rows of an array of arrays.
+        of_matrix = position == len(indices) and op.result in op.context.matrix_pointers
         if inside.members:
             path, offset = f"{pointee.path}.{inside.names[number]}".removeprefix("."), inside.offsets[number]
-        elif literal and number < inside.count:
+        elif literal and number < inside.count and not of_matrix:
             path, offset = f"{pointee.path}[{number}]", number * inside.stride
         else:
             path, offset, scalars = pointee.path + "[{}]", 0, 0
-            axes += (DynamicAxis(inside.count, part.width, inside.stride),)
+            axes += (DynamicAxis(0 if of_matrix and in_array else inside.count, part.width, inside.stride),)
             dynamic.append(index)
-        first_scalar, first_byte = pointee.first_scalar + scalars, pointee.first_byte + offset
-        reach = DEVICE if inside.members and inside.coherent[number] else pointee.reach
-        pointee = Pointee(part, pointee.storage, path, first_scalar, first_byte, axes, reach)
+        pointee = pointee._replace(
+            type=part,
+            path=path,
+            first_scalar=pointee.first_scalar + scalars,
+            first_byte=pointee.first_byte + offset,
+            axes=axes,
+            reach=DEVICE if inside.members and inside.coherent[number] else pointee.reach,
+        )
+        in_array = not inside.members
     return pointee, dynamic
 
 
 def _access_chain(op: SpirvOp) -> Action:
-    pointee, dynamic = _chain(op)
-    base = op.operands[0]
-    if pointee.storage != BY_ADDRESS:
-        op.context.pointees[op.result] = pointee
-        return lambda m: sum([m.values[index] for index in dynamic], m.values[base])
+    base, *indices = op.operands
+    if op.context.pointees[base].addressed:
+        return chain_by_address(op, indices)
+    op.context.pointees[op.result], dynamic = _chain(op, indices)
+    return lambda m: sum([m.values[index] for index in dynamic], m.values[base])
+
+
+def chain_by_address(op: SpirvOp, indices: Sequence[int]) -> Action:
+    """An access chain from a pointer that is a number."""
+    (pointee, dynamic), base = _chain(op, indices), op.operands[0]
     path = pointee.path.replace("{}", "...")
-    op.context.pointees[op.result] = Pointee(pointee.type, BY_ADDRESS, path, reach=pointee.reach)
+    op.context.pointees[op.result] = pointee._replace(path=path, first_scalar=0, first_byte=0, axes=())
 
     @propagating
     def advanced(address: Scalar, *indices: Scalar) -> Scalar:
@@ -118,15 +137,16 @@ def _access_chain(op: SpirvOp) -> Action:
     return lambda m: (advanced(*m.values[base], *(m.values[index][0] for index in dynamic)),)
 
 
-def _target(op: SpirvOp, pointer: int) -> Callable[[Machine], tuple[Variable | MemoryRegion, Value]]:
+def target_of(op: SpirvOp, pointer: int) -> Callable[[Machine], tuple[Variable | MemoryRegion, Value]]:
     """A function that gives what a pointer points into, and its indices, at run time."""
-    if op.context.pointees[pointer].storage == BY_ADDRESS:
-        return lambda m: (m.addresses, m.values[pointer])
+    pointee = op.context.pointees[pointer]
+    if pointee.addressed:
+        return lambda m: (m.addresses if pointee.storage == BY_ADDRESS else m.pointed, m.values[pointer])
     return lambda m: (m.values[pointer][0], m.values[pointer][1:])
 
 
 def _load(op: SpirvOp) -> Action:
-    pointee, site, target = accessed(op, op.operands[1:])[0], op.site, _target(op, op.operands[0])
+    pointee, site, target = accessed(op, op.operands[1:])[0], op.site, target_of(op, op.operands[0])
 
     def load(m: Machine) -> Any:
         root, indices = target(m)
@@ -137,7 +157,7 @@ def _load(op: SpirvOp) -> Action:
 
 def _store(op: SpirvOp) -> Action:
     pointer, source = op.operands[:2]
-    pointee, site, target = accessed(op, op.operands[2:])[0], op.site, _target(op, pointer)
+    pointee, site, target = accessed(op, op.operands[2:])[0], op.site, target_of(op, pointer)
     # A constant that is stored over a whole variable may be a look-up table: see `Variable.fill`.
     whole = pointee.storage in ("Function", "Private") and not set(pointee.path) & set("[.")
     table = whole and source in op.context.literals and pointee.type.width > 4
@@ -155,6 +175,8 @@ def _store(op: SpirvOp) -> Action:
 
 def _array_length(op: SpirvOp) -> Action:
     pointer, member = op.operands
+    if op.context.pointees[pointer].addressed:
+        raise refuse("the length of an array behind a variable pointer")
     block = op.context.pointees[pointer].type
     start, stride = block.offsets[member], block.members[member].stride
     return lambda m: (np.uint32(max(0, m.values[pointer][0].size - start) // stride),)
@@ -164,7 +186,7 @@ def _atomic(update: Update | None, first_value: int = 3, defines: bool = False) 
     """The operands from `first_value` on go to `update`. See `MemoryRegion.atomic` for `defines`."""
 
     def translate(op: SpirvOp) -> Action:
-        fence, target = fence_of(op.constant(1), op.constant(2)), _target(op, op.operands[0])
+        fence, target = fence_of(op.constant(1), op.constant(2)), target_of(op, op.operands[0])
         pointee = op.context.pointees[op.operands[0]]._replace(reach=fence.scope)
 
         def atomic(m: Machine) -> Any:

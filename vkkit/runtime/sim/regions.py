@@ -99,14 +99,22 @@ class BufferRegion(MemoryRegion):
     def __init__(self, memory: TrackedMemory, bound: BufferDescriptor, robust: bool = False) -> None:
         self._memory, self._robust = memory, robust
         self._start, self.size, self._lead = bound.offset, bound.extent, bound.lead
+        self.address = (bound.buffer << ADDRESS_BITS) + bound.offset
+
+    def placed(self, state: RunState) -> tuple[TrackedMemory, Scalar]:
+        return self._memory, self._start
+
+    def _is_robust(self, pointee: Pointee) -> bool:
+        """Robust access covers cooperative matrices only with a feature that many devices lack."""
+        return self._robust and not pointee.collective
 
     def _resolve(self, access: PointerAccess) -> Iterator[Resolved]:
         offset, pointee = access.offset(in_bytes=True), access.pointee
         last = _whole_words(self.size, pointee) - pointee.type.size
         lane = access.exclude((offset < 0) | (offset > last))
-        if lane is not None and not self._robust:
+        if lane is not None and not self._is_robust(pointee):
             access.out_of_bounds(lane, self._size_text(pointee))
-        if access.mask and self._lead and not access.writes and not self._robust:
+        if access.mask and self._lead and not access.writes and not self._is_robust(pointee):
             # These bytes are bound only because offsets are aligned. Another device would leave them out.
             lane = access.mask.first(offset + pointee.type.size <= self._lead)
             if lane is not None:
@@ -115,7 +123,7 @@ class BufferRegion(MemoryRegion):
             yield self._memory, access.mask, offset + self._start
 
     def load(self, state: RunState, site: Site, pointee: Pointee, indices: Value) -> Value:
-        if not self._robust:
+        if not self._is_robust(pointee):
             return super().load(state, site, pointee, indices)
         # Each scalar is checked by itself, so that a vector across the end keeps its first components.
         parts = zip(pointee.type.scalar_types, pointee.type.scalar_offsets, strict=True)
@@ -142,12 +150,42 @@ class SharedRegion(MemoryRegion):
     """A workgroup variable: `size` bytes for each workgroup of the batch."""
 
     def __init__(self, memory: TrackedMemory, size: int) -> None:
-        self._memory, self._size = memory, size
+        self._memory, self.size = memory, size
+
+    def placed(self, state: RunState) -> tuple[TrackedMemory, Scalar]:
+        """The memory, and the offset in it at which each lane's variable starts."""
+        return self._memory, state.batch.group * self.size
 
     def _resolve(self, access: PointerAccess) -> Iterator[Resolved]:
+        offset = access.offset(in_bytes=True)
+        if access.pointee.collective:  # for any other access, the check of its indices is enough
+            lane = access.exclude((offset < 0) | (offset + access.pointee.type.size > self.size))
+            if lane is not None:
+                access.out_of_bounds(lane, "that is outside the variable")
         if access.mask:
-            starts = access.state.batch.group * self._size
-            yield self._memory, access.mask, starts + access.offset(in_bytes=True)
+            yield self._memory, access.mask, self.placed(access.state)[1] + offset
+
+
+class PointedRegion(MemoryRegion):
+    """Whatever variable pointers reach. Each variable gets a range of numbers, as a buffer gets addresses."""
+
+    def __init__(self) -> None:
+        self._starts: dict[BufferRegion | SharedRegion, int] = {}
+
+    def start_of(self, region: BufferRegion | SharedRegion) -> int:
+        return self._starts.setdefault(region, len(self._starts) + 1 << ADDRESS_BITS)
+
+    def _resolve(self, access: PointerAccess) -> Iterator[Resolved]:
+        number, rest = access.indices[0].astype(np.int64), access.mask
+        for region, start in self._starts.items():
+            offset = number - start
+            if rest:
+                inside, rest = rest.split((offset >= 0) & (offset + access.pointee.type.size <= region.size))
+                if inside:
+                    memory, first = region.placed(access.state)
+                    yield memory, inside, offset + first
+        if rest:
+            access.out_of_bounds(int(rest.lanes[0]), "it is null, or points outside its variable")
 
 
 class AddressRegion(MemoryRegion):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,10 +14,14 @@ from vkkit.runtime.sim import (
     barriers,
     composites,
     extended,
+    matrices,
+    matrix_memory,
     pointers,
     printing,
     subgroups,
+    tensor_layouts,
     undefined,
+    variable_pointers,
 )
 from vkkit.runtime.sim.code import Action, SpirvOp, TranslationContext, Translator
 from vkkit.runtime.sim.flow import FunctionTranslator, function_call
@@ -29,20 +34,25 @@ _TRANSLATORS: dict[str, Translator] = {
     **arithmetic.TRANSLATORS,
     **barriers.TRANSLATORS,
     **composites.TRANSLATORS,
+    **matrices.TRANSLATORS,
+    **matrix_memory.TRANSLATORS,
     **pointers.TRANSLATORS,
     **subgroups.TRANSLATORS,
+    **tensor_layouts.TRANSLATORS,
+    **variable_pointers.TRANSLATORS,
     "DebugPrintf": printing.translate,
     "FunctionCall": function_call,
 }
 _WITHOUT_EFFECT = ("Nop", "AssumeTrueKHR", "LifetimeStart", "LifetimeStop")
-_REFUSED_CAPABILITIES = ("Cooperative", "VariablePointers", "DenormFlushToZero", "Tensor")
+_REFUSED_CAPABILITIES = ("DenormFlushToZero",)
 _SCALAR_CONSTANTS = ("Constant", "ConstantTrue", "ConstantFalse")
 
 
 class TranslatedShader:
     """A module that is ready to run: each batch runs `prologue`, and then the function `entry`."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, subgroup_size: int) -> None:
+        """It serves every subgroup size, unless it `has_matrices`."""
         self.program = program
         self._module = module = Module.parse(only_entry_point(program.spirv, program.entry_point))
         for capability in module.capabilities:
@@ -50,7 +60,14 @@ class TranslatedShader:
                 raise refuse(f"the capability {capability}")
         self.uses_subgroups = uses_subgroups(module)
         specialization = {number: int.from_bytes(value, "little") for number, value in program.constants}
-        self.context = TranslationContext(module, specialization)
+        self.context = TranslationContext(
+            module, specialization, subgroup_size, math.prod(program.local_size)
+        )
+        matrix_types = [self.context.types[words[0]] for _, words in module.all("TypeCooperativeMatrixKHR")]
+        self.has_matrices = bool(matrix_types)
+        self.has_subgroup_matrices = any(one.matrix and not one.matrix.workgroup for one in matrix_types)
+        self._widest_cell = min((one.size for one in self.context.matrix_components), default=8)
+        self._values = variable_pointers.used_as_values(module) if self.context.variable_pointers else set()
         self._sets = {found.words[0]: found.text(1) for found in module.all("ExtInstImport")}
         self._used = find_access(module).used
 
@@ -103,13 +120,14 @@ class TranslatedShader:
         elif op.name == "ConstantNull":
             literals[op.result] = op.type.zeros
         elif op.name.endswith("ConstantComposite") and all(part in literals for part in op.operands):
-            literals[op.result] = tuple(scalar for part in op.operands for scalar in literals[part])
+            parts = tuple(scalar for part in op.operands for scalar in literals[part])
+            literals[op.result] = parts * op.type.count if op.type.matrix else parts
         elif action := self._action(op):
             self.prologue.append((op.result, action))
             if op.result in self._used and "Binding" in self._module.decorations(op.result):
                 slot = self._module.place(op.result)
                 smallest = self.context.pointees[op.result].type.smallest_scalar
-                self.cell_sizes[slot] = min(self.cell_sizes.get(slot, 8), smallest)
+                self.cell_sizes[slot] = min(self.cell_sizes.get(slot, self._widest_cell), smallest)
 
     def _action(self, op: SpirvOp) -> Action | None:
         if op.name in _WITHOUT_EFFECT:
@@ -122,9 +140,14 @@ class TranslatedShader:
         action = undefined.checked(op, _TRANSLATORS[op.name](op))
         if op.type_id:
             pointers.declare(op)
-        if op.name in ("Load", "Store") or op.name.startswith("Atomic"):
+        if self.has_matrices:
+            action = matrices.on_matrices(op, action)
+        if op.result in self._values:
+            action = variable_pointers.as_number(op, action)
+        if op.name in ("Load", "Store", *matrix_memory.TRANSLATORS) or op.name.startswith("Atomic"):
             pointee = self.context.pointees[op.operands[0]]
             if pointee.storage == pointers.BY_ADDRESS:
-                self.address_cell_size = min(self.address_cell_size or 8, pointee.type.smallest_scalar)
-                self.writes_by_address |= op.name != "Load"
+                smallest = min(self._widest_cell, pointee.type.smallest_scalar)
+                self.address_cell_size = min(self.address_cell_size or 8, smallest)
+                self.writes_by_address |= not op.result or op.name.startswith("Atomic")
         return action

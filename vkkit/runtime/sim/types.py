@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vkkit.errors import UnsupportedError
 from vkkit.spirv.constants import ConstantValues
+from vkkit.spirv.matrices import WORKGROUP_SCOPE
 from vkkit.spirv.module import STORAGE_CLASS, Decorations, Module
 
 DType = np.dtype[Any]
 # By FPEncoding, the name of the type in ml_dtypes.
 _ENCODINGS = {0: "bfloat16", 4214: "float8_e4m3fn", 4215: "float8_e5m2", 4225: "float4_e2m1fn"}
+_MOST_MATRIX_ELEMENTS = 1 << 20
 
 
 def refuse(what: str) -> UnsupportedError:
@@ -24,6 +26,14 @@ def refuse(what: str) -> UnsupportedError:
 def aligned(size: int) -> int:
     """Round up to a multiple of 8 bytes, at which any scalar can start."""
     return -(-size // 8) * 8
+
+
+class CooperativeMatrix(NamedTuple):
+    rows: int
+    columns: int
+    use: int
+    workgroup: bool  # whether a workgroup shares it, and not a subgroup
+    holders: int  # the invocations that do
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +52,8 @@ class Type:
     offsets: tuple[int, ...] = ()
     names: tuple[str, ...] = ()
     coherent: tuple[bool, ...] = ()  # for each member
+    matrix: CooperativeMatrix | None = None  # if the elements are one invocation's share of such a matrix
+    parameters: tuple[int, ...] = ()  # of a tensor layout or view, after the number of its axes
 
     @cached_property
     def scalar_types(self) -> tuple[Type, ...]:
@@ -92,6 +104,11 @@ class Type:
         parts = (self.element,) if self.element else self.members
         return self.dtype.itemsize if self.dtype else max((part.largest_scalar for part in parts), default=1)
 
+    @property
+    def padded_size(self) -> int:
+        """The stride of an array of these, if the module states none: the least that keeps all aligned."""
+        return self.size + -self.size % self.largest_scalar
+
     def part(self, index: int) -> tuple[Type, int]:
         """An element or member, and how many scalars come before it."""
         if self.element:
@@ -103,14 +120,12 @@ def is_coherent(decorations: Decorations) -> bool:
     return "Coherent" in decorations or "Volatile" in decorations
 
 
-def _padded(size: int) -> int:
-    """Where the module states no layout, any will do in which every scalar is aligned."""
-    return size if size in (1, 2, 4) else aligned(size)
-
-
 class Types:
-    def __init__(self, module: Module, constants: ConstantValues) -> None:
+    def __init__(
+        self, module: Module, constants: ConstantValues, subgroup_size: int, invocations: int
+    ) -> None:
         self._module, self._constants = module, constants
+        self._subgroup_size, self._invocations = subgroup_size, invocations
         self._built: dict[int, Type] = {}
 
     def __getitem__(self, type_id: int) -> Type:
@@ -139,24 +154,40 @@ class Types:
                 import ml_dtypes
 
                 return Type(np.dtype(getattr(ml_dtypes, _ENCODINGS[words[2]])))
-            case "TypePointer":  # only a buffer address can be a value
+            case "TypePointer":  # a buffer address or a variable pointer
                 return Type(np.dtype(np.uint64))
             case "TypeVector":
                 return Type(element=self[words[1]], count=words[2], stride=self[words[1]].size)
             case "TypeMatrix":
                 column = self[words[1]]
-                (stride,) = member.get("MatrixStride", (_padded(column.size),))
+                (stride,) = member.get("MatrixStride", (column.padded_size,))
                 if "RowMajor" in member:
                     column, stride = replace(column, stride=stride), column.stride
                 return Type(element=column, count=words[2], stride=stride)
             case "TypeArray" | "TypeRuntimeArray":
                 element = self._build(words[1], member)
-                (stride,) = self._module.decorations(type_id).get("ArrayStride", (_padded(element.size),))
+                (stride,) = self._module.decorations(type_id).get("ArrayStride", (element.padded_size,))
                 count = self._constants.scalar(words[2]) if op == "TypeArray" else 0
                 return Type(element=element, count=count, stride=stride)
             case "TypeStruct":
                 return self._struct(type_id, words[1:])
+            case "TypeCooperativeMatrixKHR":
+                return self._matrix(self[words[1]], *map(self._constants.scalar, words[2:]))
+            case "TypeTensorLayoutNV" | "TypeTensorViewNV":  # `tensor_layouts` names their scalars
+                axes, *parameters = map(self._constants.scalar, words[1:])
+                count = 5 * axes + 1 if op == "TypeTensorLayoutNV" else 2 * axes + 4
+                word = Type(np.dtype(np.uint32))
+                return Type(element=word, count=count, stride=word.size, parameters=tuple(parameters))
         raise refuse(f"floats of encoding {words[2]}" if op == "TypeFloat" else f"Op{op}")
+
+    def _matrix(self, component: Type, scope: int, rows: int, columns: int, use: int) -> Type:
+        if rows * columns > _MOST_MATRIX_ELEMENTS:
+            raise refuse(f"a cooperative matrix of more than {_MOST_MATRIX_ELEMENTS:,} elements")
+        holders = self._invocations if scope == WORKGROUP_SCOPE else self._subgroup_size
+        matrix = CooperativeMatrix(rows, columns, use, scope == WORKGROUP_SCOPE, holders)
+        return Type(
+            element=component, count=-(-rows * columns // holders), stride=component.size, matrix=matrix
+        )
 
     def _struct(self, type_id: int, member_ids: tuple[int, ...]) -> Type:
         members, offsets, end = [], [], 0
