@@ -1,6 +1,6 @@
 """The simulator's speed, and how many of a ggml checkout's variants it accepts.
 
-python benchmarks/simulator.py [--ggml CHECKOUT]
+python benchmarks/simulator.py [--ggml CHECKOUT] [--build FOLDER]
 """
 
 import argparse
@@ -36,6 +36,8 @@ def verdict(kernel):
     kernel = kernel.replace(optimize=False, debug=True)
     interface = kernel.compile().interface
     sizes = {c.id: c.default for c in interface.constants[::-1] if c.id in interface.local_size_ids}
+    if "CooperativeMatrixKHR" in interface.capabilities and sizes.get(0) == 1:
+        sizes[0] = 256  # as ggml's host sets it; a matrix needs whole subgroups
     names = [*(b.binding for b in interface.bindings), *(m.name for m in interface.push_constants)]
     try:
         vkkit.run(
@@ -49,12 +51,13 @@ def verdict(kernel):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ggml", metavar="CHECKOUT")
+    parser.add_argument("--build", help="of the checkout, if it lies elsewhere")
     options = parser.parse_args()
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     for name, (op, sizes) in CASES.items():
         speed(name, op, sizes)
     if options.ggml:
-        checkout = vkkit.ggml.Checkout(options.ggml, device="sim")
+        checkout = vkkit.ggml.Checkout(options.ggml, options.build, device="sim")
         sizes = {"m": 64, "k": 4096, "n": 1}
         speed("ggml's Q4_K mat-vec, 64 x 4096", checkout.op("mul_mat_vec_q4_k_f32_f32"), sizes)
         verdicts = {name: verdict(checkout.kernel(name)) for name in checkout.variants}

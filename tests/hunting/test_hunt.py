@@ -284,3 +284,20 @@ def test_a_hunt_that_compared_no_value_says_so(size):
 
     found = vkkit.hunt(scale("* k", "* sqrt(k)"), Family(make, n=(1, 9)), device="sim", budget=0.01)
     assert "no value was checked" in found.warnings[0] and ", 1 warning" in repr(found).splitlines()[0]
+
+
+def test_a_matrix_shape_that_a_card_lacks_exceeds_its_profile():
+    pair = PAIRS["matrix_loaded_too_early"]
+    kernel = pair.kernel(faulty=False).replace(constants={0: 32})
+    found = vkkit.hunt(kernel, pair.family.at(rows=8, k=8), device="sim", limits="amd", budget=0.1)
+    assert (
+        "matrices of 8x8x8 f16 into f32; AMD Radeon RX 9070 XT allows 16x16x16" in found.findings[0].message
+    )
+
+
+def test_a_hunt_warns_once_of_a_missing_acquire_however_small_the_output():
+    pair = PAIRS["handed_over_without_coherent"]
+    sound = pair.kernel(faulty=False)
+    kernel = sound.replace(source=sound.source.replace("1); memoryBarrierBuffer();", "1);"))
+    found = vkkit.hunt(kernel, [pair.family.at(n=n) for n in (100, 200)], device="sim", budget=5)
+    assert found.ok and sum("GLSL does not ask for one" in text for text in found.warnings) == 1

@@ -70,7 +70,8 @@ RESULTS = {
         X @ Y - 3,
     ),
     "a product of unsigned bytes": (
-        """A(uint8_t) x; B(uint8_t) y; coopMatLoad(x, octets, 0, 8, ROWS); coopMatLoad(y, octets, 64, 8, ROWS);
+        """A(uint8_t) x; B(uint8_t) y; coopMatLoad(x, octets, 0, 8, ROWS);
+        coopMatLoad(y, octets, 64, 8, ROWS);
         d = C(float)(coopMatMulAdd(x, y, C(uint)(0)));""",
         (X % 256) @ (Y % 256),
     ),
@@ -246,7 +247,8 @@ FAULTS = {
     ),
     "a sum that is not set": ("d = coopMatMulAdd(a, b, d);", "uninitialised", "read before it is written"),
     "a tile that is not filled": (
-        "if (t < 7) words[t] = uvec4(0); barrier(); coopMatLoad(b, words, 0, 1, ROWS); d = coopMatMulAdd(a, b, c);",
+        "if (t < 7) words[t] = uvec4(0); barrier(); coopMatLoad(b, words, 0, 1, ROWS);"
+        "d = coopMatMulAdd(a, b, c);",
         "uninitialised",
         "words[7] is read, but nothing has written it",
     ),
@@ -277,7 +279,7 @@ def test_a_matrix_may_be_stored_where_it_was_loaded():
 def test_the_holders_of_elements_change_with_the_subgroup_size():
     def holders(size):
         body = "for (int i = 0; i < d.length(); i++) d[i] = t;"
-        return check(body, -1, simulator(size), scope="Workgroup", invocations=16).outputs["dst"].actual
+        return check(body, -1, simulator(size), scope="Workgroup", invocations=16).outputs["dst"].arrays()[0]
 
     first, second = holders(8), holders(16)
     assert sorted(first.flat) == sorted(second.flat) == sorted([*range(16)] * 4)

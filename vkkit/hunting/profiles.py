@@ -161,7 +161,9 @@ def _unoffered_shapes(name: str, job: Job) -> Iterator[ExceededLimit]:
 
 def exceeded_limits(kernel: Runnable, job: Job) -> Iterator[ExceededLimit]:
     """Check a job against every profile. What a function may have chosen adapts, so it is exempt."""
-    settings = (value for step in kernels_of(kernel) for value in (*step.constants.values(), *step.defines.values()))
+    settings = (
+        value for step in kernels_of(kernel) for value in (*step.constants.values(), *step.defines.values())
+    )
     shapes_adapt = any(map(callable, settings))
     adapts = any(callable(step.subgroup_size) for step in kernels_of(kernel))
     for name, profile in PROFILES.items():

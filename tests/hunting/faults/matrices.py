@@ -26,7 +26,10 @@ def product(draw, rows, k):
 
 def _product(kinds, says="", fill="", load="", multiply="", store="", **more):
     """Each part that is given replaces the sound one."""
-    fill = fill or "for (uint i = t; i < 64; i += gl_SubgroupSize) tile[i] = padded(top + i / 8, i % 8); barrier();"
+    fill = (
+        fill
+        or "for (uint i = t; i < 64; i += gl_SubgroupSize) tile[i] = padded(top + i / 8, i % 8); barrier();"
+    )
     store = (
         store
         or """coopMatStore(sum, sums, 0, 8, ROWS);
@@ -70,7 +73,8 @@ matrix_read_back_too_early = _product(
     "race",
     store="""coopMatStore(sum, sums, 0, 8, ROWS); // <-
     [[subgroupBarrier(); @ ]]
-    for (uint i = t; i < min(64, 8 * (rows - top)); i += gl_SubgroupSize) dst[8 * top + i] = sums[i]; // <-""",
+    for (uint i = t; i < min(64, 8 * (rows - top)); i += gl_SubgroupSize)
+        dst[8 * top + i] = sums[i]; // <-""",
 )
 matrix_loaded_past_the_last_row = _product(
     "out-of-bounds-read",
@@ -80,7 +84,8 @@ matrix_loaded_past_the_last_row = _product(
 )
 matrix_padding_left_unwritten = _product(
     "uninitialised",
-    fill="""for (uint i = t; i < 64; i += gl_SubgroupSize) [[ @ if (i % 8 < k)]] tile[i] = padded(top + i / 8, i % 8);
+    fill="""for (uint i = t; i < 64; i += gl_SubgroupSize)
+        [[ @ if (i % 8 < k)]] tile[i] = padded(top + i / 8, i % 8);
     barrier();""",
     load="coopMatLoad(a, tile, 0, 8, ROWS); // <-",
 )
@@ -99,10 +104,8 @@ matrix_product_behind_a_bounds_check = _product(
 )
 matrix_elements_taken_to_lie_in_order = _product(
     "mismatch",
-    store="""[[coopMatStore(sum, sums, 0, 8, ROWS); @
-    for (int i = 0; i < sum.length(); i++) if (t < 64) sums[i * gl_SubgroupSize + t] = sum[i];]]
+    store="""[[coopMatStore(sum, sums, 0, 8, ROWS); @ for (int i = 0; i < sum.length(); i++)
+        if (t < 64) sums[i * gl_SubgroupSize + t] = sum[i];]]
     subgroupBarrier();
-    for (uint i = t; i < min(64, 8 * (rows - top)); i += gl_SubgroupSize) dst[8 * top + i] = sums[i];""".replace(
-        "@\n", "@ "
-    ),
+    for (uint i = t; i < min(64, 8 * (rows - top)); i += gl_SubgroupSize) dst[8 * top + i] = sums[i];""",
 )

@@ -3,7 +3,7 @@
 import numpy as np
 from hunting.faults.pair import Pair, head, per_row, wide
 
-from vkkit import Case, Family, view, work
+from vkkit import Case, Family, view
 
 SCOPES = "#extension GL_KHR_memory_scope_semantics : require\n"
 VULKAN_MODEL = SCOPES + "#pragma use_vulkan_memory_model\n"
@@ -11,8 +11,8 @@ VULKAN_MODEL = SCOPES + "#pragma use_vulkan_memory_model\n"
 
 def total(draw, n):
     x = draw(n, "f32", 0, 1)
-    parts, ticket = work(np.zeros(-(-n // 64), "f4")), work(np.zeros(1, "u4"))
-    return Case(src=x, n=n, parts=parts, ticket=ticket).expect(dst=[wide(x).sum()])
+    work = {"parts": np.zeros(-(-n // 64), "f4"), "ticket": np.zeros(1, "u4")}
+    return Case(src=x, n=n).scratch(**work).expect(dst=[wide(x).sum()])
 
 
 def _last_workgroup_sums(handing, qualifier="coherent", declarations="", says=""):
@@ -65,7 +65,7 @@ handed_over_by_an_atomic_of_the_workgroup = _last_workgroup_sums(
 
 def mirrored_rows(draw, rows):
     x = draw((rows, 64))
-    return Case(src=x, rows=rows, staged=work(np.zeros((rows, 64), "f4"))).expect(dst=x[:, ::-1])
+    return Case(src=x, rows=rows).scratch(staged=np.zeros_like(x)).expect(dst=x[:, ::-1])
 
 
 barrier_taken_to_order_a_buffer = Pair(

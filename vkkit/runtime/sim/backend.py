@@ -110,7 +110,7 @@ class SimBackend(Backend):
         return {}
 
     def _shader(self, handle: int, watch: Watch) -> TranslatedShader:
-        """An invocation's share of a cooperative matrix depends on the subgroup size, and so its code does."""
+        """The code for a cooperative matrix depends on the subgroup size, as each lane's share does."""
         by_size = self._shaders[handle]
         first = next(iter(by_size.values()))
         if not first.has_matrices:

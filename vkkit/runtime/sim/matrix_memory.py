@@ -69,7 +69,7 @@ class _MatrixPointer:
         return np.asarray(unsigned(offsets + self._offset + start))
 
     def _at(self, offsets: Array) -> tuple[Pointee, Value]:
-        """Where it can, this moves along the pointer's own array, so that a finding names an element of it."""
+        """This moves along the pointer's own array if it can, so that a finding names an element there."""
         pointee, indices = self._element, self._indices
         if pointee.addressed or pointee.axes:
             steps, offsets = np.divmod(offsets, 1 if pointee.addressed else pointee.axes[-1].stride)
