@@ -19,7 +19,7 @@ from vkkit.runtime.sim.machine import Machine
 from vkkit.runtime.sim.pointee import Pointee
 from vkkit.runtime.sim.pointers import BY_ADDRESS, accessed, target_of
 from vkkit.runtime.sim.regions import BufferRegion
-from vkkit.runtime.sim.tensor_layouts import CONSTANT, UNCLAMPED, TensorAddressing, TensorPlace
+from vkkit.runtime.sim.tensor_layouts import CONSTANT, UNCLAMPED, ElementPlace, TensorAddressing
 from vkkit.runtime.sim.types import Type, refuse
 
 _ROW_MAJOR, _COLUMN_MAJOR = range(2)
@@ -149,7 +149,7 @@ class _Decoder:
         block = op.context.types[op.context.module.globals[reference].words[2]]
         self._block_bytes, self.width = block.padded_size, op.context.types[header.words[0]].width
 
-    def element(self, m: Machine, pointer: _MatrixPointer, place: TensorPlace) -> Scalar:
+    def element(self, m: Machine, pointer: _MatrixPointer, place: ElementPlace) -> Scalar:
         *outer, inner = place.in_block
         component = inner % np.uint32(self.width)
         address = pointer.address(place.number * np.int64(self._block_bytes))
@@ -181,7 +181,9 @@ class _ThroughLayout:
         charge(m, _ACTIONS_PER_SLOT * self._fragments.slots)
         return pointer, TensorAddressing(op.operand_type(2), layout, view_type, view)
 
-    def _place(self, m: Machine, pointer: _MatrixPointer, tensor: TensorAddressing, slot: int) -> TensorPlace:
+    def _place(
+        self, m: Machine, pointer: _MatrixPointer, tensor: TensorAddressing, slot: int
+    ) -> ElementPlace:
         place = tensor.place(*self._fragments.positions(m, slot), self._fragments.columns)
         lane = m.mask.first(place.unclipped & ~place.inside) if tensor.clamp_mode == UNCLAMPED else None
         if lane is not None:
@@ -192,7 +194,7 @@ class _ThroughLayout:
             pointer.access.out_of_bounds(lane, why)
         return place
 
-    def _decoder(self, m: Machine, tensor: TensorAddressing, place: TensorPlace, slot: int) -> _Decoder:
+    def _decoder(self, m: Machine, tensor: TensorAddressing, place: ElementPlace, slot: int) -> _Decoder:
         """A device may call either of two decoders, so the slots take turns, while whole vectors fit."""
         decoder = self._decoders[slot % len(self._decoders)]
         block, size = tensor.layout.block[-1], tensor.layout.size[-1]

@@ -23,7 +23,7 @@ from vkkit.runtime.sim.lanes import (
     unsigned,
     with_origin,
 )
-from vkkit.runtime.sim.ordering import Gap, Moment, Ordering
+from vkkit.runtime.sim.ordering import Moment, OrderGap, Ordering
 from vkkit.runtime.sim.races import DataRace, RaceDetector
 from vkkit.runtime.sim.recorder import site_text
 from vkkit.runtime.sim.types import DType
@@ -32,20 +32,20 @@ Update = Callable[..., Any]  # from an atomic's old value and operands to the ne
 _SERIALS = itertools.count()
 _DECLARE = "declare the buffer coherent"
 _GAPS = {
-    Gap.UNACQUIRED: "an atomic hands it over, but no barrier that acquires follows the atomic that reads",
-    Gap.INVISIBLE: f"they are ordered, but nothing makes the write visible to the read: {_DECLARE}",
-    Gap.UNAVAILABLE: f"they are ordered, but nothing makes the earlier write available: {_DECLARE}",
-    Gap.PRIVATE: f"they are ordered, but one is private to its invocation: {_DECLARE}",
-    Gap.NARROW: "the scope of one atomic does not hold both invocations",
-    Gap.UNFENCED: "the barrier between them does not release and acquire this memory",
+    OrderGap.UNACQUIRED: "an atomic hands it over, but no barrier that acquires follows the atomic that reads",
+    OrderGap.INVISIBLE: f"they are ordered, but nothing makes the write visible to the read: {_DECLARE}",
+    OrderGap.UNAVAILABLE: f"they are ordered, but nothing makes the earlier write available: {_DECLARE}",
+    OrderGap.PRIVATE: f"they are ordered, but one is private to its invocation: {_DECLARE}",
+    OrderGap.NARROW: "the scope of one atomic does not hold both invocations",
+    OrderGap.UNFENCED: "the barrier between them does not release and acquire this memory",
 }
 
 
-def _gap_text(gap: Gap, together: bool, shared: bool) -> str:
+def _gap_text(gap: OrderGap, together: bool, shared: bool) -> str:
     """Why two accesses race. They are `together` if they come from one workgroup."""
-    if gap == Gap.UNORDERED:
+    if gap == OrderGap.UNORDERED:
         return "no barrier lies between them" if together else "nothing orders workgroups"
-    advice = gap == Gap.UNFENCED and not shared
+    advice = gap == OrderGap.UNFENCED and not shared
     return _GAPS[gap] + ": barrier() orders a coherent buffer only after memoryBarrierBuffer()" * advice
 
 
@@ -79,7 +79,7 @@ class TrackedMemory:
         text = f"{access.text(lane)}, which {rival}; {gap}"
         if access.pointee.collective:
             text += ". Any invocation that shares a cooperative matrix may load or store any of its elements"
-        if race.gap == Gap.UNACQUIRED and not state.order.buffers.explicit:
+        if race.gap == OrderGap.UNACQUIRED and not state.order.buffers.explicit:
             doubt = "GLSL does not ask for one, but Vulkan does, and a device may read too early"
             state.recorder.caution(access.site, lane, f"{text}. {doubt}")
             return

@@ -26,7 +26,7 @@ from vkkit.runtime.sim.lanes import Array, Mask
 from vkkit.runtime.sim.semantics import DEVICE, PRIVATE, SCOPES, SUBGROUP, WORKGROUP, Fence
 
 
-class Gap(enum.IntEnum):
+class OrderGap(enum.IntEnum):
     """What is missing between two accesses. The worst has the highest number."""
 
     NONE = 0
@@ -173,18 +173,18 @@ class Ordering:
     def _order_gaps(self, earlier: Array, time: Array, later: Array, distance: Array) -> Array:
         """What keeps each earlier access from happening before the one that `later` makes now."""
         first, second = self._lanes(earlier), self._lanes(later)
-        gaps = np.full(earlier.size, Gap.UNORDERED, np.int8)
+        gaps = np.full(earlier.size, OrderGap.UNORDERED, np.int8)
         for scope in (WORKGROUP, SUBGROUP):
             met = (distance <= scope) & (self._met[scope, first] > time) & (self._met[scope, second] > time)
             if met.any():
                 fenced = self._carried[scope][distance, first] > time
                 if self.explicit:
                     fenced &= self._acquired[distance, second] > time
-                gaps[met] = np.minimum(gaps, np.where(fenced, Gap.NONE, Gap.UNFENCED))[met]
+                gaps[met] = np.minimum(gaps, np.where(fenced, OrderGap.NONE, OrderGap.UNFENCED))[met]
         if self._handoffs and (at := np.flatnonzero(gaps)).size:
             read, acquired = self._handoffs.cover(earlier[at], time[at], later[at], distance[at])
-            gaps[at[read]] = Gap.UNACQUIRED
-            gaps[at[acquired]] = Gap.NONE
+            gaps[at[read]] = OrderGap.UNACQUIRED
+            gaps[at[acquired]] = OrderGap.NONE
         return gaps
 
     def _coherence_gaps(
@@ -194,38 +194,38 @@ class Ordering:
         reach, gaps = self._reaches[time], np.zeros(earlier.size, np.int8)
         if wrote and now.reads:
             gaps[(now.reach < distance) & (self._visible[distance, self._lanes(later)] <= time)] = (
-                Gap.INVISIBLE
+                OrderGap.INVISIBLE
             )
         if wrote:
             available = reach >= distance
             known = earlier < self._available.shape[1]
             available[known] |= self._available[distance[known], earlier[known]] > time[known]
-            gaps[~available] = Gap.UNAVAILABLE
-        gaps[np.minimum(reach, now.reach) == PRIVATE] = Gap.PRIVATE
+            gaps[~available] = OrderGap.UNAVAILABLE
+        gaps[np.minimum(reach, now.reach) == PRIVATE] = OrderGap.PRIVATE
         return gaps
 
     def precedes(self, earlier: Array, time: Array, later: Array) -> Array:
         """Whether what the invocations `earlier` did at `time` happens before what `later` do now."""
         ordered: Array = earlier == later
         if self._any_release or self._handoffs:
-            ordered |= self._order_gaps(earlier, time, later, self._distance(earlier, later)) == Gap.NONE
+            ordered |= self._order_gaps(earlier, time, later, self._distance(earlier, later)) == OrderGap.NONE
         return ordered
 
     def gaps(
         self, earlier: Array, time: Array, wrote: bool, later: Array, now: Moment, atomics: bool = False
     ) -> Array:
-        """A `Gap` for each pair: an access at `time`, which `wrote` or read, and one of `later` at `now`."""
+        """A `OrderGap` for each pair: an access at `time`, which `wrote` or read, and one of `later` at `now`."""
         gaps = np.zeros(earlier.size, np.int8)
         at = np.flatnonzero((earlier != later) | now.collective)
         if at.size:
             earlier, time, later = earlier[at], time[at], later[at]
             distance = self._distance(earlier, later)
             found = self._order_gaps(earlier, time, later, distance)
-            if self.widest == DEVICE and found.min() <= Gap.UNACQUIRED:
+            if self.widest == DEVICE and found.min() <= OrderGap.UNACQUIRED:
                 found = np.maximum(found, self._coherence_gaps(earlier, time, wrote, later, now, distance))
             if atomics:
                 narrow = np.minimum(self._reaches[time], now.reach) < distance
-                found = np.where(narrow & (found > 0), Gap.NARROW, Gap.NONE)
+                found = np.where(narrow & (found > 0), OrderGap.NARROW, OrderGap.NONE)
             gaps[at] = found
         return gaps
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from vkkit.runtime.observation import Site
 from vkkit.runtime.sim.lanes import Array
-from vkkit.runtime.sim.ordering import Gap, Moment, Ordering
+from vkkit.runtime.sim.ordering import Moment, OrderGap, Ordering
 
 MAX_INVOCATIONS = (1 << 31) - 1
 _TIME = (1 << 32) - 1  # the bits of a stamp that hold the time
@@ -24,7 +24,7 @@ class DataRace(NamedTuple):
     other: int  # the other invocation
     site: Site
     verb: str  # what the other invocation did
-    gap: Gap = Gap.UNORDERED
+    gap: OrderGap = OrderGap.UNORDERED
 
 
 def _worst(*races: DataRace | None) -> DataRace | None:
@@ -100,7 +100,9 @@ class _AccessHistory:
             counted = gaps if matters is None else gaps * matters[positions]
             if counted[i := counted.argmax()]:
                 site = self._order.sites[times[i]]
-                found.append(DataRace(int(positions[i]), int(others[i]), site, self._verb, Gap(counted[i])))
+                found.append(
+                    DataRace(int(positions[i]), int(others[i]), site, self._verb, OrderGap(counted[i]))
+                )
         return _worst(*found)
 
     def excludes(self, cells: Array, who: Array, now: Moment) -> Array:
@@ -108,7 +110,7 @@ class _AccessHistory:
         low, high = (self._rank(side, (self._stamps[side][cells] >> 32) - 1) for side in (0, 1))
         outside: Array = (who < low) | (who > high) | now.collective
         for earlier, gaps in self.gaps(cells, who, now):
-            outside[earlier.positions[gaps == Gap.NONE]] = False
+            outside[earlier.positions[gaps == OrderGap.NONE]] = False
         return outside
 
 

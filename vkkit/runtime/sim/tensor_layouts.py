@@ -1,6 +1,6 @@
 """NVIDIA's tensor layouts and views: how they are set up, and where they put each element of a matrix.
 
-Either is a value of 32-bit scalars, in the order of the fields of `_Layout` or `_View`.
+Either is a value of 32-bit scalars, in the order of the fields of `_TensorLayout` or `_TensorView`.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _add, _multiply = propagating(np.add), propagating(np.multiply)
 _blocks = propagating(lambda length, block: (length + block - _ONE) // np.maximum(block, _ONE))
 
 
-class _Layout(NamedTuple):
+class _TensorLayout(NamedTuple):
     """Each field but the last has a scalar for each axis, the outermost first."""
 
     block: Value
@@ -33,20 +33,20 @@ class _Layout(NamedTuple):
     clamp_value: Value
 
 
-class _View(NamedTuple):
+class _TensorView(NamedTuple):
     size: Value
     stride: Value
     clip: Value  # the first row, the count of rows, and the same for columns
 
 
-def _layout(value: Value) -> _Layout:
+def _layout(value: Value) -> _TensorLayout:
     axes = len(value) // 5
-    return _Layout(*(value[at : at + axes] for at in range(0, len(value), axes)))
+    return _TensorLayout(*(value[at : at + axes] for at in range(0, len(value), axes)))
 
 
-def _view(value: Value) -> _View:
+def _view(value: Value) -> _TensorView:
     axes = len(value) // 2 - 2
-    return _View(value[:axes], value[axes:-4], value[-4:])
+    return _TensorView(value[:axes], value[axes:-4], value[-4:])
 
 
 def _dense_strides(sizes: Sequence[Scalar]) -> Value:
@@ -76,16 +76,16 @@ def _setter(fields: Callable[[Value], Any], change: Callable[[Any, Value], dict[
     return translate
 
 
-def _sized(old: _Layout, sizes: Value) -> dict[str, Value]:
+def _sized(old: _TensorLayout, sizes: Value) -> dict[str, Value]:
     stride = _dense_strides(list(map(_blocks, sizes, old.block)))
     return {"size": sizes, "span": sizes, "offset": (_ZERO,) * len(sizes), "stride": stride}
 
 
-def _sliced(old: _Layout, given: Value) -> dict[str, Value]:
+def _sliced(old: _TensorLayout, given: Value) -> dict[str, Value]:
     return {"offset": tuple(map(_add, old.offset, given[::2])), "span": given[1::2]}
 
 
-class TensorPlace(NamedTuple):
+class ElementPlace(NamedTuple):
     """Where each lane's element lies in a tensor. The lists have an array for each axis."""
 
     unclipped: Scalar  # False where the view leaves the element out
@@ -126,10 +126,10 @@ class TensorAddressing:
             return np.asarray(last - np.abs(coordinate % np.maximum(2 * last, 1) - last))
         return np.asarray(np.minimum(np.maximum(coordinate, 0), last))
 
-    def place(self, row: Array, column: Array, columns: int) -> TensorPlace:
+    def place(self, row: Array, column: Array, columns: int) -> ElementPlace:
         """For elements of a matrix that has so many `columns`. All of it wraps at 32 bits, as on a device."""
         unclipped, rest = self._through_view(row, column, columns)
-        found = TensorPlace(unclipped, [], np.ones(row.size, bool), [], [], np.zeros_like(row))
+        found = ElementPlace(unclipped, [], np.ones(row.size, bool), [], [], np.zeros_like(row))
         for block_size, size, stride, offset, span in reversed(list(zip(*self.layout[:5], strict=True))):
             rest, in_span = np.divmod(rest, np.maximum(span, _ONE))
             coordinate = signed(in_span + offset).astype(np.int64)
