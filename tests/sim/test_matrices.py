@@ -5,6 +5,7 @@ lavapipe has no tensor layouts, decoders or matrices of a workgroup, so only Num
 
 import numpy as np
 import pytest
+from hunting.faults import PAIRS
 from samples import EXTENSIONS, buffers, passes
 
 import vkkit
@@ -300,3 +301,15 @@ def test_a_matrix_needs_whole_subgroups():
 def test_each_subgroup_size_offers_a_real_card_s_shapes():
     offered = {size: simulator(size).info.matrix_shapes[0][:3] for size in (8, 16, 32, 64)}
     assert offered == {8: (8, 8, 16), 16: (8, 16, 16), 32: (16, 16, 16), 64: (16, 16, 16)}
+
+
+def test_the_debugger_traces_an_element_of_a_matrix_to_its_store():
+    pair = PAIRS["matrix_loaded_too_early"]
+    sound = pair.kernel(faulty=False)
+    kernel = sound.replace(
+        source=sound.source.replace("(sum, sums, 0,", "(sum, dst, 0,").replace("dst[8 * top + i] =", "")
+    )
+    case = pair.family.at(rows=8, k=8)
+    trace = vkkit.debug(kernel, case).trace("dst", (2, 3))
+    store = trace.assignments[trace.store]
+    assert (store.name, store.value) == ("dst[19]", case.expected["dst"][2, 3])

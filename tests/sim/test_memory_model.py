@@ -84,6 +84,28 @@ def relayed(middle):
     return body, "coherent", 3, False
 
 
+def spinning(qualifier="coherent", wait="atomicOr(flags[0], 0) != g"):
+    """Each workgroup waits until the one before it has passed on a turn."""
+    body = f"""if (t == 0) {{
+        while ({wait});
+        memoryBarrierBuffer();
+        data[i] = g == 0 ? data[0] - 6 : data[i - 64];
+        memoryBarrierBuffer();
+        atomicAdd(flags[0], 1);
+    }} else data[i] = 1;"""
+    return body, qualifier, 5, False
+
+
+def locked(fence):
+    body = f"""if (i > 0) data[i] = 1;
+    if (t == 0) {{
+        while (atomicCompSwap(flags[0], 0, 1) != 0);
+        memoryBarrierBuffer(); data[0] -= 2; {fence}
+        atomicExchange(flags[0], 0);
+    }}"""
+    return body, "coherent", 3, False
+
+
 def counted(scope):
     return f"data[i] = 1; if (t == 0) atomicAdd(flags[0], 1u, {scope}, 0, 0);", "", 2, True
 
@@ -129,6 +151,8 @@ SOUND = {
         "BUFFERS, RELEASE | AVAILABLE", "BUFFERS, ACQUIRE | VISIBLE", "nonprivate"
     ),
     "a relay": relayed("memoryBarrierBuffer();"),
+    "turns": spinning(),
+    "a lock": locked("memoryBarrierBuffer();"),
     "a counter for the device": counted("DEVICE"),
     "a flag in shared memory": shared_flag("memoryBarrierShared();"),
 }
@@ -177,6 +201,9 @@ RACES = {
     "a release of shared memory": (flagged("SHARED, RELEASE", "BUFFERS, ACQUIRE", "coherent"), "nothing"),
     "a flag for a workgroup": (flagged("BUFFERS, RELEASE", "BUFFERS, ACQUIRE", "coherent", "GROUP"), "scope"),
     "a relay without a fence": (relayed(""), "nothing orders workgroups"),
+    "turns without coherent": (spinning(""), "declare the buffer coherent"),
+    "turns by a plain read": (spinning(wait="flags[0] != g"), "atomically changes"),
+    "a lock that is given up without a fence": (locked(""), "nothing orders workgroups"),
     "a counter for a workgroup": (counted("GROUP"), "the scope of one atomic"),
     "a flag in shared memory without a fence": (shared_flag(""), "no barrier"),
 }

@@ -1,5 +1,6 @@
 """Running one dispatch: its buffers are bound, and its workgroups run a batch at a time."""
 
+import copy
 import math
 from collections.abc import Mapping
 
@@ -19,6 +20,7 @@ from vkkit.runtime.sim.recorder import Recorder
 from vkkit.runtime.sim.regions import AddressRegion, BufferRegion
 from vkkit.runtime.sim.shader import TranslatedShader
 from vkkit.runtime.sim.types import aligned, refuse
+from vkkit.runtime.sim.waiting import WaitsForWorkgroup
 
 _BATCH_LANES = 1 << 15  # enough to hide Python's cost for each action, and few enough to stay in the cache
 _BATCH_SHARED_BYTES = 4 << 20
@@ -72,12 +74,35 @@ def run_dispatch(
     deadline: float,
 ) -> None:
     """Run every workgroup, or raise StopRun. `buffers` are by handle, and are changed in place."""
+    bound = zip(shader.program.slots, launch.bindings, strict=True)
+    written = buffers if shader.writes_by_address else [one.buffer for slot, (one,) in bound if slot.writable]
+    contents = {handle: buffers[handle].copy() for handle in written}
+    seen = {name: copy.copy(value) for name, value in vars(recorder.observed).items()}
+    try:
+        _run_batches(shader, launch, buffers, recorder, deadline, _BATCH_LANES)
+    except WaitsForWorkgroup:
+        for handle, data in contents.items():
+            buffers[handle][:] = data
+        vars(recorder.observed).update(seen)
+        afresh = Recorder(recorder.grid, recorder.watch, recorder.observed)
+        _run_batches(shader, launch, buffers, afresh, deadline, lanes=1)
+
+
+def _run_batches(
+    shader: TranslatedShader,
+    launch: Launch,
+    buffers: Mapping[int, Array],
+    recorder: Recorder,
+    deadline: float,
+    lanes: int,
+) -> None:
+    """A batch has at most so many `lanes`, but at least one workgroup."""
     grid, order = recorder.grid, MemoryOrder(recorder.grid, shader.context.explicit_model)
     bindings, addresses = _bind(shader, launch, buffers, recorder.watch, order.buffers)
     push_bytes = np.frombuffer(launch.push.ljust(aligned(len(launch.push))), np.uint8)
     push = BufferRegion(TrackedMemory(push_bytes), BufferDescriptor(0, 0, len(launch.push)))
     total, shared_bytes = math.prod(grid.groups), max(shader.program.shared_bytes, 1)
-    per_batch = max(1, min(_BATCH_LANES // grid.stride, _BATCH_SHARED_BYTES // shared_bytes))
+    per_batch = max(1, min(lanes // grid.stride, _BATCH_SHARED_BYTES // shared_bytes))
     try:
         for first in range(0, total, per_batch):
             batch, values = Batch(grid, first, min(per_batch, total - first)), dict(shader.context.literals)

@@ -80,7 +80,9 @@ class _MatrixPointer:
         return self._root.load(self._m, self._site, *self._at(offsets))[0]
 
     def store(self, offsets: Array, scalar: Scalar) -> None:
-        self._root.store(self._m, self._site, *self._at(offsets), (scalar,))
+        pointee, indices = self._at(offsets)
+        self._root.store(self._m, self._site, pointee, indices, (scalar,))
+        self._m.recorder.assigned(self._site, self._m.mask, pointee, indices, (scalar,))
 
 
 class _Strided:

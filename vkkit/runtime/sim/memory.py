@@ -26,13 +26,15 @@ from vkkit.runtime.sim.lanes import (
 from vkkit.runtime.sim.ordering import Moment, OrderGap, Ordering
 from vkkit.runtime.sim.races import DataRace, RaceDetector
 from vkkit.runtime.sim.recorder import site_text
+from vkkit.runtime.sim.semantics import DEVICE
 from vkkit.runtime.sim.types import DType
+from vkkit.runtime.sim.waiting import Polls
 
 Update = Callable[..., Any]  # from an atomic's old value and operands to the new value
 _SERIALS = itertools.count()
 _DECLARE = "declare the buffer coherent"
 _GAPS = {
-    OrderGap.UNACQUIRED: "an atomic hands it over, but no barrier that acquires follows the atomic that reads",
+    OrderGap.UNACQUIRED: "an atomic hands it over, but no barrier that acquires follows that atomic",
     OrderGap.INVISIBLE: f"they are ordered, but nothing makes the write visible to the read: {_DECLARE}",
     OrderGap.UNAVAILABLE: f"they are ordered, but nothing makes the earlier write available: {_DECLARE}",
     OrderGap.PRIVATE: f"they are ordered, but one is private to its invocation: {_DECLARE}",
@@ -58,6 +60,7 @@ class TrackedMemory:
     def __init__(self, data: Array, cell_size: int = 8, order: Ordering | None = None) -> None:
         self.data, self._cell_size, self._serial = data, cell_size, next(_SERIALS)
         self.races = RaceDetector(data.size // cell_size, order) if order else None
+        self._polls = Polls() if order and order.widest == DEVICE else None
         self.origins: Array | None = None  # by cell; only workgroup memory may hold undefined values
         self.poison: int | None = None  # the word that fills an output before anything writes it
         self.watched: Range | None = None  # the bytes whose writers the debugger wants
@@ -113,6 +116,8 @@ class TrackedMemory:
     def read(self, access: PointerAccess, mask: Mask, at: Array, dtype: DType) -> Scalar:
         if self.races:
             self._track(access, mask, self._cells(at, dtype), self.races.read)
+        if self._polls:
+            self._polls.read(access.site, access.state.batch, mask, at)
         values = self._values(access, at, dtype)
         if self.buffer is not None:
             access.state.recorder.loaded(access.site, mask, self.buffer, at, data_of(values))
@@ -124,6 +129,8 @@ class TrackedMemory:
         words, index = self.data.view(new.dtype), at >> (new.itemsize.bit_length() - 1)
         changes = words[index] != new
         words[index] = new
+        if self._polls and changes.any():
+            self._polls.changed()
         if self.origins is not None:
             for part in cells:
                 changes |= self.origins[part] != 0
@@ -155,9 +162,13 @@ class TrackedMemory:
             found[i] = old = words[index]
             if update:
                 words[index] = update(old, *given)
+        if self._polls and (words[at // dtype.itemsize] != found).any():
+            self._polls.changed()
+        elif self._polls:
+            self._polls.read(access.site, access.state.batch, mask, at)
         if self.races:
             tolerant = len(operands) != 1  # a load has no operand, and a compare-and-swap has two
-            self._track(access, mask, self._cells(at, dtype), self.races.atomic, tolerant)
+            self._track(access, mask, self._cells(at, dtype), self.races.atomic, tolerant, bool(update))
             flags = (at + (self._serial << 32)).tolist()
             atomic = AtomicAccess(mask, flags, access.pointee.reach, reads, update is not None)
             access.state.order.atomic(atomic, self.races.order)

@@ -117,7 +117,8 @@ class Ordering:
             where = True if mask.full else mask.bits
             np.maximum(self._carried[SUBGROUP], self._released, out=self._carried[SUBGROUP], where=where)
             if scope == WORKGROUP:
-                np.maximum(*self._carried, out=self._carried[WORKGROUP], where=where)
+                by_subgroup, by_workgroup = self._carried
+                np.maximum(by_subgroup, by_workgroup, out=by_workgroup, where=where)
         if self._handoffs:
             self._handoffs.share(mask, self._batch.instances(scope == WORKGROUP))
         if self._any_visible:  # what one lane has made visible from a wider scope, the others can see in turn
@@ -214,7 +215,7 @@ class Ordering:
     def gaps(
         self, earlier: Array, time: Array, wrote: bool, later: Array, now: Moment, atomics: bool = False
     ) -> Array:
-        """A `OrderGap` for each pair: an access at `time`, which `wrote` or read, and one of `later` at `now`."""
+        """The gap between each access at `time`, which `wrote` or read, and that of `later` at `now`."""
         gaps = np.zeros(earlier.size, np.int8)
         at = np.flatnonzero((earlier != later) | now.collective)
         if at.size:

@@ -164,14 +164,15 @@ class RaceDetector:
         self._writes.add(cells, who, now.time, replace=True)
         return race
 
-    def atomic(self, cells: Array, who: Array, now: Moment, tolerant: bool) -> DataRace | None:
+    def atomic(self, cells: Array, who: Array, now: Moment, tolerant: bool, writes: bool) -> DataRace | None:
         """A `tolerant` atomic races with no plain read: a compare-and-swap loop starts with one."""
         races = [self._writes.race(cells, who, now)]
+        self._narrow |= now.reach < self.order.widest
+        if not tolerant or (writes and self._narrow):
+            self._atomics.add(cells, who, now.time)
         if not tolerant:
             self._enter_reads()
-            self._atomics.add(cells, who, now.time)
             races.append(self._reads.race(cells, who, now))
-        self._narrow |= now.reach < self.order.widest
         if self._narrow:
             races.append(self._atomics.race(cells, who, now, atomics=True))
         return _worst(*races)
