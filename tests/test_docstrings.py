@@ -3,7 +3,9 @@
 import ast
 import doctest
 import inspect
+import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -100,6 +102,16 @@ def lookalike(tmp_path_factory):
     return make(tmp_path_factory.mktemp("examples") / "ggml")
 
 
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """The examples' `program`, and a recording of it."""
+    folder = tmp_path_factory.mktemp("program")
+    script = dict(FILE.findall((ROOT / "docs/recording.md").read_text(encoding="utf-8")))["program.py"]
+    (folder / "program.py").write_text(script, encoding="utf-8")
+    program = [sys.executable, str(folder / "program.py")]
+    return {"program": program, "recording": vkkit.record(program, folder / "run.vkrec")}
+
+
 @pytest.fixture
 def names(tmp_path, monkeypatch):
     """What each example starts with, in a scratch folder. Workbenches that it opens are closed afterwards."""
@@ -107,7 +119,7 @@ def names(tmp_path, monkeypatch):
     Path("scale.comp").write_text(SHADER, encoding="utf-8")
     opened, construct = [], vkkit.Workbench.__init__
 
-    def recorded(workbench, *arguments, **options):
+    def noted(workbench, *arguments, **options):
         construct(workbench, *arguments, **options)
         opened.append(workbench)
 
@@ -115,7 +127,7 @@ def names(tmp_path, monkeypatch):
         x = draw((n,), "f32")
         return vkkit.Case(src=x, n=n, k=2.0).expect(dst=2.0 * x)
 
-    monkeypatch.setattr(vkkit.Workbench, "__init__", recorded)
+    monkeypatch.setattr(vkkit.Workbench, "__init__", noted)
     kernel, family = vkkit.Kernel("scale.comp"), vkkit.Family(make_case, n=(1, 1000))
     yield {"vkkit": vkkit, "np": np, "kernel": kernel, "family": family, "case": family.at(n=100)}
     for workbench in opened:
@@ -132,6 +144,8 @@ def failures(name, text, file, line, names):
 def test_an_example_runs(example, names, request, tmp_path):
     if "checkout_folder" in example[1]:
         names["checkout_folder"] = shutil.copytree(request.getfixturevalue("lookalike"), tmp_path / "ggml")
+    if re.search(r">>>.*\b(program|recording)\b", example[1]):
+        names |= request.getfixturevalue("recorded")
     if report := failures(*example, names):
         pytest.fail(report, pytrace=False)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import cffi
 import vulkan_object
+from vulkan_header import Header
 
 PACKAGE = Path(__file__).resolve().parent.parent / "vkkit"
 
@@ -66,47 +67,8 @@ ENUMS = """
     SubgroupFeatureFlagBits
 """
 
-BASE_TYPES = {"VkBool32": "uint32_t", "VkDeviceSize": "uint64_t", "VkDeviceAddress": "uint64_t"}
 VULKAN_NOTICE = "Generated from vk.xml. Copyright 2015-2026 The Khronos Group Inc. Apache-2.0 OR MIT."
 SPIRV_NOTICE = "Generated from spirv.hpp11. Copyright 2014-2024 The Khronos Group Inc. MIT."
-
-
-class Header:
-    """C declarations for cffi, each after those it depends on."""
-
-    def __init__(self, registry):
-        self.vk = registry
-        self.declared = {}
-
-    def need(self, name):
-        if name not in self.declared and name.startswith(("Vk", "PFN_")):
-            self.declared[name] = self.declaration(name)
-
-    def declaration(self, name):
-        vk = self.vk
-        if name in BASE_TYPES:
-            return f"typedef {BASE_TYPES[name]} {name};"
-        if name in vk.handles:
-            return f"typedef {'void*' if vk.handles[name].dispatchable else 'uint64_t'} {name};"
-        if name in vk.enums:
-            return f"typedef int32_t {name};"
-        if name in vk.flags or name in vk.bitmasks:
-            return f"typedef uint{(vk.flags.get(name) or vk.bitmasks[name]).bitWidth}_t {name};"
-        if name == "VkAllocationCallbacks":
-            return f"typedef struct {name} {name};"
-        if name in vk.structs:
-            struct = vk.structs[name]
-            members = "".join(f"    {member};\n" for member in self.fields(struct.members))
-            return f"typedef {'union' if struct.union else 'struct'} {name} {{\n{members}}} {name};"
-        function = vk.commands.get(name.removeprefix("PFN_")) or vk.funcPointers[name]
-        self.need(function.returnType)
-        return f"typedef {function.returnType} (*{name})({', '.join(self.fields(function.params))});"
-
-    def fields(self, fields):
-        for field in fields:
-            self.need(field.type)
-            text = " ".join(field.cDeclaration.split())
-            yield re.sub(r"\[(VK_\w+)]", lambda size: f"[{self.vk.constants[size[1]].value}]", text)
 
 
 def write_json(path, data):
@@ -134,7 +96,7 @@ def write_cffi_module(path, header):
 
 def vulkan():
     vk = vulkan_object.get_vulkan_object()
-    header = Header(vk)
+    header = Header(vk, opaque={"VkAllocationCallbacks"})
     extensions = {}
     for name in ("VK_" + word for word in EXTENSIONS.split()):
         extension = vk.extensions[name]

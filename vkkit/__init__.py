@@ -34,6 +34,9 @@ if _typing.TYPE_CHECKING:
     from vkkit.model.kernel import Kernel as Kernel
     from vkkit.ops.op import Op as Op
     from vkkit.reading import read as read
+    from vkkit.recording.dispatch import RecordedDispatch as RecordedDispatch
+    from vkkit.recording.record import record as record
+    from vkkit.recording.recording import Recording as Recording
     from vkkit.runtime.description import DeviceInfo as DeviceInfo
     from vkkit.runtime.device import Device as Device
     from vkkit.runtime.device import device as device
@@ -75,6 +78,9 @@ _HOMES = {
     "model.kernel": "Kernel",
     "ops.op": "Op",
     "reading": "read",
+    "recording.dispatch": "RecordedDispatch",
+    "recording.record": "record",
+    "recording.recording": "Recording",
     "runtime.description": "DeviceInfo",
     "runtime.device": "Device device devices",
     "tensor.load": "load",

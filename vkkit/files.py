@@ -6,6 +6,7 @@ import contextlib
 import os
 import secrets
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from vkkit.errors import FileError
@@ -34,7 +35,8 @@ def write_atomically(path: PathLike, data: bytes) -> None:
             # Never replace these: a pipe or a device takes the data, and a folder or read-only file fails.
             given.write_bytes(data)
         else:
-            _replace(Path(os.path.realpath(given)), data)
+            with _drafted(Path(os.path.realpath(given))) as draft:
+                draft.write_bytes(data)
     except (OSError, ValueError) as error:
         raise FileError(f"cannot write {path}: {_reason(error)}") from None
 
@@ -44,10 +46,24 @@ def draft_path(target: Path) -> Path:
     return target.with_name(f".vkkit-{secrets.token_hex(6)}.tmp")
 
 
-def _replace(target: Path, data: bytes) -> None:
+@contextlib.contextmanager
+def writing_atomically(path: PathLike) -> Iterator[Path]:
+    """Yield a draft to write a large file into. It replaces `path` if the block ends without an error."""
+    try:
+        given = Path(path).expanduser()
+        if given.exists() and not (given.is_file() and os.access(given, os.W_OK)):
+            raise FileError(f"cannot write {path}: it is not a regular file that may be written")
+        with _drafted(Path(os.path.realpath(given))) as draft:
+            yield draft
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {_reason(error)}") from None
+
+
+@contextlib.contextmanager
+def _drafted(target: Path) -> Iterator[Path]:
     draft = draft_path(target)
     try:
-        draft.write_bytes(data)
+        yield draft
         with contextlib.suppress(FileNotFoundError):
             shutil.copymode(target, draft)
         draft.replace(target)

@@ -7,6 +7,7 @@ import ctypes.util
 import os
 import shutil
 import sys
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 # A virtual environment made from a conda one has its native files under the base prefix.
@@ -57,6 +58,24 @@ def _loads(library: str) -> bool:
     except OSError:
         return False
     return True
+
+
+def with_paths(environment: Mapping[str, str], name: str, paths: Iterable[Path]) -> dict[str, str]:
+    """A copy of the environment, with these added to the end of a variable that lists paths."""
+    listed = [*filter(None, environment.get(name, "").split(os.pathsep)), *map(str, paths)]
+    return {**environment, name: os.pathsep.join(dict.fromkeys(listed))} if listed else dict(environment)
+
+
+def finding_drivers(environment: Mapping[str, str]) -> dict[str, str]:
+    """A copy of the environment that adds conda's drivers and layers, which the loader would not find."""
+
+    def installed(*patterns: str) -> list[Path]:
+        return [path for prefix in PREFIXES for pattern in patterns for path in sorted(prefix.glob(pattern))]
+
+    drivers = installed("share/vulkan/icd.d/*.json", "bin/*_icd*.json")
+    layers = installed("share/vulkan/explicit_layer.d/*.json", "bin/VkLayer_*.json")
+    with_drivers = with_paths(environment, "VK_ADD_DRIVER_FILES", drivers)
+    return with_paths(with_drivers, "VK_ADD_LAYER_PATH", [manifest.parent for manifest in layers])
 
 
 def find_program(name: str) -> str | None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from vkkit.checking.report import Report
 from vkkit.files import PathLike
 from vkkit.hunting.result import Hunt
+from vkkit.recording.archive import is_archive
+from vkkit.recording.recording import Recording, open_recording
 from vkkit.storage.results import read_result
 from vkkit.timing.comparison import Comparison
 from vkkit.timing.roofline import Roofline
@@ -20,14 +23,16 @@ CLASSES: dict[str, type] = {
     "vkkit.Comparison": Comparison,
     "vkkit.Tuning": Tuning,
     "vkkit.Roofline": Roofline,
+    "vkkit.Recording": Recording,
 }
 
 
 def read(path: PathLike) -> Any:
-    """Read a result that was saved as .json.
+    """Read a recording, or a result that was saved as .json.
 
-    A file holds no functions and no whole tensors. A kernel that had a function needs it set again before
-    it runs, and a report has its error figures but not its `arrays()`.
+    A recording is read as far as it is used. A .json file holds no functions and no whole tensors: a kernel
+    that had a function needs it set again before it runs,
+    and a report has its error figures but not its `arrays()`.
 
     Parameters
     ----------
@@ -36,7 +41,7 @@ def read(path: PathLike) -> Any:
 
     Returns
     -------
-    Report, Hunt, Timing, Comparison, Tuning or Roofline
+    Report, Hunt, Timing, Comparison, Tuning, Roofline or Recording
         Whichever was saved.
 
     Raises
@@ -50,4 +55,4 @@ def read(path: PathLike) -> Any:
     >>> vkkit.read("report.json").ok
     True
     """
-    return read_result(path, CLASSES)
+    return open_recording(path) if is_archive(Path(path).expanduser()) else read_result(path, CLASSES)

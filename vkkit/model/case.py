@@ -11,6 +11,7 @@ import numpy as np
 
 from vkkit.errors import UsageError
 from vkkit.model.frozen import Frozen, merged
+from vkkit.model.placement import Placement
 from vkkit.tensor.structs import field_arrays
 from vkkit.tensor.tensor import Empty, Layout, Tensor
 from vkkit.tensor.types import Array, as_array
@@ -106,6 +107,7 @@ class Case(Frozen):
     seed: int | None
     _given: Mapping[str, Any]
     _scratch: tuple[str, ...]
+    _placements: Mapping[str, Placement]
     _tolerances: Mapping[str | None, Tolerance]
     _bytes: float | None
     _flops: float | None
@@ -113,7 +115,7 @@ class Case(Frozen):
     def __init__(self, /, **arguments: Any) -> None:
         values = {name: normalised_value(name, value) for name, value in arguments.items()}
         self._set(arguments=values, expected={}, sizes={}, seed=None)
-        self._set(_given={}, _scratch=(), _tolerances={}, _bytes=None, _flops=None)
+        self._set(_given={}, _scratch=(), _tolerances={}, _bytes=None, _flops=None, _placements={})
 
     def expect(self, /, **outputs: Any) -> Case:
         """Add the references that outputs are checked against.
@@ -296,6 +298,16 @@ class Case(Frozen):
 def with_origin(case: Case, sizes: Mapping[str, Any], seed: int | None) -> Case:
     """A copy that records the sizes and the seed that a family made it with."""
     return case._with(sizes=dict(sizes), seed=seed)
+
+
+def with_placements(case: Case, placements: Mapping[str, Placement]) -> Case:
+    """A copy that binds as a recorded program did. Each key is a step of a chain, or "" for a lone kernel."""
+    return case._with(_placements=dict(placements))
+
+
+def placements_of(case: Case) -> Mapping[str, Placement]:
+    """What `with_placements` has set. It is empty unless the case comes from a recording."""
+    return case._placements
 
 
 def output_names(case: Case) -> list[str]:

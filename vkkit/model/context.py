@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from vkkit.errors import Error, UsageError
-from vkkit.model.case import Case, brief, host_values
+from vkkit.model.case import Case, brief, host_values, placements_of
 from vkkit.model.memory import buffer_range
 from vkkit.runtime.description import DeviceInfo
 from vkkit.tensor.tensor import Layout, byte_span, empty
@@ -28,6 +28,7 @@ class Scope:
         self.describe = describe
         self.alignment = alignment
         self.values: dict[str, Any] = {**case.sizes, **host_values(case), **case.expected, **case.arguments}
+        self.placements = placements_of(case)
         self.layouts: dict[str, Layout] = {}  # of the tensors whose type is settled
         self.addresses: Mapping[str, int] = {}  # of each tensor, once its buffer is allocated
         self.used: set[str] = set()  # the names that were looked up
@@ -147,7 +148,8 @@ class Context:
 
     Its attributes are the case's arguments, references, sizes and given values, a chain's scratch, the
     kernel's defines and constants, `local_size`, and `device`, which is a `DeviceInfo`. A tensor comes as
-    `TensorFacts`. Any other name raises a UsageError that lists these.
+    `TensorFacts`. A recorded case adds the shader's own push constants, and `groups`, the program's grid.
+    Any other name raises a UsageError that lists these.
 
     Examples
     --------

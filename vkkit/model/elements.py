@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vkkit.errors import UsageError
-from vkkit.spirv.interface import Array, Pointer, Scalar, Struct, Type
+from vkkit.spirv.interface import Array, Block, Pointer, Scalar, Struct, Type
 from vkkit.tensor import types
 from vkkit.tensor.types import TensorType, tensor_type
 
@@ -26,7 +26,13 @@ def _scalar_names(declared: Type) -> set[str]:
             return {name for member in declared.members for name in _scalar_names(member.type)}
 
 
-def _only_scalar(declared: Type) -> TensorType | None:
+def block_contents(block: Block) -> Type:
+    """The type that a tensor fills: the block's only member, or else the whole block."""
+    members = block.type.members
+    return members[0].type if len(members) == 1 and not members[0].offset else block.type
+
+
+def only_scalar(declared: Type) -> TensorType | None:
     """The one scalar type that `declared` is made of. 8-bit floats have no tensor type, and take bytes."""
     names = _scalar_names(declared)
     return tensor_type(name) if len(names) == 1 and not (name := names.pop()).startswith("f8") else None
@@ -41,7 +47,7 @@ def _record_bytes(declared: Type) -> int:
 
 def _holds_packed(kind: TensorType, declared: Type) -> bool:
     """Whether a buffer declared so can hold packed `kind` for the shader to unpack, as uint holds f16."""
-    scalar = _only_scalar(declared)
+    scalar = only_scalar(declared)
     if scalar is None:
         return kind == "u8" or (kind.quantized and _record_bytes(declared) % kind.block_bytes == 0)
     if kind.quantized or kind in ("f16", "bf16"):
@@ -57,7 +63,7 @@ def stored_type(name: str, kind: TensorType, declared: Sequence[Type], reference
     is named after first. `reference_only` says that the case has only a reference for the tensor, whose
     precision says nothing of the output's.
     """
-    scalars = [scalar for one in declared if (scalar := _only_scalar(one))]
+    scalars = [scalar for one in declared if (scalar := only_scalar(one))]
     packed = any(_holds_packed(kind, one) for one in declared)
     if reference_only:
         if scalars and not (packed and not kind.integer and kind not in scalars):
@@ -79,7 +85,7 @@ def stored_type(name: str, kind: TensorType, declared: Sequence[Type], reference
 def _described(declared: Type) -> str:
     if isinstance(declared, Struct) and len(declared.members) == 1:
         declared = declared.members[0].type
-    return str(declared) if _only_scalar(declared) else f"{declared} of {_record_bytes(declared)} bytes"
+    return str(declared) if only_scalar(declared) else f"{declared} of {_record_bytes(declared)} bytes"
 
 
 def converted(name: str, values: types.Array, kind: TensorType) -> types.Array:

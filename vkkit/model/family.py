@@ -170,10 +170,12 @@ Cases = Case | Sequence[Case] | Family
 
 
 def cases_for(kernel: object, cases: Cases | None) -> Cases:
-    """The cases given, or else the family that an op brings with it."""
+    """The cases given, or else an op's own family or a recorded dispatch's own case."""
     found: Cases | None = getattr(kernel, "family", None) if cases is None else cases
-    if found is None:
-        raise UsageError("give a Case, a list of them or a Family; only an op has a family of its own")
+    if found is None and (found := getattr(kernel, "case", None)) is None:
+        raise UsageError(
+            "give a Case, a list of them or a Family; only an op or a recorded dispatch has its own"
+        )
     return found
 
 

@@ -13,6 +13,7 @@ from vkkit.model.chain import Chain, Runnable, kernels_of, stages_of
 from vkkit.model.context import Scope
 from vkkit.model.memory import POISON, Arrangement, buffer_range
 from vkkit.model.operands import Operands
+from vkkit.model.relocation import adopt_recorded
 from vkkit.model.stage import Stage
 from vkkit.model.wiring import Wiring
 from vkkit.runtime.backends import Abilities
@@ -46,6 +47,8 @@ class Plan(Job):
         self._scope = scope = Scope(case, describe, lambda: limits.offset_alignment)
         scope.addresses = addresses or {}
         self.stages = stages_of(runnable, scope)
+        if any(stage.placement for stage in self.stages):
+            adopt_recorded(case, scope)
         scratch = runnable.scratch if isinstance(runnable, Chain) else {}
         operands = Operands(case, scope, scratch)
         for stage in self.stages:
@@ -142,7 +145,9 @@ class Plan(Job):
         kernel = stage.kernel
         if kernel.groups is not None:
             return _extent(stage.resolver.evaluate(kernel.groups, "groups"), "groups")
-        wanted = self._first_output(wiring) if kernel.threads is None else kernel.threads
+        wanted = kernel.threads
+        if wanted is None:
+            wanted = stage.placement.threads if stage.placement else self._first_output(wiring)
         threads = _extent(stage.resolver.evaluate(wanted, "threads"), "threads")
         x, y, z = (-(-count // size) for count, size in zip(threads, stage.interface.local_size, strict=True))
         return x, y, z

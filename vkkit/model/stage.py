@@ -16,6 +16,7 @@ from vkkit.glsl.naga import for_naga_front_end
 from vkkit.glsl.options import Options
 from vkkit.model.case import Case, brief
 from vkkit.model.context import MISSING, Resolver, Scope
+from vkkit.model.placement import place_name
 from vkkit.model.scalars import scalar_bytes
 from vkkit.model.settings import KernelSettings
 from vkkit.runtime.description import DeviceInfo
@@ -33,6 +34,7 @@ class Stage:
     def __init__(self, label: str, kernel: KernelSettings, scope: Scope, step: str | None = None) -> None:
         self.label, self.kernel, self._step = label, kernel, step  # `step` is None outside a chain
         self.binds, self.tuned = kernel._state.binds, kernel._state.tuned
+        self.placement = scope.placements.get(step or "")
         self.resolver = Resolver(scope, [self])
 
     def setting_names(self) -> list[str]:
@@ -54,8 +56,23 @@ class Stage:
             for constant in self.compiled.interface.constants:
                 if constant.name == name:
                     return self._constant(constant.id, constant.default)
+            if (placed := self._placed_value(name)) is not MISSING:
+                return placed
+        if name == "groups" and self.placement:
+            return self.placement.groups
         other = self.binds.get(name)
         return self.resolver.lookup(other) if isinstance(other, str) and other != name else MISSING
+
+    def _placed_value(self, name: str) -> Any:
+        """What a recorded program gave to the push constant or the buffer that this shader calls `name`."""
+        if self.placement is None:
+            return MISSING
+        interface, buffers = self.compiled.interface, dict(self.placement.buffers)
+        for member in interface.push_constants:
+            if member.name == name:
+                return self.placement.member(member)
+        places = (place_name(one.set, one.binding) for one in interface.bindings if name in one.names)
+        return next((self.resolver.lookup(buffers[place]) for place in places if place in buffers), MISSING)
 
     def _constant(self, number: int, default: Any) -> Any:
         constant, value = self._set_constants.get(number, (None, default))

@@ -13,7 +13,9 @@ import numpy as np
 from vkkit.errors import UnsupportedError, UsageError
 from vkkit.model.case import Case, brief, normalised_value
 from vkkit.model.context import MISSING, TensorFacts
+from vkkit.model.elements import block_contents
 from vkkit.model.operands import Operands
+from vkkit.model.placement import PUSH, place_name
 from vkkit.model.scalars import pack
 from vkkit.model.settings import BindKey
 from vkkit.model.stage import Stage
@@ -28,12 +30,6 @@ class Wire:
 
     binding: Binding
     names: tuple[str, ...]
-
-
-def _contents(block: Block) -> Type:
-    """The type that a tensor fills: the block's only member, or else the whole block."""
-    members = block.type.members
-    return members[0].type if len(members) == 1 and not members[0].offset else block.type
 
 
 def _number_keys(binding: Binding) -> list[BindKey]:
@@ -51,6 +47,7 @@ class Wiring:
         self._interface = interface = stage.interface
         self._binds = stage.binds
         self._sources = case.arguments, case.expected, scratch, stage.tuned
+        self._placement = stage.placement
         self._used_binds: set[BindKey] = set()
         uses = Counter(name for binding in interface.bindings for name in binding.names)
         self._ambiguous = {name for name, count in uses.items() if count > 1}
@@ -100,7 +97,15 @@ class Wiring:
         if binding.count != 1:
             raise UnsupportedError(f"{binding.place} is an array of buffers, which vkkit cannot bind")
         names = [name for name in binding.names if name not in self._ambiguous]
-        key, value = self._value_for([*names, *_number_keys(binding)])
+        place = place_name(binding.set, binding.binding)
+        keys = [*names, *_number_keys(binding), place]
+        if self._placement is None or self._binds.keys() & keys:
+            key, value = self._value_for(keys)
+        elif name := dict(self._placement.buffers).get(place):
+            # The program gave bytes, which a shader may read as any type.
+            return Wire(binding, (self._declare(name, self._resolver.lookup(name), []),))
+        else:
+            key, value = place, None  # the recorded shader did not use it
         if value is None:
             name = f"{names[0] if names else binding.place} (bound to None)"
             self._scope.values[name] = empty(0, "u8")
@@ -108,7 +113,7 @@ class Wiring:
             return Wire(binding, (name,))
         if value is not MISSING:
             blocks = sorted(binding.blocks, key=lambda block: key not in block.names)
-            return Wire(binding, (self._declare(key, value, [_contents(block) for block in blocks]),))
+            return Wire(binding, (self._declare(key, value, [block_contents(block) for block in blocks]),))
         members = max((block.type.members for block in binding.blocks), key=len)
         composite = len(members) > 1 or any(member.offset for member in members)
         sources = [self._value_for([member.name])[1] for member in members if composite]
@@ -157,23 +162,45 @@ class Wiring:
     def _declare_target(self, key: BindKey, tensor: TensorFacts, pointer: Pointer) -> None:
         """Add a tensor that the shader reaches through a `buffer_reference`."""
         target = pointer.target
-        declarations = [_contents(Block("", target, True))] if isinstance(target, Struct) else []
+        declarations = [block_contents(Block("", target, True))] if isinstance(target, Struct) else []
         self._declare(key, tensor, declarations)
 
     def push(self) -> bytes:
         """The bytes of the push constants."""
         block = Struct("", self._interface.push_constants)
-        return self._packed(block, self._interface.push_bytes, "push", ())
+        return self._packed(block, self._interface.push_bytes, "push", (), PUSH)
 
     def uniform(self, binding: Binding) -> bytes:
         """The bytes of a uniform block, padded to a multiple of 16."""
         block = max(binding.blocks, key=lambda block: block.type.size)
         whole = [name for name in (block.instance, block.type.name) if name and name not in self._ambiguous]
-        size = -(-block.type.size // 16) * 16
-        return self._packed(block.type, size, "uniform", [*whole, *_number_keys(binding)])
+        size, place = -(-block.type.size // 16) * 16, place_name(binding.set, binding.binding)
+        return self._packed(block.type, size, "uniform", [*whole, *_number_keys(binding), place], place)
 
-    def _packed(self, declared: Struct, size: int, kind: str, whole: Sequence[BindKey]) -> bytes:
+    def _recorded(self, declared: Struct, size: int, kind: str, place: str) -> bytes:
+        """A block as a recorded program filled it, but for addresses and overridden members."""
+        assert self._placement is not None
+        given = dict(self._placement.blocks).get(place)
+        if given is not None and declared.size > len(given):
+            raise self.error(
+                f"the {kind} block has {declared.size} bytes, but the program gave {len(given)}."
+            )
+        data = bytearray((given or b"").ljust(size, b"\0")[:size])
+        for holder, offset, target, distance in self._placement.addresses:
+            if holder == place and offset + 8 <= size:
+                address = self._resolver.lookup(target).address + distance
+                data[offset : offset + 8] = address.to_bytes(8, "little")
+        for i, member in enumerate(declared.members):
+            name = member.name or f"{kind}{i}"
+            overridden = name in self._binds or name in self._stage.tuned
+            if overridden and (value := self._value_for([name])[1]) is not None:
+                self._pack(data, Member(name, member.offset, member.type), value)
+        return bytes(data)
+
+    def _packed(self, declared: Struct, size: int, kind: str, whole: Sequence[BindKey], place: str) -> bytes:
         """Pack a block, from one value under a key in `whole`, or else from a value for each member."""
+        if self._placement is not None and not self._binds.keys() & whole:
+            return self._recorded(declared, size, kind, place)
         data = bytearray(size)
         key, together = self._value_for(whole)
         if together is not MISSING:

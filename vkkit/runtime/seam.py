@@ -14,6 +14,7 @@ from vkkit.runtime.observation import Observed, Watch
 
 WINDOW_BYTES = 16 << 20  # of memory that is shared with the worker; the most that one read or write carries
 LAYER = "VK_LAYER_KHRONOS_validation"
+DEVICE_KINDS = ("other", "integrated", "discrete", "virtual", "cpu")  # by VkPhysicalDeviceType
 # The layer's tasks: checking the module and the API calls; that and each access by the shader; printing.
 CALLS, ACCESSES, PRINTF = "calls", "accesses", "printf"
 HOW_TO_INSTALL = (

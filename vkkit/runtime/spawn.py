@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from vkkit.errors import SetupError
-from vkkit.native import PREFIXES
+from vkkit.native import finding_drivers, with_paths
 from vkkit.runtime.observation import MOST_PRINTED_BYTES
 from vkkit.runtime.seam import ACCESSES, PRINTF, WINDOW_BYTES, WorkerSettings
 
@@ -73,22 +73,7 @@ def _anonymous_file() -> IO[bytes]:
 
 
 def _environment(settings: WorkerSettings) -> dict[str, str]:
-    """The worker's environment. It adds conda's drivers and layers, which the loader would not find."""
-
-    def installed(*patterns: str) -> list[Path]:
-        return [path for prefix in PREFIXES for pattern in patterns for path in sorted(prefix.glob(pattern))]
-
-    layers = installed("share/vulkan/explicit_layer.d/*.json", "bin/VkLayer_*.json")
-    additions = {
-        "VK_ADD_DRIVER_FILES": installed("share/vulkan/icd.d/*.json", "bin/*_icd*.json"),
-        "VK_ADD_LAYER_PATH": [manifest.parent for manifest in layers],
-        "PYTHONPATH": [Path(__file__).parents[2]],
-    }
-    environment = dict(os.environ)
-    for name, paths in additions.items():
-        if paths:
-            present = filter(None, environment.get(name, "").split(os.pathsep))
-            environment[name] = os.pathsep.join(dict.fromkeys([*present, *map(str, paths)]))
+    environment = with_paths(finding_drivers(os.environ), "PYTHONPATH", [Path(__file__).parents[2]])
     if settings.layer == PRINTF:
         environment |= {
             "VK_LAYER_PRINTF_ONLY_PRESET": "1",

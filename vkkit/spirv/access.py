@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from vkkit.spirv.module import Instruction, Module
 
 _SUBGROUP_SCOPE = 3
-# Instructions that make a pointer from another, and that only read through one.
+# Instructions that make a pointer from another, that only read through one, and that only write.
 _DERIVES = {"AccessChain", "InBoundsAccessChain", "PtrAccessChain", "CopyObject"}
 _READS = {"Load", "AtomicLoad", "CooperativeMatrixLoadKHR", "CooperativeMatrixLoadTensorNV"}
+_WRITES = {"Store", "AtomicStore", "CooperativeMatrixStoreKHR", "CooperativeMatrixStoreTensorNV"}
 # Instructions that take no pointers, and have literal operands that could be mistaken for ids.
 _WITHOUT_POINTERS = {
     *("Line", "CompositeExtract", "CompositeInsert", "VectorShuffle", "Switch", "LoopMerge"),
@@ -22,6 +23,7 @@ class VariableAccess:
     """The ids of module-level variables, by what the code does with them."""
 
     used: set[int] = field(default_factory=set)  # in any way
+    read: set[int] = field(default_factory=set)
     written: set[int] = field(default_factory=set)
     length_asked: set[int] = field(default_factory=set)  # by .length()
 
@@ -37,7 +39,7 @@ def pointer_operands(instruction: Instruction) -> tuple[int, ...]:
 
 
 def find_access(module: Module) -> VariableAccess:
-    """Follow each pointer back to its variable. Any use that is not known to be a read counts as a write."""
+    """Follow each pointer back to its variable. A use of an unknown kind is both a read and a write."""
     roots = {result: result for result, found in module.globals.items() if found.op == "Variable"}
     access = VariableAccess()
     for instruction in module.code:
@@ -49,8 +51,11 @@ def find_access(module: Module) -> VariableAccess:
             access.used.add(variable)
             if op == "ArrayLength":
                 access.length_asked.add(variable)
-            elif op not in _READS:
+                continue
+            if op not in _READS:
                 access.written.add(variable)
+            if op not in _WRITES:
+                access.read.add(variable)
     return access
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import cattrs
 import safetensors
 import safetensors.numpy
 
@@ -16,12 +17,16 @@ from vkkit.model.case import (
     Case,
     atol_by_element,
     host_values,
+    placements_of,
     scratch_of,
     stated_work,
     tolerances_of,
     with_origin,
+    with_placements,
 )
-from vkkit.storage.schema import TOLERANCE
+from vkkit.model.placement import Placement
+from vkkit.storage.results import converter_for
+from vkkit.storage.schema import PLACEMENT, TOLERANCE
 from vkkit.storage.values import Blobs, decode, encode_whole
 from vkkit.storage.version import VERSION, decoding, require_known_version
 from vkkit.tensor.types import Bytes
@@ -60,6 +65,7 @@ def save_case(case: Case, path: PathLike) -> None:
     description = {
         "version": VERSION,
         **{key: encode_whole(table, blobs, key)["dict"] for key, table in tables},
+        "placements": converter_for(Placement, PLACEMENT).unstructure(dict(placements_of(case))),
         "seed": case.seed,
         "scratch": scratch_of(case),
         "within": [
@@ -98,7 +104,7 @@ def load_case(path: PathLike) -> Case:
     True
     """
     with (
-        decoding(path, "case", safetensors.SafetensorError),
+        decoding(path, "case", safetensors.SafetensorError, cattrs.BaseValidationError),
         safetensors.safe_open(Path(path).expanduser(), "numpy") as file,
     ):
         if _FORMAT not in (file.metadata() or {}):
@@ -119,4 +125,6 @@ def _decode_case(description: Mapping[str, Any], blobs: Mapping[str, Bytes]) -> 
         if limits.get("atols") is not None:
             stated["atol"] = decode(limits["atols"], blobs)
         case = case.within(output=limits["output"], **stated)
-    return with_origin(case, sizes, description["seed"])
+    converter = converter_for(Placement, PLACEMENT)
+    placements = converter.structure(description.get("placements", {}), dict[str, Placement])
+    return with_origin(with_placements(case, placements), sizes, description["seed"])

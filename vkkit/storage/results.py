@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import json
 import math
@@ -55,6 +56,8 @@ def converter_for(kind: type, schema: StoredObject) -> cattrs.Converter:
     converter = cattrs.Converter(unstruct_collection_overrides={frozenset: sorted})
     # JSON has no infinity or NaN. float() reads their names back.
     converter.register_unstructure_hook(float, lambda x: float(x) if math.isfinite(x) else str(x))
+    converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
+    converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
     for plain in (str, bool):  # cattrs would make one out of anything
         converter.register_structure_hook(plain, _require_instance)
     converter.register_unstructure_hook_func(lambda hint: hint is Any, encode_plain)

@@ -62,6 +62,17 @@ TRIAL = StoredObject(
 POINT = StoredObject(
     "kernel sizes mode median_us gb_per_s gflop_per_s ceilings", renamed={"ceilings": "_ceilings"}
 )
+PLACEMENT = StoredObject(
+    "buffers blocks groups local_size notes", {"addresses": StoredObject("holder offset target distance")}
+)
+PIPELINE = StoredObject(
+    "module entry_point constants subgroup_size full_subgroups robust device push_range name problem origin",
+    {"layout": StoredObject("set binding type count in_compute")},
+)
+PROFILE_ROW = StoredObject("kernel pipeline groups bytes count timed total_us first kept")
+LEFT_OUT = StoredObject("kernel reason count first")
+_COUNTS = ("count", "kept_count", "kept_bytes", "unfinished_count")
+UNFINISHED = StoredObject("index kernel")
 
 # By the "format" that a file states.
 RESULTS = {
@@ -77,6 +88,12 @@ RESULTS = {
     ),
     "vkkit.Tuning": StoredObject(
         "kernel mode sizes space method space_size", {"device": DEVICE, "_knobs": KNOB, "trials": TRIAL}
+    ),
+    "vkkit.Recording": StoredObject(
+        "command env folder returncode ending seconds stdout stderr count kept_count kept_bytes "
+        "unfinished_count",
+        {"device": DEVICE, "profile": PROFILE_ROW, "omissions": LEFT_OUT, "unfinished": UNFINISHED},
+        renamed={key: f"_{key}" for key in ("profile", "omissions", "unfinished", *_COUNTS)},
     ),
     "vkkit.Roofline": StoredObject("gb_per_s gflop_per_s", {"device": DEVICE, "points": POINT}),
 }

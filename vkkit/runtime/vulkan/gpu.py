@@ -9,7 +9,7 @@ from vkkit.errors import SetupError
 from vkkit.runtime.adapters import Adapter, pick_adapter
 from vkkit.runtime.description import DeviceInfo, Limits, MatrixShape
 from vkkit.runtime.observation import MOST_PRINTED_LINES
-from vkkit.runtime.seam import HOW_TO_INSTALL, LAYER, WorkerSettings
+from vkkit.runtime.seam import DEVICE_KINDS, HOW_TO_INSTALL, LAYER, WorkerSettings
 from vkkit.runtime.vulkan.api import NULL, REGISTRY, VK, Commands, Failure, array, chain, ffi, struct, text
 from vkkit.runtime.vulkan.matrices import offered_products
 from vkkit.spirv.matrices import SUBGROUP_SCOPE
@@ -17,7 +17,6 @@ from vkkit.spirv.matrices import SUBGROUP_SCOPE
 _NEWEST_MINOR = 4
 _MAX_MESSAGES = MOST_PRINTED_LINES
 _PRINTF_OVERFLOW = "Debug Printf message was truncated"  # the layer's words when its buffer is full
-_KINDS = ("other", "integrated", "discrete", "virtual", "cpu")  # by VkPhysicalDeviceType
 _CORE_FEATURES = ("PhysicalDeviceVulkan11Features", "PhysicalDeviceVulkan12Features")
 # Wanted of the core features, beside those that a SPIR-V capability calls for.
 _ALSO_WANTED = {
@@ -127,7 +126,9 @@ class Gpu:
         driver = struct("PhysicalDeviceVulkan12Properties")
         found = self._properties(physical, driver)
         description = f"{text(driver.driverName)} {text(driver.driverInfo)}"
-        return Adapter(text(found.properties.deviceName), _KINDS[found.properties.deviceType], description)
+        return Adapter(
+            text(found.properties.deviceName), DEVICE_KINDS[found.properties.deviceType], description
+        )
 
     def _open_device(self, settings: WorkerSettings) -> None:
         vk = self.vk

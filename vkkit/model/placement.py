@@ -1,0 +1,66 @@
+"""How a recorded program gave a case's values to its shader: by binding and by offset, and not by name."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vkkit.spirv.interface import Array, Member, Pointer, Scalar, Struct, Type
+from vkkit.tensor.types import tensor_type
+
+PUSH = "push constants"
+
+
+class Address(NamedTuple):
+    """Eight bytes that point into a tensor, and so must be written anew wherever the case runs."""
+
+    holder: str  # PUSH, the `place_name` of a uniform block, or the name of a tensor
+    offset: int  # bytes from the holder's start
+    target: str  # the name of a tensor
+    distance: int  # bytes from the target's start
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Any shader that runs on the case gets these as it would in the program, whatever it calls them."""
+
+    buffers: tuple[tuple[str, str], ...]  # the `place_name` of each storage binding, and its tensor's name
+    blocks: tuple[tuple[str, bytes], ...]  # PUSH and the `place_name` of each uniform block, with their bytes
+    addresses: tuple[Address, ...]
+    groups: tuple[int, int, int]
+    local_size: tuple[int, int, int]
+    notes: tuple[str, ...] = ()  # what a check of the case cannot see
+
+    @property
+    def threads(self) -> tuple[int, ...]:
+        """The program's grid in invocations, which a kernel that states no grid keeps."""
+        return tuple(count * size for count, size in zip(self.groups, self.local_size, strict=True))
+
+    def member(self, member: Member) -> Any:
+        """The value that a shader reads from this member of its push constants."""
+        return unpack(dict(self.blocks)[PUSH], member.offset, member.type)
+
+
+def place_name(set_number: int, binding: int) -> str:
+    """What a binding is called if the shader has no name for it."""
+    return f"set{set_number}_binding{binding}" if set_number else f"binding{binding}"
+
+
+def unpack(data: bytes, offset: int, declared: Type) -> Any:
+    """The value at `offset`, in the form that `scalars.pack` takes. Bytes past the end count as zeros."""
+    match declared:
+        case Pointer():
+            return unpack(data, offset, Scalar("u64", 8))
+        case Scalar():
+            raw = data[offset : offset + declared.size].ljust(declared.size, b"\0")
+            plain = declared.name[1:].isdigit() or declared.name == "bf16"
+            kind = tensor_type(declared.name if plain else f"u{8 * declared.size}")
+            value = np.frombuffer(raw, kind.storage)[0]
+            return int(value) if kind.integer else float(value)
+        case Array():
+            starts = (offset + i * declared.stride for i in range(declared.count or 0))
+            return [unpack(data, start, declared.element) for start in starts]
+        case Struct():
+            return [unpack(data, offset + member.offset, member.type) for member in declared.members]

@@ -1,0 +1,11 @@
+"""Recording another program's dispatches, and opening them as kernels and cases.
+
+The layer in layer/ notes and copies, and asks this package whenever there is something to decide.
+
+    launch      starts the program with the layer, and listens
+    wire        the messages; `collector` answers them
+    keeping     chooses the dispatches to keep, and the bytes to copy for each
+    history     puts executions in order, with their times; `pages` is the table that results
+    archive     the file
+    cases       turns kept bytes into a Case
+"""

@@ -1,0 +1,137 @@
+"""Answering the layer. This is all that a patched run needs; `recorder` adds times and tensors."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from vkkit.recording import wire
+from vkkit.recording.devices import OpenedDevice, described_device
+from vkkit.recording.launch import Handler
+from vkkit.recording.pipelines import RecordedPipeline, described_pipeline, usage_of
+from vkkit.recording.wire import Kind
+from vkkit.runtime.description import DeviceInfo
+from vkkit.tensor.types import Array
+
+Reply = Sequence[bytes] | None
+
+
+class Replacer(Protocol):
+    """What a patch does during one run."""
+
+    least_version: int  # of Vulkan, as VK_MAKE_API_VERSION packs it
+
+    def additions(self, device: OpenedDevice) -> tuple[bytes, bytes]:
+        """The extensions and the features to add, in the layer's form. It sets `device.asked`."""
+
+    def applies_to(self, pipeline: RecordedPipeline, device: OpenedDevice) -> bool: ...
+
+    def choose(
+        self, pipeline: RecordedPipeline, device: OpenedDevice, command: Array, ranges: Array, push: bytes
+    ) -> Reply: ...
+
+    def refused(self, number: int, result: int) -> None:
+        """The driver would not make this replacement's pipeline, and returned minus `result`."""
+
+    def ran(self, numbers: Array) -> None:
+        """A command buffer with these replacements has been submitted."""
+
+
+class Process:
+    """One of the program's processes. The layer's numbers for logs and executions hold only within it."""
+
+    def __init__(self, number: int) -> None:
+        self.number, self.pid = number, 0
+        self.replacements: dict[int, Array] = {}  # those in each log
+
+
+class Collector:
+    """Each method named after a kind of message handles it, and returns the reply if there is one."""
+
+    timing = False
+
+    def __init__(self, replacer: Replacer | None) -> None:
+        self._replacer = replacer
+        self.process_count = 0
+        self.opened: list[OpenedDevice] = []  # by the layer's number, less 1
+        self.devices: list[DeviceInfo] = []  # like ones only once
+        self.pipelines: list[RecordedPipeline] = []  # by the layer's number, less 1
+        self._replaced_on: dict[int, OpenedDevice] = {}
+        self.lost = False
+
+    def new_handler(self) -> Handler:
+        self.process_count += 1
+        return partial(self._handle, Process(self.process_count))
+
+    def _handle(self, process: Process, kind: Kind, parts: list[bytes]) -> Reply:
+        method: Callable[[Process, list[bytes]], Reply] | None = getattr(
+            self, f"on_{kind.name.lower()}", None
+        )
+        return method(process, parts) if method else None
+
+    def on_hello(self, process: Process, parts: list[bytes]) -> Reply:
+        (process.pid,) = wire.numbers(parts[0])
+        return [wire.packed([self.timing, self._replacer.least_version if self._replacer else 0])]
+
+    def on_device(self, _: Process, parts: list[bytes]) -> Reply:
+        self.opened.append(device := described_device(parts))
+        if device.info not in self.devices:
+            self.devices.append(device.info)
+        return [
+            wire.packed([len(self.opened)]),
+            *(self._replacer.additions(device) if self._replacer else ()),
+        ]
+
+    def on_device_opened(self, _: Process, parts: list[bytes]) -> None:
+        number, robust = wire.numbers(parts[0])
+        device = self.opened[number - 1]
+        device.robust = bool(robust)
+        device.granted = frozenset(name for name, given in zip(device.asked, parts[1], strict=True) if given)
+
+    def on_pipeline(self, process: Process, parts: list[bytes]) -> Reply:
+        device = self.opened[wire.numbers(parts[0])[0] - 1]
+        pipeline = described_pipeline(parts, self.devices.index(device.info), device.robust)
+        replaced = self._replacer is not None and self._replacer.applies_to(pipeline, device)
+        number, wishes = self._enrol(process, pipeline, parts[1])
+        if replaced:
+            self._replaced_on[number] = device
+        followed = (self.timing or replaced) and not pipeline.problem
+        used = usage_of(parts[1], pipeline.entry_point).used if followed else ()
+        places = b"".join(struct.pack("<2I", *place) for place in used)
+        return [wire.packed([number, wishes | wire.WISH_REPLACE * replaced]), places]
+
+    def _enrol(self, process: Process, pipeline: RecordedPipeline, spirv: bytes) -> tuple[int, int]:
+        """The pipeline's number, and what else is wished of it."""
+        self.pipelines.append(pipeline)
+        return len(self.pipelines), 0
+
+    def on_replace(self, _: Process, parts: list[bytes]) -> Reply:
+        assert self._replacer is not None
+        command, ranges = np.frombuffer(parts[0], wire.COMMAND)[0], np.frombuffer(parts[1], wire.RANGE)
+        number = int(command["pipeline"])
+        return self._replacer.choose(
+            self.pipelines[number - 1], self._replaced_on[number], command, ranges, parts[2]
+        )
+
+    def on_refused(self, _: Process, parts: list[bytes]) -> None:
+        assert self._replacer is not None
+        self._replacer.refused(*wire.numbers(parts[0]))
+
+    def on_log(self, process: Process, parts: list[bytes]) -> None:
+        if self._replacer:
+            numbers = np.frombuffer(parts[1], wire.COMMAND)["replacement"]
+            process.replacements[wire.numbers(parts[0])[0]] = numbers[numbers != 0]
+
+    def on_submit(self, process: Process, parts: list[bytes]) -> None:
+        if self._replacer:
+            self._replacer.ran(process.replacements[wire.numbers(parts[0])[1]])
+
+    def on_release(self, process: Process, parts: list[bytes]) -> None:
+        process.replacements.pop(wire.numbers(parts[0])[0], None)
+
+    def on_lost(self, _: Process, parts: list[bytes]) -> None:
+        self.lost = True

@@ -1,0 +1,172 @@
+"""A program's compute pipeline as plain data, and what its shader does with its bindings."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import xxhash
+
+from vkkit.errors import Error
+from vkkit.glsl.compile import load_binary
+from vkkit.model.kernel import Kernel
+from vkkit.model.placement import unpack
+from vkkit.recording import wire
+from vkkit.spirv.access import find_access
+from vkkit.spirv.module import STORAGE_CLASS, Module, well_formed
+
+_COMPUTE_STAGE = 0x20
+FULL_SUBGROUPS = 0x2  # VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+_DESCRIPTOR_BUFFER_OR_HEAP = 1 << 29 | 1 << 36  # of VkPipelineCreateFlags2
+DEVICE_DEFAULT, NOT_ROBUST, ROBUST, ROBUST_2 = range(4)  # VkPipelineRobustnessBufferBehavior
+DESCRIPTOR_KINDS = {6: "uniform", 7: "storage", 8: "uniform", 9: "storage"}  # by VkDescriptorType
+
+Place = tuple[int, int]  # a set and a binding
+
+
+class LayoutBinding(NamedTuple):
+    """One binding of a pipeline layout."""
+
+    set: int
+    binding: int
+    type: int  # a VkDescriptorType
+    count: int  # type: ignore[assignment]
+    in_compute: bool
+
+
+@dataclass(frozen=True)
+class RecordedPipeline:
+    """Pipelines that are equal in all of this count as one."""
+
+    module: str  # the `digest` of its SPIR-V, or "" if the program gave none
+    entry_point: str
+    constants: tuple[tuple[int, bytes], ...]  # by id
+    subgroup_size: int | None
+    full_subgroups: bool
+    robust: bool
+    device: int  # its index among the recording's devices
+    layout: tuple[LayoutBinding, ...]
+    push_range: tuple[int, int]  # the first byte that the layout has, and the one past its last
+    name: str = ""  # empty if neither the program nor its sources name it
+    problem: str | None = None  # why its tensors cannot be kept
+    origin: str | None = None  # where its source is, in the words of `sources`
+
+    @property
+    def label(self) -> str:
+        """Its name, or else one made from its code."""
+        if self.name or self.entry_point not in ("main", ""):
+            return self.name or self.entry_point
+        return f"shader_{self.module[:8]}" if self.module else "unknown shader"
+
+
+def digest(data: bytes | memoryview) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def described_pipeline(parts: list[bytes], device: int, robust_device: bool) -> RecordedPipeline:
+    """The pipeline in a PIPELINE message. Its shader is not read yet."""
+    _, flags, stage_flags, subgroup_size, robustness, push_start, push_end = wire.numbers(parts[0])
+    entries = wire.CONSTANT_ENTRY.iter_unpack(parts[4])
+    problem = None
+    if not parts[1]:
+        problem = "the program gave no SPIR-V for it, but a shader object, a module identifier or a binary"
+    elif flags & _DESCRIPTOR_BUFFER_OR_HEAP:
+        problem = "it takes its descriptors from a descriptor buffer or heap"
+    return RecordedPipeline(
+        module=digest(parts[1]) if parts[1] else "",
+        entry_point=wire.text(parts[2]),
+        constants=tuple(sorted((number, parts[5][at : at + size]) for number, at, size in entries)),
+        subgroup_size=subgroup_size or None,
+        full_subgroups=bool(stage_flags & FULL_SUBGROUPS),
+        robust=robust_device if robustness == DEVICE_DEFAULT else robustness != NOT_ROBUST,
+        device=device,
+        layout=tuple(
+            LayoutBinding(set_number, binding, kind, count, bool(stages & _COMPUTE_STAGE))
+            for set_number, binding, kind, count, stages in struct.iter_unpack("<5I", parts[6])
+        ),
+        push_range=(push_start, push_end),
+        name=wire.text(parts[3]),
+        problem=problem,
+    )
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The buffer bindings that a shader's code uses, and how."""
+
+    used: tuple[Place, ...] = ()
+    read: frozenset[Place] = frozenset()
+    written: frozenset[Place] = frozenset()
+    by_address: bool = False
+    loads_addresses: bool = False  # whether it may find addresses anywhere but in its push constants
+    problem: str | None = None  # why it cannot run on a case
+
+
+@lru_cache(maxsize=256)
+def usage_of(spirv: bytes, entry_point: str) -> Usage:
+    try:
+        compiled = load_binary("its SPIR-V", spirv, entry_point)
+        with well_formed():
+            module = Module.parse(compiled.spirv)
+            access = find_access(module)
+            bound = {one: module.place(one) for one in access.used if "Binding" in module.decorations(one)}
+            by_address = "PhysicalStorageBufferAddresses" in module.capabilities and any(
+                STORAGE_CLASS.name(words[1]) == "PhysicalStorageBuffer"
+                for _, words in module.all("TypePointer")
+            )
+            loads_addresses = by_address and _loads_addresses(module)
+    except Error as error:
+        return Usage(problem=str(error))
+    arrays = [one.place for one in compiled.interface.bindings if one.count != 1]
+    return Usage(
+        tuple(sorted(set(bound.values()))),
+        frozenset(place for one, place in bound.items() if one in access.read),
+        frozenset((one.set, one.binding) for one in compiled.interface.bindings if one.written),
+        by_address,
+        loads_addresses,
+        f"{arrays[0]} is an array of buffers, which vkkit cannot bind" if arrays else None,
+    )
+
+
+def _loads_addresses(module: Module) -> bool:
+    """Whether it loads anything like an address from a buffer, or nothing like one from push constants."""
+
+    def is_wide(type_id: int) -> bool:
+        op, words = module.globals[type_id]
+        if op in ("TypeStruct", "TypeArray"):
+            return any(map(is_wide, words[1:] if op == "TypeStruct" else words[1:2]))
+        if op == "TypeVector":
+            element = module.globals[words[1]]
+            return element.op == "TypeInt" and element.words[1] * words[2] >= 64
+        return op == "TypePointer" or (op == "TypeInt" and words[1] == 64)
+
+    sources = {
+        STORAGE_CLASS.name(module.globals[module.value_types[words[2]]].words[1])
+        for _, words in module.all("Load")
+        if is_wide(words[0])
+    }
+    return "PushConstant" not in sources or bool(
+        sources & {"StorageBuffer", "Uniform", "PhysicalStorageBuffer"}
+    )
+
+
+def binary_kernel(pipeline: RecordedPipeline, spirv: bytes, name: str) -> Kernel:
+    """The pipeline's own module, with its settings. It has no grid yet."""
+    interface = load_binary(name, spirv, pipeline.entry_point).interface
+    given = dict(pipeline.constants)
+    constants = {one.id: unpack(given[one.id], 0, one.type) for one in interface.constants if one.id in given}
+    # A kernel must set the constants of its local size, though a program may leave them at their defaults.
+    for number, size in zip(interface.local_size_ids, interface.local_size, strict=True):
+        if number is not None:
+            constants.setdefault(number, size)
+    return Kernel(
+        spirv=spirv,
+        entry_point=pipeline.entry_point,
+        name=name,
+        constants=constants,
+        subgroup_size=pipeline.subgroup_size,
+        full_subgroups=pipeline.full_subgroups,
+        robust=pipeline.robust,
+    )

@@ -1,0 +1,132 @@
+"""The verb `record`."""
+
+from __future__ import annotations
+
+import tempfile
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from vkkit.files import PathLike, writing_atomically
+from vkkit.recording.archive import ArchiveWriter
+from vkkit.recording.history import History
+from vkkit.recording.keeping import DEFAULT_LIMIT, Keep, Keeper, Selection, limit_of, selection_of
+from vkkit.recording.launch import CommandLine, Ended, launch_of, run_with_layer
+from vkkit.recording.pages import Page
+from vkkit.recording.profile import Profiler
+from vkkit.recording.recorder import RunRecorder
+from vkkit.recording.recording import Recording, open_recording, summary_of
+from vkkit.recording.wire import Flag
+from vkkit.runtime.foreign import NO_DEVICE
+
+_OUTPUT_STORED = 1_000_000  # characters
+
+
+def record(
+    command: CommandLine,
+    path: PathLike,
+    *,
+    env: Mapping[str, Any] | None = None,
+    cwd: PathLike | None = None,
+    keep: Keep = "first",
+    limit: float | str = DEFAULT_LIMIT,
+    timeout: float | None = None,
+    capture: bool = True,
+) -> Recording:
+    """Run a Vulkan program unchanged, time each of its dispatches, and keep the tensors of some.
+
+    The file is written however the program ends: by a crash, a lost device, the timeout or an interrupt too.
+    **It holds the program's tensors, and so its weights and its data.**
+
+    Parameters
+    ----------
+    command : list of str
+        The program and its arguments. No shell runs it.
+    path : str or Path
+        The file to write, by convention a ``.vkrec``.
+    env : dict, optional
+        Variables to add to this process's environment. They are stored in the file.
+    cwd : str or Path, optional
+        The folder to run in.
+    keep : str, range or list of those
+        Whose tensors to keep. "first" is the first dispatch of each kernel and shape; there are also "all"
+        and "none". Any other text takes every dispatch whose name contains it, or matches it if it has a
+        wildcard. A range, or text such as "100:200", takes dispatches by their index.
+    limit : int or str
+        The most bytes of tensors to store, such as "500MB". `Recording.left_out` lists the rest.
+    timeout : float, optional
+        Seconds after which the program is stopped.
+    capture : bool
+        Whether to store what the program prints. If False, it shares this process's input and output.
+
+    Returns
+    -------
+    Recording
+        Its `returncode` says whether the program succeeded.
+
+    Raises
+    ------
+    FileError
+        If the program cannot be started, or the file cannot be written.
+    SetupError
+        If vkkit was installed without its layer, as it is on systems other than Linux.
+
+    Examples
+    --------
+    >>> recording = vkkit.record(program, "run.vkrec")
+    >>> [dispatch.kept for dispatch in recording.dispatches]
+    [True]
+    """
+    launch = launch_of(command, env, cwd, timeout, capture)
+    keeper = Keeper(selection_of(keep), limit_of(limit))
+    with (
+        writing_atomically(path) as draft,
+        zipfile.ZipFile(draft, "w") as file,
+        tempfile.TemporaryFile(dir=draft.parent) as spool,
+    ):
+        writer, history = ArchiveWriter(file), History(spool)
+        recorder = RunRecorder(history, keeper, writer.add_tensor, lambda _, pipeline, __: pipeline)
+        ended = run_with_layer(launch, recorder.new_handler)
+        profiler = Profiler(recorder.pipelines)
+        writer.add_pages(_marking_missed(history.pages(), keeper.selection), profiler)
+        time_on = Counter[int]()
+        for row in profiler.profile:
+            time_on[recorder.pipelines[row.pipeline].device] += 1 + int(row.total_us)
+        busiest = [recorder.devices[number] for number, _ in time_on.most_common(1)]
+        recording = Recording(
+            command=launch.command,
+            env=dict(launch.env),
+            folder=launch.folder,
+            returncode=ended.returncode,
+            ending=_ending(ended, recorder.lost),
+            seconds=ended.seconds,
+            stdout=ended.stdout[-_OUTPUT_STORED:],
+            stderr=ended.stderr[-_OUTPUT_STORED:],
+            device=[*busiest, *recorder.devices, NO_DEVICE][0],
+        )
+        writer.finish(
+            summary_of(recording, profiler, writer), recorder.devices, recorder.pipelines, recorder.modules
+        )
+    if ended.stopped_by == "interrupt" and capture:
+        raise KeyboardInterrupt(f"the recording so far is in {path}")
+    return open_recording(path)
+
+
+def _ending(ended: Ended, lost: bool) -> str:
+    return "device lost" if lost else ended.stopped_by or ("signal" if ended.returncode < 0 else "exit")
+
+
+def _marking_missed(pages: Iterator[Page], selection: Selection) -> Iterator[Page]:
+    """Flag the dispatches that a range asks for and that have no tensors."""
+    first = 0
+    for page in pages:
+        indices = first + np.arange(len(page.dispatch_rows))
+        for one in selection.ranges:
+            inside = (indices >= one.start) & (indices < one.stop) & ((indices - one.start) % one.step == 0)
+            positions = page.dispatch_rows[inside]
+            page.rows["flags"][positions[page.rows["capture_size"][positions] == 0]] |= Flag.MISSED
+        first += len(indices)
+        yield page
