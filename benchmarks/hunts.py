@@ -14,19 +14,19 @@ import vkkit
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from hunting.faults import PAIRS, TWINS
+from hunting.faults import PAIRS, TWINS, device_warnings
 from hunting.library import LIBRARY
 
 GROUPS = ("faulty", "sound", "library")
 
 
 def subjects(group):
-    """Name, kernel, family, and the kinds of finding of which one is due."""
+    """Name, kernel, family, the limits to enforce, and the kinds of finding of which one is due."""
     if group == "library":
-        return [(name, op, None, set()) for name, op in LIBRARY.items()]
+        return [(name, op, None, (), set()) for name, op in LIBRARY.items()]
     if group == "faulty":
-        return [(name, p.kernel(True), p.family, set(p.kinds.split())) for name, p in PAIRS.items()]
-    return [(name, pair.kernel(False), pair.family, set()) for name, pair in TWINS.items()]
+        return [(name, p.kernel(True), p.family, p.limits, set(p.kinds.split())) for name, p in PAIRS.items()]
+    return [(name, pair.kernel(False), pair.family, (), set()) for name, pair in TWINS.items()]
 
 
 def main():
@@ -39,10 +39,13 @@ def main():
     missed = 0
     for group in options.groups or GROUPS:
         hunts, right = {}, 0
-        for name, kernel, family, due in subjects(group):
+        for name, kernel, family, limits, due in subjects(group):
             if re.search(options.only, name):
-                found = hunts[name] = vkkit.hunt(kernel, family, device=device, seed=options.seed)
-                if due & {finding.kind for finding in found.findings} if due else found.ok:
+                found = hunts[name] = vkkit.hunt(
+                    kernel, family, device=device, seed=options.seed, limits=limits
+                )
+                quiet = found.ok and not device_warnings(found)
+                if due & {finding.kind for finding in found.findings} if due else quiet:
                     right += 1
                 else:
                     print(name, found, flush=True)

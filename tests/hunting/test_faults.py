@@ -7,10 +7,11 @@ benchmarks/hunts.py holds the same kernels to the default budget.
 import re
 from collections import Counter
 
+import numpy as np
 import pytest
-from hunting.faults import PAIRS, TWINS
+from hunting.faults import PAIRS, TWINS, device_warnings
 from hunting.library import LIBRARY
-from samples import kinds
+from samples import buffers, kinds, passes, shader
 
 import vkkit
 
@@ -21,9 +22,8 @@ SLOW = {"too_many_workgroups", "more_rows_than_the_fold"}  # their kinds have qu
 def test_a_fault_is_found_shrunk_and_reproduced(cpu, name):
     pair = PAIRS[name]
     kernel, hangs = pair.kernel(faulty=True), pair.kinds == "timeout"
-    found = vkkit.hunt(
-        kernel, pair.family, device=cpu, budget=10 if hangs else 60, timeout=1 if hangs else None
-    )
+    time = {"budget": 10, "timeout": 1} if hangs else {"budget": 60}
+    found = vkkit.hunt(kernel, pair.family, device=cpu, limits=pair.limits, **time)
     assert kinds(found) & set(pair.kinds.split()), found
     assert pair.lines <= {line for one in found.findings for line in (one.line, one.other_line)}, found
     assert pair.says in repr(found)
@@ -35,6 +35,47 @@ def test_a_fault_is_found_shrunk_and_reproduced(cpu, name):
         ) & kinds(found)
 
 
+@pytest.mark.parametrize(
+    "name", ["tanh_overflows_inside", "halves_packed_with_no_rounding_mode", "mediump_square"]
+)
+def test_without_limits_the_worst_device_gives_a_warning(name):
+    pair = PAIRS[name]
+    found = vkkit.hunt(pair.kernel(faulty=True), pair.family.at(n=200), device="sim", budget=60)
+    (warning,), (line,) = passes(found).warnings, pair.lines
+    assert warning.startswith(f"line {line}: ") and pair.says in warning
+
+
+def test_each_line_that_fails_on_the_worst_device_gets_its_own_warning():
+    body = """float t = tanh(src[i]);
+    float harmless = exp(src[i] / 99);
+    dst[i] = t + harmless + asinh(-99 * src[i]);"""
+    x = np.linspace(1, 99, 64, dtype="f4").astype("f8")
+    case = vkkit.Case(src=x).expect(dst=np.tanh(x) + np.exp(x / 99) + np.arcsinh(-99 * x))
+    kernel = shader(buffers(src="float", dst="float"), "\n#line 100\n" + body, threads=64)
+    warnings = passes(vkkit.hunt(kernel, case, device="sim", budget=60)).warnings
+    assert sorted(text.partition("(")[0] for text in warnings) == ["line 100: tanh", "line 102: asinh"]
+
+
+def test_a_harmless_underflow_is_not_blamed_for_another_fault():
+    body = "\n#line 100\nfloat tail = exp(-200 * src[i]);\ndst[i] = 3 / (2 + tail);"
+    case = vkkit.Case(src=np.ones(64)).expect(dst=np.ones(64))
+    kernel = shader(buffers(src="float", dst="float"), body, threads=64)
+    assert [finding.line for finding in vkkit.hunt(kernel, case, device="sim").findings] == [101]
+
+
+def test_an_undefined_nan_is_excused_where_awkward_values_make_the_reference_one_too():
+    def make(draw, n):
+        x = draw((n, 2), "f32", -1, 1).astype("f8")
+        return vkkit.Case(src=x, n=n).expect(dst=x / np.linalg.norm(x, axis=1, keepdims=True))
+
+    body = "if (i < src.length()) dst[i] = normalize(src[i]);"
+    kernel = shader(buffers(src="vec2", dst="vec2"), body, threads=lambda a: a.n)
+    family = vkkit.Family(make, n=[64])
+    passes(vkkit.hunt(kernel, family, device="sim", budget=2))
+    with np.errstate(invalid="ignore"):
+        assert kinds(vkkit.check(kernel, family.at(edge="zeros"), device="sim")) >= {"undefined"}
+
+
 def runs_by_place(hunt):
     """Read from the line that the user sees, such as "runs: 2 on the simulator ...; 3 on the driver"."""
     counts = re.findall(r"([\d,]+) on the (simulator|driver|validation layer)", hunt.tried[0])
@@ -44,6 +85,7 @@ def runs_by_place(hunt):
 def assert_clean_after_trying(hunt):
     """However slow the machine, a hunt runs its first cases on the simulator and on the driver."""
     vkkit.testing.assert_ok(hunt)
+    assert not device_warnings(hunt), hunt
     runs = runs_by_place(hunt)
     assert hunt.runs == runs.total() >= 2, hunt
     assert runs["driver"] and runs["simulator"], hunt

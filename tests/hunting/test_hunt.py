@@ -280,9 +280,9 @@ def test_tiny_results_are_not_put_down_to_rounding_where_nothing_cancels():
 @pytest.mark.parametrize("size", [0, 4])
 def test_a_hunt_that_compared_no_value_says_so(size):
     def make(draw, n):
-        return Case(src=draw(size), n=size, k=-float(n)).expect(dst=np.full(size, np.nan))
+        return Case(src=draw(size), n=size, k=0.0).expect(dst=np.full(size, np.nan))
 
-    found = vkkit.hunt(scale("* k", "* sqrt(k)"), Family(make, n=(1, 9)), device="sim", budget=0.01)
+    found = vkkit.hunt(scale("* k", "* k / k"), Family(make, n=(1, 9)), device="sim", budget=0.01)
     assert "no value was checked" in found.warnings[0] and ", 1 warning" in repr(found).splitlines()[0]
 
 

@@ -26,7 +26,7 @@ def simulated_size(outcome: Outcome[Plan]) -> int | None:
     return outcome.device.subgroup_size if outcome.device.abilities.observes else None
 
 
-def _located(plan: Plan, invocation: Invocation | None, site: Site, other: Site | None) -> dict[str, Any]:
+def location_of(plan: Plan, invocation: Invocation | None, site: Site, other: Site | None) -> dict[str, Any]:
     """The fields of a finding that say where it is."""
     step, other = plan.dispatches[invocation.step].label if invocation else None, other or Site()
     lines = {"file": site.file, "line": site.line, "other_file": other.file, "other_line": other.line}
@@ -35,7 +35,7 @@ def _located(plan: Plan, invocation: Invocation | None, site: Site, other: Site 
 
 def fault_findings(outcome: Outcome[Plan]) -> Iterator[Finding]:
     for fault in outcome.observed.faults:
-        where = _located(outcome.job, fault.invocation, fault.site, fault.other)
+        where = location_of(outcome.job, fault.invocation, fault.site, fault.other)
         who = fault.invocation
         figures = ({"workgroup": who.workgroup, "local": who.local} if who else {}) | fault.figures
         size = simulated_size(outcome)
@@ -52,8 +52,21 @@ def with_writer(finding: Finding, plan: Plan, writes: Sequence[Write]) -> Findin
     if not writes:
         return finding
     last = writes[-1]
-    where = _located(plan, last.invocation, Site(last.file, last.line), None)
+    where = location_of(plan, last.invocation, Site(last.file, last.line), None)
     return amended(finding, writer=str(last.invocation), **where)
+
+
+def with_cause(mismatch: Finding, plan: Plan, cause: Fault) -> Finding:
+    """Move a mismatch to the line at which its element's value left its range or became undefined."""
+    if (mismatch.file, mismatch.line) == cause.site and not mismatch.writer:
+        return mismatch  # it is there already, as the first infinity or NaN
+    store = cause.other or Site()
+    summary = (
+        f"{mismatch.summary}. It goes wrong at {place_text(*cause.site)}, where {cause.message}, "
+        f"and is written at {place_text(*store)}, by {cause.invocation}"
+    )
+    where = location_of(plan, cause.invocation, cause.site, store)
+    return amended(mismatch, summary=summary, writer=None, figures=mismatch.figures | cause.figures, **where)
 
 
 def with_first_non_finite(mismatch: Finding, outcome: Outcome[Plan], step: int = 0) -> Finding:
@@ -66,5 +79,5 @@ def with_first_non_finite(mismatch: Finding, outcome: Outcome[Plan], step: int =
         return mismatch
     notes = (f"The first {e.kind} arose at {place_text(*e.site)}, from {e.message}" for e in firsts.values())
     first, *second = firsts.values()
-    where = _located(outcome.job, first.invocation, first.site, second[0].site if second else None)
+    where = location_of(outcome.job, first.invocation, first.site, second[0].site if second else None)
     return amended(mismatch, summary=". ".join([mismatch.summary, *notes]), **where)

@@ -25,6 +25,7 @@ class RunPlace:
 
     device: Device  # with exactly one back end
     validation: str | None = None
+    worst: bool = False  # a case that passes on this simulator is run as the worst conforming device too
 
     @property
     def simulated(self) -> bool:

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from vkkit.checking.blame import blamed_report
+from vkkit.checking.contents import element_bytes
 from vkkit.checking.finding import Finding, amended
-from vkkit.checking.locating import with_writer
+from vkkit.checking.locating import with_cause, with_lines, with_writer
 from vkkit.checking.report import CaseReport
 from vkkit.checking.reruns import Reruns
 from vkkit.errors import ShaderError
-from vkkit.hunting.debugger import Debugger
 from vkkit.hunting.runner import Attempt, CaseRunner
 from vkkit.hunting.search import Search
+from vkkit.hunting.worst_device import DEVICE_DEPENDENT
+from vkkit.model.plan import planner
 from vkkit.runtime.device import simulated_subgroup_size
-from vkkit.runtime.execute import RunOptions
+from vkkit.runtime.execute import RunOptions, execute
+from vkkit.runtime.observation import Watch
 
-_WRITER_SECONDS = 3.0  # for the run that finds which invocation stored a wrong element
+_WRITER_SECONDS = 6.0  # for the run that finds where a wrong element came from
 _OVERTIME_SHARE = 0.1  # of the budget, beyond which no larger case is tried
 
 
@@ -50,13 +52,23 @@ def _simulations(runner: CaseRunner, search: Search, failure: Attempt) -> Iterat
 
 
 def _located(runner: CaseRunner, attempt: Attempt, finding: Finding) -> Finding:
-    """Give a mismatch that has no line the line of the store to its worst element."""
+    """Give a mismatch the line at which its worst element went wrong, or else that of the store to it."""
     wrong = attempt.report.outputs.get(finding.tensor or "")
-    if finding.kind == "mismatch" and not finding.line and wrong and wrong.worst and attempt.plan:
-        with contextlib.suppress(ShaderError):
-            debugger = Debugger(runner.kernel, attempt.case, attempt.place.device, _WRITER_SECONDS)
-            return with_writer(finding, attempt.plan, debugger.writes(wrong.name, wrong.worst[0].at))
-    return finding
+    if finding.kind != "mismatch" or not (wrong and wrong.worst and attempt.plan):
+        return finding
+    device, element = attempt.place.device, element_bytes(attempt.plan, wrong.name, wrong.worst[0].at)
+    options = RunOptions(_WRITER_SECONDS, watch=Watch(element=element, follows_range=True), download=False)
+    try:
+        observed = execute(planner(with_lines(runner.kernel, device), attempt.case), device, options).observed
+    except ShaderError:
+        return finding
+    if observed.finished and observed.cause:
+        return with_cause(finding, attempt.plan, observed.cause)
+    return (
+        finding
+        if finding.line or not observed.finished
+        else with_writer(finding, attempt.plan, observed.writes)
+    )
 
 
 def _merged(runner: CaseRunner, attempts: Sequence[Attempt]) -> Iterator[Attempt]:
@@ -87,7 +99,7 @@ def _with_steps(runner: CaseRunner, attempt: Attempt, report: CaseReport) -> Cas
 
 def diagnose(runner: CaseRunner, search: Search, failure: Attempt) -> tuple[Attempt, tuple[CaseReport, ...]]:
     """Return the attempt to reproduce, and all reports. The simulator's come first, as they name lines."""
-    if failure.kinds == {"limit"}:
+    if failure.kinds in ({"limit"}, {DEVICE_DEPENDENT}):
         return failure, (_with_steps(runner, failure, failure.report),)
     attempts = list(_simulations(runner, search, failure))
     attempts.sort(key=lambda attempt: (attempt.key != failure.key, attempt is not failure))
@@ -96,6 +108,10 @@ def diagnose(runner: CaseRunner, search: Search, failure: Attempt) -> tuple[Atte
     simulated_kinds = {kind for attempt in simulated for kind in attempt.kinds}
     if driver_only := tuple(found for found in failure.report.findings if found.kind not in simulated_kinds):
         reports.append(_with_steps(runner, failure, replace(failure.report, findings=driver_only)))
+    if not simulated and "mismatch" in failure.kinds:
+        # The driver may have taken a liberty. The worst device names its line, in a finding or a warning.
+        worst = runner.attempt(failure.key, replace(search.simulators[0], worst=True), again=True)
+        reports += [worst.report] if worst and worst.kinds == {DEVICE_DEPENDENT} else []
     if simulated and (first := simulated[0]).key == failure.key:
         # A race or an assumed subgroup size need not show on a driver, so reproduce those on the simulator.
         depends_on_size = any(finding.only_at for finding in first.report.findings)

@@ -19,6 +19,7 @@ from vkkit.hunting.result import Hunt
 from vkkit.hunting.runner import Attempt, CaseRunner
 from vkkit.hunting.search import Search
 from vkkit.hunting.shrink import Shrinker
+from vkkit.hunting.worst_device import DEVICE_DEPENDENT
 from vkkit.model.chain import Runnable, as_runnable
 from vkkit.model.family import Cases, cases_for
 from vkkit.model.plan import Plan, one_backend
@@ -62,9 +63,9 @@ def _reproduction(runner: CaseRunner, failure: Attempt) -> str:
     """One line of Python that fails as the attempt did."""
     place, case = failure.place, runner.source.expression(failure.key)
     device = _simulator_of(runner, failure) if place.simulated else place.device.backend
-    if runner.enforced and failure.kinds == {"limit"}:
-        simulator = f", device={device!r}" * place.simulated
-        return f"vkkit.hunt(kernel, {case}, limits={sorted(runner.enforced)}{simulator})"
+    if (runner.enforced and failure.kinds == {"limit"}) or failure.kinds == {DEVICE_DEPENDENT}:
+        limits = f", limits={sorted(runner.enforced)}" * bool(runner.enforced)
+        return f"vkkit.hunt(kernel, {case}{limits}{f', device={device!r}' * place.simulated})"
     where = "validate=True" if place.validation else f"device={device!r}"
     timeout = f", timeout={runner.timeouts.driver_timeout:.2g}" if "timeout" in failure.kinds else ""
     return f"vkkit.check(kernel, {case}, {where}{timeout})"
@@ -100,7 +101,8 @@ def hunt(
         Seconds that one dispatch may take. The default is two fifths of the budget, and at least 3.
     limits : str or list of str
         The devices whose limits the kernel must fit: "vulkan", "amd", "intel", "nvidia", "apple", "adreno",
-        "mali" or "all". The others give only warnings.
+        "mali" or "all". The others give only warnings. With any of them, a case that fails only on the
+        worst conforming device is a finding too, and not a warning.
     progress : bool or function, optional
         True shows a bar. A function gets one value with `.share`, `.stage`, `.done` and `.total`, and may
         raise to stop the call.

@@ -26,6 +26,7 @@ class Log:
         self.runs: Counter[str] = Counter()  # by place
         self.has_driver = False  # whether there is a driver, and it has refused nothing
         self.rounded = 0  # runs that were outside their tolerance by rounding alone
+        self.on_worst_device = 0  # cases that were run as the worst conforming device
         self.worst: CaseReport | None = None  # the passing case with the largest error
         self.refusals: dict[str, list[Error]] = {}  # by place
         self.timed_out: set[str] = set()  # the places where a run was too slow, and not taken for a hang
@@ -124,6 +125,8 @@ class Log:
                 yield f"{name}: {count:,} of its {len(domain):,} choices"
         if edges := dict.fromkeys(key.edge for key in self._keys if key.edge):
             yield f"values: {', '.join(['uniform', *edges])}"
+        if count := self.on_worst_device:
+            yield f"{count:,} case{'s' * (count != 1)} as the worst conforming device computes"
         if self.rounded:
             yield f"{self.rounded:,} of the runs exceeded the tolerance by no more than rounding explains"
 

@@ -18,13 +18,14 @@ from vkkit.checking import computation as c
 from vkkit.checking.accuracy import Accuracy
 from vkkit.checking.blind_spots import all_finite
 from vkkit.checking.evidence import Evidence, evidence_for
+from vkkit.checking.report import CaseReport
 from vkkit.checking.sampling import is_wide
 from vkkit.checking.tolerance import NMSE_DEVIATIONS, DefaultTolerance, root_mean_square
 from vkkit.hunting.cases import CaseKey, CaseSource
 from vkkit.model.case import Case, references_of, tolerance_for
 from vkkit.model.draw import Draw
 from vkkit.model.plan import Plan
-from vkkit.tensor.types import Array, is_float, tensor_type
+from vkkit.tensor.types import Array, float_info, is_float, tensor_type
 
 _HALF_ULP = 2.0**-24
 _FLUSHED = 2.0**-126  # Vulkan may take an f32 below this for zero
@@ -32,6 +33,8 @@ _ENOUGH_ELEMENTS = 64  # to know the scale of an output
 _EDGE_SLACK = 4  # equal terms round the same way each time, so their errors add up instead of cancelling
 _GROSS = 0.25  # an error above this share of the scale is never rounding
 _MOST_DRIFT = 2.0**-11  # a sum in f32 that loses more is no better than a result in f16
+_SLIGHT = 2.0**-9  # of the scale: four times the largest error that a built-in function may have
+_RARE = 16  # one element in so many, or fewer
 _NUDGES = 8
 _FRACTIONS_END = 2.0**22
 
@@ -136,6 +139,41 @@ def _drift(evidence: Evidence, expected: Array) -> float:
     """The relative error of a sum in f32 whose terms are so alike that all its additions round one way."""
     peak = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
     return min(evidence.in_a_row(evidence.sum_length(expected.shape, peak)) * _HALF_ULP / 2, _MOST_DRIFT)
+
+
+def is_slight(source: CaseSource, key: CaseKey, case: Case, found: Accuracy) -> bool:
+    """Whether the errors of the worst conforming device are ones that no shader can be blamed for.
+
+    Any result that is subnormal may be flushed. Awkward values make results that are far smaller than the
+    errors of the built-in functions, or that the last bits of the inputs decide.
+    """
+    actual, expected, excess = found.arrays()
+    if actual.dtype.kind in "iub" or tensor_type(found.dtype).quantized:
+        return False
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", RuntimeWarning)
+        actual, expected = (values.astype(np.float64)[excess > 1] for values in (actual, expected))
+        flushed = (actual == 0) & (np.abs(expected) < float_info(tensor_type(found.dtype)).smallest_normal)
+        if not key.edge:
+            return 0 < flushed.size <= found.size / _RARE and bool(flushed.all())
+        scale = np.maximum(root_mean_square(_ordinary_reference(source, key, found.name)), np.abs(expected))
+        errors = np.where(flushed | ~np.isfinite(expected), 0, np.abs(actual - expected))
+        if (errors <= _SLIGHT * scale).all():
+            return True
+        modest = bool((errors <= _GROSS * scale).all())
+        return modest and any(
+            errors.max() <= moves.max() for moves in _sensitivity(source, key, case, found.name)
+        )
+
+
+def within_the_domain(key: CaseKey, case: Case, report: CaseReport) -> CaseReport:
+    """The report, less the undefined NaNs and infinities of awkward values that the reference has too."""
+    strays = [one for one in report.findings if not np.isfinite(one.figures.get("used", 0.0))]
+    if not (strays and key.edge and all_finite(case)):
+        return report
+    if all(np.isfinite(_reference(case, name)).all() for name in report.outputs):
+        return report
+    return replace(report, findings=tuple(one for one in report.findings if one not in strays))
 
 
 def _default_floor(ordinary: Array, case: Case, plan: Plan, found: Accuracy) -> float:

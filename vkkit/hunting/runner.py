@@ -21,8 +21,9 @@ from vkkit.hunting.cost import Cost, CostModel, element_count, max_elements
 from vkkit.hunting.log import Log
 from vkkit.hunting.offsets import OffsetTracker
 from vkkit.hunting.profiles import exceeded_limits
-from vkkit.hunting.rounding import is_rounding
+from vkkit.hunting.rounding import is_rounding, within_the_domain
 from vkkit.hunting.timeouts import TimeoutPolicy
+from vkkit.hunting.worst_device import WorstDevice
 from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
 from vkkit.model.plan import Plan
@@ -30,7 +31,6 @@ from vkkit.progress import Progress, Reporter
 from vkkit.runtime.job import Dispatch, Job, Program
 from vkkit.runtime.limits import TENSOR_SPACE, enforce_limits
 from vkkit.runtime.loading import target_of
-from vkkit.runtime.observation import Site
 
 _AFFORDABLE_ELEMENTS = 1 << 20  # a case with no more is run whatever its time forecast
 _MAX_SIMULATED_ELEMENTS = 1 << 24
@@ -86,6 +86,7 @@ class CaseRunner:
         self.timeouts = TimeoutPolicy(
             kernel, self.costs if source.family else None, self.log, budget, timeout
         )
+        self._worst_device = WorstDevice(source, self.timeouts, self.log, bool(enforced))
         self._passed: set[tuple[str, RunPlace]] = set()  # each case that has passed, and where
         self._programs: set[tuple[str, Program]] = set()  # each pipeline that has run, and where
 
@@ -177,16 +178,6 @@ class CaseRunner:
         self.effort += _RUN_EFFORT + _ELEMENT_EFFORT * element_count(case)
         return case
 
-    def fragile_conversions(self, key: CaseKey, simulator: RunPlace) -> list[Site]:
-        """The f16 conversions that make a passing case fail if they round toward zero, as Vulkan allows."""
-        case = self._make_case(key) if str(key) in self.timeouts.simulated else None
-        if case is None:
-            return []
-        run = self.timeouts.run(key, case, simulator, self.seconds_left, truncates=True)
-        self.effort += run.outcome.observed.work
-        report = self._without_rounding(key, case, run, case_report(run, case))
-        return run.outcome.observed.truncated if run.outcome.observed.finished and not report.ok else []
-
     def _run(self, key: CaseKey, case: Case, place: RunPlace, hash_outputs: bool) -> Attempt | None:
         try:
             run = self.timeouts.run(key, case, place, self.seconds_left)
@@ -217,6 +208,10 @@ class CaseRunner:
             if report.ok and not outcome.observed.finished:
                 self.log.timed_out.add(place.name)
                 return None
+        if place.worst and report.ok:
+            finding, effort = self._worst_device.examine(key, case, outcome, place, self.seconds_left)
+            report = replace(report, findings=(finding,) if finding else ())
+            self.effort += effort
         digest = xxhash.xxh3_64()
         for name in report.outputs if hash_outputs else ():
             digest.update(stored_blocks(outcome, name).tobytes())
@@ -250,6 +245,7 @@ class CaseRunner:
 
     def _without_rounding(self, key: CaseKey, case: Case, run: CaseRun, report: CaseReport) -> CaseReport:
         """The run's report, less a mismatch that rounding explains."""
+        report = within_the_domain(key, case, report)
         if {finding.kind for finding in report.findings} != {"mismatch"}:
             return report
         outputs = report.outputs.values()

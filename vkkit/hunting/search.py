@@ -6,7 +6,6 @@ import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from vkkit.checking.finding import place_text
 from vkkit.errors import SetupError, UnsupportedError
 from vkkit.hunting.cases import DRIVER, LAYER, SIMULATOR, CaseKey, RunPlace, Sizes, ascending
 from vkkit.hunting.runner import Attempt, Attempts, CaseRunner
@@ -80,6 +79,7 @@ class Search:
         stages = [
             _SearchStage("small cases on the simulator", 0.3, self._on_simulator()),
             _SearchStage("awkward values", 0.15, self._edge_values()),
+            _SearchStage("the worst conforming device", 0.15, self._on_worst_device()),
             _SearchStage("small sizes", 0.15, self._small_sizes()),
             _SearchStage("large sizes", 0.3, self._large_sizes()),
             _SearchStage("errors that grow with size and values", 0.25, self._growing_errors(), due=0.5),
@@ -136,19 +136,23 @@ class Search:
         for sizes in [*boundary, self.space.smallest] if self._source.family else self._source.sample():
             for simulator in self.simulators[::-1] if self.uses_subgroups else [next(self._simulator_cycle)]:
                 yield self._runner.attempt(self._key(sizes), simulator)
-        self._try_round_toward_zero(boundary[0])
         if self._source.family:
             by_size = [self._key(sizes) for sizes in self.space.sweep(_TINY)]
             edges = EDGES if self._draws else ()
             by_value = [self._key(sizes, edge) for edge, sizes in zip(edges, itertools.cycle(boundary))]
             yield from map(self._simulate, interleaved(by_size[::2], by_size[1::2], by_value))
 
-    def _try_round_toward_zero(self, sizes: Sizes) -> None:
-        for site in self._runner.fragile_conversions(self._key(sizes), self.simulators[0])[:1]:
-            self._log.warnings.append(
-                f"{place_text(*site)} converts to f16 with no rounding mode, and fails on a device that "
-                'rounds toward zero, as Vulkan allows. State one: float_controls=["rte16"]'
-            )
+    def _on_worst_device(self) -> Attempts:
+        """Awkward values strain its arithmetic, and large sizes its 16-bit integers."""
+        place = replace(self.simulators[0], worst=True)
+        keys = list(map(self._key, self.boundary_sizes() if self._source.family else self._source.sample()))
+        if self._source.family:
+            edges = dict.fromkeys(["halves", "ends", "magnitudes", *EDGES] if self._draws else [])
+            by_value = [replace(key, edge=edge) for edge, key in zip(edges, itertools.cycle(keys))]
+            large = map(self._key, distinct([*self.space.longest(_SMALL), *self.space.longest(4 * _SMALL)]))
+            keys = [keys[0], *by_value[:3], *interleaved(by_value[3:], keys[1:], large)]
+        for key in keys:
+            yield self._runner.attempt(key, place)
 
     def _large_on_simulator(self) -> Attempts:
         for sizes in self.space.large(_TINY):

@@ -17,7 +17,7 @@ from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
 from vkkit.runtime.device import simulator_beside
 from vkkit.runtime.execute import RunOptions
-from vkkit.runtime.observation import SUBGROUP_SIZES, Observed, Watch
+from vkkit.runtime.observation import SUBGROUP_SIZES, AllowedLiberties, Observed, Watch
 
 _FEW_ELEMENTS = 1 << 12  # no op on so few has reason to take seconds
 _DRIVER_SHARE, _DRIVER_MIN_SECONDS = 0.4, 3.0  # one run may take this share of the budget
@@ -55,13 +55,22 @@ class TimeoutPolicy:
     def _growth(self, old: Sizes, new: Sizes) -> float:
         return self._costs.growth(old, new) if self._costs else math.inf
 
-    def run(self, key: CaseKey, case: Case, place: RunPlace, left: float, truncates: bool = False) -> CaseRun:
+    def run(
+        self,
+        key: CaseKey,
+        case: Case,
+        place: RunPlace,
+        left: float,
+        liberties: AllowedLiberties | None = None,
+    ) -> CaseRun:
         """Run a case with the timeout that suits the place. `left` is the seconds of budget that remain."""
         if place.simulated:
             work = max(_SIMULATOR_SHARE * self._budget, _SIMULATOR_MIN_SECONDS)
             if self._only_run:
                 work = max(self._budget, _ONLY_RUN_MIN_SECONDS)
-            options = RunOptions(max(left, 3 * work), watch=Watch(work=work, truncates=truncates))
+            options = RunOptions(
+                max(left, 3 * work), watch=Watch(work=work, liberties=liberties or AllowedLiberties())
+            )
         else:
             compiling = 0.0  # a driver may compile at its first dispatch
             if not self._user_timeout and not self._log.runs[place.name]:

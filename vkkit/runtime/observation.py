@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -50,12 +51,34 @@ class Invocation:
         return f"invocation {local} of workgroup {group}"
 
 
+class Liberty(enum.StrEnum):
+    """A way in which Vulkan lets a device compute otherwise than the simulator usually does."""
+
+    TIE = "tie"  # round() takes a half to the odd neighbour
+    TRUNCATION = "truncation"  # a conversion to 16 bits that states no rounding mode goes toward zero
+    FORMULA = "formula"  # a function is computed by the formula that it inherits its precision from
+    ERROR = "error"  # a function or a quotient is as far off as it may be
+    FUSION = "fusion"  # a product and a sum are fused, and fma() is not
+    REARRANGEMENT = "rearrangement"  # (a + b) - a is b
+    FINITE_ONLY = "finite-only"  # isnan() and isinf() are false
+    FLUSHED_OPERAND = "flushed-operand"
+    FLUSHED_RESULT = "flushed-result"
+    MEDIUMP = "mediump"  # relaxed precision is 16 bits
+
+
+class AllowedLiberties(NamedTuple):
+    kinds: frozenset[Liberty] = frozenset()
+    exempt: frozenset[tuple[Liberty, Site]] = frozenset()
+    sign: int = 1  # or -1; where a liberty can go two ways, this chooses
+
+
 @dataclass(frozen=True)
 class Watch:
     """What to note in a run, beside the faults that are always noted."""
 
     work: float = math.inf  # end the run early once `Observed.work` reaches this
-    truncates: bool = False  # conversions to f16 that state no rounding mode go toward zero
+    liberties: AllowedLiberties = field(default_factory=AllowedLiberties)
+    follows_range: bool = False  # find `Observed.cause`, and report no undefined values
     profile: bool = False  # count what each source line does
     element: Range | None = None  # record each store to these bytes
     follow: Invocation | None = None  # record this invocation's assignments, and stop when it ends
@@ -194,7 +217,10 @@ class Observed:
     store: int | None = None  # how many assignments came before the last store to the watched element
     loads: list[Load] = field(default_factory=list)  # by the followed invocation
     loads_before_store: int | None = None
-    truncated: list[Site] = field(default_factory=list)  # where `Watch.truncates` changed a value
+    # For each liberty and line, the largest change that it made.
+    liberties: dict[tuple[Liberty, Site], Fault] = field(default_factory=dict)
+    rounds_ties: bool = False  # an instruction ran to which `Liberty.TIE` applies
+    cause: Fault | None = None  # the overflow, underflow or undefined result behind the watched element
     lines: dict[tuple[int, Site], LineCounts] = field(default_factory=dict)  # by dispatch and line
     # For each place that widens a 32-bit integer to 64 bits: its largest value, as a share of the range.
     widened: dict[Site, float] = field(default_factory=dict)

@@ -25,6 +25,7 @@ class Pair:
     host: dict = field(default_factory=dict)  # the Kernel's settings
     faulty_host: dict = field(default_factory=dict)
     binds: dict = field(default_factory=dict)
+    limits: str | tuple = ()  # the hunt's; without them, the fault is only a warning
 
     def kernel(self, faulty):
         source = f"#version 450{EXTENSIONS}" + _DIFFERENCE.sub(lambda found: found[1 + faulty], self.text)

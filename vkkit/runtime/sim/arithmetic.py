@@ -7,8 +7,9 @@ from functools import partial, reduce
 
 import numpy as np
 
-from vkkit.runtime.sim import scalars
+from vkkit.runtime.sim import ranges, scalars
 from vkkit.runtime.sim.code import Action, SpirvOp, Translator
+from vkkit.runtime.sim.float_modes import in_declared_modes
 from vkkit.runtime.sim.lanes import (
     Scalar,
     Undefined,
@@ -20,27 +21,32 @@ from vkkit.runtime.sim.lanes import (
     unsigned,
     with_origin,
 )
+from vkkit.runtime.sim.liberties import ROUNDS_TIES, Liberties
 from vkkit.runtime.sim.machine import Machine
 from vkkit.runtime.sim.origins import Rank, cleared, rank_of
 from vkkit.runtime.sim.scalars import Formula, as_signed, shift
 from vkkit.runtime.sim.types import refuse
 
 _ROUNDING_MODES = ("RTE", "RTZ", "RTP", "RTN")
-# These need no rounding, or honour the rounding mode themselves.
-_EXACT = ("FNegate", "FConvert", "FAbs", "FMin", "FMax", "FClamp")
 add, multiply, subtract = map(propagating, (np.add, np.multiply, np.subtract))
 
 
 def computed(op: SpirvOp, function: Callable[..., Value], count: int | None = None) -> Action:
     """An action that applies `function` to the first `count` operands, and notes a new NaN or infinity."""
     operands, is_float = op.operands[:count], op.dtype.kind not in "ub"
-    if is_float and op.toward_zero and op.name not in _EXACT and not op.name.startswith("Convert"):
-        raise refuse(f"{op.name} that rounds toward zero")
+    function, liberties = in_declared_modes(op, function), Liberties(op)
+    rounds_ties = op.name in ROUNDS_TIES
 
     def action(m: Machine) -> Value:
         m.float_exception = False
         given = [m.values[operand] for operand in operands]
-        result = function(*given)
+        result, watch = function(*given), m.recorder.watch
+        if rounds_ties:
+            m.recorder.observed.rounds_ties = True
+        if watch.liberties.kinds:
+            result = liberties.taken(m, function, given, result)
+        elif watch.follows_range:
+            result = ranges.followed(m, op, function, given, result)
         if m.float_exception and is_float:
             m.recorder.non_finite(op.site, m.mask, op.name, given, result)
         return tuple(map(_settled_by_nan, result)) if is_float and Undefined in map(type, result) else result
@@ -108,33 +114,13 @@ def _to_float(read: Formula) -> Translator:
         mode, dtype = _ROUNDING_MODES[stated[0] if stated else op.toward_zero], op.dtype
         if dtype.itemsize == 1:
             raise refuse("conversion to an 8-bit float")
-        toward_zero = each(lambda x: scalars.to_float_toward_zero(read(x), dtype))
         if mode == "RTZ":
-            return toward_zero(op)
+            return each(lambda scalar: scalars.to_float_toward_zero(read(scalar), dtype))(op)
         if mode != "RTE":
             raise refuse(f"the rounding mode {mode}")
-        nearest = each(lambda scalar: read(scalar).astype(dtype))(op)
-        if dtype != np.float16 or stated or ("RoundingModeRTE", 16) in op.context.float_controls:
-            return nearest
-        return _unstated_rounding(op, nearest, toward_zero(op))
+        return each(lambda scalar: read(scalar).astype(dtype))(op)
 
     return translate
-
-
-def _unstated_rounding(op: SpirvOp, nearest: Action, toward_zero: Action) -> Action:
-    """A conversion to f16 with no rounding mode. A device may use either, so `Watch.truncates` chooses."""
-
-    def action(m: Machine) -> Value:
-        if not m.recorder.watch.truncates:
-            return tuple(nearest(m))
-        value = toward_zero(m)
-        pairs = zip(value, nearest(m), strict=True)
-        differs = (m.mask.first(data_of(a) != data_of(b)) is not None for a, b in pairs)
-        if any(differs) and m.recorder.is_new("truncated", op.site):
-            m.recorder.observed.truncated.append(op.site)
-        return tuple(value)
-
-    return action
 
 
 def _to_integer(read: Formula) -> Translator:

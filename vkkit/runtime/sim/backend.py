@@ -66,7 +66,12 @@ _INFO = DeviceInfo(
             *("VK_KHR_cooperative_matrix", "VK_NV_cooperative_matrix2", "shaderBFloat16CooperativeMatrix"),
             *(f"cooperativeMatrix{part}" for part in _MATRIX_FEATURES),
             *(f"shaderRoundingModeRTEFloat{bits}" for bits in (16, 32, 64)),
-            *(f"shaderDenormPreserveFloat{bits}" for bits in (16, 32, 64)),
+            *(f"shaderRoundingModeRTZFloat{bits}" for bits in (16, 32)),
+            *(
+                f"shaderDenorm{mode}Float{bits}"
+                for mode in ("Preserve", "FlushToZero")
+                for bits in (16, 32, 64)
+            ),
             *(f"VK_SUBGROUP_FEATURE_{kind}_BIT" for kind in _SUBGROUP_KINDS),
         }
     ),

@@ -122,7 +122,8 @@ class SpirvOp:
     @property
     def toward_zero(self) -> bool:
         """Whether an execution mode makes floats of the result's width round toward zero."""
-        return ("RoundingModeRTZ", 8 * self.dtype.itemsize) in self.context.float_controls
+        declared = ("RoundingModeRTZ", 8 * self.dtype.itemsize) in self.context.float_controls
+        return declared and self.dtype.kind == "f"  # the mode does not govern bf16
 
     def constant(self, position: int) -> int:
         return self.context.constants.scalar(self.operands[position])

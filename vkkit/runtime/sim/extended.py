@@ -119,17 +119,13 @@ def _refract(incident: Value, normal: Value, eta: Value) -> Value:
     return by_component(propagating(component))(incident, normal, (dot(normal, incident),), eta)
 
 
-def _pack(part: str) -> Translator:
-    """Convert each component to the dtype `part`, a half or a normalised integer, and pack them in a word."""
-    dtype = np.dtype(part)
+def _pack_normalised(op: SpirvOp) -> Action:
+    word = propagating(lambda *value: scalars.pack_normalised(op.name, value, np.rint))
+    return computed(op, lambda value: (word(*value),))
 
-    @propagating
-    def narrow(x: Scalar) -> Scalar:
-        if dtype != _HALF:
-            x = np.rint(_clamp(x, -1 if dtype.kind == "i" else 0, 1) * np.iinfo(dtype).max)
-        return x.astype(dtype)
 
-    return on_values(lambda value: recast(tuple(map(narrow, value)), dtype, _WORD))
+def _pack_halves(value: Value) -> Value:
+    return recast(tuple(map(propagating(lambda x: x.astype(_HALF)), value)), _HALF, _WORD)
 
 
 def _unpack(part: str) -> Translator:
@@ -197,11 +193,11 @@ _INSTRUCTIONS: dict[int, tuple[str, Translator]] = {
     51: ("Frexp", _with_out_parameter(_significand, _exponent)),
     52: ("FrexpStruct", pair(_significand, _exponent)),
     53: ("Ldexp", each(lambda x, exponent: np.ldexp(x, signed(exponent)))),
-    54: ("PackSnorm4x8", _pack("i1")),
-    55: ("PackUnorm4x8", _pack("u1")),
-    56: ("PackSnorm2x16", _pack("i2")),
-    57: ("PackUnorm2x16", _pack("u2")),
-    58: ("PackHalf2x16", _pack("f2")),
+    54: ("PackSnorm4x8", _pack_normalised),
+    55: ("PackUnorm4x8", _pack_normalised),
+    56: ("PackSnorm2x16", _pack_normalised),
+    57: ("PackUnorm2x16", _pack_normalised),
+    58: ("PackHalf2x16", on_values(_pack_halves)),
     59: ("PackDouble2x32", bitcast),
     60: ("UnpackSnorm2x16", _unpack("i2")),
     61: ("UnpackUnorm2x16", _unpack("u2")),

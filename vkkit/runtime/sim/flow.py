@@ -173,7 +173,7 @@ class FunctionTranslator:
 
     def _terminator(self, op: SpirvOp) -> Terminator:
         def condition(m: Machine) -> Scalar:
-            return m.recorder.use(op.site, m.mask, m.values[op.operands[0]][0], "branches on it")
+            return m.recorder.use(op.site, m.mask, m.values[op.operands[0]][0], "branches on it", steers=True)
 
         match op.name:
             case "Return" | "ReturnValue":

@@ -31,6 +31,7 @@ _FUNCTIONS = {
     "MatrixInverse": "inverse",
 }
 _TYPES = {"float32": "float", "float64": "double", "uint32": "uint", "int32": "int"}
+_MIXING = ("Normalize", "Cross", "Reflect", "Refract", "FaceForward", "MatrixInverse", "MatrixTimesMatrix")
 _SUBGROUP = "GroupNonUniform"
 
 
@@ -39,6 +40,13 @@ def value_operands(op: SpirvOp) -> Sequence[int]:
     if op.name.startswith(_SUBGROUP):
         return op.operands[2 if op.name.endswith(("FMin", "FMax", "FAdd")) else 1 :]
     return op.operands[: 1 if op.name in ("Frexp", "Modf", "Load") else 3 if "Dot" in op.name else None]
+
+
+def operands_of(op: SpirvOp, given: Sequence[Value], at: int) -> Sequence[Value]:
+    """What the result's scalar `at` is computed from: one component of each operand, or all of them."""
+    count = op.type.width
+    mixes = op.name in _MIXING or any(len(value) not in (1, count) for value in given)
+    return given if mixes else [(value[at % len(value)],) for value in given]
 
 
 def _function(op: SpirvOp) -> str:

@@ -13,6 +13,7 @@ from vkkit.runtime.observation import (
     Assignment,
     Fault,
     Invocation,
+    Liberty,
     LineCounts,
     Load,
     Observed,
@@ -56,6 +57,9 @@ class Recorder:
     def begin(self, batch: Batch) -> None:
         self._batch, self.followed = batch, None
         self.origins.forget_operands()
+        # Under `Watch.follows_range`: the origins of the value last used, and of the branches taken.
+        self._last_used: Scalar = np.int64(0)
+        self._steered: Scalar = np.int64(0)
         wanted = self.watch.follow
         if wanted and wanted.step == self.grid.step:
             lane = self.grid.number(wanted) - batch.first
@@ -93,10 +97,13 @@ class Recorder:
         here = self.origin(site, text, number)
         return Undefined(scalar.data, np.where(scalar.origin == NEVER_WRITTEN, here, scalar.origin))
 
-    def use(self, site: Site, mask: Mask, scalar: Scalar, how: str) -> Scalar:
+    def use(self, site: Site, mask: Mask, scalar: Scalar, how: str, steers: bool = False) -> Scalar:
         """Return a scalar's plain data, and report a fault if it is undefined in an active lane."""
         origins = origin_of(scalar)
-        if data_of(scalar) is not scalar and (lane := mask.first(origins != 0)) is not None:
+        if self.watch.follows_range:
+            self._last_used = origins
+            self._steered = np.maximum(self._steered, origins * mask.bits) if steers else self._steered
+        elif data_of(scalar) is not scalar and (lane := mask.first(origins != 0)) is not None:
             cause = self.origins.cause(int(in_lane(origins, lane)))
             stored = in_lane(data_of(scalar), lane)
             self._undefined(cause, lane, f"then {how} at {site_text(site, cause.site)}", site, stored)
@@ -107,7 +114,9 @@ class Recorder:
         if (lane := mask.first(origins != 0)) is not None:
             self._undefined(self.origins.cause(int(origins[lane])), lane, "does so")
 
-    def _undefined(self, cause: Cause, lane: int, deed: str, use: Site | None = None, used: Any = 0) -> None:
+    def _undefined(
+        self, cause: Cause, lane: int, deed: str, use: Site | None = None, used: Any = None
+    ) -> None:
         """Report an undefined value, once for each line at which one arises."""
         kind = "uninitialised" if cause.rank == Rank.UNWRITTEN else "undefined"
         if not self.is_new(kind, cause.site):
@@ -115,7 +124,7 @@ class Recorder:
         who, figures = self.invocation(lane), {}
         message = f"{cause.text}; {who} {deed}"
         if kind == "undefined":
-            figures = {"operands": cause.operands, "finite": bool(np.isfinite(used))}
+            figures = {"operands": cause.operands, **({} if used is None else {"used": used.item()})}
             message += self._source_of_non_finite(cause)
         self.observed.faults.append(Fault(kind, message, cause.site, who, use, figures))
 
@@ -144,7 +153,27 @@ class Recorder:
                     who = self.invocation(lane)
                     self.observed.non_finite.append(Fault(kind, f"{name}({shown}) in {who}", site, who))
 
+    def is_largest_change(self, liberty: Liberty, site: Site, change: float) -> bool:
+        known = self.observed.liberties.get((liberty, site))
+        return bool(change > (known.figures["change"] if known else 0))
+
+    def took(self, liberty: Liberty, site: Site, lane: int, text: str, figures: dict[str, Any]) -> None:
+        self.observed.liberties[liberty, site] = Fault(
+            liberty, text, site, self.invocation(lane), None, figures
+        )
+
+    def _cause_of_store(self, site: Site, lane: int) -> Fault | None:
+        """What went wrong on the way to the value that is being stored, or else to a branch before it."""
+        origin = in_lane(self._last_used, lane) or in_lane(self._steered, lane)
+        if not origin or (cause := self.origins.cause(int(origin))).rank == Rank.UNWRITTEN:
+            return None
+        return Fault(
+            "cause", cause.text, cause.site, self.invocation(lane), site, {"operands": cause.operands}
+        )
+
     def wrote_element(self, site: Site, lanes: Sequence[int]) -> None:
+        if lanes and self.watch.follows_range:
+            self.observed.cause = self._cause_of_store(site, lanes[-1])
         if self.followed in lanes:
             self.observed.store = len(self.observed.assignments)
             self.observed.loads_before_store = len(self.observed.loads)

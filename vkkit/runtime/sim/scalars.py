@@ -10,6 +10,13 @@ from vkkit.runtime.sim.lanes import Scalar, Value, signed, unsigned
 from vkkit.runtime.sim.types import DType
 
 Formula = Callable[..., Scalar]
+# The instructions that pack floats as normalised integers, and the type of those.
+NORMALISED: dict[str, DType] = {
+    "PackSnorm4x8": np.dtype("i1"),
+    "PackUnorm4x8": np.dtype("u1"),
+    "PackSnorm2x16": np.dtype("i2"),
+    "PackUnorm2x16": np.dtype("u2"),
+}
 _REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
 
 
@@ -84,6 +91,16 @@ def to_float_toward_zero(value: Scalar, dtype: DType) -> Scalar:
 def quantize_to_half(value: Scalar) -> Scalar:
     half = value.astype(np.float16)
     return np.where(np.abs(half) < np.finfo(np.float16).smallest_normal, half * 0, half).astype(value.dtype)
+
+
+def pack_normalised(name: str, value: Value, rounded: Formula) -> Scalar:
+    """The word that one of the NORMALISED instructions makes, if `rounded` is how it rounds."""
+    part = NORMALISED[name]
+    low, word = -1 if part.kind == "i" else 0, np.uint32(0)
+    for i, x in enumerate(value):
+        level = rounded(np.fmin(np.fmax(x, low), 1) * np.iinfo(part).max).astype(part)
+        word = word | unsigned(level).astype(np.uint32) << 8 * part.itemsize * i
+    return word
 
 
 def fused_multiply_add(a: Scalar, b: Scalar, c: Scalar) -> Scalar:

@@ -25,6 +25,7 @@ from vkkit.runtime.sim import (
 )
 from vkkit.runtime.sim.code import Action, SpirvOp, TranslationContext, Translator
 from vkkit.runtime.sim.flow import FunctionTranslator, function_call
+from vkkit.runtime.sim.liberties import relaxed_load
 from vkkit.runtime.sim.types import refuse
 from vkkit.spirv.access import find_access, uses_subgroups
 from vkkit.spirv.entry_points import entry_point, only_entry_point
@@ -44,7 +45,6 @@ _TRANSLATORS: dict[str, Translator] = {
     "FunctionCall": function_call,
 }
 _WITHOUT_EFFECT = ("Nop", "AssumeTrueKHR", "LifetimeStart", "LifetimeStop")
-_REFUSED_CAPABILITIES = ("DenormFlushToZero",)
 _SCALAR_CONSTANTS = ("Constant", "ConstantTrue", "ConstantFalse")
 
 
@@ -55,9 +55,6 @@ class TranslatedShader:
         """It serves every subgroup size, unless it `has_matrices`."""
         self.program = program
         self._module = module = Module.parse(only_entry_point(program.spirv, program.entry_point))
-        for capability in module.capabilities:
-            if capability.startswith(_REFUSED_CAPABILITIES):
-                raise refuse(f"the capability {capability}")
         self.uses_subgroups = uses_subgroups(module)
         specialization = {number: int.from_bytes(value, "little") for number, value in program.constants}
         self.context = TranslationContext(
@@ -138,6 +135,8 @@ class TranslatedShader:
         if op.name not in _TRANSLATORS:
             raise refuse(f"Op{op.name}")
         action = undefined.checked(op, _TRANSLATORS[op.name](op))
+        if op.name == "Load":
+            action = relaxed_load(op, action)
         if op.type_id:
             pointers.declare(op)
         if self.has_matrices:
