@@ -5,6 +5,7 @@ The layer in layer/ notes and copies, and asks this package whenever there is so
     launch      starts the program with the layer, and listens
     wire        the messages; `collector` answers them
     keeping     chooses the dispatches to keep, and the bytes to copy for each
+    naming      names pipelines, chiefly by the `symbols` that hold their code
     history     puts executions in order, with their times; `pages` is the table that results
     archive     the file
     cases       turns kept bytes into a Case

@@ -51,7 +51,8 @@ class RecordedPipeline:
     push_range: tuple[int, int]  # the first byte that the layout has, and the one past its last
     name: str = ""  # empty if neither the program nor its sources name it
     problem: str | None = None  # why its tensors cannot be kept
-    origin: str | None = None  # where its source is, in the words of `sources`
+    origin: str | None = None  # where its name is from, in words
+    aliases: tuple[str, ...] = ()  # each name under which the program's files hold its code
 
     @property
     def label(self) -> str:

@@ -15,6 +15,7 @@ from vkkit.recording.archive import ArchiveWriter
 from vkkit.recording.history import History
 from vkkit.recording.keeping import DEFAULT_LIMIT, Keep, Keeper, Selection, limit_of, selection_of
 from vkkit.recording.launch import CommandLine, Ended, launch_of, run_with_layer
+from vkkit.recording.naming import PipelineNamer
 from vkkit.recording.pages import Page
 from vkkit.recording.profile import Profiler
 from vkkit.recording.recorder import RunRecorder
@@ -88,7 +89,7 @@ def record(
         tempfile.TemporaryFile(dir=draft.parent) as spool,
     ):
         writer, history = ArchiveWriter(file), History(spool)
-        recorder = RunRecorder(history, keeper, writer.add_tensor, lambda _, pipeline, __: pipeline)
+        recorder = RunRecorder(history, keeper, writer.add_tensor, PipelineNamer())
         ended = run_with_layer(launch, recorder.new_handler)
         profiler = Profiler(recorder.pipelines)
         writer.add_pages(_marking_missed(history.pages(), keeper.selection), profiler)

@@ -66,7 +66,8 @@ PLACEMENT = StoredObject(
     "buffers blocks groups local_size notes", {"addresses": StoredObject("holder offset target distance")}
 )
 PIPELINE = StoredObject(
-    "module entry_point constants subgroup_size full_subgroups robust device push_range name problem origin",
+    "module entry_point constants subgroup_size full_subgroups robust device push_range name problem origin "
+    "aliases",
     {"layout": StoredObject("set binding type count in_compute")},
 )
 PROFILE_ROW = StoredObject("kernel pipeline groups bytes count timed total_us first kept")
