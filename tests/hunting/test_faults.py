@@ -56,6 +56,14 @@ def test_each_line_that_fails_on_the_worst_device_gets_its_own_warning():
     assert sorted(text.partition("(")[0] for text in warnings) == ["line 100: tanh", "line 102: asinh"]
 
 
+@pytest.mark.parametrize("x", [0.25, 0.5])
+def test_a_round_that_met_no_tie_is_listed_as_not_tried(x):
+    kernel = shader(buffers(src="float", dst="float"), "\n#line 100\ndst[i] = round(src[i]);", threads=64)
+    case = vkkit.Case(src=np.full(64, x)).expect(dst=np.full(64, x)).within(atol=0.5)
+    not_tried = passes(vkkit.hunt(kernel, case, device="sim", budget=60)).not_tried
+    assert any("a tie at line 100" in text for text in not_tried) == (x != 0.5)
+
+
 def test_a_harmless_underflow_is_not_blamed_for_another_fault():
     body = "\n#line 100\nfloat tail = exp(-200 * src[i]);\ndst[i] = 3 / (2 + tail);"
     case = vkkit.Case(src=np.ones(64)).expect(dst=np.ones(64))

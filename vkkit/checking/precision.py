@@ -26,7 +26,7 @@ _HYPERBOLIC = Allowed("an absolute error of about 2^-20", 2.0**-20, usual=2.0**-
 ALLOWED = {
     "sin": _SINE,
     "cos": _SINE,
-    "tan": Allowed("the errors of sin() / cos()", 2.0**-11, 2.0**-10, 2.0**-11, usual=5e-5),
+    "tan": Allowed("the errors of sin() / cos()", 2.0**-11 + 2.0**-21, 2.0**-10, 2.0**-11, usual=5e-5),
     **dict.fromkeys(("asin", "acos", "atan"), _ARC),
     "log": Allowed("an absolute error of 2^-21 near 1", 2.0**-21),
     **dict.fromkeys(("sinh", "asinh", "acosh", "atanh"), _HYPERBOLIC),

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import islice
 
 from vkkit.checking.blind_spots import checks_values, without_rare_blanks
+from vkkit.checking.finding import place_text
 from vkkit.checking.judging import without_arrays
 from vkkit.checking.report import CaseReport, severity
 from vkkit.errors import Error
@@ -27,6 +28,9 @@ class Log:
         self.has_driver = False  # whether there is a driver, and it has refused nothing
         self.rounded = 0  # runs that were outside their tolerance by rounding alone
         self.on_worst_device = 0  # cases that were run as the worst conforming device
+        self.met_tie: dict[
+            Site, bool
+        ] = {}  # for each line with a round(), whether one of them had a tie there
         self.worst: CaseReport | None = None  # the passing case with the largest error
         self.refusals: dict[str, list[Error]] = {}  # by place
         self.timed_out: set[str] = set()  # the places where a run was too slow, and not taken for a hang
@@ -135,6 +139,8 @@ class Log:
             yield f"some cases on {place}: {error}" if self.runs[place] else f"{place}: {error}"
         for what, example in self._skipped.items():
             yield f"{what}, such as {example}" if example else what
+        if untied := [place_text(*site) for site, met in self.met_tie.items() if not met]:
+            yield f"a tie at {listed(untied)}, which a device may round either way. No case had one"
         anywhere = list(_left_out(domains, self._keys))
         yield from anywhere
         simulated = _left_out(domains, self._simulated) if self._simulated else ()

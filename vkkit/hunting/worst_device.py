@@ -129,7 +129,8 @@ class WorstDevice:
     ) -> tuple[Finding | None, float]:
         """The finding, if any, for a case that has just passed at `place`, and the effort that it took."""
         trials = _Trials(self._source, self._timeouts, key, case, place, left)
-        finding = self._finding(trials, self._kinds(case, usual.job), key, usual.observed.rounds_ties)
+        finding = self._by_ties(trials, usual.observed.rounds_ties)
+        finding = finding or self._by_others(trials, self._kinds(case, usual.job), key)
         if trials.cut_short:
             self._log.skip("cases too long to run as the worst conforming device", str(key))
         else:
@@ -148,12 +149,16 @@ class WorstDevice:
             kinds.remove(Liberty.FINITE_ONLY)
         return frozenset(kinds)
 
-    def _finding(
-        self, trials: _Trials, kinds: frozenset[Liberty], key: CaseKey, has_ties: bool
-    ) -> Finding | None:
-        # Ties are tried alone, since another liberty may move a value off its tie.
-        if has_ties and (ties := trials.run(AllowedLiberties(frozenset({Liberty.TIE})))).failure:
-            return trials.blamed(ties)
+    def _by_ties(self, trials: _Trials, sites: set[Site]) -> Finding | None:
+        """Ties are tried alone, since another liberty may move a value off its tie."""
+        if not sites:
+            return None
+        trial = trials.run(AllowedLiberties(frozenset({Liberty.TIE})))
+        for site in sorted(sites, key=str):
+            self._log.met_tie[site] = self._log.met_tie.get(site, False) or (Liberty.TIE, site) in trial.taken
+        return trials.blamed(trial) if trial.failure else None
+
+    def _by_others(self, trials: _Trials, kinds: frozenset[Liberty], key: CaseKey) -> Finding | None:
         trial = trials.run(self._allowed(kinds, 1))
         taken = {liberty for liberty, _ in trial.taken}
         while len(self._warned) < _MOST_WARNINGS:

@@ -219,7 +219,7 @@ class Observed:
     loads_before_store: int | None = None
     # For each liberty and line, the largest change that it made.
     liberties: dict[tuple[Liberty, Site], Fault] = field(default_factory=dict)
-    rounds_ties: bool = False  # an instruction ran to which `Liberty.TIE` applies
+    rounds_ties: set[Site] = field(default_factory=set)  # what ran of the lines that `Liberty.TIE` governs
     cause: Fault | None = None  # the overflow, underflow or undefined result behind the watched element
     lines: dict[tuple[int, Site], LineCounts] = field(default_factory=dict)  # by dispatch and line
     # For each place that widens a 32-bit integer to 64 bits: its largest value, as a share of the range.

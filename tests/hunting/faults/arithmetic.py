@@ -291,6 +291,26 @@ subnormal_scale_divided_by = _pair(
     "underflows f16 to a subnormal",
     rtol=1e-2,
 )
+subnormal_scale_read_back = _pair(
+    """dst[i] = float([[x / 127 @ float16_t(x / 127)]]); // <-
+    float inverse = 1 / dst[i];
+    dst[i] = x * inverse;""",
+    lambda x, y: np.full_like(x, 127),
+    [1e-5, 1],
+    _UNIT,
+    "mismatch",
+    "underflows f16 to a subnormal",
+    rtol=1e-2,
+)
+tie_taken_to_go_up = _pair(
+    """float whole = [[floor(x + 0.5) @ round(x)]]; // <-
+    dst[i] = whole;""",
+    lambda x, y: np.floor(x + 0.5),
+    [0.25, 2.5],
+    _UNIT,
+    "mismatch",
+    "round(2.5) is a tie",
+)
 scale_that_underflows_to_zero = _pair(
     """float scale = [[x @ unpackHalf2x16(packHalf2x16(vec2(x))).x]]; // <-
     float inverse = scale != 0 ? 1 / scale : 0;

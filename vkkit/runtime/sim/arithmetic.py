@@ -42,7 +42,7 @@ def computed(op: SpirvOp, function: Callable[..., Value], count: int | None = No
         given = [m.values[operand] for operand in operands]
         result, watch = function(*given), m.recorder.watch
         if rounds_ties:
-            m.recorder.observed.rounds_ties = True
+            m.recorder.observed.rounds_ties.add(op.site)
         if watch.liberties.kinds:
             result = liberties.taken(m, function, given, result)
         elif watch.follows_range:

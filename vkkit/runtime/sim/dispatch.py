@@ -58,6 +58,8 @@ def _bind(
         memories[handle] = memory = TrackedMemory(buffers[handle], cell_size, order if written else None)
         memory.poison = watch.poison.get(handle)
         memory.buffer = watch.written.get(handle) if watch.follow else None
+        if watch.follows_range and written:
+            memory.origins = np.zeros(memory.data.size // cell_size, np.int64)
         if watch.element and watch.element.buffer == handle:
             memory.watched = watch.element
     bindings = {

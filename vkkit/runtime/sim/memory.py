@@ -61,7 +61,7 @@ class TrackedMemory:
         self.data, self._cell_size, self._serial = data, cell_size, next(_SERIALS)
         self.races = RaceDetector(data.size // cell_size, order) if order else None
         self._polls = Polls() if order and order.widest == DEVICE else None
-        self.origins: Array | None = None  # by cell; only workgroup memory may hold undefined values
+        self.origins: Array | None = None  # by cell; for workgroup memory, and under `Watch.follows_range`
         self.poison: int | None = None  # the word that fills an output before anything writes it
         self.watched: Range | None = None  # the bytes whose writers the debugger wants
         self.buffer: int | None = None  # its index in the job, if the debugger wants the loads from it
@@ -183,4 +183,5 @@ class TrackedMemory:
     def _note_writers(self, access: PointerAccess, mask: Mask, at: Array, size: int) -> None:
         if self.watched:
             hits = (at < self.watched.offset + self.watched.size) & (at + size > self.watched.offset)
-            access.state.recorder.wrote_element(access.site, mask.lanes[hits].tolist())
+            origin = 0 if self.origins is None else self.origins[self.watched.offset // self._cell_size]
+            access.state.recorder.wrote_element(access.site, mask.lanes[hits].tolist(), origin)

@@ -27,7 +27,7 @@ class Rank(enum.IntEnum):
 
     HALF_UNDERFLOW = 1
     UNDERFLOW = 2
-    OUT_OF_RANGE = 3  # an infinity, a NaN, or an underflow that has been divided by
+    OUT_OF_RANGE = 3  # an infinity, a NaN, a tie, or an underflow that has been divided by
     EITHER_OPERAND = 4  # the device chooses between a number and a NaN; the data is the number
     UNWRITTEN = 5
     UNDEFINED = 6
@@ -65,7 +65,7 @@ class Origins:
         self.forget_operands()
 
     def forget_operands(self) -> None:
-        """No origin outlives its batch."""
+        """For when none of the origins so far will be used again."""
         self._firsts, self._lanes = list[int](), 0
         self._operands: list[list[Array]] = []  # packed; the lanes are numbered on from `_firsts`
 

@@ -67,13 +67,21 @@ def _roundings(op: SpirvOp, operands: Sequence[Value], result: Scalar, wide: Sca
     return [(wide, result)]
 
 
-def _losses(operands: Sequence[Value], exact: Scalar, rounded: Scalar) -> Iterator[tuple[Scalar, Rank, str]]:
+def _losses(
+    op: SpirvOp, operands: Sequence[Value], exact: Scalar, rounded: Scalar
+) -> Iterator[tuple[Scalar, Rank, str]]:
     """For each way to leave the range: the lanes that do, a rank, and a verb."""
     given, info, name = sum(operands, ()), np.finfo(rounded.dtype), f"f{8 * rounded.itemsize}"
     infinite = np.isinf(rounded) & reduce(np.logical_and, map(np.isfinite, given))
     yield infinite & np.isfinite(exact), Rank.OUT_OF_RANGE, f"overflows {name}"
     yield infinite & ~np.isfinite(exact), Rank.OUT_OF_RANGE, "is infinite"
     yield np.isnan(rounded) & ~reduce(np.logical_or, map(np.isnan, given)), Rank.OUT_OF_RANGE, "is NaN"
+    if op.name == "Round":
+        yield (
+            np.abs(rounded - given[0]) == 0.5,
+            Rank.OUT_OF_RANGE,
+            "is a tie, which a device may take either way",
+        )
     lost = (np.abs(exact) < info.smallest_normal) & (np.abs(rounded - exact) > _LOSS * np.abs(exact))
     rank = Rank.HALF_UNDERFLOW if rounded.itemsize == 2 else Rank.UNDERFLOW
     yield lost & (rounded == 0), rank, f"underflows {name} to zero"
@@ -89,7 +97,7 @@ def followed(m: Machine, op: SpirvOp, function: Function, given: Sequence[Value]
     for i, scalar in enumerate(result):
         origin, operands = _inherited(op, operands_of(op, given, i), scalar), operands_of(op, plain, i)
         for exact, rounded in _roundings(op, operands, data_of(scalar), data_of(wide[i])):
-            for lanes, rank, verb in _losses(operands, exact, rounded):
+            for lanes, rank, verb in _losses(op, operands, exact, rounded):
                 if (new := lanes & m.mask.bits & (origin == 0)).any():
                     text, shown = f"{notation(op, operands)} {verb}", shown_operands(op, operands)
                     origin = origin | m.recorder.origins.computed(op.site, text, rank, new, shown)

@@ -56,10 +56,9 @@ class Recorder:
 
     def begin(self, batch: Batch) -> None:
         self._batch, self.followed = batch, None
-        self.origins.forget_operands()
-        # Under `Watch.follows_range`: the origins of the value last used, and of the branches taken.
-        self._last_used: Scalar = np.int64(0)
-        self._steered: Scalar = np.int64(0)
+        self._steered: Scalar = np.int64(0)  # under `Watch.follows_range`, the origins of the branches taken
+        if not self.watch.follows_range:  # or else origins stay in buffers, and outlive their batch
+            self.origins.forget_operands()
         wanted = self.watch.follow
         if wanted and wanted.step == self.grid.step:
             lane = self.grid.number(wanted) - batch.first
@@ -101,7 +100,6 @@ class Recorder:
         """Return a scalar's plain data, and report a fault if it is undefined in an active lane."""
         origins = origin_of(scalar)
         if self.watch.follows_range:
-            self._last_used = origins
             self._steered = np.maximum(self._steered, origins * mask.bits) if steers else self._steered
         elif data_of(scalar) is not scalar and (lane := mask.first(origins != 0)) is not None:
             cause = self.origins.cause(int(in_lane(origins, lane)))
@@ -162,18 +160,18 @@ class Recorder:
             liberty, text, site, self.invocation(lane), None, figures
         )
 
-    def _cause_of_store(self, site: Site, lane: int) -> Fault | None:
-        """What went wrong on the way to the value that is being stored, or else to a branch before it."""
-        origin = in_lane(self._last_used, lane) or in_lane(self._steered, lane)
+    def _cause_of_store(self, site: Site, lane: int, origin: int) -> Fault | None:
+        """What went wrong on the way to the value that was stored, or else to a branch before it."""
+        origin = origin or in_lane(self._steered, lane)
         if not origin or (cause := self.origins.cause(int(origin))).rank == Rank.UNWRITTEN:
             return None
         return Fault(
             "cause", cause.text, cause.site, self.invocation(lane), site, {"operands": cause.operands}
         )
 
-    def wrote_element(self, site: Site, lanes: Sequence[int]) -> None:
+    def wrote_element(self, site: Site, lanes: Sequence[int], origin: int) -> None:
         if lanes and self.watch.follows_range:
-            self.observed.cause = self._cause_of_store(site, lanes[-1])
+            self.observed.cause = self._cause_of_store(site, lanes[-1], origin)
         if self.followed in lanes:
             self.observed.store = len(self.observed.assignments)
             self.observed.loads_before_store = len(self.observed.loads)
