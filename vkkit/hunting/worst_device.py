@@ -160,7 +160,6 @@ class WorstDevice:
 
     def _by_others(self, trials: _Trials, kinds: frozenset[Liberty], key: CaseKey) -> Finding | None:
         trial = trials.run(self._allowed(kinds, 1))
-        taken = {liberty for liberty, _ in trial.taken}
         while len(self._warned) < _MOST_WARNINGS:
             if trial.failure and self._enforced:
                 return trials.blamed(trial)
@@ -171,7 +170,7 @@ class WorstDevice:
                 where = f" ({key})" if self._source.family else ""
                 self._log.warnings.append(finding_text(replace(finding, seed=None)) + where)
                 trial = trials.run(self._allowed(kinds, trial.allowed.sign))
-            elif taken & {Liberty.ERROR, Liberty.FUSION} and trial.allowed.sign == 1:
+            elif trial.allowed.sign == 1:
                 trial = trials.run(self._allowed(kinds, -1))
             else:
                 break

@@ -170,6 +170,9 @@ asinh_cancels_inside = _fragile(
 quotient_taken_for_exact = _fragile(
     "dst[i] = floor((x * y [[+ 0.5 @ ]]) / y); // <-", lambda x, y: x, [1, 2, 5], [3, 7], "the error that"
 )
+remainder_taken_for_exact = _fragile(
+    "dst[i] = [[uint(x * y) % uint(y) @ mod(x * y, y)]]; // <-", lambda x, y: 0 * x, [1, 2, 3], [3, 7], "mod("
+)
 sine_taken_for_exact = _fragile(
     "dst[i] = [[x * (1 - x * x / 6 * (1 - x * x / 20)) @ sin(x)]]; // <-",
     lambda x, y: np.sin(x),
