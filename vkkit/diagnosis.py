@@ -12,6 +12,7 @@ from vkkit.glsl.compile import find_compiler
 from vkkit.model.case import Case
 from vkkit.model.kernel import Kernel
 from vkkit.native import find_program, how_to_install
+from vkkit.recording import launch
 from vkkit.runtime.device import Device, device, devices
 from vkkit.runtime.features import common_features
 
@@ -35,7 +36,7 @@ def doctor() -> dict[str, Any]:
         - "devices": a dict for each device and back end, with its "name", "backend", "kind", "driver",
           "subgroup_size", "features" and "limits". Its "test" is "passed", "not run" or what went wrong.
         - "compilers": the location of each compiler that was found.
-        - "tools": the validation layer and spirv-dis, each None if it is missing.
+        - "tools": the validation layer, spirv-dis and the recording layer, each None if it is missing.
         - "advice": a sentence for each missing part, on how to install it.
 
     Examples
@@ -69,12 +70,20 @@ def doctor() -> dict[str, Any]:
         )
     if not (disassembler := find_program("spirv-dis")):
         advice.append(f"found no spirv-dis, which shows SPIR-V as text: {how_to_install('spirv-tools')}.")
+    if not launch.LIBRARY.exists():
+        advice.append(
+            "found no recording layer, which `vkkit record` needs. It comes with the wheel, on Linux."
+        )
     return {
         "ok": any(one["test"] == "passed" for one in described),
         "default": device().name if found else None,
         "devices": described,
         "compilers": compilers,
-        "tools": {"validation layer": "installed" if layer else None, "spirv-dis": disassembler},
+        "tools": {
+            "validation layer": "installed" if layer else None,
+            "spirv-dis": disassembler,
+            "recording layer": str(launch.LIBRARY) if launch.LIBRARY.exists() else None,
+        },
         "advice": advice,
     }
 

@@ -44,6 +44,7 @@ def test_doctor_runs_a_shader_on_each_back_end(run):
         ("wgpu", "passed"),
         ("vulkan", "passed"),
     }
+    assert found["tools"]["recording layer"].endswith("libvkkit_layer.so")
     assert "shaderc: " in run("doctor").stdout
 
 

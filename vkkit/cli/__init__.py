@@ -31,10 +31,12 @@ class _LazyGroup(click.Group):
         """End with status 2 on any exception. Python's usual status, 1, would be taken for findings."""
         try:
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit):
+        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
             raise
         except vkkit.Error as error:
-            click.echo(f"vkkit: {error}", err=True)
+            from vkkit.results.tables import printable
+
+            click.echo(f"vkkit: {printable(str(error), lines=True)}", err=True)
         except KeyboardInterrupt:
             click.echo("vkkit: interrupted", err=True)
         except Exception:
@@ -45,7 +47,8 @@ class _LazyGroup(click.Group):
 @click.group("vkkit", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(vkkit.__version__)
 def main() -> None:
-    """Check, time and build Vulkan compute shaders.
+    """Check, time and build Vulkan compute shaders, and record the programs that run them.
 
     The exit status is 0 if all passed, 1 if there are findings, and 2 if the command could not run.
+    A command that runs your program exits with that program's status.
     """

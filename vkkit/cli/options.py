@@ -11,6 +11,7 @@ import click
 
 from vkkit.runtime.backends import AUTO, BACKENDS
 
+_TIMED_OUT = 124
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 backend = click.option(
@@ -22,6 +23,9 @@ mode = click.option(
 )
 seed = click.option("--seed", default=0, show_default=True, help="The seed of the family's values.")
 timeout = click.option("--timeout", default=30.0, show_default=True, help="Seconds for one dispatch.")
+env = click.option(
+    "--env", multiple=True, metavar="NAME=VALUE", help="Add to the program's environment. May be repeated."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 save = click.option(
     "--save",
@@ -34,6 +38,11 @@ save = click.option(
 def for_verbs(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options of a subcommand that runs a verb: --backend, --device, --seed, --save and --json."""
     return backend(device(seed(save(as_json(command)))))
+
+
+def shell_status(returncode: int, timed_out: bool = False) -> int:
+    """A program's status as a shell gives it: 128 plus the signal that ended it, or that of `timeout`."""
+    return _TIMED_OUT if timed_out else 128 - returncode if returncode < 0 else returncode
 
 
 def finish(result: Any, ok: bool, as_json: bool, save: Sequence[Path] = (), failure: int = 1) -> NoReturn:

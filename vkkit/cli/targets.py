@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import click
 
 import vkkit
+from vkkit.model.family import cases_for
 
 
 class Target(NamedTuple):
@@ -24,12 +25,16 @@ class Target(NamedTuple):
 
 
 def load_target(spelled: str) -> Any:
-    """Load a library op from "NAME" or "NAME.tuned", or the user's op or kernel from "file.py:name"."""
+    """Load a library op ("NAME", "NAME.tuned"), the user's ("file.py:name"), or "run.vkrec:INDEX"."""
     file, colon, name = spelled.rpartition(":")
+    if not colon and spelled.lower().endswith(".vkrec"):
+        raise click.UsageError(f"name one dispatch, as {spelled}:INDEX; `vkkit show` lists those kept")
     if not colon:
         return _library_op(spelled)
     if not Path(file).is_file():
         raise click.UsageError(f"there is no file {file}")
+    if name.removeprefix("-").isdecimal():  # no Python name is a number
+        return _recorded_dispatch(Path(file), int(name))
     sys.path.insert(0, str(Path(file).resolve().parent))
     with contextlib.redirect_stdout(sys.stderr):  # the file's own prints must not spoil --json
         names = runpy.run_path(file)
@@ -46,6 +51,20 @@ def load_target(spelled: str) -> Any:
     raise click.UsageError(
         f"{name} must be a (kernel, cases) pair, an op, or a kernel in a file that defines `family` or `case`"
     )
+
+
+def read_recording(file: Path) -> vkkit.Recording:
+    found = vkkit.read(file)
+    if not isinstance(found, vkkit.Recording):
+        raise click.UsageError(f"{file} holds a {type(found).__name__}; only a recording has dispatches")
+    return found
+
+
+def _recorded_dispatch(file: Path, index: int) -> vkkit.RecordedDispatch:
+    try:
+        return read_recording(file).dispatches[index]
+    except IndexError as error:
+        raise click.UsageError(str(error)) from None
 
 
 def _library_op(spelled: str) -> Any:
@@ -81,7 +100,7 @@ size = click.option("--size", "sizes", multiple=True, metavar="NAME=VALUE", help
 def chosen_cases(target: Any, sizes: Sequence[str], seed: int) -> Any:
     """The one case that --size selects, or else all the target's cases."""
     if not sizes:
-        return target.family
-    if not isinstance(target.family, vkkit.Family):
+        return cases_for(target, None)
+    if not isinstance(getattr(target, "family", None), vkkit.Family):
         raise click.UsageError("--size needs a target with a family")
     return target.family.at(seed=seed, **{name: literal(text) for name, text in assignments(sizes).items()})

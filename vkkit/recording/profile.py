@@ -12,6 +12,7 @@ from vkkit.recording.keeping import MAX_KEPT
 from vkkit.recording.pages import Page
 from vkkit.recording.pipelines import RecordedPipeline
 from vkkit.recording.wire import Flag, text
+from vkkit.results.tables import printable
 
 MAX_SHAPES = 10_000  # further ones share one row for each pipeline
 _UNFINISHED_NAMED = 100
@@ -62,7 +63,7 @@ class Unfinished(NamedTuple):
 
 def name_of(pipeline: RecordedPipeline, page: Page, position: int) -> str:
     """A dispatch goes by its pipeline's name, or else by the label around it."""
-    return pipeline.name or text(page.bytes_of(position, "label")) or pipeline.label
+    return printable(pipeline.name or text(page.bytes_of(position, "label")) or pipeline.label)
 
 
 def reason_not_kept(pipeline: RecordedPipeline, flags: int) -> str | None:

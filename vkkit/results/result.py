@@ -52,7 +52,8 @@ class Result(abc.ABC):
         return f"{self.device} ({self.device.driver})"
 
     def __repr__(self) -> str:
-        return "\n".join(filter(None, [*self._headline(), tables.plain(self._shown()), self._footer()]))
+        parts = [*self._headline(), tables.plain(self._shown()), self._footer()]
+        return tables.printable("\n".join(filter(None, parts)), lines=True)
 
     def _repr_html_(self) -> str:
         first, *rest = map(html.escape, self._headline())

@@ -11,6 +11,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 Rows = Sequence[Mapping[str, Any]]
+# Control characters, and those that turn the direction of the text after them.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, lines: bool = False) -> str:
+    """Spell out what a terminal would act on, as Python does. With `lines`, line feeds and tabs stay."""
+    if lines:
+        text = text.replace("\r\n", "\n")
+    return _UNPRINTABLE.sub(lambda one: one[0] if lines and one[0] in "\n\t" else ascii(one[0])[1:-1], text)
 
 
 def duration(microseconds: float) -> str:
@@ -44,7 +53,7 @@ def number(value: float) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return number(value)
-    return "" if value is None else f"{value:,}" if type(value) is int else str(value)
+    return "" if value is None else f"{value:,}" if type(value) is int else printable(str(value), True)
 
 
 def _columns(rows: Rows) -> list[str]:
@@ -77,7 +86,7 @@ def html_table(rows: Rows) -> str:
 
 def escape_markdown(text: str) -> str:
     """The text on one line, with a backslash before whatever Markdown would read as markup."""
-    escaped = re.sub(r"[\\`*\[\]<>|$~&#@]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
+    escaped = re.sub(r"[\\`*\[\]<>|$~&#@]|\b_|_\b", r"\\\g<0>", printable(" ".join(text.split())))
     return re.sub(r"^(?:([-+])|(\d+)([.)]))(?= )", r"\2\\\1\3", escaped)  # or it would start a list
 
 

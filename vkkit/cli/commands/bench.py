@@ -40,7 +40,7 @@ def command(
     as_json: bool,
     **sampling: Any,
 ) -> None:
-    """Check and time TARGET: a library op's name, or file.py:name."""
+    """Check and time TARGET: a library op's name, file.py:name, or run.vkrec:INDEX."""
     found = targets.load_target(target)
     cases = targets.chosen_cases(found, sizes, seed)
     saved = vkkit.read(against) if against else None

@@ -35,7 +35,7 @@ def command(
 ) -> None:
     """Search for a case on which a shader fails, and shrink it.
 
-    TARGET is a library op's name, or file.py:name.
+    TARGET is a library op's name, file.py:name, or run.vkrec:INDEX.
     """
     device = vkkit.device(backend, device_name)
     found = vkkit.hunt(targets.load_target(target), device=device, **settings)

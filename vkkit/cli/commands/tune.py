@@ -33,7 +33,7 @@ def command(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Search for the fastest settings of TARGET: a library op's name, or file.py:name."""
+    """Search for the fastest settings of TARGET: a library op's name, file.py:name, or run.vkrec:INDEX."""
     found = targets.load_target(target)
     values = {
         key: list(map(targets.literal, text.split(","))) for key, text in targets.assignments(space).items()
