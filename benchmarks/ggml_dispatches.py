@@ -1,6 +1,6 @@
 """Dispatches as a stock llama.cpp makes them: its own SPIR-V, and cases for that and for our drop-ins alike.
 
-The cases have ggml's push constants by name, and its grid as `groups`. Their references are NumPy's in float64,
+The cases have ggml's push constants by name, and its grid as `groups`. References are NumPy's in float64,
 on weights that the gguf package has decoded. benchmarks/drop_ins.py and the tests share this file.
 """
 
@@ -20,7 +20,6 @@ import vkkit
 from vkkit.ggml.drop_ins import drop_ins
 from vkkit.ops.precision import ULP
 from vkkit.ops.sums import products
-from vkkit.tensor.types import tensor_type
 
 TYPES = ["q4_0", "q8_0", "q4_k", "q5_k", "q6_k"]
 ADD_0, ADD_1, SCALE_0, SCALE_1 = 1, 2, 4, 8
@@ -150,7 +149,7 @@ def _product(w, offsets, x, x_type):
 
 
 def _whole_words(k: int, dtype: str) -> int:
-    step = max(64, tensor_type(dtype).block_size)
+    step = {"q4_k": 256, "q5_k": 256, "q6_k": 256}.get(dtype, 64)
     return math.ceil(k / step) * step
 
 
@@ -180,9 +179,17 @@ def mat_vec_case(draw, dtype, x_type, n, m, k, batch="none", flags=0, rows_per_g
     fused = [draw(dst.shape if flags & flag else 1) for flag in (ADD_0, ADD_1)]
     added = [values for flag, values in zip((ADD_0, ADD_1), fused, strict=True) if flags & flag]
     case = vkkit.Case(
-        w=w, x=buffer, fused0=fused[0], fused1=fused[1],
-        ncols=k, stride_a=k, stride_b=k, stride_d=m,
-        batch_stride_a=m * k * (n == 1), batch_stride_b=k, batch_stride_d=m,
+        w=w,
+        x=buffer,
+        fused0=fused[0],
+        fused1=fused[1],
+        ncols=k,
+        stride_a=k,
+        stride_b=k,
+        stride_d=m,
+        batch_stride_a=m * k * (n == 1),
+        batch_stride_b=k,
+        batch_stride_d=m,
         **{"fusion_flags": flags, "base_work_group_y": 0, **_batch_members(batch)},
     )
     error = error + 2 * ULP * (np.abs(dst) + sum(map(np.abs, added))) * bool(added)
@@ -206,10 +213,24 @@ def experts_case(draw, dtype, x_type, m, k, experts, slots, shared, flags, rows_
         sums = sums * factors[:, None] if flags & flag else sums
     before = draw((2, slots, m))
     case = vkkit.Case(
-        w=w, x=buffer, dst=before, fused0=fused0, fused1=fused1, ids=ids,
-        ncols=k, stride_a=k, stride_b=k, stride_d=m,
-        batch_stride_a=m * k, batch_stride_b=vectors * k, batch_stride_d=slots * m,
-        fusion_flags=flags, nei0=slots, ne11=vectors, expert_i1=1, nbi1=pitch,
+        w=w,
+        x=buffer,
+        dst=before,
+        fused0=fused0,
+        fused1=fused1,
+        ids=ids,
+        ncols=k,
+        stride_a=k,
+        stride_b=k,
+        stride_d=m,
+        batch_stride_a=m * k,
+        batch_stride_b=vectors * k,
+        batch_stride_d=slots * m,
+        fusion_flags=flags,
+        nei0=slots,
+        ne11=vectors,
+        expert_i1=1,
+        nbi1=pitch,
     )
     case = case.expect(dst=np.stack([before[0], sums])).within(
         atol=np.stack([0 * error, error]), rtol=3 * ULP
@@ -236,9 +257,20 @@ def mat_mul_case(draw, dtype, m, n, k, k_split=None, batch="none", tile=(128, 12
         shares.append(exact.values)
         errors.append(exact.atol + np.abs(right @ rounding) + np.abs(right) @ lost)
     case = vkkit.Case(
-        w=w, x=x, rows=m, vectors=n, ncols=k, stride_a=k, stride_b=k, stride_d=m,
-        batch_stride_a=m * k, batch_stride_b=n * k, batch_stride_d=m * n,
-        base_work_group_z=0, num_batches=math.prod(batches), k_split=k_split,
+        w=w,
+        x=x,
+        rows=m,
+        vectors=n,
+        ncols=k,
+        stride_a=k,
+        stride_b=k,
+        stride_d=m,
+        batch_stride_a=m * k,
+        batch_stride_b=n * k,
+        batch_stride_d=m * n,
+        base_work_group_z=0,
+        num_batches=math.prod(batches),
+        k_split=k_split,
         **_batch_members(batch),
     )
     groups = math.ceil(m / tile[0]) * len(shares), math.ceil(n / tile[1]), math.prod(batches)

@@ -4,7 +4,7 @@
 
 // METHOD is how x comes and is multiplied.
 #define FLOATS 1  // X_TYPE, in f32
-#define SPLIT 2   // X_TYPE, as integers of 24 bits; for one vector
+#define SPLIT 2   // X_TYPE, as integers of 24 bits; for q4_k or q5_k and one vector
 #define Q8_1 3    // rounded to 8 bits by an earlier dispatch
 
 #if EXPERTS

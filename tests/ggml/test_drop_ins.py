@@ -80,8 +80,8 @@ def test_the_stock_shaders_read_the_cases_as_ours_do(x_type, experts, stock, vul
 
 
 def test_integers_of_24_bits_are_as_close_as_floats_and_keep_a_nan(stock, vulkan):
-    case = made(stock.mat_vec_case, "q6_k", "f32", 1, m=64, k=2048)
-    split, floats = (one.kernel for one in stock.mat_vec_pipeline("q6_k", "f32", 1).drop_ins(vulkan))
+    case = made(stock.mat_vec_case, "q4_k", "f32", 1, m=64, k=2048)
+    split, floats = (one.kernel for one in stock.mat_vec_pipeline("q4_k", "f32", 1).drop_ins(vulkan))
     assert split.defines["METHOD"] == "SPLIT"
     assert vkkit.check(split, case.within(nmse=1e-13), device=vulkan).ok
     assert vkkit.check(floats, case.within(nmse=1e-13), device=vulkan).ok

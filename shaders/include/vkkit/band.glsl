@@ -22,7 +22,6 @@ layout(constant_id = 5) const bool PREFETCH = false;   // hides latency, and cos
 layout(constant_id = 7) const uint TEAMS = 1;          // TEAMS * SUBGROUP must divide the local size
 layout(constant_id = 8) const bool RAGGED = true;      // whether BAND may fail to divide the number of rows
 layout(constant_id = 9) const bool ONE_STEP = false;   // whether a row is known to have at most K_LANES pieces
-layout(constant_id = 12) const bool FOLD = false;
 
 const uint BAND = TEAMS * ROW_LANES * ROWS;
 const uint TEAM_SIZE = gl_WorkGroupSize.x / TEAMS, TEAM_SUBGROUPS = TEAM_SIZE / SUBGROUP;
@@ -69,32 +68,36 @@ void open_band(Operands operands, uint first_row) {
     if (PREFETCH) load_pieces(min(first_piece(), operands.pieces - 1));
 }
 
-// Adds up the lanes of a subgroup that share a row, and leaves the results in shared memory.
-//
-// While a lane holds an even number of sums, it hands half of them to its partner and takes on the partner's
-// other half. That needs about one shuffle for each sum, in place of one for each sum and each level.
-void share_sums() {
-    const uint SUMS = ROWS * COLUMNS;
-    float held[SUMS];
-    [[unroll]] for (uint i = 0; i < SUMS; i++) held[i] = sums[i / COLUMNS][i % COLUMNS];
+// Adding up the lanes that share a row, a level for each power of two by which they are apart. While a lane
+// holds an even number of sums, it hands half of them to its partner and takes on the partner's other half.
+// That needs about one shuffle for each sum, in place of one for each sum and level.
+const uint SUMS = ROWS * COLUMNS, ROW_SHARERS = SUBGROUP / ROW_LANES;
+const uint EVEN_PART = SUMS & ~(SUMS - 1);  // the largest power of two that divides SUMS
+const uint HOLDERS = EVEN_PART < ROW_SHARERS ? EVEN_PART : ROW_SHARERS;  // lanes that end with different sums
+#define SUM(i) sums[(i) / COLUMNS % ROWS][(i) % COLUMNS]
 
-    uint count = SUMS, first = 0;  // the lane holds `count` sums, from `first` on
-    bool repeated = false;         // a lower lane holds the same ones
-    [[unroll]] for (uint apart = ROW_LANES; apart < SUBGROUP; apart *= 2) {
-        bool upper = (gl_SubgroupInvocationID & apart) != 0, halve = FOLD && count % 2 == 0;
-        if (halve) count /= 2;
-        [[unroll]] for (uint i = 0; i < SUMS; i++) {
-            if (i >= count) continue;
-            float low = held[i], high = held[halve ? (i + count) % SUMS : i];
-            held[i] = (upper ? high : low) + subgroupShuffleXor(upper ? low : high, apart);
-        }
-        first += halve && upper ? count : 0;
-        repeated = repeated || (upper && !halve);
-    }
-    if (repeated) return;
+// Returns by how much the level has moved the lane's first sum.
+uint add_level(uint apart) {
+    if (apart >= ROW_SHARERS) return 0;
+    bool upper = (gl_SubgroupInvocationID & (apart * ROW_LANES)) != 0;
+    uint kept = SUMS / min(2 * apart, HOLDERS), moved = apart < HOLDERS ? kept : 0;
     [[unroll]] for (uint i = 0; i < SUMS; i++) {
+        if (i >= kept) continue;
+        float low = SUM(i), high = SUM(i + moved);
+        SUM(i) = (upper ? high : low) + subgroupShuffleXor(upper ? low : high, apart * ROW_LANES);
+    }
+    return upper ? moved : 0;
+}
+
+// Leaves the subgroup's sums in shared memory. The levels are written out, because a compiler that fails to
+// unroll them moves all the sums out of registers.
+void share_sums() {
+    uint first = add_level(1) + add_level(2) + add_level(4) + add_level(8);
+    first += add_level(16) + add_level(32) + add_level(64);
+    if (gl_SubgroupInvocationID >= HOLDERS * ROW_LANES) return;
+    [[unroll]] for (uint i = 0; i < SUMS / HOLDERS; i++) {
         uint r = (first + i) / COLUMNS, c = (first + i) % COLUMNS;
-        if (i < count) subgroup_sums[gl_SubgroupID % TEAM_SUBGROUPS][c * BAND + row_in_band(r)] = held[i];
+        subgroup_sums[gl_SubgroupID % TEAM_SUBGROUPS][c * BAND + row_in_band(r)] = SUM(i);
     }
 }
 

@@ -25,10 +25,7 @@
 #define SUBNORMALS 0
 #endif
 #ifndef LAST_BYTE
-#define LAST_BYTE 0x7FFFFFFFu
-#endif
-#ifndef WORDS
-#define WORDS 1
+#define LAST_BYTE 0x7FFFFFFFu  // see element()
 #endif
 
 layout(binding = 0) readonly buffer W { uint w[]; };
@@ -129,23 +126,19 @@ uint low_bit(uint run) {
 // Each half of a block has four runs of 32 weights. Their high pairs share 32 bytes, and their nibbles two
 // lots of 32 bytes. A piece is the same few words of all three.
 const uint WIDTH = 6, BIAS = 32, BLOCK_BYTES = 210, RUNS = 4, QUADS = PIECE / 16, PARTS = 256 / PIECE;
-const uint SPAN = QUADS + WORDS;  // a load takes WORDS words, which must divide QUADS
-struct Piece { uint words[3][SPAN]; uint block; int groups[RUNS]; float scale; };
+struct Piece { uint nibbles[2][QUADS + 1]; uint pairs[QUADS + 1]; uint shift; int groups[RUNS]; float scale; };
 
 Piece load_piece(uint row, uint p) {
     const uint PAIRS_AT = 128, GROUPS_AT = 192, SCALE_AT = 208;
     uint block = row + p / PARTS * BLOCK_BYTES;
     uint side = p % PARTS * QUADS / 8, byte = p * QUADS % 8 * 4;
     Piece piece;
-    [[unroll]] for (uint i = 0; i < SPAN / WORDS; i++) {
-        [[unroll]] for (uint lot = 0; lot < 3; lot++) {
-            uint at = element(block + (lot < 2 ? 64 : 32) * side + byte, 4 * WORDS) + i;
-            at += (lot < 2 ? 32 * lot : PAIRS_AT) / (4 * WORDS);
-            uvec4 loaded = WORDS == 4 ? w_vectors[at] : WORDS == 2 ? w_pairs[at].xyxy : uvec4(w[at]);
-            [[unroll]] for (uint j = 0; j < WORDS; j++) piece.words[lot][i * WORDS + j] = loaded[j];
-        }
+    [[unroll]] for (uint i = 0; i <= QUADS; i++) {
+        piece.nibbles[0][i] = w[element(block + 64 * side + byte, 4) + i];
+        piece.nibbles[1][i] = w[element(block + 64 * side + byte, 4) + i + 8];
+        piece.pairs[i] = w[element(block + 32 * side + byte, 4) + i + PAIRS_AT / 4];
     }
-    piece.block = block;
+    piece.shift = 8 * (block % 4);
     [[unroll]] for (uint run = 0; run < RUNS; run++) {
         piece.groups[run] = int(w_bytes[element(block + 8 * side + byte / 16, 1) + GROUPS_AT + 2 * run]);
     }
@@ -158,17 +151,9 @@ uint quad_in_row(uint p, uint run, uint quad) {
 vec2 scale_and_minimum(Piece piece, uint p, uint run) {
     return vec2(piece.scale * float(piece.groups[run]), 0.0);
 }
-uint after_pairs(Piece piece, uint lot, uint i) {
-    return WORDS == 4 && (piece.block & 8u) != 0 ? piece.words[lot][(i + 2) % SPAN] : piece.words[lot][i];
-}
-uint word_of(Piece piece, uint lot, uint i) {
-    return WORDS >= 2 && (piece.block & 4u) != 0 ? after_pairs(piece, lot, (i + 1) % SPAN) : after_pairs(piece, lot, i);
-}
-uint bytes_of(Piece piece, uint lot, uint quad) {
-    return straddling(word_of(piece, lot, quad), word_of(piece, lot, quad + 1), 8 * (piece.block % 4));
-}
 uint code_bytes(Piece piece, uint run, uint quad) {
-    uint nibbles = bytes_of(piece, run % 2, quad), pairs = bytes_of(piece, 2, quad);
+    uint nibbles = straddling(piece.nibbles[run % 2][quad], piece.nibbles[run % 2][quad + 1], piece.shift);
+    uint pairs = straddling(piece.pairs[quad], piece.pairs[quad + 1], piece.shift);
     uint low = nibbles >> (run / 2 * 4), high = run < 2 ? pairs << (4 - 2 * run) : pairs >> (2 * run - 4);
     return low ^ ((low ^ high) & 0x30303030u);  // low, but for those bits of high
 }
@@ -219,7 +204,7 @@ vec4 codes(Piece piece, uint run, uint quad) {
     return vec4(code_at(word, low), code_at(word, low + 8), code_at(upper, low), code_at(upper, low + 8));
 }
 
-// Quad q of a piece, counted run by run, as four signed bytes. BIAS_LEFT has still to be taken off each.
+// Quad q of a piece, counted run by run, as four signed bytes. Each is BIAS_LEFT more than it stands for.
 const uint BIAS_LEFT = WIDTH == 8 ? 0 : BIAS;
 int packed_codes(Piece piece, uint q) {
     uint bytes = code_bytes(piece, q / QUADS, q % QUADS);

@@ -123,7 +123,7 @@ void hand_over(uint giver) {
             if (team() == giver) coopMatStore(sums[i][j], w_tile, place() * (M * N / 4), N / 4, BY_ROWS);
             barrier();
             coopMatLoad(theirs, w_tile, place() * (M * N / 4), N / 4, BY_ROWS);
-            sums[i][j] += theirs;
+            if (team() == 0) sums[i][j] += theirs;
             barrier();
         }
     }

@@ -51,7 +51,7 @@ class Pipeline:
         return found == [(4 * i, Scalar(name, 4)) for i, name in enumerate(types)]
 
     def binds(self, strides: Sequence[Collection[int]], written: int) -> bool:
-        """Whether it has just one storage buffer for each of `strides`, and writes only the binding `written`.
+        """Whether it has one storage buffer for each of `strides`, and writes only the binding `written`.
 
         Each must be seen as arrays whose elements have one of those sizes in bytes.
         """

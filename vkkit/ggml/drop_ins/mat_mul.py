@@ -18,21 +18,49 @@ from vkkit.ops.requirements import f16_matrix_shapes
 from vkkit.ops.tuned.pieces import FEATURES
 from vkkit.tensor.types import tensor_type
 
-_TILING = ("TILE_M", "TILE_N", "TILE_K", "PART_M", "PART_N", "TEAMS")
+_SETTINGS = ("TILE_M", "TILE_N", "TILE_K", "PART_M", "PART_N", "TEAMS", "DEPTH", "HELD")
+# What did best on an H100 with cold weights. A smaller tile is slower, but gives more multiprocessors work.
+_LARGEST = {
+    "q4_0": (128, 128, 64, 64, 64, 2, 1, 1),
+    "q8_0": (128, 128, 64, 64, 64, 2, 1, 1),
+    "q4_k": (128, 128, 64, 32, 64, 1, 1, 2),
+    "q5_k": (128, 128, 64, 32, 64, 1, 1, 2),
+    "q6_k": (128, 128, 64, 64, 64, 2, 1, 1),
+}
+_ENOUGH_TILES = 96
 
 
 def _shares(a: Any) -> Any:
     return ceiling(a.ncols, a.k_split)
 
 
-def _tiling(a: Any) -> tuple[int, ...]:
+def _tiling(dtype: str, a: Any) -> tuple[int, ...]:
+    """The values of _SETTINGS."""
     if a.device.kind == "cpu":  # such a driver compiles large parts very slowly
-        return 16, 16, 32, 8, 8, 1
-    return 128, 128, 64, 64, 64, 2
+        return 16, 16, 32, 8, 8, 1, 1, 1
+
+    def fills(tile_m: int, tile_n: int) -> bool:
+        tiles = ceiling(a.rows, tile_m) * ceiling(a.vectors, tile_n)
+        return bool(tiles * _shares(a) * a.groups[2] >= _ENOUGH_TILES)
+
+    if a.vectors > 64:
+        if fills(128, 128):
+            return _LARGEST[dtype]
+        return (64, 128, 64, 32, 64, 1, 2, 2) if fills(64, 128) else (64, 64, 64, 16, 32, 1, 1, 1)
+    if a.ncols % 256 != 0 or (a.vectors <= 32 and fills(64, 32)):
+        return 64, 32, 64, 16, 32, 2, 1, 1
+    if a.vectors > 32:
+        return 32, 64, 128, 16, 32, 2, 1, 1
+    return 32 if fills(32, 32) else 16, 32, 256, 16, 32, 8, 1, 1
 
 
-def _setting(index: int, a: Any) -> int:
-    return _tiling(a)[index]
+def _setting(dtype: str, index: int, a: Any) -> int:
+    return _tiling(dtype, a)[index]
+
+
+def _is_ragged(a: Any) -> bool:
+    whole = a.rows % a.TILE_M == 0 and a.vectors % a.TILE_N == 0
+    return not (whole and a.stride_d % 4 == 0 and a.batch_stride_d % 4 == 0)
 
 
 def _subgroups(s: Any) -> Any:
@@ -46,7 +74,7 @@ def _shared_bytes(s: Any) -> Any:
 def _is_sound(unit: tuple[int, ...], s: Any) -> bool:
     """Whether the settings fit each other and the matrix units."""
     m, n, k = unit
-    room = min(s.TILE_M // (_subgroups(s) // s.TEAMS or 1) if s.TEAMS > 1 else s.TILE_N, s.TILE_N)
+    parts = s.TILE_M // s.PART_M * (s.TILE_N // s.PART_N)
     return bool(
         s.TILE_M % s.PART_M == 0
         and s.TILE_N % s.PART_N == 0
@@ -55,7 +83,7 @@ def _is_sound(unit: tuple[int, ...], s: Any) -> bool:
         and s.TILE_K % s.PIECE == 0
         and s.TILE_K % (k * s.TEAMS) == 0
         and s.TILE_K // (k * s.TEAMS) >= s.HELD
-        and room * (2 * s.TILE_K + 16) >= 4 * m * n  # the tile's memory also passes matrices of sums
+        and s.TILE_M * (2 * s.TILE_K + 16) >= parts * 4 * m * n  # sums pass through the memory of w's tile
     )
 
 
@@ -94,9 +122,8 @@ def _mat_mul(pipeline: Pipeline, dtype: str) -> list[DropIn]:
     pieces = [32, 16] if dtype in ("q4_k", "q5_k") else [16, 32]
     constants = {
         0: lambda a: _subgroups(a) * device.subgroup_size,
-        **{name: partial(_setting, index) for index, name in enumerate(_TILING)},
-        "DEPTH": 1,
-        "HELD": 1,
+        **{name: partial(_setting, dtype, index) for index, name in enumerate(_SETTINGS)},
+        "RAGGED": _is_ragged,
         **dict(zip("MNK", unit, strict=True)),
     }
     defines = {"PIECE": pieces[0], "SUBNORMALS": int(pipeline.keeps_subnormals)}
@@ -107,11 +134,11 @@ def _mat_mul(pipeline: Pipeline, dtype: str) -> list[DropIn]:
         "TILE_M": [128, 64, 256, 32],
         "TILE_N": [128, 256, 64, 32],
         "TILE_K": [64, 32, 128],
-        "PART_M": [64, 32],
+        "PART_M": [32, 64, 16],
         "PART_N": [64, 32],
-        "TEAMS": [2, 1, 4],
+        "TEAMS": [1, 2, 4],
         "DEPTH": [1, 2],
-        "HELD": [1],
+        "HELD": [2, 1],
         "PIECE": pieces,
     }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from vkkit.ggml.drop_ins.drop_in import (
     WEIGHTS,
@@ -23,6 +23,33 @@ _X_STRIDES = {"f32": (4, 8, 16), "f16": (2, 4, 8), "q8_1": (144,)}  # of the arr
 _KNOWN_FLAGS = 16  # all that `fusion_flags` may have are below this
 
 
+class _Band(NamedTuple):
+    """How a workgroup shares out its band."""
+
+    teams: int
+    subgroups: int  # in a team, if a row has work for so many
+    rows: int
+    row_lanes: int
+    prefetch: bool
+
+
+# What did best on an H100 with cold weights, by method, by whether the blocks have 256 weights, and by the most
+# vectors that the line is for. Each has the fields of a _Band for a matrix of few, some and many rows.
+_FEW_ROWS, _MANY_ROWS, _LONG_ROW = 2048, 6144, 8192
+_BANDS = {
+    ("SPLIT", True, 1): ((4, 2, 1, 2, True), (8, 1, 1, 2, True), (8, 1, 4, 2, True)),
+    ("FLOATS", True, 2): ((1, 8, 2, 2, True), (1, 4, 2, 2, True), (1, 4, 4, 2, True)),
+    ("FLOATS", True, 4): ((1, 8, 2, 2, False), (1, 4, 4, 2, False), (1, 4, 4, 2, False)),
+    ("FLOATS", True, 8): ((1, 4, 4, 1, False), (1, 4, 4, 2, False), (1, 4, 4, 2, False)),
+    ("FLOATS", False, 8): ((1, 8, 4, 1, True), (1, 4, 4, 2, True), (1, 4, 4, 2, True)),
+    ("Q8_1", True, 1): ((1, 8, 2, 2, False), (1, 4, 2, 2, False), (1, 4, 2, 2, False)),
+    ("Q8_1", True, 4): ((1, 4, 4, 2, True), (1, 4, 4, 2, True), (1, 4, 4, 2, True)),
+    ("Q8_1", True, 8): ((1, 4, 4, 2, True), (2, 2, 2, 2, False), (1, 2, 4, 1, True)),
+    ("Q8_1", False, 4): ((1, 4, 2, 1, True), (1, 4, 4, 1, True), (1, 4, 2, 1, True)),
+    ("Q8_1", False, 8): ((1, 4, 4, 1, True), (1, 4, 4, 1, True), (1, 4, 4, 1, True)),
+}
+
+
 @dataclass(frozen=True)
 class _Form:
     """One way to do one of ggml's pipelines."""
@@ -36,29 +63,29 @@ class _Form:
     @property
     def pieces(self) -> list[int]:
         """The sizes that a piece may have, with the default first."""
-        legacy = self.dtype in ("q4_0", "q8_0")
+        large_blocks = self.dtype.endswith("_k")
         if self.method == "FLOATS":
-            return [32, 16] if self.columns == 1 else [16, 32]
-        return [32] if legacy else [64]
+            return [32, 16] if large_blocks else [16, 32]
+        return [64] if large_blocks else [32]
 
-    def rows(self, a: Any) -> Any:
-        few = a.stride_d * a.groups[1] < 2048
-        return 1 if few or self.method == "SPLIT" else 2 if self.columns == 1 else 4
-
-    def row_lanes(self, a: Any) -> Any:
-        return 2
-
-    def teams(self, a: Any) -> Any:
-        return 4 if self.method == "SPLIT" else 1
+    def band(self, a: Any) -> _Band:
+        kind = self.method, self.dtype.endswith("_k")
+        few, some, many = next(
+            bands for key, bands in _BANDS.items() if key[:2] == kind and self.columns <= key[2]
+        )
+        rows = a.stride_d * a.groups[1]
+        if rows < _FEW_ROWS:
+            return _Band(*few)
+        return _Band(*(many if rows >= _MANY_ROWS and a.ncols <= _LONG_ROW else some))
 
     def local_size(self, a: Any) -> Any:
         useful = ceiling(a.ncols // a.PIECE * a.ROW_LANES, a.SUBGROUP)
-        return a.TEAMS * a.SUBGROUP * min(useful, 4)
+        return a.TEAMS * a.SUBGROUP * min(useful, self.band(a).subgroups)
 
     def shared_bytes(self, a: Any) -> Any:
         sums = 4 * (a.local_size[0] // a.SUBGROUP) * self.columns * a.ROWS * a.ROW_LANES
-        scales = {"q4_k": 2, "q5_k": 2, "q6_k": 4}.get(self.dtype, 1)
-        return sums + (3 * a.ncols + 4 * (1 + scales) * (a.ncols // a.PIECE)) * (self.method == "SPLIT")
+        # Split, x has three bytes for each element, and three floats for each piece.
+        return sums + 3 * (a.ncols + 4 * (a.ncols // a.PIECE)) if self.method == "SPLIT" else sums
 
     def holds(self, a: Any) -> bool:
         batches = a.groups[1] if self.experts else a.base_work_group_y + a.groups[1]
@@ -85,12 +112,12 @@ class _Form:
         )
 
 
-def _band(a: Any) -> Any:
+def _band_rows(a: Any) -> Any:
     return a.TEAMS * a.ROW_LANES * a.ROWS
 
 
 def _grid(a: Any) -> tuple[Any, Any, int]:
-    return ceiling(a.stride_d, _band(a)), a.groups[1], 1
+    return ceiling(a.stride_d, _band_rows(a)), a.groups[1], 1
 
 
 def _drop_in(pipeline: Pipeline, form: _Form) -> DropIn:
@@ -104,14 +131,14 @@ def _drop_in(pipeline: Pipeline, form: _Form) -> DropIn:
     }
     constants = {
         0: form.local_size,
-        "ROWS": form.rows,
-        "ROW_LANES": form.row_lanes,
-        "TEAMS": form.teams,
-        "PREFETCH": True,
+        "ROWS": lambda a: form.band(a).rows,
+        "ROW_LANES": lambda a: form.band(a).row_lanes,
+        "TEAMS": lambda a: form.band(a).teams,
+        "PREFETCH": lambda a: form.band(a).prefetch,
         "COLUMNS": form.columns,
         "SUBGROUP": subgroup,
         "LENGTH": lambda a: a.ncols,
-        "RAGGED": lambda a: a.stride_d % _band(a) != 0,
+        "RAGGED": lambda a: a.stride_d % _band_rows(a) != 0,
         "ONE_STEP": lambda a: a.ncols // a.PIECE * a.ROW_LANES * a.TEAMS <= a.local_size[0],
         "BATCHED": form.experts or (lambda a: a.base_work_group_y + a.groups[1] > 1),
     }
@@ -120,9 +147,10 @@ def _drop_in(pipeline: Pipeline, form: _Form) -> DropIn:
     ).replace(name=f"mul_mat_vec ({form.method.lower()})")
     space = {
         "local_size_x": [subgroup * count for count in (4, 8, 2, 16, 1)],
-        "ROWS": [2, 4, 1],
-        "ROW_LANES": [2, 4, 1],
-        "TEAMS": [4, 8, 2, 1] if form.method == "SPLIT" else [1],
+        "ROWS": [4, 2, 1],
+        "ROW_LANES": [2, 1, 4],
+        "TEAMS": [8, 4, 2] if form.method == "SPLIT" else [1, 2],
+        "PREFETCH": [True] if form.method == "SPLIT" else [True, False],
         "PIECE": form.pieces,
     }
     return DropIn(kernel, form.holds, space, (lambda s: s.local_size_x % (s.TEAMS * subgroup) == 0,))
@@ -138,9 +166,11 @@ def _mat_vec(pipeline: Pipeline, dtype: str, x_type: str | None, experts: str | 
         return []
     integers = pipeline.has("shaderIntegerDotProduct")
     if x_type == "q8_1":
-        methods = ["Q8_1"] * (integers and dtype != "q6_k")  # a block of x would meet two of q6_k's scales
+        # A block of x would meet two of q6_k's scales. ggml uses that variant only on Intel's GPUs.
+        methods = ["Q8_1"] if integers and dtype != "q6_k" else []
     else:
-        methods = [*["SPLIT"] * (integers and columns == 1), "FLOATS"]
+        splits = integers and columns == 1 and dtype in ("q4_k", "q5_k")
+        methods = ["SPLIT", "FLOATS"] if splits else ["FLOATS"]
     return [_drop_in(pipeline, _Form(method, dtype, x_type, columns, bool(experts))) for method in methods]
 
 

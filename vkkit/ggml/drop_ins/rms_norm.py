@@ -12,7 +12,7 @@ _MOST_ITEMS = 8
 
 
 def _items(a: Any) -> Any:
-    """One quad for each invocation, as far as a workgroup of 512 goes."""
+    """As few quads for each invocation as a workgroup of 512, or of 32 subgroups, allows."""
     return ceiling(a.ne00, 4 * min(512, 32 * a.SUBGROUP))
 
 
