@@ -83,7 +83,7 @@ def _is_sound(unit: tuple[int, ...], s: Any) -> bool:
         and s.TILE_K % s.PIECE == 0
         and s.TILE_K % (k * s.TEAMS) == 0
         and s.TILE_K // (k * s.TEAMS) >= s.HELD
-        and s.TILE_M * (2 * s.TILE_K + 16) >= parts * 4 * m * n  # sums pass through the memory of w's tile
+        and parts * 4 * m * n <= s.TILE_M * (2 * s.TILE_K + 16)  # sums pass through the memory of w's tile
     )
 
 

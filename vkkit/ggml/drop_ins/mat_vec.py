@@ -33,7 +33,7 @@ class _Band(NamedTuple):
     prefetch: bool
 
 
-# What did best on an H100 with cold weights, by method, by whether the blocks have 256 weights, and by the most
+# What did best on an H100 with cold weights, by method, by whether a block has 256 weights, and by the most
 # vectors that the line is for. Each has the fields of a _Band for a matrix of few, some and many rows.
 _FEW_ROWS, _MANY_ROWS, _LONG_ROW = 2048, 6144, 8192
 _BANDS = {
