@@ -25,6 +25,7 @@ TYPES = ["q4_0", "q8_0", "q4_k", "q5_k", "q6_k"]
 ADD_0, ADD_1, SCALE_0, SCALE_1 = 1, 2, 4, 8
 # For each of the two batch axes, from the outer: how many matrices w has, and how many batches share each.
 BATCHES = {"none": ((1, 1), (1, 1)), "batched": ((2, 3), (1, 1)), "broadcast": ((2, 2), (3, 2))}
+_DISTINCT_ROWS = 67
 _BUFFERS = ("w", "x", "dst", "fused0", "fused1", "ids")
 
 
@@ -115,6 +116,15 @@ def _offsets(w: vkkit.Tensor) -> np.ndarray:
     return (most * np.abs(scales)).repeat(w.dtype.block_size, axis=-1).reshape(w.shape)
 
 
+def _weights(draw, shape, dtype):
+    """A tensor, its first rows, and which of those each row repeats. So a large case is quick to make."""
+    *matrices, m, k = shape
+    first = draw((*matrices, min(m, _DISTINCT_ROWS), k), dtype)
+    repeats = np.arange(m) % _DISTINCT_ROWS
+    rows = np.frombuffer(first.tobytes(), np.uint8).reshape(*first.shape[:-1], -1).take(repeats, axis=-2)
+    return vkkit.Tensor.from_bytes(rows, dtype, shape), first, repeats
+
+
 def _activations(draw, shape, x_type):
     """The buffer, and the values that it stands for.
 
@@ -174,8 +184,10 @@ def mat_vec_case(draw, dtype, x_type, n, m, k, batch="none", flags=0, rows_per_g
     k = _whole_words(k, dtype)
     k += k % 128 if x_type == "q8_1" and (n > 1 or batch != "none") else 0
     batches = tuple(np.multiply(*BATCHES[batch]).tolist())
-    w, (buffer, x) = draw((*BATCHES[batch][0], m, k), dtype), _activations(draw, (*batches, n, k), x_type)
-    dst, error = _product(*(_for_each_batch(f(w), batch) for f in (_decoded, _offsets)), x, x_type)
+    w, first, repeats = _weights(draw, (*BATCHES[batch][0], m, k), dtype)
+    buffer, x = _activations(draw, (*batches, n, k), x_type)
+    values, offsets = _for_each_batch(_decoded(first), batch), _for_each_batch(_offsets(first), batch)
+    dst, error = (part[..., repeats] for part in _product(values, offsets, x, x_type))
     fused = [draw(dst.shape if flags & flag else 1) for flag in (ADD_0, ADD_1)]
     added = [values for flag, values in zip((ADD_0, ADD_1), fused, strict=True) if flags & flag]
     case = vkkit.Case(
@@ -190,7 +202,9 @@ def mat_vec_case(draw, dtype, x_type, n, m, k, batch="none", flags=0, rows_per_g
         batch_stride_a=m * k * (n == 1),
         batch_stride_b=k,
         batch_stride_d=m,
-        **{"fusion_flags": flags, "base_work_group_y": 0, **_batch_members(batch)},
+        fusion_flags=flags,
+        base_work_group_y=0,
+        **_batch_members(batch),
     )
     error = error + 2 * ULP * (np.abs(dst) + sum(map(np.abs, added))) * bool(added)
     case = case.expect(dst=sum(added, dst)).within(atol=error, rtol=ULP)
@@ -202,10 +216,12 @@ def experts_case(draw, dtype, x_type, m, k, experts, slots, shared, flags, rows_
     k = _whole_words(k, dtype)
     k += k % 128 if x_type == "q8_1" else 0
     vectors, pitch = 1 if shared else slots, slots + 3
-    w, (buffer, x) = draw((experts, m, k), dtype), _activations(draw, (2, vectors, 1, k), x_type)
+    w, first, repeats = _weights(draw, (experts, m, k), dtype)
+    buffer, x = _activations(draw, (2, vectors, 1, k), x_type)
     ids = draw((2, pitch), "i32", 0, experts - 1)
     picks = ids[1, :slots]
-    sums, error = (part[:, 0] for part in _product(_decoded(w)[picks], _offsets(w)[picks], x[1], x_type))
+    found = _product(_decoded(first)[picks], _offsets(first)[picks], x[1], x_type)
+    sums, error = (part[:, 0, repeats] for part in found)
     fused0, fused1 = draw((experts, m) if flags & ADD_0 else slots), draw(slots)
     if flags & ADD_0:
         sums, error = sums + fused0[picks], error + ULP * (np.abs(sums) + np.abs(fused0[picks]))
@@ -243,13 +259,12 @@ def mat_mul_case(draw, dtype, m, n, k, k_split=None, batch="none", tile=(128, 12
     k = _whole_words(k, dtype)
     k_split = min(k, k_split or k)
     batches = tuple(np.multiply(*BATCHES[batch]).tolist())
-    w, x = draw((*BATCHES[batch][0], m, k), dtype), draw((*batches, n, k), "f16")
-    matrices, shares, errors = _for_each_batch(_decoded(w), batch), [], []
+    w, first, repeats = _weights(draw, (*BATCHES[batch][0], m, k), dtype)
+    x = draw((*batches, n, k), "f16")
+    matrices, shares, errors = _for_each_batch(_decoded(first), batch), [], []
     for start in range(0, k, k_split):
-        left, right = (
-            matrices[..., start : start + k_split],
-            x[..., start : start + k_split].astype(np.float64),
-        )
+        share = slice(start, start + k_split)
+        left, right = matrices[..., share], x[..., share].astype(np.float64)
         exact = products(left, right)
         # The matrix units may take a subnormal for zero.
         lost = np.where(np.abs(left) < 2.0**-14, np.abs(left), 0).swapaxes(-1, -2)
@@ -274,14 +289,15 @@ def mat_mul_case(draw, dtype, m, n, k, k_split=None, batch="none", tile=(128, 12
         **_batch_members(batch),
     )
     groups = math.ceil(m / tile[0]) * len(shares), math.ceil(n / tile[1]), math.prod(batches)
-    case = case.expect(dst=np.stack(shares)).within(atol=np.stack(errors), rtol=ULP)
+    case = case.expect(dst=np.take(shares, repeats, -1)).within(atol=np.take(errors, repeats, -1), rtol=ULP)
     return case.given(groups=groups, padded_n=n)
 
 
 def rms_norm_case(draw, multiply, columns, rows, planes=1, y_rows=1, gap=0, eps=1e-5) -> vkkit.Case:
     """The rows of x are `gap` quads apart, and those of y repeat."""
     columns = 4 * math.ceil(columns / 4)
-    x, y = draw((2, planes, rows, columns + 4 * gap)), draw((1, planes if y_rows > 1 else 1, y_rows, columns))
+    x = draw((min(planes, 2), planes, rows, columns + 4 * gap))
+    y = draw((1, planes if y_rows > 1 else 1, y_rows, columns))
     values = x[..., :columns].astype(np.float64)
     dst = values / np.sqrt((values**2).mean(axis=-1, keepdims=True) + np.float32(eps))
     dst = dst * y[:, :, np.arange(rows) % y_rows] if multiply else dst
@@ -290,4 +306,4 @@ def rms_norm_case(draw, multiply, columns, rows, planes=1, y_rows=1, gap=0, eps=
         members |= {f"ne{number}{axis}": size for axis, size in enumerate(shape[::-1])}
         members |= {f"nb{number}{axis}": math.prod(stored.shape[4 - axis :]) for axis in range(4)}
     case = vkkit.Case(x=x, y=y, **members, misalign_offsets=0, param1=eps, param2=0.0, param3=0)
-    return case.expect(dst=dst).within(rtol=32 * ULP, atol=1e-37).given(groups=(rows, planes, 2))
+    return case.expect(dst=dst).within(rtol=32 * ULP, atol=1e-37).given(groups=x.shape[2::-1])

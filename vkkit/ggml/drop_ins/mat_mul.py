@@ -1,4 +1,4 @@
-"""The drop-in for matmul with f16 vectors. <vkkit/tile.glsl> explains its settings."""
+"""The drop-in for the matmul that ggml runs on NVIDIA's matrix units. <vkkit/tile.glsl> explains its settings."""
 
 from __future__ import annotations
 
@@ -148,4 +148,4 @@ def _mat_mul(pipeline: Pipeline, dtype: str) -> list[DropIn]:
     return [DropIn(kernel, partial(_holds, dtype, unit), space, (partial(_is_sound, unit), fits))]
 
 
-MAKERS = {rf"matmul_{WEIGHTS}_f16(?:_aligned)?(?:_f16acc)?_cm[12]": _mat_mul}
+MAKERS = {rf"matmul_{WEIGHTS}_f16(?:_aligned)?(?:_f16acc)?_cm2": _mat_mul}
