@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import numbers
+from dataclasses import dataclass
 from typing import TypeVar
 
 from vkkit.errors import UsageError
@@ -16,6 +18,29 @@ def positive(name: str, value: float) -> float:
     if not isinstance(value, numbers.Real) or not float(value) > 0:
         raise UsageError(f"{name} must be a positive number, not {value!r}")
     return float(value)
+
+
+@dataclass(frozen=True)
+class Share:
+    """One of `count` parts of a search, which together cover it and have nothing in common."""
+
+    index: int = 0
+    count: int = 1
+
+    def has(self, item: object) -> bool:
+        """Whether the item falls to this share. Its text decides, so all processes agree."""
+        digest = hashlib.sha256(str(item).encode(errors="replace")).digest()
+        return int.from_bytes(digest[:8]) % self.count == self.index
+
+
+WHOLE = Share()
+
+
+def as_share(given: object) -> Share:
+    match given:
+        case (int(index), int(count)) if 0 <= index < count:
+            return Share(index, count)
+    raise UsageError(f"share is (index, count) with 0 <= index < count, not {given!r}")
 
 
 def either(cases: T | None, **older: T | None) -> T | None:

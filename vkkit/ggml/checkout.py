@@ -43,6 +43,7 @@ _RECIPES = {
     for module in (elementwise, rows, weights, mat_vec, mat_mul)
     for pattern, recipe in module.RECIPES.items()
 }
+_RTE_FILES = ("rte.glsl", "rte.comp")  # only a checkout with `_rte` variants has one
 _VECTOR_DECODERS = "GGML_VULKAN_COOPMAT2_DECODE_VECTOR"
 
 
@@ -92,7 +93,7 @@ class Checkout:
         self.generator = find_generator(self.path, None if build is None else Path(build).expanduser())
         self.revision: str | None = None  # None for the working tree
         self._device = device
-        self._texts: Mapping[str, str] = {}  # a revision's files, by their paths in the working tree
+        self._texts: Mapping[str, str] = {}  # files to read in place of the working tree's, by their paths
 
     @cached_property
     def variants(self) -> Mapping[str, Variant]:
@@ -230,7 +231,7 @@ class Checkout:
         if not self._has(path):
             raise FileError(f"there is no {path}" + (f" at {self.revision}" if self.revision else ""))
         kernel = Kernel(path, defines=defines, **settings)
-        return kernel.replace(files=kernel.replace(files=self._texts).files) if self.revision else kernel
+        return kernel.replace(files=kernel.replace(files=self._texts).files) if self._texts else kernel
 
     def at(self, revision: str) -> Checkout:
         """Read the shaders of a git revision. The working tree is not touched.
@@ -400,7 +401,7 @@ class Checkout:
         return against if isinstance(against, Checkout) else self.at(against)
 
     def _has(self, path: Path) -> bool:
-        return str(path) in self._texts if self.revision else path.is_file()
+        return str(path) in self._texts if self._texts else path.is_file()
 
     def _host(self, name: str) -> Host:
         device = self.device.info
@@ -412,7 +413,7 @@ class Checkout:
 
     def _float_controls(self, device: DeviceInfo) -> list[str]:
         """Those that ggml's host patches into each module. Older checkouts have `_rte` variants instead."""
-        if any(self._has(self.shaders / file) for file in ("rte.glsl", "rte.comp")):
+        if any(self._has(self.shaders / file) for file in _RTE_FILES):
             return []
         return [control for control, feature in FLOAT_CONTROLS.items() if feature in device.features]
 
@@ -430,6 +431,24 @@ class Checkout:
         if self.generator is None:
             return f"Checkout({place}): no build found, so shaders open only with defines given by hand"
         return f"Checkout({place}): {len(self.variants):,} variants, {len(self.op_names):,} with a reference"
+
+
+def snapshot_of(checkout: Checkout) -> Checkout:
+    """A copy that holds its variants and the text of its shaders, and so works where its folder is absent."""
+    held = copy.copy(checkout)
+    sources = {variant.source for variant in held.variants.values()}
+    sources |= {held.shaders / name for name in _RTE_FILES}
+    kernels = (checkout.shader(path.name) for path in sources if checkout._has(path))
+    held._texts = {name: text for kernel in kernels for name, text in kernel.files.items()}
+    held._device = None
+    return held
+
+
+def set_up_for(checkout: Checkout, device: Device) -> Checkout:
+    """A copy whose ops are set up for another device."""
+    other = copy.copy(checkout)
+    other._device = device
+    return other
 
 
 def _recipe(name: str) -> Callable[[Host], GgmlOp] | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from vkkit.arguments import either, positive
+from vkkit.arguments import Share, as_share, either, positive
 from vkkit.checking.report import CaseReport, hidden_faults
 from vkkit.errors import Error, SetupError, UsageError
 from vkkit.hunting.cases import DRIVER, CaseSource, RunPlace
@@ -80,6 +80,7 @@ def hunt(
     device: DeviceLike = None,
     timeout: float | None = None,
     limits: str | Iterable[str] = (),
+    share: tuple[int, int] = (0, 1),
     progress: ProgressLike = None,
     family: Cases | None = None,
 ) -> Hunt:
@@ -103,6 +104,8 @@ def hunt(
         The devices whose limits the kernel must fit: "vulkan", "amd", "intel", "nvidia", "apple", "adreno",
         "mali" or "all". The others give only warnings. With any of them, a case that fails only on the
         worst conforming device is a finding too, and not a warning.
+    share : (int, int)
+        ``(i, n)`` tries only part i of n, so that n hunts with one seed divide the cases among them.
     progress : bool or function, optional
         True shows a bar. A function gets one value with `.share`, `.stage`, `.done` and `.total`, and may
         raise to stop the call.
@@ -135,13 +138,14 @@ def hunt(
     enforced = chosen_profiles(limits)
     timeout = None if timeout is None else positive("timeout", timeout)
     with reporting(progress, "hunt") as advance:
-        return _hunt(CaseRunner(runnable, source, float(budget), timeout, enforced, advance), owner, seed)
+        runner = CaseRunner(runnable, source, float(budget), timeout, enforced, advance)
+        return _hunt(runner, owner, seed, as_share(share))
 
 
-def _hunt(runner: CaseRunner, owner: Device, seed: int) -> Hunt:
+def _hunt(runner: CaseRunner, owner: Device, seed: int, share: Share) -> Hunt:
     runnable, source, budget, log = runner.kernel, runner.source, runner.budget, runner.log
     search = Search(runner, _driver(runnable, owner, log), owner, seed)
-    failure = search.first_failure()
+    failure = search.first_failure(share)
     if failure:
         runner.stage, runner.timeouts.hang_found = "shrinking", "timeout" in failure.kinds
         deadline = max(budget, runner.elapsed + _SHRINK_SHARE * budget)
@@ -162,6 +166,7 @@ def _hunt(runner: CaseRunner, owner: Device, seed: int) -> Hunt:
         warnings=tuple(log.all_warnings()),
         seed=seed,
         inconclusive=not failure and log.inconclusive,
+        refusal=str(log.refusals.get(DRIVER, [""])[0]),
     )
     if failure is None:
         return result

@@ -45,6 +45,8 @@ class Hunt(Report):
         One line of Python that shows the failure again.
     inconclusive : bool
         Whether nothing failed, but every run on the driver, or every run at all, was too slow to finish.
+    refusal : str
+        Why the driver would not run some or all of the cases, which the simulator then had to. Else "".
     case : Case or None
         The failing case with its tensors. A hunt that was read from a file has none.
 
@@ -69,6 +71,7 @@ class Hunt(Report):
     reproduction: str | None = None
     case: Case | None = field(default=None, compare=False, metadata={"transient": True})
     inconclusive: bool = False
+    refusal: str = ""
     _format = "vkkit.Hunt"
 
     @property

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import xxhash
 
+from vkkit.arguments import WHOLE
 from vkkit.checking.case_run import CaseRun
 from vkkit.checking.contents import stored_blocks
 from vkkit.checking.finding import new_finding
@@ -82,6 +83,7 @@ class CaseRunner:
         self.kernel, self.source, self.budget = kernel, source, budget
         self.enforced, self._progress = enforced, progress
         self.log, self.stage, self.effort = Log(), "", 0.0
+        self.share = WHOLE  # a case outside it is left to another hunt
         self.costs, self.offsets = CostModel(source), OffsetTracker()
         self.timeouts = TimeoutPolicy(
             kernel, self.costs if source.family else None, self.log, budget, timeout
@@ -107,6 +109,8 @@ class CaseRunner:
         """
         self._progress(Progress(min(1.0, self.elapsed / self.budget), self.stage, self.log.runs.total()))
         if ((str(key), place) in self._passed and not again) or self.log.given_up(place):
+            return None
+        if not self.share.has(key):
             return None
         any_size = any_size or not self.source.family or key.sizes == self.source.smallest
         cost = self.costs.forecast(key.sizes)

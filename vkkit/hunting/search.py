@@ -6,6 +6,7 @@ import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from vkkit.arguments import WHOLE, Share
 from vkkit.errors import SetupError, UnsupportedError
 from vkkit.hunting.cases import DRIVER, LAYER, SIMULATOR, CaseKey, RunPlace, Sizes, ascending
 from vkkit.hunting.runner import Attempt, Attempts, CaseRunner
@@ -26,6 +27,7 @@ _TINY, _SMALL, _MEDIUM = 1 << 13, 1 << 15, 1 << 19  # volumes; see CostModel.vol
 _RANDOM_CASES_PER_SECOND = 15  # of the budget
 _REPEATS = 4
 _LAYER_START_SECONDS = 1.5
+OTHER_SHARES = "the cases of the other shares"
 _INSTEAD = "The simulator has checked the accesses of its own cases"
 
 
@@ -35,6 +37,7 @@ class _SearchStage:
     share: float  # of the effort
     attempts: Attempts
     due: float = 0.0  # its effort so far over its share; the stage with the lowest goes next
+    divisible: bool = True  # no case of it depends on how another came out
 
 
 class Search:
@@ -71,7 +74,7 @@ class Search:
     def _key(self, sizes: Sizes, edge: str | None = None) -> CaseKey:
         return CaseKey(sizes, self._seed, edge)
 
-    def first_failure(self) -> Attempt | None:
+    def first_failure(self, share: Share) -> Attempt | None:
         runner = self._runner
         for attempt in self._first_cases():
             if attempt and not attempt.report.ok:
@@ -82,16 +85,21 @@ class Search:
             _SearchStage("the worst conforming device", 0.15, self._on_worst_device()),
             _SearchStage("small sizes", 0.15, self._small_sizes()),
             _SearchStage("large sizes", 0.3, self._large_sizes()),
-            _SearchStage("errors that grow with size and values", 0.25, self._growing_errors(), due=0.5),
+            _SearchStage(
+                "errors that grow with size and values", 0.25, self._growing_errors(), 0.5, divisible=False
+            ),
             _SearchStage("large cases on the simulator", 0.06, self._large_on_simulator(), due=1.0),
-            _SearchStage("repeats", 0.02, self._repeats(), due=1.0),
+            _SearchStage("repeats", 0.02, self._repeats(), due=1.0, divisible=False),
             _SearchStage("random cases", 0.04, self._random_cases(), due=1.0),
-            _SearchStage(LAYER, 0.2, self._validated(), due=2.5),  # late, as it is slow to start
+            _SearchStage(
+                LAYER, 0.2, self._validated(), due=2.5, divisible=False
+            ),  # late, as it is slow to start
         ]
         while stages and runner.seconds_left > 0:
             stage, before = min(stages, key=lambda stage: stage.due), runner.effort
-            runner.stage = stage.name
+            runner.stage, runner.share = stage.name, share if stage.divisible else WHOLE
             outcome = next(stage.attempts, False)
+            runner.share = WHOLE
             if outcome is False:
                 stages.remove(stage)
             elif isinstance(outcome, Attempt) and not outcome.report.ok:
@@ -99,6 +107,8 @@ class Search:
             elif isinstance(outcome, Attempt):
                 self._steering.note(outcome)
             stage.due += (runner.effort - before) / stage.share
+        if share != WHOLE:
+            self._log.skip(OTHER_SHARES)
         if stages:
             self._log.skip(f"for lack of time, the rest of: {', '.join(stage.name for stage in stages)}")
         if self.uses_subgroups and (others := sorted({*SUBGROUP_SIZES} - self._log.subgroup_sizes)):

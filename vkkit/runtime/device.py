@@ -318,6 +318,17 @@ def devices() -> list[Device]:
     return [*found, _SIMULATOR]
 
 
+def each_once(backend: str) -> list[tuple[str, str]]:
+    """The back end and the name of each device. "auto" takes the most exact back end that finds any."""
+    own = Device(backend)
+    try:
+        chosen = next(choose(own, Abilities(exact=True)))
+        names = [chosen.name] if chosen.abilities.observes else session_of(chosen).worker.names
+        return [(chosen.backend, name) for name in names]
+    finally:
+        own.close()
+
+
 DeviceLike = Device | DeviceInfo | str | None
 
 

@@ -80,7 +80,7 @@ RESULTS = {
     "vkkit.Report": StoredObject("kernel", {"device": DEVICE, "cases": CASE_REPORT}),
     "vkkit.Hunt": StoredObject(
         "kernel runs seconds tried not_tried warnings seed sizes edge subgroup_size reproduction "
-        "inconclusive",
+        "inconclusive refusal",
         {"device": DEVICE, "cases": CASE_REPORT},
     ),
     "vkkit.Timing": StoredObject("kernel mode", {"device": DEVICE, "measurements": MEASUREMENT}),

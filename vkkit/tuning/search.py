@@ -9,6 +9,7 @@ import random
 from collections.abc import Iterable
 from typing import Any, Protocol
 
+from vkkit.arguments import WHOLE, Share
 from vkkit.errors import UsageError
 from vkkit.tuning.budget import Budget
 from vkkit.tuning.constraints import AllowedPoints, Constraint
@@ -29,8 +30,10 @@ class Strategy(Protocol):
     def tell(self, point: Point, microseconds: float | None) -> None: ...
 
 
-def plan_search(space: Space, rules: Iterable[Constraint], budget: Budget, seed: int) -> Strategy:
-    """Find out how many points the rules allow, and choose a strategy that suits that number."""
+def plan_search(
+    space: Space, rules: Iterable[Constraint], budget: Budget, seed: int, share: Share = WHOLE
+) -> Strategy:
+    """Choose a strategy that suits the number of allowed points. It gives only those in `share`."""
     allowed = AllowedPoints(space, rules, seed)
     while not allowed.complete and (
         allowed.calls < _COUNTED
@@ -47,9 +50,9 @@ def plan_search(space: Space, rules: Iterable[Constraint], budget: Budget, seed:
             "that the constraints allow. Give more budget, or fewer values"
         )
     if allowed.complete and allowed.count <= _ENUMERATED:
-        return _Exhaustive(sorted(set(iter(allowed.take, None))), seed)
+        return _Exhaustive(sorted(set(iter(allowed.take, None))), seed, share)
     started = budget.spent
-    guided = _Guided(space, allowed, allowed.count if allowed.complete else size, budget, seed)
+    guided = _Guided(space, allowed, allowed.count if allowed.complete else size, budget, seed, share)
     budget.refund(budget.spent - started)  # importing Optuna can take a second
     return guided
 
@@ -57,10 +60,10 @@ def plan_search(space: Space, rules: Iterable[Constraint], budget: Budget, seed:
 class _Exhaustive:
     method = "enumeration"
 
-    def __init__(self, points: list[Point], seed: int) -> None:
+    def __init__(self, points: list[Point], seed: int, share: Share) -> None:
         self.size = len(points)
         # Shuffled, so that a search that the budget cuts short has seen all parts of the space.
-        self._left = iter(random.Random(seed).sample(points, len(points)))
+        self._left = iter(random.Random(seed).sample(points, len(points))[share.index :: share.count])
 
     def ask(self, count: int) -> list[Point]:
         return list(itertools.islice(self._left, count))
@@ -72,12 +75,14 @@ class _Exhaustive:
 class _Guided:
     method = "Optuna"
 
-    def __init__(self, space: Space, allowed: AllowedPoints, size: int, budget: Budget, seed: int) -> None:
+    def __init__(
+        self, space: Space, allowed: AllowedPoints, size: int, budget: Budget, seed: int, share: Share
+    ) -> None:
         import optuna
         from optuna.distributions import CategoricalDistribution, IntDistribution
 
         self.size, self._space, self._allowed, self._budget = size, space, allowed, budget
-        self._random = random.Random(seed)
+        self._random, self._share = random.Random(seed), share
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
@@ -111,7 +116,7 @@ class _Guided:
         return point
 
     def _is_new(self, point: Point) -> bool:
-        return point not in self._trials and point in self._allowed
+        return point not in self._trials and self._share.has(point) and point in self._allowed
 
     def _near(self, start: Point) -> Point:
         """The first new point of a random walk that changes one key at a time."""
@@ -127,7 +132,7 @@ class _Guided:
         """Any new point that is allowed; () if there is none, or if the budget ends before one is found."""
         while True:
             for point in iter(self._allowed.take, None):
-                if point not in self._trials:
+                if point not in self._trials and self._share.has(point):
                     return point
             waiting = len(self._trials) > self._told  # then those get their turn before the scan goes on
             if waiting or self._allowed.complete or self._budget.share >= 1:

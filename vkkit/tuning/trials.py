@@ -28,6 +28,7 @@ class CandidateRun(NamedTuple):
     trial: Trial
     key: str | None = None  # equal for candidates that give the device the same job; None if there is no job
     free: bool = False  # it is this search's first use of a stored trial
+    refusal: Error | None = None  # why it could not even be dispatched
 
 
 class Trials:
@@ -41,7 +42,6 @@ class Trials:
         self._target, self._store = target_of(device.info), TrialStore(device.info, case, mode, timeout)
         self._keys_checked = False
         self._seen: dict[str, Trial] = {}  # by key, in this search
-        self.refusals: list[Error] = []  # of the candidates that could not even be dispatched
 
     def candidate(self, settings: Settings) -> Runnable:
         return configured(self._kernel, self._knobs, settings)
@@ -56,10 +56,9 @@ class Trials:
             candidate = self.candidate(settings)
             plan = Plan(candidate, self._case, self._target)
         except (CompileError, UnsupportedError, UsageError) as error:
-            self.refusals.append(error)
             unusable = "unsupported" if isinstance(error, UnsupportedError) else "invalid"
             status = "compile" if isinstance(error, CompileError) else unusable
-            return CandidateRun(Trial(settings, status, reason=_first_line(error)))
+            return CandidateRun(Trial(settings, status, reason=_first_line(error)), refusal=error)
         if not self._keys_checked:
             require_used(self._knobs, plan.used, self._kernel)
             self._keys_checked = True

@@ -7,17 +7,17 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from vkkit.arguments import DEFAULT_TIMEOUT, either, positive
+from vkkit.arguments import DEFAULT_TIMEOUT, WHOLE, Share, either, positive
 from vkkit.checking.check import check
 from vkkit.checking.judging import require_references
 from vkkit.errors import UsageError
 from vkkit.model.case import Case
 from vkkit.model.chain import as_runnable
-from vkkit.model.family import Family, cases_for
+from vkkit.model.family import Cases, Family, cases_for
 from vkkit.model.plan import planner
 from vkkit.progress import Progress, ProgressLike, Reporter, reporting
 from vkkit.runtime.device import Device, DeviceLike
@@ -103,55 +103,97 @@ def tune(
     >>> vkkit.tune(sized, case, {"WG": [64]}, progress=False).flags
     '-DWG=64'
     """
-    require_mode(mode)
-    runnable, given = as_runnable(kernel), cases_for(kernel, either(cases, case=case))
-    values = as_space(space)
-    budget, timeout = positive("budget", budget), positive("timeout", timeout)
-    one = given.at(seed=seed) if isinstance(given, Family) else given
-    if not isinstance(one, Case):
-        raise UsageError(f"tune takes one Case or a Family, but got {type(one).__name__}")
-    require_references(one)
-    chosen = timing_device(device, [runnable])
-    knobs = find_knobs(runnable, list(values), one, chosen)
-    trials = Trials(runnable, knobs, one, chosen, mode, timeout)
-    rules = [constraints] if callable(constraints) else constraints
-    clock = Budget(budget)
-    search = plan_search(values, rules, clock, seed)
+    tuner = Tuner(kernel, either(cases, case=case), space, mode, device, timeout, seed)
     with reporting(progress, "tune") as advance:
-        runs = _explore(search, values, trials, clock, resume, advance)
-    runs.sort(key=lambda run: _rank(run.trial))
-    tried = [run.trial for run in runs]
-    if len(trials.refusals) == len(tried):
-        raise trials.refusals[0]
+        explored = tuner.explore(constraints, budget, resume, advance)
+    return tuner.conclude(explored)
 
-    def holds(index: int) -> bool:
-        """Finish a finalist's checks. Its trial gets their warnings, or is replaced by their failure.
+
+class Explored(NamedTuple):
+    """The candidates that a search has tried, how it chose them, and how many there were to choose from."""
+
+    runs: list[CandidateRun]
+    method: str
+    size: int
+
+
+class Tuner:
+    """The two halves of `tune`. Like devices may each explore a share, and one of them concludes."""
+
+    def __init__(
+        self,
+        kernel: Any,
+        cases: Cases | None,
+        space: Mapping[Any, Iterable[Any]] | None,
+        mode: str,
+        device: DeviceLike,
+        timeout: float,
+        seed: int,
+    ) -> None:
+        require_mode(mode)
+        self._kernel, self._given = as_runnable(kernel), cases_for(kernel, cases)
+        self._space, self._mode, self._seed = as_space(space), mode, seed
+        self._timeout = positive("timeout", timeout)
+        one = self._given.at(seed=seed) if isinstance(self._given, Family) else self._given
+        if not isinstance(one, Case):
+            raise UsageError(f"tune takes one Case or a Family, but got {type(one).__name__}")
+        require_references(one)
+        self._case, self._device = one, timing_device(device, [self._kernel])
+        self._knobs = find_knobs(self._kernel, list(self._space), one, self._device)
+        self._trials = Trials(self._kernel, self._knobs, one, self._device, mode, self._timeout)
+
+    def explore(
+        self,
+        constraints: Constraint | Sequence[Constraint],
+        budget: float,
+        resume: bool,
+        advance: Reporter,
+        share: Share = WHOLE,
+    ) -> Explored:
+        rules = [constraints] if callable(constraints) else constraints
+        clock = Budget(positive("budget", budget))
+        search = plan_search(self._space, rules, clock, self._seed, share)
+        runs = _explore(search, self._space, self._trials, clock, resume, advance)
+        return Explored(runs, search.method, search.size)
+
+    def conclude(self, explored: Explored, progress: Reporter | None = None) -> Tuning:
+        """Finish the checks of the fastest few, and time those that hold side by side."""
+        runs = sorted(explored.runs, key=lambda run: _rank(run.trial))
+        refusals = [run.refusal for run in runs if run.refusal]
+        if len(refusals) == len(runs):
+            raise refusals[0]
+        tried = [run.trial for run in runs]
+        by_key: dict[str | None, int] = {}  # copies of one job must not crowd out its rivals
+        for i, run in enumerate(runs):
+            if len(by_key) < _FINALISTS and run.trial.status == "ok" and run.key not in by_key:
+                tried[i] = self._fully_checked(run.trial, progress)
+                by_key |= {run.key: i} if tried[i].status == "ok" else {}
+        finalists, case, mode = list(by_key.values()), self._case, self._mode
+        best = _retime([tried[i] for i in finalists], self._trials, case, self._device, mode, self._timeout)
+        others = sorted((trial for i, trial in enumerate(tried) if i not in finalists), key=_rank)
+        searched = self._space, self._knobs, (*best, *others), explored.method, explored.size
+        return Tuning(self._kernel, self._device.info, mode, dict(case.sizes), *searched)
+
+    def _fully_checked(self, trial: Trial, progress: Reporter | None) -> Trial:
+        """The trial with the warnings of a finalist's further checks, or else their failure.
 
         A stored trial may have passed under another release's tolerance, so its case is checked again.
         """
-        trial, candidate = tried[index], trials.candidate(tried[index].settings)
-        left: list[Case | Family] = [one] if trial.resumed else []
+        left: list[Case | Family] = [self._case] if trial.resumed else []
         warnings = [] if trial.resumed else list(trial.warnings)
-        for cases in [*left, given] if isinstance(given, Family) else left:
-            report = check(candidate, cases, device=chosen, timeout=timeout, seed=seed)
+        for cases in [*left, self._given] if isinstance(self._given, Family) else left:
+            report = check(
+                self._trials.candidate(trial.settings),
+                cases,
+                device=self._device,
+                timeout=self._timeout,
+                seed=self._seed,
+                progress=progress,
+            )
             if findings := report.findings:
-                tried[index] = Trial(trial.settings, findings[0].kind, reason=findings[0].message)
-                return False
+                return Trial(trial.settings, findings[0].kind, reason=findings[0].message)
             warnings += report.warnings
-        tried[index] = replace(trial, warnings=tuple(dict.fromkeys(warnings)))
-        return True
-
-    by_key: dict[str | None, int] = {}  # copies of one job must not crowd out its rivals
-    for i, (trial, key, _) in enumerate(runs):
-        if len(by_key) < _FINALISTS and trial.status == "ok" and key not in by_key and holds(i):
-            by_key[key] = i
-    finalists = list(by_key.values())
-    best = _retime([tried[i] for i in finalists], trials, one, chosen, mode, timeout)
-    others = sorted((trial for i, trial in enumerate(tried) if i not in finalists), key=_rank)
-    rows = (*best, *others)
-    return Tuning(
-        runnable, chosen.info, mode, dict(one.sizes), values, knobs, rows, search.method, search.size
-    )
+        return replace(trial, warnings=tuple(dict.fromkeys(warnings)))
 
 
 def _rank(trial: Trial) -> float:
