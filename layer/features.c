@@ -76,6 +76,8 @@ static bool enable(VkDeviceCreateInfo *info, const Feature *feature, Copies *cop
     bool in_core = feature->core_type && find_struct(info->pNext, (VkStructureType)feature->core_type);
     VkStructureType type = (VkStructureType)(in_core ? feature->core_type : feature->type);
     if (!find_struct(info->pNext, type)) {
+        // A version's structure excludes those that it took in, which the program may have chained.
+        if (feature->type == feature->core_type) return false;
         VkBaseOutStructure *added = empty_struct((uint64_t)type);
         APPEND(*copies, added);
         added->pNext = (void *)info->pNext;

@@ -33,6 +33,7 @@ if _typing.TYPE_CHECKING:
     from vkkit.model.family import Family as Family
     from vkkit.model.kernel import Kernel as Kernel
     from vkkit.ops.op import Op as Op
+    from vkkit.patching.patch import Patch as Patch
     from vkkit.reading import read as read
     from vkkit.recording.dispatch import RecordedDispatch as RecordedDispatch
     from vkkit.recording.record import record as record
@@ -77,6 +78,7 @@ _HOMES = {
     "model.family": "Family",
     "model.kernel": "Kernel",
     "ops.op": "Op",
+    "patching.patch": "Patch",
     "reading": "read",
     "recording.dispatch": "RecordedDispatch",
     "recording.record": "record",

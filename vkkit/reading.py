@@ -8,6 +8,7 @@ from typing import Any
 from vkkit.checking.report import Report
 from vkkit.files import PathLike
 from vkkit.hunting.result import Hunt
+from vkkit.patching.patch import Patch
 from vkkit.recording.archive import is_archive
 from vkkit.recording.recording import Recording, open_recording
 from vkkit.storage.results import read_result
@@ -24,11 +25,12 @@ CLASSES: dict[str, type] = {
     "vkkit.Tuning": Tuning,
     "vkkit.Roofline": Roofline,
     "vkkit.Recording": Recording,
+    "vkkit.Patch": Patch,
 }
 
 
 def read(path: PathLike) -> Any:
-    """Read a recording, or a result that was saved as .json.
+    """Read a recording, a patch, or a result that was saved as .json.
 
     A recording is read as far as it is used. A .json file holds no functions and no whole tensors: a kernel
     that had a function needs it set again before it runs,
@@ -41,7 +43,7 @@ def read(path: PathLike) -> Any:
 
     Returns
     -------
-    Report, Hunt, Timing, Comparison, Tuning, Roofline or Recording
+    Report, Hunt, Timing, Comparison, Tuning, Roofline, Recording or Patch
         Whichever was saved.
 
     Raises

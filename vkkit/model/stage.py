@@ -111,6 +111,11 @@ class Stage:
             given[found.id] = found, value
         return given
 
+    @property
+    def constant_values(self) -> list[tuple[int, Any]]:
+        """The id and the value of each constant that the kernel sets."""
+        return [(number, self._constant(number, None)) for number in sorted(self._set_constants)]
+
     @cached_property
     def constants(self) -> tuple[tuple[int, bytes], ...]:
         """The id and the bytes of each constant that the kernel sets."""
@@ -147,7 +152,7 @@ class Stage:
         kernel, interface, text = self.kernel, self.interface, naga_source(self.compiled)
         if text is not None and kernel.float_controls:
             raise UsageError('float_controls are written into SPIR-V, which compiler="naga" does not give')
-        values = {number: self._constant(number, None) for number in self._set_constants}
+        values = dict(self.constant_values)
         return Program(
             spirv=self.compiled.spirv,
             entry_point=interface.entry_point,

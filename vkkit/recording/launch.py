@@ -31,6 +31,7 @@ _MAX_SOCKET_FOLDER = 80  # characters; a socket's whole path may have 107
 _GRACE_SECONDS = 2.0  # for a program to end by itself once it is told to
 
 CommandLine = Sequence[PathLike] | PathLike
+Tick = Callable[[], object] | None
 Handler = Callable[[wire.Kind, list[bytes]], Sequence[bytes] | None]
 
 
@@ -85,14 +86,15 @@ def launch_of(
     )
 
 
-def run_with_layer(launch: ProgramRun, new_handler: Callable[[], Handler] | None) -> Ended:
+def run_with_layer(launch: ProgramRun, new_handler: Callable[[], Handler] | None, tick: Tick = None) -> Ended:
     """Run the program. Each of its processes that uses Vulkan gets a handler, and no two run at once.
 
-    An error in a handler stops the program, and is raised here. With no `new_handler`, the layer stays off.
+    With no `new_handler`, the layer stays off. `tick` is called while the program runs. An error in it or in
+    a handler stops the program, and is raised here.
     """
     environment = finding_drivers({**os.environ, **launch.env})
     if new_handler is None:
-        return _run(launch, environment, threading.Event())
+        return _run(launch, environment, threading.Event(), tick)
     if not LIBRARY.exists():
         raise SetupError(
             "vkkit's Vulkan layer is missing. It is built with the wheel, on Linux only: install vkkit again."
@@ -101,7 +103,7 @@ def run_with_layer(launch: ProgramRun, new_handler: Callable[[], Handler] | None
     with tempfile.TemporaryDirectory(prefix="vkkit-", dir=short) as folder:
         listener = _Listener(Path(folder, "socket"), new_handler)
         try:
-            ended = _run(launch, _with_layer(environment, Path(folder)), listener.failed)
+            ended = _run(launch, _with_layer(environment, Path(folder)), listener.failed, tick)
         finally:
             listener.drain()
     if listener.error:
@@ -180,7 +182,7 @@ class _Listener:
             thread.join()
 
 
-def _run(launch: ProgramRun, environment: Mapping[str, str], failed: threading.Event) -> Ended:
+def _run(launch: ProgramRun, environment: Mapping[str, str], failed: threading.Event, tick: Tick) -> Ended:
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         # A program whose output is captured gets a session of its own, so that all of it can be stopped.
         apart = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
@@ -192,7 +194,7 @@ def _run(launch: ProgramRun, environment: Mapping[str, str], failed: threading.E
             reason = getattr(error, "strerror", None) or error
             raise FileError(f"cannot run {launch.command[0]}: {reason}") from None
         with _passing_signals(process, launch.capture) as signals:
-            stopped_by = _wait(process, launch, failed)
+            stopped_by = _wait(process, launch, failed, tick)
         seconds = time.monotonic() - start
         interrupted = "interrupt" if signals and process.returncode else None
         return Ended(process.returncode, _text(stdout), _text(stderr), seconds, stopped_by or interrupted)
@@ -203,23 +205,34 @@ def _text(file: IO[bytes]) -> str:
     return file.read().decode(errors="replace")
 
 
-def _wait(process: subprocess.Popen[bytes], launch: ProgramRun, failed: threading.Event) -> str | None:
+def _wait(
+    process: subprocess.Popen[bytes], launch: ProgramRun, failed: threading.Event, tick: Tick
+) -> str | None:
     """Wait for the program, or stop it and say why."""
     deadline = time.monotonic() + (launch.timeout or float("inf"))
+    first = signal.SIGTERM
     try:
         while not failed.is_set() and time.monotonic() < deadline:
+            if tick:
+                tick()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(0.02)
                 return None
-        reason, first = "timeout", signal.SIGTERM
+        return "timeout"
     except KeyboardInterrupt:
-        reason, first = "interrupt", signal.SIGINT
+        first = signal.SIGINT
+        return "interrupt"
+    finally:
+        if process.poll() is None:
+            _stop(process, first, whole_group=launch.capture)
+
+
+def _stop(process: subprocess.Popen[bytes], first: int, whole_group: bool) -> None:
     for number, patience in ((first, _GRACE_SECONDS), (signal.SIGKILL, None)):
         with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired, KeyboardInterrupt):
-            os.killpg(process.pid, number) if launch.capture else process.send_signal(number)
+            os.killpg(process.pid, number) if whole_group else process.send_signal(number)
             process.wait(patience)
     process.wait()
-    return reason
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from vkkit.runtime.description import DeviceInfo, Limits
 from vkkit.runtime.seam import DEVICE_KINDS
+from vkkit.runtime.vulkan.requirements import feature_needs as feature_needs
 
 _LEAST_BUFFER_BYTES = 1 << 30  # what Vulkan promises of maxMemoryAllocationSize
 

@@ -63,7 +63,8 @@ def converter_for(kind: type, schema: StoredObject) -> cattrs.Converter:
     converter.register_unstructure_hook_func(lambda hint: hint is Any, encode_plain)
     converter.register_structure_hook_func(lambda hint: hint is Any, lambda stored, _: decode(stored))
     converter.register_unstructure_hook_func(lambda hint: hint in (Runnable, Kernel, Chain), encode_kernel)
-    converter.register_structure_hook(Runnable, lambda stored, _: decode_kernel(stored))
+    for runnable in (Runnable, Kernel):
+        converter.register_structure_hook(runnable, lambda stored, _: decode_kernel(stored))
     _register(converter, kind, schema)
     return converter
 

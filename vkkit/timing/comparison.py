@@ -11,13 +11,15 @@ from vkkit.model.chain import Runnable
 from vkkit.results.result import Result
 from vkkit.results.tables import duration, settings_text
 from vkkit.runtime.description import DeviceInfo
-from vkkit.timing.measurement import Measurement, timing_footer
+from vkkit.timing.measurement import CPU_CAVEAT, Measurement, timing_footer
 from vkkit.timing.statistics import Speedup
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PROBLEMS_SHOWN = 4
+PROGRAM = "program"  # the mode of a comparison of whole programs
+RATE = "the program's own rate"  # the clock of one whose times are those for one token, or the like
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Comparison(Result):
     device : DeviceInfo
         The device that ran them.
     mode : str
-        "warm" if the caches kept their contents between runs, or "cold".
+        "warm" if the caches kept their contents between runs, "cold", or "program" for `Patch.compare`.
     cases : tuple of CaseComparison
         The times and speedups on each case.
 
@@ -211,6 +213,9 @@ class Comparison(Result):
                 "case": settings_text(case.sizes),
                 "kernel": entry.name,
                 "median": entry.measurement and duration(entry.measurement.median_us),
+                "per second": 1e6 / entry.measurement.median_us
+                if entry.measurement and entry.clock == RATE
+                else None,
                 "GB/s": entry.measurement and (entry.measurement.gb_per_s or None),
                 "GFLOP/s": entry.measurement and entry.measurement.gflop_per_s,
                 "speedup": entry.speedup and f"{entry.speedup.value:.3f}x",
@@ -223,6 +228,10 @@ class Comparison(Result):
         ]
 
     def _footer(self) -> str:
+        if self.mode == PROGRAM:
+            clock = self.cases[0].entries[0].clock.replace("device", "the device time of its dispatches")
+            caveat = f" {CPU_CAVEAT}" * (self.device.kind == "cpu")
+            return f"{self.device.name} ({self.device.driver}). The whole program, by {clock}.{caveat}"
         peers = (entry for entry in self.cases[0].entries if entry.clock != "device")
         clocks = {"host": "the host's clock"}
         notes = (f" {peer.name} is timed by {clocks.get(peer.clock, peer.clock)}." for peer in peers)

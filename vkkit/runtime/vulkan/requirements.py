@@ -15,11 +15,11 @@ from vkkit.spirv.float_controls import declared_controls
 from vkkit.spirv.matrices import WORKGROUP_SCOPE
 from vkkit.spirv.module import CAPABILITY, Module, well_formed
 
-_VULKAN_FOR_SPIRV_1_6 = "VK_VERSION_1_3"
+_VULKAN_MINOR_FOR_SPIRV = (0, 1, 1, 1, 2, 2, 3)  # by SPIR-V's minor version
 
 
-def _alternatives(program: Program, module: Module) -> Iterator[tuple[str, list[str]]]:
-    """For each thing that the program uses, the features of which one is enough."""
+def feature_needs(module: Module, full_subgroups: bool) -> Iterator[tuple[str, list[str]]]:
+    """For each thing that a pipeline uses, the features of which one is enough."""
     ways = REGISTRY["enabled_by"]
     for mode, width in declared_controls(module):
         yield f"the float control {mode} for {width} bits", [f"shader{mode}Float{width}"]
@@ -30,9 +30,9 @@ def _alternatives(program: Program, module: Module) -> Iterator[tuple[str, list[
         yield f"the capability {capability}", listed
     for extension in module.extensions:
         yield extension, ways.get(extension, [])
-    if module.version >= (1, 6):
-        yield "SPIR-V 1.6", [_VULKAN_FOR_SPIRV_1_6]
-    if program.full_subgroups:
+    minor = module.version[1]
+    yield f"SPIR-V 1.{minor}", [f"VK_VERSION_1_{_VULKAN_MINOR_FOR_SPIRV[min(minor, 6)]}"]
+    if full_subgroups:
         yield "full_subgroups", ["computeFullSubgroups"]
 
 
@@ -46,7 +46,7 @@ def require_support(program: Program, gpu: Gpu) -> None:
 
 
 def _require_features(program: Program, module: Module, gpu: Gpu) -> None:
-    for what, features in _alternatives(program, module):
+    for what, features in feature_needs(module, program.full_subgroups):
         if not gpu.info.features.intersection(features):
             lacking = " or ".join(features) or "a Vulkan feature for it"
             raise UnsupportedError(f"the shader uses {what}, but {gpu.info.name} lacks {lacking}")

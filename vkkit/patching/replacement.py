@@ -1,0 +1,266 @@
+"""A kernel, with its functions, as plain rules for one of a program's pipelines."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from vkkit.errors import UsageError
+from vkkit.glsl.compile import Compiled
+from vkkit.model.case import Case, brief, with_placements
+from vkkit.model.context import Scope
+from vkkit.model.kernel import Kernel, state_of
+from vkkit.model.placement import PUSH, Placement, place_name
+from vkkit.model.stage import Stage
+from vkkit.patching.expressions import Expression, Given, count_parts
+from vkkit.patching.layout import layout_mismatches, usage_mismatches
+from vkkit.patching.symbols import Symbol, Trace, expression_of, paths, pinned
+from vkkit.recording.dispatch import RecordedDispatch, archive_of, module_of, pipeline_of
+from vkkit.recording.pipelines import RecordedPipeline, digest, usage_of
+from vkkit.recording.tensor_types import binding_type
+from vkkit.recording.wire import Flag
+from vkkit.runtime.description import DeviceInfo
+from vkkit.spirv.interface import Array, Binding, Interface, Member, Pointer, Scalar, Struct, Type
+from vkkit.tensor.tensor import Layout
+from vkkit.tensor.types import Array as NumpyArray
+
+Condition = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The shader and the grid for the dispatches on which all the conditions are true."""
+
+    conditions: tuple[Expression, ...]
+    module: str  # a digest
+    entry_point: str
+    constants: tuple[tuple[int, Expression], ...]  # by id
+    groups: tuple[Expression, ...]
+    subgroup_size: int | None
+    full_subgroups: bool
+
+    def __post_init__(self) -> None:
+        for expression in (*self.conditions, *(value for _, value in self.constants), *self.groups):
+            count_parts(expression)
+        if len(self.groups) != 3:
+            raise ValueError("a grid has three axes")
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """One kernel in place of one pipeline."""
+
+    target: RecordedPipeline  # with the name of the dispatch that it was made for
+    kernel: Kernel  # for its source and its name. The rules stand in for its functions.
+    rules: tuple[Rule, ...]
+    modules: dict[str, bytes]
+
+    def __post_init__(self) -> None:
+        if any(digest(self.modules[rule.module]) != rule.module for rule in self.rules):
+            raise ValueError("a shader does not match its checksum")
+
+    def is_for(self, pipeline: RecordedPipeline) -> bool:
+        """Only the very code and settings that it was made for will do."""
+        keys = ("module", "entry_point", "constants", "subgroup_size", "full_subgroups")
+        return all(getattr(pipeline, key) == getattr(self.target, key) for key in keys)
+
+
+def given_to(groups: tuple[int, ...] | None, ranges: NumpyArray, push: bytes, device: DeviceInfo) -> Given:
+    sizes = {place_name(*place): size for *place, size in ranges[["set", "binding", "size"]].tolist()}
+    return Given(push, groups, sizes, device.subgroup_size)
+
+
+def _symbols(trace: Trace, offset: int, declared: Type) -> Any:
+    """Stand-ins for a push constant, in the form that `unpack` gives."""
+    match declared:
+        case Pointer():
+            return trace.symbol("push", offset, "u64", 8)
+        case Scalar():
+            return trace.symbol("push", offset, declared.name, declared.size)
+        case Array():
+            return [
+                _symbols(trace, offset + i * declared.stride, declared.element)
+                for i in range(declared.count or 0)
+            ]
+        case Struct():
+            return [_symbols(trace, offset + member.offset, member.type) for member in declared.members]
+
+
+@dataclass(frozen=True)
+class _TracedPlacement(Placement):
+    trace: Trace = dataclasses.field(kw_only=True)
+
+    def member(self, member: Member) -> Any:
+        return _symbols(self.trace, member.offset, member.type)
+
+
+class _Outcome(NamedTuple):
+    rule: Rule  # with no conditions yet
+    compiled: Compiled
+    stage: Stage
+
+
+class _Tracer:
+    """Runs a kernel's functions in the context that they have on the dispatch's case, but on stand-ins."""
+
+    def __init__(self, dispatch: RecordedDispatch, describe: Callable[[], DeviceInfo]) -> None:
+        self._dispatch, self._describe = dispatch, describe
+        self.interface: Interface = dispatch.kernel.compile().interface
+        page, position = archive_of(dispatch).find(dispatch.index)
+        self.recorded = given_to(
+            dispatch.groups, page.ranges_of(position), page.bytes_of(position, "push"), dispatch.device
+        )
+        self.indirect = bool(page.rows["flags"][position] & Flag.INDIRECT)
+
+    def _tensor(self, trace: Trace, binding: Binding, _: Any) -> Layout:
+        place = place_name(binding.set, binding.binding)
+        size, bound = trace.symbol("size", place), self.recorded.sizes[place]
+        arguments = self._dispatch.case.arguments if self._dispatch.kept else {}
+        stated = next((arguments[name] for name in (*binding.names, place) if name in arguments), None)
+        if isinstance(stated, Layout) and (stated.ndim != 1 or stated.nbytes != bound):
+            pinned(size)
+            return stated
+        kind = stated.dtype if isinstance(stated, Layout) else binding_type(binding, 0, bound)
+        return Layout(kind, (size // kind.block_bytes * kind.block_size,), (1,), 0)
+
+    def _scope(self, trace: Trace) -> Scope:
+        def in_uniform(name: str, _: Any) -> Any:
+            raise UsageError(
+                f"a replacement cannot depend on {name}: a uniform block is read only on the device"
+            )
+
+        def describe() -> DeviceInfo:
+            trace.require(("subgroup",), self._describe().subgroup_size)
+            return self._describe()
+
+        values: dict[str, Any] = {}
+        places = []
+        for i, member in enumerate(self.interface.push_constants):
+            values[member.name or f"push{i}"] = _symbols(trace, member.offset, member.type)
+        for binding in self.interface.bindings:
+            place = place_name(binding.set, binding.binding)
+            if binding.kind == "uniform":
+                members = (enumerate(block.type.members) for block in binding.blocks)
+                names = (member.name or f"uniform{i}" for listed in members for i, member in listed)
+                values = {name: partial(in_uniform, name) for name in names} | values
+            elif place in self.recorded.sizes:
+                places.append(place)
+                values = (
+                    dict.fromkeys((*binding.names, place), partial(self._tensor, trace, binding)) | values
+                )
+        x, y, z = (trace.symbol("groups", axis) for axis in range(3))
+        buffers = tuple(zip(places, places, strict=True))
+        placement = _TracedPlacement(
+            buffers, ((PUSH, b""),), (), (x, y, z), self.interface.local_size, trace=trace
+        )
+        case = with_placements(Case(), {"": placement})
+        scope = Scope(case, describe, lambda: self._describe().limits.offset_alignment)
+        scope.values |= values  # a Case would take a stand-in for an array
+        return scope
+
+    def run(self, kernel: Kernel, when: Condition | None, trace: Trace) -> _Outcome | None:
+        stage = Stage(kernel.name, kernel, self._scope(trace))
+        evaluate = stage.resolver.evaluate
+        if when is not None and not evaluate(when, "when"):
+            return None
+        constants = tuple(
+            (number, _number(value, f"the constant {number}")) for number, value in stage.constant_values
+        )
+        size = pinned(evaluate(kernel.subgroup_size, "subgroup_size"))
+        rule = Rule(
+            conditions=(),
+            module=digest(stage.compiled.spirv),
+            entry_point=stage.compiled.interface.entry_point,
+            constants=constants,
+            groups=tuple(_number(count, "the grid") for count in self._grid(kernel, stage, trace)),
+            subgroup_size=None if size is None else int(size),
+            full_subgroups=bool(evaluate(kernel.full_subgroups, "full_subgroups")),
+        )
+        return _Outcome(rule, stage.compiled, stage)
+
+    def _grid(self, kernel: Kernel, stage: Stage, trace: Trace) -> list[Any]:
+        own = [trace.symbol("groups", axis) for axis in range(3)]
+        recorded, was = self._dispatch.groups, self.interface.local_size
+        stated = kernel.threads if kernel.groups is None else kernel.groups
+        counts = None if stated is None else _three(stage.resolver.evaluate(stated, "the grid"))
+        usual = [
+            count * (1 if kernel.groups is not None else size)
+            for count, size in zip(recorded, was, strict=True)
+        ]
+        # Numbers that are the recorded ones mean the program's grid. Others hold only for the recorded grid.
+        if counts is not None and not callable(stated):
+            if counts == usual:
+                counts = None
+            else:
+                list(map(pinned, own))
+        if kernel.groups is not None:
+            return counts or own
+        local = stage.setting("local_size")
+        if counts is None:
+            same = [
+                not isinstance(now, Symbol) and now == before for now, before in zip(local, was, strict=True)
+            ]
+            return [own[i] if same[i] else -(-own[i] * was[i] // local[i]) for i in range(3)]
+        return [-(-count // size) for count, size in zip(counts, local, strict=True)]
+
+
+def _three(value: Any) -> list[Any]:
+    counts = list(value) if isinstance(value, tuple | list) else [value]
+    if not 1 <= len(counts) <= 3:
+        raise UsageError(f"a grid must be an integer or up to three; it is {brief(value)}")
+    return [*counts, 1, 1][:3]
+
+
+def _number(value: Any, what: str) -> Expression:
+    try:
+        return expression_of(value)
+    except TypeError:
+        raise UsageError(f"{what} must be a number, not {brief(value)}") from None
+
+
+def replacement_for(
+    dispatch: RecordedDispatch, kernel: Kernel, when: Condition | None, describe: Callable[[], DeviceInfo]
+) -> tuple[Replacement, Given]:
+    """The replacement, and what the recorded dispatch was given. `describe` gives the functions' device."""
+    target, state = dataclasses.replace(pipeline_of(dispatch), name=dispatch.name), state_of(kernel)
+    refusal = f"{kernel.name} cannot replace {dispatch.name}"
+    if target.problem:
+        raise UsageError(f"{refusal}: {target.problem}")
+    tracer = _Tracer(dispatch, describe)
+    rules, modules = [], dict[str, bytes]()
+    try:
+        ways = list(paths(partial(tracer.run, kernel, when), tracer.recorded))
+    except (ValueError, ArithmeticError) as error:
+        raise UsageError(f"{refusal}: {error}") from error
+    for conditions, outcome in ways:
+        if outcome is None:
+            continue
+        rules.append(dataclasses.replace(outcome.rule, conditions=conditions))
+        if outcome.rule.module not in modules:
+            modules[outcome.rule.module] = outcome.compiled.spirv
+            pushed = {member.name for member in outcome.compiled.interface.push_constants}
+            if overridden := [*state.binds, *pushed.intersection(state.tuned)]:
+                raise UsageError(
+                    f"{refusal}: it binds {overridden[0]!r}, but the program gives all arguments"
+                )
+            if problems := _mismatches(outcome, dispatch, target):
+                raise UsageError(f"{refusal}: {'; '.join(problems)}.")
+    if not rules:
+        raise UsageError(f"{refusal}: when= is never true")
+    return Replacement(target, kernel, tuple(rules), modules), tracer.recorded
+
+
+def _mismatches(outcome: _Outcome, dispatch: RecordedDispatch, target: RecordedPipeline) -> list[str]:
+    interface, stage = outcome.compiled.interface, outcome.stage
+    usage = usage_of(outcome.compiled.spirv, interface.entry_point)
+    unset = {*interface.local_size_ids} - {None, *dict(outcome.rule.constants)}
+    problems = [f"its local size comes from constant {number}, which is not set" for number in unset]
+    problems += layout_mismatches(interface, usage, target)
+    original = usage_of(module_of(dispatch), target.entry_point)
+    problems = problems or list(usage_mismatches(interface, usage, original))
+    if problems and not stage.kernel.optimize and stage.kernel.files:
+        problems[-1] += " (optimize=True drops what only dead code uses)" * ("it uses" in problems[-1])
+    return problems
