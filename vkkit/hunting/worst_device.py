@@ -24,7 +24,10 @@ DEVICE_DEPENDENT = "device-dependent"
 _MOST_WARNINGS = 4
 # These spoil a value again on each line that it passes, so one warning stands for all.
 _WARNED_ONCE = ((Liberty.MEDIUMP,), (Liberty.FLUSHED_OPERAND, Liberty.FLUSHED_RESULT))
-_SLOWDOWN = 3  # of the simulator, when it takes liberties
+_SLOWDOWN = 2  # of the simulator, when it takes liberties
+_FEWEST_RUNS = 2  # one for each side of an error
+_ALWAYS_SECONDS = 0.2  # a case that needs no more is examined however little time is left
+_TOO_LONG = "cases too long to run as the worst conforming device"
 _ENDLESS = 8  # times the basic blocks of the usual run
 _FLUSHES = "Vulkan lets a device flush subnormals to zero, unless a float control preserves them"
 _RULES = {
@@ -42,7 +45,7 @@ _RULES = {
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _LibertyRun:
     """One run with some liberties."""
 
     allowed: AllowedLiberties
@@ -51,7 +54,7 @@ class _Trial:
     failure: Finding | None
 
 
-class _Trials:
+class _LibertyRuns:
     """Runs of one case that has passed on the simulator."""
 
     def __init__(
@@ -68,22 +71,22 @@ class _Trials:
         self._usual_blocks = timeouts.simulated[str(key)][1]
         self.effort, self.cut_short = 0.0, False
 
-    def run(self, allowed: AllowedLiberties) -> _Trial:
+    def run(self, allowed: AllowedLiberties) -> _LibertyRun:
         run = self._run(allowed)
         plan, observed = run.outcome.job, run.outcome.observed
         self.effort += _SLOWDOWN * observed.work
         cut_short = not observed.finished and observed.blocks < _ENDLESS * self._usual_blocks
         self.cut_short |= cut_short
         if cut_short or not observed.liberties:
-            return _Trial(allowed, plan, {}, None)
+            return _LibertyRun(allowed, plan, {}, None)
         facts = self._source, self._key, self._case
         report = within_the_domain(self._key, self._case, case_report(run, self._case))
         wrong = (found for found in report.outputs.values() if not found.ok)
         harmless = {one.name for one in wrong if is_slight(*facts, one) or is_rounding(*facts, plan, one)}
         failures = (one for one in report.findings if one.kind != "mismatch" or one.tensor not in harmless)
-        return _Trial(allowed, plan, observed.liberties, next(failures, None))
+        return _LibertyRun(allowed, plan, observed.liberties, next(failures, None))
 
-    def blamed(self, failed: _Trial) -> Finding:
+    def blamed(self, failed: _LibertyRun) -> Finding:
         """Allow the liberties one by one, the largest change first, and blame the one that fails the case."""
         order = sorted(failed.taken, key=lambda taken: -failed.taken[taken].figures["change"])
         trials = {len(order): failed}
@@ -128,11 +131,14 @@ class WorstDevice:
         self, key: CaseKey, case: Case, usual: Outcome[Plan], place: RunPlace, left: float
     ) -> tuple[Finding | None, float]:
         """The finding, if any, for a case that has just passed at `place`, and the effort that it took."""
-        trials = _Trials(self._source, self._timeouts, key, case, place, left)
+        if _FEWEST_RUNS * _SLOWDOWN * usual.observed.work > max(left / 2, _ALWAYS_SECONDS):
+            self._log.skip(_TOO_LONG, str(key))
+            return None, 0.0
+        trials = _LibertyRuns(self._source, self._timeouts, key, case, place, left)
         finding = self._by_ties(trials, usual.observed.rounds_ties)
         finding = finding or self._by_others(trials, self._kinds(case, usual.job), key)
         if trials.cut_short:
-            self._log.skip("cases too long to run as the worst conforming device", str(key))
+            self._log.skip(_TOO_LONG, str(key))
         else:
             self._log.on_worst_device += 1
         return finding, trials.effort
@@ -149,7 +155,7 @@ class WorstDevice:
             kinds.remove(Liberty.FINITE_ONLY)
         return frozenset(kinds)
 
-    def _by_ties(self, trials: _Trials, sites: set[Site]) -> Finding | None:
+    def _by_ties(self, trials: _LibertyRuns, sites: set[Site]) -> Finding | None:
         """Ties are tried alone, since another liberty may move a value off its tie."""
         if not sites:
             return None
@@ -158,7 +164,7 @@ class WorstDevice:
             self._log.met_tie[site] = self._log.met_tie.get(site, False) or (Liberty.TIE, site) in trial.taken
         return trials.blamed(trial) if trial.failure else None
 
-    def _by_others(self, trials: _Trials, kinds: frozenset[Liberty], key: CaseKey) -> Finding | None:
+    def _by_others(self, trials: _LibertyRuns, kinds: frozenset[Liberty], key: CaseKey) -> Finding | None:
         trial = trials.run(self._allowed(kinds, 1))
         while len(self._warned) < _MOST_WARNINGS:
             if trial.failure and self._enforced:

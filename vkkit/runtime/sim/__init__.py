@@ -19,7 +19,7 @@ cell
     The unit in which accesses to a memory are tracked: the size of the smallest scalar that is used in it.
 
 Imports run one way. From the bottom: values (`lanes`, `types`, `semantics`, `pointee`, `grid`, `origins`),
-what a run keeps track of (`handoffs`, `ordering`, `races`, `waiting`, `recorder`, `history`, `state`),
+what a run keeps track of (`handoffs`, `ordering`, `races`, `waiting`, `recorder`, `lineage`, `state`),
 storage (`access`, `variables`, `memory`, `regions`), `machine`, `code`, `fragments`, what changes a result
 (`undefined`, `float_modes`, `liberties`, `ranges`), the translators, `shader`, `dispatch` and `backend`.
 """

@@ -186,7 +186,8 @@ def _integer_dot(first: str, second: str, saturates: bool = False) -> Translator
 
         @propagating
         def product(*given: Scalar) -> Scalar:
-            total = sum(scalars.integer_products(given[:width], given[width : 2 * width], first, second))
+            terms = scalars.integer_products(given[:width], given[width : 2 * width], first, second)
+            total = reduce(np.add, terms)
             if saturates:
                 total = np.clip(total + given[-1].view(ends.dtype), ends.min, ends.max)
             return total.astype(dtype)

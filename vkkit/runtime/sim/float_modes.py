@@ -29,7 +29,8 @@ _EXACT = (
 _TERMS: dict[str, Callable[..., tuple[Scalar, Scalar]]] = {
     "FAdd": lambda a, b: (a, b),
     "FSub": lambda a, b: (a, -b),
-    **dict.fromkeys(("Fma", "FmaKHR"), lambda a, b, c: (a * b, c)),
+    "Fma": lambda a, b, c: (a * b, c),
+    "FmaKHR": lambda a, b, c: (a * b, c),
 }
 
 

@@ -95,7 +95,7 @@ def _fusion(op: SpirvOp) -> Variant | None:
     def fused(m: Machine, usual: Scalar, *terms: Scalar) -> Scalar:
         wide = [term.astype(np.float64) for term in terms]
         for at in (0, 1)[:: m.recorder.watch.liberties.sign]:
-            name, *factors = m.history.of(terms[at])
+            name, *factors = m.lineage.of(terms[at])
             if name in _PRODUCTS:
                 wide[at] = np.multiply(*factors, dtype=np.float64)
                 return (wide[0] + wide[1] if op.name == "FAdd" else wide[0] - wide[1]).astype(op.dtype)
@@ -111,7 +111,7 @@ def _rearrangement(op: SpirvOp) -> Variant | None:
 
     def simplified(m: Machine, usual: Scalar, left: Scalar, right: Scalar) -> Scalar:
         for whole, part in ((left, right), (right, left)):
-            name, *terms = m.history.of(whole)
+            name, *terms = m.lineage.of(whole)
             if name not in _SUMS:
                 continue
             signs = (1, 1 if name == "FAdd" else -1)
@@ -218,7 +218,7 @@ class Liberties:
                 result = changed
         if op.name in (*_PRODUCTS, *_SUMS) and not _is_precise(op):
             for i, scalar in enumerate(result):
-                m.history.add((op.result, i), scalar, op.name, *(value[i % len(value)] for value in plain))
+                m.lineage.add((op.result, i), scalar, op.name, *(value[i % len(value)] for value in plain))
         pairs = zip(result, usual, strict=True)
         return tuple(Undefined(new, old.origin) if type(old) is Undefined else new for new, old in pairs)
 

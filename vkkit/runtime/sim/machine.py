@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vkkit.runtime.sim.history import History
+from vkkit.runtime.sim.lineage import Lineage
 from vkkit.runtime.sim.lanes import NEVER_WRITTEN
 from vkkit.runtime.sim.memory import TrackedMemory
 from vkkit.runtime.sim.regions import AddressRegion, BufferRegion, PointedRegion, SharedRegion
@@ -25,7 +25,7 @@ class Machine(RunState):
     shared: dict[int | None, TrackedMemory] = field(default_factory=dict)  # by `pointers.shared_key`
     pointed: PointedRegion = field(default_factory=PointedRegion)
     hidden: dict[tuple[str, int], Variable] = field(default_factory=dict)  # see `flow.HiddenKey`
-    history: History = field(default_factory=History)  # kept only under `Watch.liberties`
+    lineage: Lineage = field(default_factory=Lineage)  # kept only under `Watch.liberties`
     float_exception: bool = False  # NumPy has seen an overflow or an invalid operation
 
     def note_float_exception(self, *_: object) -> None:

@@ -33,7 +33,7 @@ class Rank(enum.IntEnum):
     UNDEFINED = 6
 
 
-class Cause(NamedTuple):
+class Provenance(NamedTuple):
     rank: Rank
     site: Site
     text: str
@@ -87,14 +87,14 @@ class Origins:
             self._lanes += lanes.size
         return np.asarray(self._origin((site, text, len(operands)), rank, numbers) * where)
 
-    def cause(self, origin: int) -> Cause:
+    def cause(self, origin: int) -> Provenance:
         entry, number = divmod(origin & _BELOW_RANK, 1 << 32)
         rank, (site, text, count) = Rank(rank_of(origin)), list(self._entries)[entry]
         if count is None:
-            return Cause(rank, site, text.format(number))
+            return Provenance(rank, site, text.format(number))
         if not number:
-            return Cause(rank, site, text.format(*["..."] * count))
+            return Provenance(rank, site, text.format(*["..."] * count))
         at = bisect.bisect_right(self._firsts, number) - 1
         operands = [in_lane(packed, number - self._firsts[at]) for packed in self._operands[at]]
         shown = text.format(*map(number_text, operands))
-        return Cause(rank, site, shown, tuple(operand.item() for operand in operands))
+        return Provenance(rank, site, shown, tuple(operand.item() for operand in operands))

@@ -34,7 +34,7 @@ from vkkit.runtime.sim.lanes import (
     origin_of,
     signed,
 )
-from vkkit.runtime.sim.origins import Cause, Origins, Rank
+from vkkit.runtime.sim.origins import Provenance, Origins, Rank
 from vkkit.runtime.sim.pointee import Pointee
 from vkkit.runtime.sim.types import Type
 
@@ -113,7 +113,7 @@ class Recorder:
             self._undefined(self.origins.cause(int(origins[lane])), lane, "does so")
 
     def _undefined(
-        self, cause: Cause, lane: int, deed: str, use: Site | None = None, used: Any = None
+        self, cause: Provenance, lane: int, deed: str, use: Site | None = None, used: Any = None
     ) -> None:
         """Report an undefined value, once for each line at which one arises."""
         kind = "uninitialised" if cause.rank == Rank.UNWRITTEN else "undefined"
@@ -126,7 +126,7 @@ class Recorder:
             message += self._source_of_non_finite(cause)
         self.observed.faults.append(Fault(kind, message, cause.site, who, use, figures))
 
-    def _source_of_non_finite(self, cause: Cause) -> str:
+    def _source_of_non_finite(self, cause: Provenance) -> str:
         """A sentence on where this dispatch first made an infinity or NaN such as one of the operands."""
         kinds = {"NaN" if np.isnan(x) else "infinity" for x in cause.operands if not np.isfinite(float(x))}
         for event in self.observed.non_finite:

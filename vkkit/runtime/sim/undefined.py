@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,7 +118,9 @@ def _only_nans(m: Machine, op: SpirvOp, value: Value, *cluster: Value) -> Scalar
 
 
 def _some_nan(op: SpirvOp, *operands: Scalar) -> Scalar:
-    nans = [np.isnan(x) for x in operands]
+    nans = [np.isnan(x) for x in operands if x.ndim or np.isnan(x)]  # a constant number would only be slow
+    if len(nans) < len(operands):
+        return reduce(operator.or_, nans) if nans else np.False_
     return reduce(operator.or_, nans) & ~reduce(operator.and_, nans)
 
 
@@ -227,6 +229,12 @@ def _may_apply(rule: Rule, op: SpirvOp, operands: Sequence[int]) -> bool:
     return bool(rule.holds(op, *[None] * rule.decided_by, *components).any())
 
 
+def _holds_somewhere(rule: Rule, op: SpirvOp, *operands: Scalar) -> bool:
+    """A quick test of one component, in any lane. It is nearly always false."""
+    where = rule.holds(op, *map(data_of, operands))
+    return bool(np.count_nonzero(where) if where.ndim else where)
+
+
 def _without_new_nan(scalar: Scalar, where: Array) -> Scalar:
     """The data of a value whose rank is EITHER_OPERAND must be a number: see `arithmetic.computed`."""
     return np.where(where & np.isnan(scalar), scalar.dtype.type(0), scalar)
@@ -240,8 +248,6 @@ def _marked(m: Machine, op: SpirvOp, rule: Rule, given: Sequence[Value], result:
     for i, scalar in enumerate(result):
         operands = given if rule.whole else [(value[i % len(value)],) for value in given]
         where = everywhere if rule.whole else rule.holds(op, *[data_of(x) for (x,) in operands])
-        if not (where.any() if where.ndim else where):
-            continue
         deciding = sum(operands[rule.decided_by :], ())
         where = where & m.mask.bits & (merged_origin(deciding) == 0)
         if not where.any():
@@ -260,15 +266,19 @@ def _marked(m: Machine, op: SpirvOp, rule: Rule, given: Sequence[Value], result:
 def checked(op: SpirvOp, action: Action) -> Action:
     """The action, with its result marked as undefined wherever a rule says so."""
     operands = value_operands(op) if op.name in RULES else ()
-    rules = [rule for rule in RULES.get(op.name, ()) if _may_apply(rule, op, operands)]
+    applying = (rule for rule in RULES.get(op.name, ()) if _may_apply(rule, op, operands))
+    rules = [(rule, partial(_holds_somewhere, rule, op)) for rule in applying]
     if not rules:
         return action
 
     def check(m: Machine) -> Value:
         result: Value = action(m)
         given = [m.values[operand] for operand in operands]
-        for rule in rules:
-            result = _marked(m, op, rule, given, result)
+        count = len(result)
+        components = [value * (count // len(value)) for value in given]
+        for rule, holds in rules:
+            if rule.whole or any(map(holds, *components)):
+                result = _marked(m, op, rule, given, result)
         return result
 
     return check

@@ -8,7 +8,7 @@ from typing import Any
 from vkkit.runtime.sim.lanes import Scalar
 
 
-class History:
+class Lineage:
     """Scalars are never changed in place, and a variable hands back the object that it was given.
 
     So a scalar's identity stands for its SSA value. Only each instruction's latest result is kept.
