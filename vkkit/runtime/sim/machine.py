@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from vkkit.runtime.sim.lineage import Lineage
 from vkkit.runtime.sim.lanes import NEVER_WRITTEN
+from vkkit.runtime.sim.lineage import Lineage
 from vkkit.runtime.sim.memory import TrackedMemory
 from vkkit.runtime.sim.regions import AddressRegion, BufferRegion, PointedRegion, SharedRegion
 from vkkit.runtime.sim.state import RunState

@@ -34,7 +34,7 @@ from vkkit.runtime.sim.lanes import (
     origin_of,
     signed,
 )
-from vkkit.runtime.sim.origins import Provenance, Origins, Rank
+from vkkit.runtime.sim.origins import Origins, Provenance, Rank
 from vkkit.runtime.sim.pointee import Pointee
 from vkkit.runtime.sim.types import Type
 
