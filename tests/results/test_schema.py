@@ -10,7 +10,9 @@ import pytest
 from samples import SCALES, scale
 
 import vkkit
+from vkkit.model.case import with_placements
 from vkkit.model.kernel import state_of, with_tuned_values
+from vkkit.model.placement import PUSH, Address, Placement
 from vkkit.reading import CLASSES
 from vkkit.storage import schema
 from vkkit.storage.kernels import decode_kernel, encode_kernel
@@ -92,6 +94,10 @@ def test_every_field_of_a_kernel_is_read_back(tmp_path):
 
 def test_every_field_of_a_case_is_read_back(tmp_path):
     case = SCALES.at(n=2).within(ulp=1, output="dst").given(tiles=[1, (2, 3)]).work(bytes=1, flops=2)
+    placement = Placement(
+        (("binding0", "src"),), ((PUSH, b"\xff"),), (Address(PUSH, 0, "src", 4),), (1, 2, 3), (4, 5, 6)
+    )
+    case = with_placements(case, {"": placement})
     vkkit.testing.save_case(case, tmp_path / "case")
     assert all(value is not None and value != {} for value in vars(case).values())
     assert repr(vars(vkkit.testing.load_case(tmp_path / "case"))) == repr(vars(case))

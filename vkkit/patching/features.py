@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
-from vkkit.patching.replacement import Replacement, Rule
+from vkkit.patching.replacement import Replacement, SwapRule
 from vkkit.recording import wire
 from vkkit.recording.devices import OpenedDevice
 from vkkit.recording.launch import NATIVE
@@ -30,7 +30,7 @@ def _registry() -> dict[str, Any]:
 
 
 @well_formed()
-def needs_of(replacement: Replacement, rule: Rule) -> list[Need]:
+def needs_of(replacement: Replacement, rule: SwapRule) -> list[Need]:
     needs = list(feature_needs(Module.parse(replacement.modules[rule.module]), rule.full_subgroups))
     return needs + [("a required subgroup size", ["subgroupSizeControl"])] * (rule.subgroup_size is not None)
 

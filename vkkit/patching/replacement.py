@@ -17,7 +17,7 @@ from vkkit.model.placement import PUSH, Placement, place_name
 from vkkit.model.stage import Stage
 from vkkit.patching.expressions import Expression, Given, count_parts
 from vkkit.patching.layout import layout_mismatches, usage_mismatches
-from vkkit.patching.symbols import Symbol, Trace, expression_of, paths, pinned
+from vkkit.patching.symbols import Symbol, SymbolicRun, expression_of, paths, pinned
 from vkkit.recording.dispatch import RecordedDispatch, archive_of, module_of, pipeline_of
 from vkkit.recording.pipelines import RecordedPipeline, digest, usage_of
 from vkkit.recording.tensor_types import binding_type
@@ -31,7 +31,7 @@ Condition = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
-class Rule:
+class SwapRule:
     """The shader and the grid for the dispatches on which all the conditions are true."""
 
     conditions: tuple[Expression, ...]
@@ -55,7 +55,7 @@ class Replacement:
 
     target: RecordedPipeline  # with the name of the dispatch that it was made for
     kernel: Kernel  # for its source and its name. The rules stand in for its functions.
-    rules: tuple[Rule, ...]
+    rules: tuple[SwapRule, ...]
     modules: dict[str, bytes]
 
     def __post_init__(self) -> None:
@@ -73,7 +73,7 @@ def given_to(groups: tuple[int, ...] | None, ranges: NumpyArray, push: bytes, de
     return Given(push, groups, sizes, device.subgroup_size)
 
 
-def _symbols(trace: Trace, offset: int, declared: Type) -> Any:
+def _symbols(trace: SymbolicRun, offset: int, declared: Type) -> Any:
     """Stand-ins for a push constant, in the form that `unpack` gives."""
     match declared:
         case Pointer():
@@ -91,14 +91,14 @@ def _symbols(trace: Trace, offset: int, declared: Type) -> Any:
 
 @dataclass(frozen=True)
 class _TracedPlacement(Placement):
-    trace: Trace = dataclasses.field(kw_only=True)
+    trace: SymbolicRun = dataclasses.field(kw_only=True)
 
     def member(self, member: Member) -> Any:
         return _symbols(self.trace, member.offset, member.type)
 
 
-class _Outcome(NamedTuple):
-    rule: Rule  # with no conditions yet
+class _Traced(NamedTuple):
+    rule: SwapRule  # with no conditions yet
     compiled: Compiled
     stage: Stage
 
@@ -115,7 +115,7 @@ class _Tracer:
         )
         self.indirect = bool(page.rows["flags"][position] & Flag.INDIRECT)
 
-    def _tensor(self, trace: Trace, binding: Binding, _: Any) -> Layout:
+    def _tensor(self, trace: SymbolicRun, binding: Binding, _: Any) -> Layout:
         place = place_name(binding.set, binding.binding)
         size, bound = trace.symbol("size", place), self.recorded.sizes[place]
         arguments = self._dispatch.case.arguments if self._dispatch.kept else {}
@@ -126,7 +126,7 @@ class _Tracer:
         kind = stated.dtype if isinstance(stated, Layout) else binding_type(binding, 0, bound)
         return Layout(kind, (size // kind.block_bytes * kind.block_size,), (1,), 0)
 
-    def _scope(self, trace: Trace) -> Scope:
+    def _scope(self, trace: SymbolicRun) -> Scope:
         def in_uniform(name: str, _: Any) -> Any:
             raise UsageError(
                 f"a replacement cannot depend on {name}: a uniform block is read only on the device"
@@ -161,7 +161,7 @@ class _Tracer:
         scope.values |= values  # a Case would take a stand-in for an array
         return scope
 
-    def run(self, kernel: Kernel, when: Condition | None, trace: Trace) -> _Outcome | None:
+    def run(self, kernel: Kernel, when: Condition | None, trace: SymbolicRun) -> _Traced | None:
         stage = Stage(kernel.name, kernel, self._scope(trace))
         evaluate = stage.resolver.evaluate
         if when is not None and not evaluate(when, "when"):
@@ -170,7 +170,7 @@ class _Tracer:
             (number, _number(value, f"the constant {number}")) for number, value in stage.constant_values
         )
         size = pinned(evaluate(kernel.subgroup_size, "subgroup_size"))
-        rule = Rule(
+        rule = SwapRule(
             conditions=(),
             module=digest(stage.compiled.spirv),
             entry_point=stage.compiled.interface.entry_point,
@@ -179,9 +179,9 @@ class _Tracer:
             subgroup_size=None if size is None else int(size),
             full_subgroups=bool(evaluate(kernel.full_subgroups, "full_subgroups")),
         )
-        return _Outcome(rule, stage.compiled, stage)
+        return _Traced(rule, stage.compiled, stage)
 
-    def _grid(self, kernel: Kernel, stage: Stage, trace: Trace) -> list[Any]:
+    def _grid(self, kernel: Kernel, stage: Stage, trace: SymbolicRun) -> list[Any]:
         own = [trace.symbol("groups", axis) for axis in range(3)]
         recorded, was = self._dispatch.groups, self.interface.local_size
         stated = kernel.threads if kernel.groups is None else kernel.groups
@@ -253,7 +253,7 @@ def replacement_for(
     return Replacement(target, kernel, tuple(rules), modules), tracer.recorded
 
 
-def _mismatches(outcome: _Outcome, dispatch: RecordedDispatch, target: RecordedPipeline) -> list[str]:
+def _mismatches(outcome: _Traced, dispatch: RecordedDispatch, target: RecordedPipeline) -> list[str]:
     interface, stage = outcome.compiled.interface, outcome.stage
     usage = usage_of(outcome.compiled.spirv, interface.entry_point)
     unset = {*interface.local_size_ids} - {None, *dict(outcome.rule.constants)}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from vkkit.patching.replacement import Replacement
 from vkkit.patching.swapping import Swapper
 from vkkit.recording.collector import Collector
-from vkkit.recording.history import History
+from vkkit.recording.history import ExecutionLog
 from vkkit.recording.keeping import Keeper, Selection
 from vkkit.recording.launch import ProgramRun, run_with_layer
 from vkkit.recording.pipelines import RecordedPipeline
@@ -87,7 +87,7 @@ def run_patched(
     """With no replacement and no timing, the layer stays off. `tick` is called while the program runs."""
     swapper = Swapper(replacements)
     with tempfile.TemporaryFile() as spool:
-        history, collector = History(spool), Collector(swapper)
+        history, collector = ExecutionLog(spool), Collector(swapper)
         if timed:
             keeper = Keeper(Selection(), 0)
             collector = RunRecorder(

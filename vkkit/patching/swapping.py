@@ -14,7 +14,7 @@ from vkkit.model.scalars import scalar_bytes
 from vkkit.patching import features
 from vkkit.patching.expressions import Given, evaluate
 from vkkit.patching.layout import layout_mismatches
-from vkkit.patching.replacement import Replacement, Rule, given_to
+from vkkit.patching.replacement import Replacement, SwapRule, given_to
 from vkkit.recording import pipelines, wire
 from vkkit.recording.collector import Reply
 from vkkit.recording.devices import OpenedDevice
@@ -31,7 +31,7 @@ _OWN_GRID = tuple(("groups", axis) for axis in range(3))
 class Swap(NamedTuple):
     """What one dispatch runs in place of the program's shader."""
 
-    rule: Rule
+    rule: SwapRule
     constants: tuple[tuple[int, bytes], ...]
     groups: tuple[int, ...]
 

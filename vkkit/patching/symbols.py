@@ -20,11 +20,11 @@ MAX_PATHS = 1000  # that are tried. Dispatches that would take others keep the p
 _MAX_BRANCHES = 200  # on one path, since a loop may go on for as long as it is told to
 
 
-class _TooLong(BaseException):
+class _EndlessPath(BaseException):
     """Not an Exception, so that the function being traced cannot catch it."""
 
 
-class Trace:
+class SymbolicRun:
     """One run of the function. It takes the branches in `script`, and then the recorded dispatch's."""
 
     def __init__(self, recorded: Given, script: tuple[bool, ...]) -> None:
@@ -40,7 +40,7 @@ class Trace:
         count_parts(condition)
         if condition not in self._known:
             if (step := len(self.taken)) >= _MAX_BRANCHES:
-                raise _TooLong
+                raise _EndlessPath
             way = self._script[step] if step < len(self._script) else self._as_recorded(condition)
             self.taken.append(way)
             self.conditions.append(condition if way else ("not", condition))
@@ -71,7 +71,7 @@ class Symbol:
 
     __array_priority__ = 1000  # so that a NumPy scalar on the left leaves the operation to this class
 
-    def __init__(self, trace: Trace, expression: Expression) -> None:
+    def __init__(self, trace: SymbolicRun, expression: Expression) -> None:
         self._trace, self._expression = trace, expression
 
     def __bool__(self) -> bool:
@@ -142,7 +142,9 @@ def expression_of(value: Any) -> Expression:
     raise TypeError(f"{value!r} is not a number")
 
 
-def paths(function: Callable[[Trace], T], recorded: Given) -> Iterator[tuple[tuple[Expression, ...], T]]:
+def paths(
+    function: Callable[[SymbolicRun], T], recorded: Given
+) -> Iterator[tuple[tuple[Expression, ...], T]]:
     """Each way through the function: the conditions on which it is taken, and the result.
 
     An error on the recorded dispatch's way is raised. Any other way that fails is left out.
@@ -152,10 +154,10 @@ def paths(function: Callable[[Trace], T], recorded: Given) -> Iterator[tuple[tup
         if not waiting:
             return
         script = waiting.pop(0)
-        trace = Trace(recorded, script)
+        trace = SymbolicRun(recorded, script)
         try:
             result = function(trace)
-        except _TooLong:
+        except _EndlessPath:
             if not script:
                 raise ValueError(f"it branches more than {_MAX_BRANCHES} times") from None
         except Exception:

@@ -48,7 +48,7 @@ class Execution:
     cancelled: bool = False
 
 
-class History:
+class ExecutionLog:
     def __init__(self, spool: IO[bytes]) -> None:
         self._spool, self._size = spool, 0
         self.executions: list[Execution] = []

@@ -12,7 +12,7 @@ import numpy as np
 
 from vkkit.files import PathLike, writing_atomically
 from vkkit.recording.archive import ArchiveWriter
-from vkkit.recording.history import History
+from vkkit.recording.history import ExecutionLog
 from vkkit.recording.keeping import DEFAULT_LIMIT, Keep, Keeper, Selection, limit_of, selection_of
 from vkkit.recording.launch import CommandLine, Ended, launch_of, run_with_layer
 from vkkit.recording.naming import PipelineNamer
@@ -88,7 +88,7 @@ def record(
         zipfile.ZipFile(draft, "w") as file,
         tempfile.TemporaryFile(dir=draft.parent) as spool,
     ):
-        writer, history = ArchiveWriter(file), History(spool)
+        writer, history = ArchiveWriter(file), ExecutionLog(spool)
         recorder = RunRecorder(history, keeper, writer.add_tensor, PipelineNamer())
         ended = run_with_layer(launch, recorder.new_handler)
         profiler = Profiler(recorder.pipelines)

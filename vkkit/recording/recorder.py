@@ -11,7 +11,7 @@ import numpy as np
 from vkkit.recording import wire
 from vkkit.recording.captures import CopyPlan
 from vkkit.recording.collector import Collector, Process, Replacer, Reply
-from vkkit.recording.history import Execution, History, Spooled, indirect_grid, memory_number
+from vkkit.recording.history import Execution, ExecutionLog, Spooled, indirect_grid, memory_number
 from vkkit.recording.keeping import Candidate, Claim, Keeper
 from vkkit.recording.pages import capture_text
 from vkkit.recording.pipelines import RecordedPipeline, Usage, usage_of
@@ -37,7 +37,12 @@ class RunRecorder(Collector):
     timing = True
 
     def __init__(
-        self, history: History, keeper: Keeper, store: Store, namer: Namer, replacer: Replacer | None = None
+        self,
+        history: ExecutionLog,
+        keeper: Keeper,
+        store: Store,
+        namer: Namer,
+        replacer: Replacer | None = None,
     ) -> None:
         super().__init__(replacer)
         self._history, self._keeper, self._store, self._namer = history, keeper, store, namer

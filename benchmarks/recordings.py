@@ -1,0 +1,109 @@
+"""What recording costs, with the llama.cpp on the PATH: the figures of docs/recording.md.
+
+    python tools/random_llama.py 8b 8b.gguf
+    python benchmarks/recordings.py 8b.gguf [--tokens 128] [--long 2000]
+
+With no GPU, use the tiny model, --tokens 4 and GGML_VK_VISIBLE_DEVICES=0.
+"""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import vkkit
+
+OPENING = """
+import resource, sys, time, vkkit
+vkkit.read
+before, started = resource.getrusage(0).ru_maxrss, time.perf_counter()
+recording = vkkit.read(sys.argv[1])
+recording.rows, recording.dispatches[-1]
+opened = time.perf_counter() - started
+count = sum(1 for _ in recording.dispatches)
+print(f"{count:,} dispatches open in {opened:.3f} s, after the imports; reading them all takes", end=" ")
+print(f"{time.perf_counter() - started:.1f} s, and {(resource.getrusage(0).ru_maxrss - before) / 1e3:.0f} MB")
+"""
+
+
+def bench(model, tokens, repeats=1):
+    return ["llama-bench", "-m", model, *f"-fa 1 -p 0 -n {tokens} -r {repeats} -o json".split()]
+
+
+def rate(stdout):
+    return statistics.median(json.loads(stdout)[0]["samples_ts"])
+
+
+def logged_us(stderr):
+    return sum(map(float, re.findall(r"Total time: (\S+) us", stderr)))
+
+
+def timing_only(model, tokens, path):
+    command, plain, recorded = bench(model, tokens, 3), [], []
+    for _ in range(2):
+        plain.append(rate(vkkit.Patch().run(command).stdout))
+        recorded.append(rate((recording := vkkit.record(command, path, keep="none")).stdout))
+    print(recording.device.name, recording.device.driver)
+    kept = statistics.mean(recorded) / statistics.mean(plain)
+    print(
+        f"tokens a second: {plain[0]:.1f}, {plain[1]:.1f} plain; {recorded[0]:.1f}, {recorded[1]:.1f} timed; {kept:.1%}"
+    )
+    command, logger = bench(model, tokens), {"GGML_VK_PERF_LOGGER": "1"}
+    ours, theirs = (
+        vkkit.record(command, path, keep="none").total_us,
+        logged_us(vkkit.Patch().run(command, env=logger).stderr),
+    )
+    print(
+        f"sum of times, in two runs: {ours:,.0f} us, and ggml's logger {theirs:,.0f} us; {ours / theirs:.1%}"
+    )
+    both = vkkit.record(command, path, keep="none", env=logger)
+    theirs = logged_us(both.stderr)
+    print(f"and in one run: {both.total_us:,.0f} us and {theirs:,.0f} us; {both.total_us / theirs:.1%}")
+
+
+def default_recording(model, tokens, path):
+    command = bench(model, tokens)
+    plain, started = vkkit.Patch().run(command).seconds, time.perf_counter()
+    recording = vkkit.record(command, path)
+    seconds, size = time.perf_counter() - started, os.path.getsize(path) / 1e6
+    print(f"default recording: {seconds:.1f} s against {plain:.1f} s, {size:,.0f} MB\n{recording!r}")
+    subprocess.run([sys.executable, "-c", OPENING, path], check=True)
+    differing = [dispatch for dispatch in recording.kept if not replays(dispatch)]
+    print(
+        f"{len(recording.kept) - len(differing)} of {len(recording.kept)} kept replay to the same bytes",
+        *differing,
+    )
+
+
+def replays(dispatch):
+    outputs = vkkit.run(dispatch, device=dispatch.device, case=dispatch.case)
+    return all(outputs[name].tobytes() == got.tobytes() for name, got in dispatch.case.expected.items())
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("model")
+    parser.add_argument("--tokens", type=int, default=128)
+    parser.add_argument("--long", type=int, metavar="TOKENS", help="also record so many, for a long table")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "run.vkrec")
+        vkkit.Patch().run(bench(options.model, options.tokens))  # fills the driver's cache of pipelines
+        timing_only(options.model, options.tokens, path)
+        default_recording(options.model, options.tokens, path)
+        if options.long:
+            vkkit.record(bench(options.model, options.long), path, keep="none")
+            print(f"a long run: {os.path.getsize(path) / 1e6:,.1f} MB")
+            subprocess.run([sys.executable, "-c", OPENING, path], check=True)
+
+
+if __name__ == "__main__":
+    main()
