@@ -36,6 +36,7 @@ if _typing.TYPE_CHECKING:
     from vkkit.patching.patch import Patch as Patch
     from vkkit.reading import read as read
     from vkkit.recording.dispatch import RecordedDispatch as RecordedDispatch
+    from vkkit.recording.matching import SourceMatch as SourceMatch
     from vkkit.recording.record import record as record
     from vkkit.recording.recording import Recording as Recording
     from vkkit.runtime.description import DeviceInfo as DeviceInfo
@@ -81,6 +82,7 @@ _HOMES = {
     "patching.patch": "Patch",
     "reading": "read",
     "recording.dispatch": "RecordedDispatch",
+    "recording.matching": "SourceMatch",
     "recording.record": "record",
     "recording.recording": "Recording",
     "runtime.description": "DeviceInfo",

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from vkkit.checking.report import Report
+from vkkit.errors import UsageError
 from vkkit.files import PathLike
 from vkkit.hunting.result import Hunt
 from vkkit.patching.patch import Patch
 from vkkit.recording.archive import is_archive
 from vkkit.recording.recording import Recording, open_recording
+from vkkit.recording.sources import SourcesLike
 from vkkit.storage.results import read_result
 from vkkit.timing.comparison import Comparison
 from vkkit.timing.roofline import Roofline
@@ -29,7 +31,7 @@ CLASSES: dict[str, type] = {
 }
 
 
-def read(path: PathLike) -> Any:
+def read(path: PathLike, *, sources: SourcesLike | None = None) -> Any:
     """Read a recording, a patch, or a result that was saved as .json.
 
     A recording is read as far as it is used. A .json file holds no functions and no whole tensors: a kernel
@@ -40,6 +42,8 @@ def read(path: PathLike) -> Any:
     ----------
     path : str or Path
         The file, from this version of vkkit or any earlier one.
+    sources : Checkout, path, or list of those, optional
+        Where a recording's shaders come from, as for `Recording.with_sources`.
 
     Returns
     -------
@@ -50,6 +54,8 @@ def read(path: PathLike) -> Any:
     ------
     FileError
         If the file is missing, damaged, not a result, or in a later format.
+    UsageError
+        If `sources` is given for anything but a recording.
 
     Examples
     --------
@@ -57,4 +63,9 @@ def read(path: PathLike) -> Any:
     >>> vkkit.read("report.json").ok
     True
     """
-    return open_recording(path) if is_archive(Path(path).expanduser()) else read_result(path, CLASSES)
+    result = open_recording(path) if is_archive(Path(path).expanduser()) else read_result(path, CLASSES)
+    if sources is None:
+        return result
+    if not isinstance(result, Recording):
+        raise UsageError(f"sources= is for a recording, but {path} holds a {type(result).__name__}")
+    return result.with_sources(sources)

@@ -406,9 +406,8 @@ class Checkout:
     def _host(self, name: str) -> Host:
         device = self.device.info
         kernel = self.kernel(name).replace(float_controls=self._float_controls(device))
-        # ggml's host strips these decoders from the SPIR-V for a driver that lacks them.
-        if _VECTOR_DECODERS in kernel.defines and "cooperativeMatrixDecodeVector" not in device.features:
-            kernel = kernel.replace(defines={_VECTOR_DECODERS: None})
+        if "cooperativeMatrixDecodeVector" not in device.features:
+            kernel = without_vector_decoders(kernel)
         return Host(name, kernel, device, self._host)
 
     def _float_controls(self, device: DeviceInfo) -> list[str]:
@@ -449,6 +448,15 @@ def set_up_for(checkout: Checkout, device: Device) -> Checkout:
     other = copy.copy(checkout)
     other._device = device
     return other
+
+
+def without_vector_decoders(kernel: Kernel) -> Kernel:
+    """ggml's host strips these decoders from the SPIR-V for a driver that lacks them."""
+    return kernel.replace(defines={_VECTOR_DECODERS: None}) if _VECTOR_DECODERS in kernel.defines else kernel
+
+
+def is_checkout(folder: Path) -> bool:
+    return any((folder / shaders).is_dir() for shaders in _SHADER_FOLDERS)
 
 
 def _recipe(name: str) -> Callable[[Host], GgmlOp] | None:

@@ -254,7 +254,8 @@ class Kernel(KernelSettings):
             case "path":
                 if not isinstance(value, str | os.PathLike) or "\n" in str(value):
                     raise UsageError("a Kernel's path names a file; pass text as source= and bytes as spirv=")
-                return {"path": _absolute(value), "_state": KernelState(binds=state.binds, tuned=state.tuned)}
+                without_code = replace(state, name=None, texts={}, spirv=None, default_dirs=())
+                return {"path": _absolute(value), "_state": without_code}
             case "spirv":
                 return {"path": None, "_state": replace(state, spirv=_module_bytes(value), texts={})}
             case "source":

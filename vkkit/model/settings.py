@@ -30,6 +30,8 @@ class KernelState:
     default_dirs: tuple[Path, ...] = ()  # where a snapshot looked for includes after `include_dirs`
     binds: Mapping[BindKey, Any] = field(default_factory=dict)
     tuned: Mapping[str, Any] = field(default_factory=dict)  # chosen by `tune`; they override a case's values
+    # The ids of the constants that a recorded program set. As in Vulkan, the code need not declare them.
+    optional_constants: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)

@@ -103,6 +103,8 @@ class Stage:
         given = {}
         for key, value in self.kernel.constants.items():
             found = next((constant for constant in declared if key in (constant.id, constant.name)), None)
+            if found is None and key in self.kernel._state.optional_constants:
+                continue
             if found is None:
                 listed = ", ".join(f"{constant.name} (id {constant.id})".strip() for constant in declared)
                 raise UsageError(

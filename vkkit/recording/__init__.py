@@ -8,5 +8,6 @@ The layer in layer/ notes and copies, and asks this package whenever there is so
     naming      names pipelines, chiefly by the `symbols` that hold their code
     history     puts executions in order, with their times; `pages` is the table that results
     archive     the file
+    sources     the shaders that the caller names; `matching` finds a dispatch's among them
     cases       turns kept bytes into a Case
 """

@@ -23,6 +23,7 @@ from vkkit.model.settings import MAX_SPIRV_BYTES
 from vkkit.recording.pages import PAGE_ROWS, Page, parse_page
 from vkkit.recording.pipelines import RecordedPipeline, digest
 from vkkit.recording.profile import Profiler
+from vkkit.recording.sources import Sources
 from vkkit.runtime.description import DeviceInfo
 from vkkit.storage.results import converter_for
 from vkkit.storage.schema import DEVICE, PIPELINE
@@ -114,6 +115,7 @@ class Archive:
 
     def __init__(self, path: Path, identity: str | None = None) -> None:
         self.path = path.absolute()
+        self.sources = Sources()  # those that the caller has named. The file itself never adds one.
         self._lock, self._pages = threading.Lock(), OrderedDict[int, Page]()
         with self.reading():
             try:
@@ -138,13 +140,19 @@ class Archive:
             self.page_starts = [int(start) for start in contents["page_starts"]]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Archive, (self.path, self._identity)
+        return Archive, (self.path, self._identity), {"sources": self.sources, "pipelines": self.pipelines}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Archive) and other._identity == self._identity
 
     def __hash__(self) -> int:
         return hash(self._identity)
+
+    def with_sources(self, sources: Sources, pipelines: list[RecordedPipeline]) -> Archive:
+        """The same open file, with these sources, and its pipelines as they name them."""
+        made = object.__new__(Archive)
+        vars(made).update(vars(self), sources=sources, pipelines=pipelines)
+        return made
 
     def reading(self) -> contextlib.AbstractContextManager[None]:
         """Turn whatever damage causes inside the block into a FileError."""

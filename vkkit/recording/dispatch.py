@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, overload
 
 from vkkit.errors import UnsupportedError, UsageError
+from vkkit.files import PathLike
 from vkkit.model.case import Case
 from vkkit.model.kernel import Kernel
 from vkkit.recording.archive import Archive
 from vkkit.recording.captures import spans_of
 from vkkit.recording.cases import Kept, Stated, recorded_case
+from vkkit.recording.matching import MATCHING, Original, Sample, SourceMatch, find_source, match_of
 from vkkit.recording.pages import Page
 from vkkit.recording.pipelines import RecordedPipeline, binary_kernel, usage_of
 from vkkit.recording.profile import name_of, reason_not_kept
+from vkkit.recording.statements import Reference, checked_statements, evaluate_reference, stated_types
+from vkkit.recording.supplied import supplied_kernel, with_names
 from vkkit.recording.wire import Flag
 from vkkit.results.tables import duration
 from vkkit.runtime.description import DeviceInfo
@@ -59,7 +64,9 @@ class RecordedDispatch:
     in_flight: bool
     problem: str | None
     _archive: Archive
-    _stated: Stated = field(default_factory=dict, hash=False)
+    _supplied: Kernel | None = None  # by `with_source`
+    _stated: Stated = field(default_factory=dict, hash=False)  # by each tensor's name in a stripped module
+    _references: tuple[Reference, ...] = field(default=(), compare=False)
 
     @property
     def device(self) -> DeviceInfo:
@@ -67,18 +74,129 @@ class RecordedDispatch:
         with self._archive.reading():
             return self._archive.devices[pipeline_of(self).device]
 
+    @property
+    def origin(self) -> str | None:
+        """Where its name is from, such as a symbol in a library. None if from a label, or from its code."""
+        return pipeline_of(self).origin
+
     @cached_property
-    def kernel(self) -> Kernel:
-        """Its shader, with the program's constants, settings and grid."""
+    def binary(self) -> Kernel:
+        """The recorded SPIR-V, with the program's constants, settings and grid."""
         pipeline = pipeline_of(self)
         if not pipeline.module:
             raise UnsupportedError(f"dispatch {self.index} has no kernel: {pipeline.problem}")
         return binary_kernel(pipeline, module_of(self), self.name).replace(groups=self.groups)
 
     @cached_property
+    def source_match(self) -> SourceMatch:
+        """Whether its GLSL compiles to the recorded module. If not, both are run and compared."""
+        if not pipeline_of(self).module:
+            return SourceMatch("none", "the program gave no SPIR-V to hold a source against")
+        if self._supplied:
+            return match_of(_original(self), self._supplied, str(self._supplied.path or "the GLSL"))
+        return find_source(_original(self), self._archive.sources)
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        """Its GLSL, if that matches or came through `with_source`, set up as `binary` is. Or else `binary`."""
+        if self._supplied or not self._archive.sources.shaders:
+            return self._supplied or self.binary
+        match = self.source_match
+        if match.kernel and match.kind in MATCHING:
+            return match.kernel
+        if match.kind != "none":  # The user may believe that the source is what runs.
+            warnings.warn(f"the kernel of {self.name} stays the recorded binary: {match}", stacklevel=3)
+        return self.binary
+
+    @cached_property
     def case(self) -> Case:
         """Its real tensors, with what the program got as the reference. It must be `kept`."""
-        return recorded_case(kept_of(self), self._stated)
+        kept = kept_of(self)
+        case = recorded_case(kept, stated_types(kept, [self.name, *pipeline_of(self).aliases], self._stated))
+        for reference in self._references:
+            case = reference.applied(case, kept)
+        return case
+
+    def with_source(self, source: PathLike | None = None, **settings: Any) -> RecordedDispatch:
+        """Give it GLSL. That becomes its `kernel`, whatever `source_match` then says of it.
+
+        Parameters
+        ----------
+        source : str or Path, optional
+            A file, or GLSL as text. By default, the text in a module that was compiled with ``-g``.
+        **settings
+            Other arguments of `Kernel`, such as `defines` and `include_dirs`. They override the program's.
+
+        Returns
+        -------
+        RecordedDispatch
+            A copy, whose case has the names in the GLSL.
+
+        Raises
+        ------
+        CompileError, FileError, UsageError
+            If the GLSL has errors or cannot be read, or a setting is invalid.
+
+        Examples
+        --------
+        >>> recording.kept[0].with_source("scale.comp").kernel.path.name
+        'scale.comp'
+        """
+        original = _original(self)
+        kernel = supplied_kernel(source, original.spirv, self.binary.target, settings)
+        return replace(self, _supplied=original.dressed(kernel).replace(**settings))
+
+    def with_tensors(self, /, **tensors: tuple[Any, int | Sequence[int]]) -> RecordedDispatch:
+        """State the types and shapes of its tensors, which a recording cannot see. Their bytes stay the same.
+
+        Parameters
+        ----------
+        **tensors : (type, shape)
+            By a name in its case, or as `binding0`. Each must fill its binding. One size may be -1.
+
+        Returns
+        -------
+        RecordedDispatch
+            A copy, whose case has those tensors.
+
+        Raises
+        ------
+        UsageError
+            If there is no such tensor, or the type and the shape do not fit its bytes.
+
+        Examples
+        --------
+        >>> recording.kept[0].with_tensors(binding0=("f32", (4, -1))).case.arguments["src"]
+        Tensor(f32, shape=(4, 25))
+        """
+        return replace(self, _stated={**self._stated, **checked_statements(kept_of(self), tensors)})
+
+    def with_reference(self, reference: Callable[..., Any]) -> RecordedDispatch:
+        """Check it against NumPy, in place of what the program got.
+
+        Parameters
+        ----------
+        reference : function
+            Its parameters name values of the case, as they were before the dispatch. Tensors come as arrays,
+            with floats and blocks as float64. It returns the only output, or a dict of outputs by name.
+
+        Returns
+        -------
+        RecordedDispatch
+            A copy, whose case expects those results. Any other output keeps the recorded one.
+
+        Raises
+        ------
+        UsageError
+            If the function names something that the case lacks, or its result does not fit an output.
+
+        Examples
+        --------
+        >>> vkkit.check(recording.kept[0].with_reference(lambda src, k: src * k)).ok
+        True
+        """
+        worked_out = evaluate_reference(reference, self.case, kept_of(self))
+        return replace(self, _references=(*self._references, worked_out))
 
     def __repr__(self) -> str:
         time = (
@@ -103,6 +221,15 @@ def module_of(dispatch: RecordedDispatch) -> bytes:
 
 
 def kept_of(dispatch: RecordedDispatch) -> Kept:
+    """What is kept of it, under the names of its `kernel`."""
+    kept = kept_as_recorded(dispatch)
+    if dispatch.kernel is dispatch.binary:
+        return kept
+    return replace(kept, interface=with_names(kept.interface, dispatch.kernel.compile().interface))
+
+
+def kept_as_recorded(dispatch: RecordedDispatch) -> Kept:
+    """What is kept of it, whatever sources it has."""
     archive = dispatch._archive
     page, position = archive.find(dispatch.index)
     with archive.reading():
@@ -116,13 +243,27 @@ def kept_of(dispatch: RecordedDispatch) -> Kept:
     return Kept(
         spirv=spirv,
         usage=usage_of(spirv, pipeline_of(dispatch).entry_point),
-        interface=dispatch.kernel.compile().interface,
+        interface=dispatch.binary.compile().interface,
         groups=dispatch.groups,
         push=page.bytes_of(position, "push"),
         bindings=dict(zip(ranges[["set", "binding"]].tolist(), spans_of(ranges), strict=True)),
         capture=capture,
         read=archive.tensor,
     )
+
+
+def _original(dispatch: RecordedDispatch) -> Original:
+    pipeline = pipeline_of(dispatch)
+
+    def find_sample() -> Sample | None:
+        kept = [dispatch] if dispatch.kept else flagged(dispatch._archive, "capture_size", 0xFFFFFFFF)
+        samples = (one for one in kept if pipeline_of(one) == pipeline)
+        return next(
+            (Sample(one.index, one.groups, recorded_case(kept_as_recorded(one), {})) for one in samples), None
+        )
+
+    binary = dispatch.binary  # which refuses a pipeline that has no module
+    return Original(pipeline, module_of(dispatch), binary, find_sample)
 
 
 def _dispatches_in(

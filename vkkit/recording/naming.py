@@ -9,8 +9,9 @@ from pathlib import PureWindowsPath
 
 from vkkit.errors import Error
 from vkkit.recording.pipelines import RecordedPipeline
+from vkkit.recording.sources import ModuleSearch, Sources
 from vkkit.recording.symbols import Embedded, embedded_modules, mapped_files
-from vkkit.spirv.identity import HEADER_BYTES, carried_sources, unpatched
+from vkkit.spirv.identity import HEADER_BYTES, carried_sources, is_patched
 
 _NAMES_JOINED = 3
 
@@ -18,36 +19,28 @@ _NAMES_JOINED = 3
 class PipelineNamer:
     """Names the pipelines of one run. It reads each library once, and compares each module once.
 
-    The program's own debug name comes first, then a symbol that holds the module, then the file that the
-    module says it was compiled from.
+    The program's own debug name comes first, then a symbol that holds the module, then a source that compiles
+    to it, and last the file that the module says it was compiled from.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, sources: Sources) -> None:
         self._modules_in = cache(embedded_modules)
         self._holders: dict[str, list[Embedded]] = {}  # by the module's digest
+        self._by_source = SourceNamer(sources)
 
     def __call__(self, pid: int, pipeline: RecordedPipeline, spirv: bytes) -> RecordedPipeline:
+        if pipeline.name:
+            pipeline = replace(pipeline, origin="the program's debug name")
         if pipeline.module not in self._holders:
             self._holders[pipeline.module] = self._holding(pid, spirv)
-        holders = self._holders[pipeline.module]
-        aliases = tuple(sorted({one.name for one in holders}, key=lambda name: (len(name), name)))
-        name, origin = "", None
-        if holders:
-            files = ", ".join(dict.fromkeys(one.file.name for one in holders))
-            symbols = ", ".join(sorted({one.symbol for one in holders}))
-            name = joined(aliases)
-            origin = (
-                f"the symbols {symbols} in {files}, which hold equal code"
-                if len(aliases) > 1
-                else f"the symbol {symbols} in {files}"
-            )
-        elif file := _carried_file(spirv):
-            name, origin = file.partition(".")[0], f"the file name {file} in its debug information"
-        if pipeline.name:
-            return replace(pipeline, origin="the program's debug name", aliases=aliases)
-        if name and pipeline.entry_point != "main":
-            name = f"{name}.{pipeline.entry_point}"
-        return replace(pipeline, name=name, origin=origin, aliases=aliases)
+        if holders := self._holders[pipeline.module]:
+            symbols, files = sorted({one.symbol for one in holders}), {one.file.name: None for one in holders}
+            origin = f"the symbol{'s' * (len(symbols) > 1)} {', '.join(symbols)} in {', '.join(files)}"
+            return _named(pipeline, [one.name for one in holders], origin)
+        pipeline = self._by_source(pipeline, spirv)
+        if not pipeline.aliases and (file := _carried_file(spirv)):
+            return _named(pipeline, [file.partition(".")[0]], f"the name {file} in its debug information")
+        return pipeline
 
     def _holding(self, pid: int, spirv: bytes) -> list[Embedded]:
         """The symbols that hold this module. If some hold it exactly, only those."""
@@ -57,14 +50,34 @@ class PipelineNamer:
         for one in alike:
             with contextlib.suppress(OSError):
                 codes.setdefault(one.read(), []).append(one)
-        return codes.get(spirv) or [one for code in codes if _patched(code, spirv) for one in codes[code]]
+        return codes.get(spirv) or [one for code in codes if is_patched(code, spirv) for one in codes[code]]
 
 
-def _patched(original: bytes, spirv: bytes) -> bool:
-    try:
-        return unpatched(original) == unpatched(spirv)
-    except Error:
-        return False
+class SourceNamer:
+    """Names a pipeline that has no name by the sources that are its module, or compile to it."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._giving = cache(ModuleSearch(sources).giving)
+        self._any = bool(sources.shaders)
+
+    def __call__(self, pipeline: RecordedPipeline, spirv: bytes) -> RecordedPipeline:
+        if pipeline.aliases or not (self._any and spirv) or not (found := self._giving(spirv)):
+            return pipeline
+        files = ", ".join({shader.file.name: None for shader in found})
+        return _named(pipeline, [shader.name for shader in found], f"the source {files}")
+
+
+def _named(pipeline: RecordedPipeline, names: list[str], origin: str) -> RecordedPipeline:
+    """Code that has several names gets them all, as "a|b", since nothing tells which the program meant."""
+    aliases = tuple(sorted(set(names), key=lambda name: (len(name), name)))
+    if pipeline.name:
+        return replace(pipeline, aliases=aliases)
+    more = [f"{len(aliases) - _NAMES_JOINED + 1} more"] if len(aliases) > _NAMES_JOINED else []
+    name = "|".join([*aliases[: _NAMES_JOINED - len(more)], *more])
+    if pipeline.entry_point != "main":
+        name += f".{pipeline.entry_point}"
+    origin += ", which hold equal code" * (len(aliases) > 1)
+    return replace(pipeline, name=name, origin=origin, aliases=aliases)
 
 
 def _carried_file(spirv: bytes) -> str:
@@ -74,9 +87,3 @@ def _carried_file(spirv: bytes) -> str:
     except Error:
         return ""
     return next((file.name for file in files if file.suffix), "")
-
-
-def joined(names: tuple[str, ...]) -> str:
-    """One name for code that has several, which does not hide that it has."""
-    more = [f"{len(names) - _NAMES_JOINED + 1} more"] if len(names) > _NAMES_JOINED else []
-    return "|".join([*names[: _NAMES_JOINED - len(more)], *more])

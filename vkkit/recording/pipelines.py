@@ -11,10 +11,13 @@ import xxhash
 
 from vkkit.errors import Error
 from vkkit.glsl.compile import load_binary
-from vkkit.model.kernel import Kernel
+from vkkit.glsl.options import Options
+from vkkit.model.kernel import Kernel, with_state
 from vkkit.model.placement import unpack
 from vkkit.recording import wire
 from vkkit.spirv.access import find_access
+from vkkit.spirv.float_controls import controls_in
+from vkkit.spirv.identity import build_settings
 from vkkit.spirv.module import STORAGE_CLASS, Module, well_formed
 
 _COMPUTE_STAGE = 0x20
@@ -155,19 +158,27 @@ def _loads_addresses(module: Module) -> bool:
 
 def binary_kernel(pipeline: RecordedPipeline, spirv: bytes, name: str) -> Kernel:
     """The pipeline's own module, with its settings. It has no grid yet."""
-    interface = load_binary(name, spirv, pipeline.entry_point).interface
-    given = dict(pipeline.constants)
+    # GLSL that takes the module's place can only have "main", so a lone entry point is not named.
+    with well_formed():
+        several = len(Module.parse(spirv).all("EntryPoint")) > 1
+    entry_point, target = pipeline.entry_point if several else None, build_settings(spirv)["target"]
+    kernel = Kernel(spirv=spirv, entry_point=entry_point, name=name, target=max(target, Options.target))
+    return as_in_program(kernel, pipeline, spirv)
+
+
+def as_in_program(kernel: Kernel, pipeline: RecordedPipeline, spirv: bytes) -> Kernel:
+    """Any kernel with the pipeline's constants and settings, and the float controls of its module."""
+    interface, given = kernel.compile().interface, dict(pipeline.constants)
     constants = {one.id: unpack(given[one.id], 0, one.type) for one in interface.constants if one.id in given}
     # A kernel must set the constants of its local size, though a program may leave them at their defaults.
     for number, size in zip(interface.local_size_ids, interface.local_size, strict=True):
         if number is not None:
             constants.setdefault(number, size)
-    return Kernel(
-        spirv=spirv,
-        entry_point=pipeline.entry_point,
-        name=name,
+    made = kernel.replace(
         constants=constants,
+        float_controls=controls_in(spirv),
         subgroup_size=pipeline.subgroup_size,
         full_subgroups=pipeline.full_subgroups,
         robust=pipeline.robust,
     )
+    return with_state(made, optional_constants=tuple(constants))

@@ -6,12 +6,13 @@ import tempfile
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from vkkit.files import PathLike, writing_atomically
-from vkkit.recording.archive import ArchiveWriter
+from vkkit.recording.archive import Archive, ArchiveWriter
 from vkkit.recording.history import ExecutionLog
 from vkkit.recording.keeping import DEFAULT_LIMIT, Keep, Keeper, Selection, limit_of, selection_of
 from vkkit.recording.launch import CommandLine, Ended, launch_of, run_with_layer
@@ -19,7 +20,8 @@ from vkkit.recording.naming import PipelineNamer
 from vkkit.recording.pages import Page
 from vkkit.recording.profile import Profiler
 from vkkit.recording.recorder import RunRecorder
-from vkkit.recording.recording import Recording, open_recording, summary_of
+from vkkit.recording.recording import Recording, recording_in, summary_of
+from vkkit.recording.sources import SourcesLike, sources_of
 from vkkit.recording.wire import Flag
 from vkkit.runtime.foreign import NO_DEVICE
 
@@ -36,6 +38,7 @@ def record(
     limit: float | str = DEFAULT_LIMIT,
     timeout: float | None = None,
     capture: bool = True,
+    sources: SourcesLike = (),
 ) -> Recording:
     """Run a Vulkan program unchanged, time each of its dispatches, and keep the tensors of some.
 
@@ -62,6 +65,8 @@ def record(
         Seconds after which the program is stopped.
     capture : bool
         Whether to store what the program prints. If False, it shares this process's input and output.
+    sources : Checkout, path, or list of those
+        Where its shaders come from, as for `Recording.with_sources`. The file gets only their names.
 
     Returns
     -------
@@ -83,13 +88,14 @@ def record(
     """
     launch = launch_of(command, env, cwd, timeout, capture)
     keeper = Keeper(selection_of(keep), limit_of(limit))
+    opened = sources_of(sources)
     with (
         writing_atomically(path) as draft,
         zipfile.ZipFile(draft, "w") as file,
         tempfile.TemporaryFile(dir=draft.parent) as spool,
     ):
         writer, history = ArchiveWriter(file), ExecutionLog(spool)
-        recorder = RunRecorder(history, keeper, writer.add_tensor, PipelineNamer())
+        recorder = RunRecorder(history, keeper, writer.add_tensor, PipelineNamer(opened))
         ended = run_with_layer(launch, recorder.new_handler)
         profiler = Profiler(recorder.pipelines)
         writer.add_pages(_marking_missed(history.pages(), keeper.selection), profiler)
@@ -113,7 +119,8 @@ def record(
         )
     if ended.stopped_by == "interrupt" and capture:
         raise KeyboardInterrupt(f"the recording so far is in {path}")
-    return open_recording(path)
+    archive = Archive(Path(path).expanduser())
+    return recording_in(archive.with_sources(opened, archive.pipelines))
 
 
 def _ending(ended: Ended, lost: bool) -> str:

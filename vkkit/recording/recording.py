@@ -17,8 +17,10 @@ from vkkit.errors import UsageError
 from vkkit.files import PathLike, writing_atomically
 from vkkit.recording.archive import SUFFIX, Archive, ArchiveWriter
 from vkkit.recording.dispatch import Dispatches, RecordedDispatch, archive_of, flagged
+from vkkit.recording.naming import SourceNamer
 from vkkit.recording.pages import Page
 from vkkit.recording.profile import LeftOut, Profiler, ProfileRow, Unfinished
+from vkkit.recording.sources import SourcesLike, sources_of
 from vkkit.recording.wire import Flag
 from vkkit.results.result import Result
 from vkkit.results.tables import duration
@@ -132,6 +134,55 @@ class Recording(Result):
     def path(self) -> Path | None:
         """The file that it was opened from, or None if that was a summary in JSON."""
         return self._archive.path if self._archive else None
+
+    def with_sources(self, sources: SourcesLike) -> Recording:
+        """Say where the program's shaders come from, so that each dispatch's kernel is their GLSL.
+
+        Parameters
+        ----------
+        sources : Checkout, path, or list of those
+            A ggml checkout, a manifest of ``vkkit build``, a folder of GLSL or ``.spv`` files, or one such
+            file. They are tried in order, and replace any that were given before.
+
+        Returns
+        -------
+        Recording
+            A copy, in which the sources also name the kernels that had no name. The file is not changed.
+
+        Raises
+        ------
+        FileError
+            If a path is none of those.
+        SetupError
+            If a checkout has no built `vulkan-shaders-gen`.
+
+        Examples
+        --------
+        >>> recording.with_sources("scale.comp").kept[0].source_match.kind in ("module", "results")
+        True
+        """
+        old, opened = file_of(self), sources_of(sources)
+        namer = SourceNamer(opened)
+        pipelines = [namer(one, old.module(one.module)) if one.module else one for one in old.pipelines]
+        archive = old.with_sources(opened, pipelines)
+
+        def name(kernel: str, index: int) -> str:
+            if pipelines == old.pipelines:
+                return kernel
+            page, position = archive.find(index)
+            return pipelines[page.rows["pipeline"][position]].name or kernel
+
+        with archive.reading():
+            profile = tuple(
+                replace(row, kernel=pipelines[row.pipeline].name or row.kernel) for row in self._profile
+            )
+        return replace(
+            self,
+            _archive=archive,
+            _profile=profile,
+            _omissions=tuple(replace(one, kernel=name(one.kernel, one.first)) for one in self._omissions),
+            _unfinished=tuple(one._replace(kernel=name(one.kernel, one.index)) for one in self._unfinished),
+        )
 
     def save(self, path: PathLike, dispatches: int | range | slice | RecordedDispatch | None = None) -> None:
         """Write the recording, a part of it, or its profile to a file.

@@ -38,6 +38,14 @@ def declared_controls(module: Module) -> list[tuple[str, int]]:
 
 
 @well_formed()
+def controls_in(spirv: bytes) -> tuple[str, ...]:
+    """The module's float controls, as `Kernel` spells them."""
+    names = {mode: name for name, mode in MODES.items()}
+    found = (f"{names[mode]}{width}" for mode, width in declared_controls(Module.parse(spirv)))
+    return tuple(dict.fromkeys(found))
+
+
+@well_formed()
 def add_float_controls(spirv: bytes, controls: Iterable[str]) -> bytes:
     """The module with these controls, and with the capabilities and the extension that they need."""
     module = Module.parse(spirv)
@@ -47,6 +55,8 @@ def add_float_controls(spirv: bytes, controls: Iterable[str]) -> bytes:
         for mode, width in declared + added:
             if mode == one and (other, width) in declared + added:
                 raise UsageError(f"{one} and {other} cannot both apply to {width}-bit floats")
+    if not added:
+        return spirv
     entry = entry_point(module)
     instructions = list(module.instructions)
     after_entry = instructions.index(module.all("EntryPoint")[-1]) + 1
@@ -54,7 +64,7 @@ def add_float_controls(spirv: bytes, controls: Iterable[str]) -> bytes:
         Instruction("ExecutionMode", (entry.words[1], EXECUTION_MODE.number(mode), width))
         for mode, width in added
     ]
-    if added and module.version < (1, 4) and _EXTENSION not in module.extensions:
+    if module.version < (1, 4) and _EXTENSION not in module.extensions:
         instructions.insert(len(module.capabilities), Instruction("Extension", string_words(_EXTENSION)))
     lacking = sorted({mode for mode, _ in added} - set(module.capabilities))
     instructions[:0] = [Instruction("Capability", (CAPABILITY.number(mode),)) for mode in lacking]

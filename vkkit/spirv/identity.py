@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import hashlib
+from typing import Any, NamedTuple
 
+from vkkit.errors import FileError
 from vkkit.spirv.float_controls import MODES
 from vkkit.spirv.module import EXECUTION_MODE, Instruction, Module, well_formed
 
 HEADER_BYTES = 20
+_DEBUG = [
+    "Source",
+    "SourceContinued",
+    "SourceExtension",
+    "String",
+    "Name",
+    "MemberName",
+    "ModuleProcessed",
+    "Line",
+    "NoLine",
+]
+_TARGETS = {(1, 0): "vulkan1.0", (1, 3): "vulkan1.1", (1, 5): "vulkan1.2", (1, 6): "vulkan1.3"}  # by SPIR-V
 
 
 def _is_float_control(instruction: Instruction) -> bool:
@@ -15,7 +29,7 @@ def _is_float_control(instruction: Instruction) -> bool:
 
 
 @well_formed()
-def unpatched(spirv: bytes) -> tuple[Instruction, ...]:
+def _unpatched(spirv: bytes) -> tuple[Instruction, ...]:
     """The instructions, less all that engines are known to change for a device as they load a module.
 
     That is capabilities, extensions, float controls, hints to unroll, and the optional decode function of a
@@ -27,6 +41,34 @@ def unpatched(spirv: bytes) -> tuple[Instruction, ...]:
         for one in Module.parse(spirv).instructions
         if one.op not in ("Capability", "Extension") and not _is_float_control(one)
     )
+
+
+def is_patched(original: bytes, spirv: bytes) -> bool:
+    """Whether an engine could have made `spirv` of `original`. A damaged module is like no other."""
+    try:
+        return original[:HEADER_BYTES] == spirv[:HEADER_BYTES] and _unpatched(original) == _unpatched(spirv)
+    except FileError:
+        return False
+
+
+@well_formed()
+def code_digest(spirv: bytes) -> str:
+    """Equal for modules that differ at most in debug information, float controls and what they enable."""
+    module = Module.parse(spirv)
+    ignored = {"Capability", "Extension", *_DEBUG}
+    code = (one for one in module.instructions if one.op not in ignored and not _is_float_control(one))
+    return hashlib.sha256(bytes(Module(module.header[:2], code))).hexdigest()
+
+
+@well_formed()
+def build_settings(spirv: bytes) -> dict[str, Any]:
+    """The settings of a `Kernel` with which the module seems to have been compiled."""
+    module = Module.parse(spirv)
+    return {
+        "target": _TARGETS.get(module.version, "vulkan1.2"),
+        "optimize": "Name" not in module.ops,
+        "debug": "String" in module.ops and "Line" in module.ops,
+    }
 
 
 class CarriedSource(NamedTuple):

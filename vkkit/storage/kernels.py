@@ -27,6 +27,7 @@ def encode_kernel(kernel: Runnable) -> dict[str, Any]:
         "default_dirs": list(map(str, state.default_dirs)),
         "defines": _pairs(kernel.defines),
         "constants": _pairs(kernel.constants),
+        "optional_constants": list(state.optional_constants),
         "binds": _pairs(state.binds),
         "host": _pairs(state.tuned),
         **{key: encode_setting(getattr(kernel, name)) for key, name in KERNEL_SETTINGS.fields.items()},
@@ -42,6 +43,7 @@ def decode_kernel(stored: dict[str, Any]) -> Runnable:
         texts={},
         spirv=stored["spirv"] and base64.b64decode(stored["spirv"]),
         default_dirs=tuple(Path(_local(folder)) for folder in stored.get("default_dirs", ())),
+        optional_constants=tuple(map(int, stored.get("optional_constants", ()))),
         binds=dict(decode(stored["binds"])),
         tuned=dict(decode(stored["host"])),
     )
