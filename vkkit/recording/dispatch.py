@@ -98,7 +98,7 @@ class RecordedDispatch:
 
     @cached_property
     def kernel(self) -> Kernel:
-        """Its GLSL, if that matches or came through `with_source`, set up as `binary` is. Or else `binary`."""
+        """Its GLSL if that matches or came through `with_source`, set up like `binary`; else `binary`."""
         if self._supplied or not self._archive.sources.shaders:
             return self._supplied or self.binary
         match = self.source_match
@@ -257,10 +257,11 @@ def _original(dispatch: RecordedDispatch) -> Original:
 
     def find_sample() -> Sample | None:
         kept = [dispatch] if dispatch.kept else flagged(dispatch._archive, "capture_size", 0xFFFFFFFF)
-        samples = (one for one in kept if pipeline_of(one) == pipeline)
-        return next(
-            (Sample(one.index, one.groups, recorded_case(kept_as_recorded(one), {})) for one in samples), None
-        )
+        if (found := next((one for one in kept if pipeline_of(one) == pipeline), None)) is None:
+            return None
+        known = kept_as_recorded(found)
+        changed = any(one.after not in (None, one.before) for one in known.capture.regions)
+        return Sample(found.index, found.groups, recorded_case(known, {}), changed)
 
     binary = dispatch.binary  # which refuses a pipeline that has no module
     return Original(pipeline, module_of(dispatch), binary, find_sample)

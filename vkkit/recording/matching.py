@@ -59,6 +59,7 @@ class Sample(NamedTuple):
     number: int  # its index
     groups: tuple[int, int, int]
     case: Case
+    changed: bool  # whether it was seen to change any byte
 
 
 @dataclass(frozen=True)
@@ -198,8 +199,8 @@ def _compare_results(original: Original, kernel: Kernel) -> tuple[str, str]:
     """The kind of match, and its evidence. The recording may be from another device than the one here."""
     if original.sample is None:
         return "unverified", "no dispatch of it has its tensors kept, so results could not be compared"
-    index, groups, case = original.sample
-    if all(case.arguments[name].tobytes() == after.tobytes() for name, after in case.expected.items()):
+    index, groups, case, changed = original.sample
+    if not (changed and case.expected):
         return (
             "unverified",
             f"dispatch {index} was not seen to change a tensor, so results would prove nothing",

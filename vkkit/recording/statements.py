@@ -106,7 +106,8 @@ def evaluate_reference(function: Callable[..., Any], case: Case, kept: Kept) -> 
     tensors = _by_any_name(tensors_of(kept))
     values = {name: case.arguments[one.name] for name, one in tensors.items()} | dict(case.arguments)
     returned = function(**{name: _plain(values[name]) for name in _parameters(function, values, case)})
-    outputs = list(dict.fromkeys(one.name for one in tensors.values() if one.written))
+    if not (outputs := list(case.expected)):
+        raise UsageError("the dispatch was not seen to end, or writes nothing, so it has no output to check")
     if not isinstance(returned, Mapping) and len(outputs) == 1:
         returned = {outputs[0]: returned}
     if not isinstance(returned, Mapping) or not returned:
@@ -115,7 +116,7 @@ def evaluate_reference(function: Callable[..., Any], case: Case, kept: Kept) -> 
         )
     results = {}
     for name, result in returned.items():
-        if name not in tensors or not tensors[name].written:
+        if name not in tensors or tensors[name].name not in outputs:
             raise UsageError(f"the reference gives {name}, but the outputs are: {', '.join(outputs)}")
         array = as_array(result, f"the reference for {name}")
         results[_place(tensors[name])] = _shaped(tensors[name].name, array, case)

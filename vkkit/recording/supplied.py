@@ -23,7 +23,7 @@ _PREAMBLE = re.compile(r"\A(?:// OpModuleProcessed .*\n)+#line 1\n")
 def supplied_kernel(
     source: PathLike | None, spirv: bytes, target: str, settings: Mapping[str, Any]
 ) -> Kernel:
-    """A kernel of a file, of text, or of the module's own text. By default it is compiled as the module was."""
+    """A kernel of a file, of text, or of the module's own text. It is compiled as the module seems to be."""
     code: dict[str, Any] = {"path": source}
     if source is None:
         code = {"source": _carried_text(spirv)}
