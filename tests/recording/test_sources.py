@@ -136,7 +136,7 @@ def test_a_folder_names_the_profile_and_gives_glsl_with_the_programs_constants(c
     assert dispatch.source_match.kind == "module" and dispatch.kernel.path == SHADERS / "constants.comp"
     assert dict(dispatch.kernel.constants) == {0: 16, 1: 3.0, 2: 1, 3: 7 << 32}
     assert dispatch.kernel.groups == (4, 1, 1) and dispatch.case.arguments["n"] == 64
-    np.testing.assert_array_equal(vkkit.run(dispatch)["dst"], -3 * RAMP + 7)
+    np.testing.assert_array_equal(vkkit.run(dispatch, dispatch.case)["dst"], -3 * RAMP + 7)
     assert vkkit.check(dispatch.binary, dispatch.case).ok
     assert pickle.loads(pickle.dumps(recording)).dispatches[1].kernel.path == dispatch.kernel.path
 
@@ -178,7 +178,7 @@ def test_a_checkout_gives_its_variant(tmp_path):
         dispatch = recording.with_sources(source).kept[0]
         assert (dispatch.name, dispatch.source_match.kind) == ("relu_f32", "module")
         assert dispatch.kernel.defines["A_TYPE"] == "float" and "rte16" in dispatch.kernel.float_controls
-    np.testing.assert_array_equal(vkkit.run(dispatch)["data_d"][:2], [0, 2])
+    np.testing.assert_array_equal(vkkit.run(dispatch, dispatch.case)["data_d"][:2], [0, 2])
 
 
 @pytest.mark.parametrize(
@@ -246,7 +246,8 @@ def test_supplied_glsl_is_the_kernel_even_when_it_is_wrong(recorded):
     right, wrong = (dispatch.with_source(text, defines={"SIGN": one}, include_dirs=SHADERS) for one in "+-")
     assert right.source_match.kind == "module" and vkkit.check(right).ok and "src" in right.case.arguments
     assert wrong.source_match.kind == "different" and not vkkit.check(wrong).ok
-    assert not vkkit.check(dispatch.with_source("#version 450\nvoid main() {}")).ok
+    with pytest.raises(vkkit.UsageError, match="the output binding1 is not bound"):
+        vkkit.check(dispatch.with_source("#version 450\nvoid main() {}"))
     with pytest.raises(vkkit.UsageError, match="carries no GLSL"):
         dispatch.with_source()
 
@@ -287,7 +288,7 @@ def test_shapes_and_references_outlast_a_change_of_names(recorded):
         (lambda one: one.with_tensors(binding0=("q4_0", -1)), "no multiple of q4_0's 18"),
         (lambda one: one.with_reference(lambda x: x), "takes x, but the case has only"),
         (lambda one: one.with_reference(RAMP), "is a function"),
-        (lambda one: one.with_reference(lambda: {}), "dict of outputs"),
+        (lambda one: one.with_reference(lambda binding0: {}), "dict of outputs"),
         (lambda one: one.with_reference(lambda: {"binding0": RAMP}), "the outputs are: binding1"),
         (lambda one: one.with_reference(lambda: RAMP[:9]), "has the shape"),
         (lambda one: one.with_source(b"void main"), "a path or GLSL"),

@@ -17,11 +17,11 @@ from vkkit.model.kernel import Kernel
 from vkkit.recording.archive import Archive
 from vkkit.recording.captures import spans_of
 from vkkit.recording.cases import Kept, Stated, recorded_case
-from vkkit.recording.matching import MATCHING, Original, Sample, SourceMatch, find_source, match_of
+from vkkit.recording.matching import MATCHING, KeptSample, Original, SourceMatch, find_source, match_of
 from vkkit.recording.pages import Page
 from vkkit.recording.pipelines import RecordedPipeline, binary_kernel, usage_of
 from vkkit.recording.profile import name_of, reason_not_kept
-from vkkit.recording.statements import Reference, checked_statements, evaluate_reference, stated_types
+from vkkit.recording.statements import ComputedReference, checked_statements, evaluate_reference, stated_types
 from vkkit.recording.supplied import supplied_kernel, with_names
 from vkkit.recording.wire import Flag
 from vkkit.results.tables import duration
@@ -66,7 +66,7 @@ class RecordedDispatch:
     _archive: Archive
     _supplied: Kernel | None = None  # by `with_source`
     _stated: Stated = field(default_factory=dict, hash=False)  # by each tensor's name in a stripped module
-    _references: tuple[Reference, ...] = field(default=(), compare=False)
+    _references: tuple[ComputedReference, ...] = field(default=(), compare=False)
 
     @property
     def device(self) -> DeviceInfo:
@@ -255,13 +255,13 @@ def kept_as_recorded(dispatch: RecordedDispatch) -> Kept:
 def _original(dispatch: RecordedDispatch) -> Original:
     pipeline = pipeline_of(dispatch)
 
-    def find_sample() -> Sample | None:
+    def find_sample() -> KeptSample | None:
         kept = [dispatch] if dispatch.kept else flagged(dispatch._archive, "capture_size", 0xFFFFFFFF)
         if (found := next((one for one in kept if pipeline_of(one) == pipeline), None)) is None:
             return None
         known = kept_as_recorded(found)
         changed = any(one.after not in (None, one.before) for one in known.capture.regions)
-        return Sample(found.index, found.groups, recorded_case(known, {}), changed)
+        return KeptSample(found.index, found.groups, recorded_case(known, {}), changed)
 
     binary = dispatch.binary  # which refuses a pipeline that has no module
     return Original(pipeline, module_of(dispatch), binary, find_sample)

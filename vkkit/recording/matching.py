@@ -53,7 +53,7 @@ class SourceMatch:
         return self.reason
 
 
-class Sample(NamedTuple):
+class KeptSample(NamedTuple):
     """A kept dispatch to compare results on."""
 
     number: int  # its index
@@ -69,7 +69,9 @@ class Original:
     pipeline: RecordedPipeline
     spirv: bytes
     binary: Kernel  # with its grid
-    find_sample: Callable[[], Sample | None]  # gives this dispatch if it is kept, or else one of its pipeline
+    find_sample: Callable[
+        [], KeptSample | None
+    ]  # gives this dispatch if it is kept, or else one of its pipeline
 
     def dressed(self, kernel: Kernel) -> Kernel:
         """The kernel as the program would dispatch it."""
@@ -77,7 +79,7 @@ class Original:
         return as_in_program(named, self.pipeline, self.spirv)
 
     @cached_property
-    def sample(self) -> Sample | None:
+    def sample(self) -> KeptSample | None:
         return self.find_sample()
 
 

@@ -91,7 +91,7 @@ def _filling_shape(name: str, kind: TensorType, shape: Any, size: int) -> tuple[
 
 
 @dataclass(frozen=True)
-class Reference:
+class ComputedReference:
     """What a user's function has given for some outputs."""
 
     results: Mapping[str, Array]  # by place
@@ -102,7 +102,7 @@ class Reference:
         return case.expect(**{name: _shaped(name, values, case) for name, values in given.items()})
 
 
-def evaluate_reference(function: Callable[..., Any], case: Case, kept: Kept) -> Reference:
+def evaluate_reference(function: Callable[..., Any], case: Case, kept: Kept) -> ComputedReference:
     tensors = _by_any_name(tensors_of(kept))
     values = {name: case.arguments[one.name] for name, one in tensors.items()} | dict(case.arguments)
     returned = function(**{name: _plain(values[name]) for name in _parameters(function, values, case)})
@@ -120,7 +120,7 @@ def evaluate_reference(function: Callable[..., Any], case: Case, kept: Kept) -> 
             raise UsageError(f"the reference gives {name}, but the outputs are: {', '.join(outputs)}")
         array = as_array(result, f"the reference for {name}")
         results[_place(tensors[name])] = _shaped(tensors[name].name, array, case)
-    return Reference(results)
+    return ComputedReference(results)
 
 
 def _parameters(function: Callable[..., Any], values: Mapping[str, Any], case: Case) -> list[str]:
