@@ -18,7 +18,7 @@ from vkkit.model.stage import Stage
 from vkkit.patching.expressions import Expression, Given, count_parts
 from vkkit.patching.layout import layout_mismatches, usage_mismatches
 from vkkit.patching.symbols import Symbol, SymbolicRun, expression_of, paths, pinned
-from vkkit.recording.dispatch import RecordedDispatch, archive_of, module_of, pipeline_of
+from vkkit.recording.dispatch import RecordedDispatch, archive_of, interface_of, module_of, pipeline_of
 from vkkit.recording.pipelines import RecordedPipeline, digest, usage_of
 from vkkit.recording.tensor_types import binding_type
 from vkkit.recording.wire import Flag
@@ -108,7 +108,7 @@ class _Tracer:
 
     def __init__(self, dispatch: RecordedDispatch, describe: Callable[[], DeviceInfo]) -> None:
         self._dispatch, self._describe = dispatch, describe
-        self.interface: Interface = dispatch.kernel.compile().interface
+        self.interface: Interface = interface_of(dispatch)
         page, position = archive_of(dispatch).find(dispatch.index)
         self.recorded = given_to(
             dispatch.groups, page.ranges_of(position), page.bytes_of(position, "push"), dispatch.device

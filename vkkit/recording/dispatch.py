@@ -26,6 +26,7 @@ from vkkit.recording.supplied import supplied_kernel, with_names
 from vkkit.recording.wire import Flag
 from vkkit.results.tables import duration
 from vkkit.runtime.description import DeviceInfo
+from vkkit.spirv.interface import Interface
 
 
 @dataclass(frozen=True, repr=False)
@@ -220,12 +221,15 @@ def module_of(dispatch: RecordedDispatch) -> bytes:
     return dispatch._archive.module(pipeline_of(dispatch).module)
 
 
+def interface_of(dispatch: RecordedDispatch) -> Interface:
+    """The recorded module's interface, with the names that its `kernel` has for things."""
+    recorded, kernel = dispatch.binary.compile().interface, dispatch.kernel
+    return recorded if kernel is dispatch.binary else with_names(recorded, kernel.compile().interface)
+
+
 def kept_of(dispatch: RecordedDispatch) -> Kept:
     """What is kept of it, under the names of its `kernel`."""
-    kept = kept_as_recorded(dispatch)
-    if dispatch.kernel is dispatch.binary:
-        return kept
-    return replace(kept, interface=with_names(kept.interface, dispatch.kernel.compile().interface))
+    return replace(kept_as_recorded(dispatch), interface=interface_of(dispatch))
 
 
 def kept_as_recorded(dispatch: RecordedDispatch) -> Kept:

@@ -69,9 +69,7 @@ class Original:
     pipeline: RecordedPipeline
     spirv: bytes
     binary: Kernel  # with its grid
-    find_sample: Callable[
-        [], KeptSample | None
-    ]  # gives this dispatch if it is kept, or else one of its pipeline
+    find_sample: Callable[[], KeptSample | None]  # this dispatch if it is kept, or else one of its pipeline
 
     def dressed(self, kernel: Kernel) -> Kernel:
         """The kernel as the program would dispatch it."""
