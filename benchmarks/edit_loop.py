@@ -1,5 +1,12 @@
-"""From a changed source to a checked result, and what a large check and an import cost."""
+"""From a changed source to its verdict and its time, and what a large check and an import cost.
 
+    python benchmarks/edit_loop.py [edits] [large] [processes] [--ggml CHECKOUT [--build FOLDER]]
+
+With a checkout, ggml's Q4_K mat-vec is edited too. CPU time includes the workers', and needs Linux.
+"""
+
+import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -10,6 +17,7 @@ import uuid
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import vkkit
 from vkkit.native import find_program
@@ -36,9 +44,26 @@ void main() {
 """
 
 
-def edited():
+def edited(source=SOURCE):
     """The edit changes the code itself, so that no cache of the compiler's or the driver's has seen it."""
-    return SOURCE.replace("EDIT", str(2**31 + uuid.uuid4().int % 2**30))
+    return source.replace("EDIT", str(2**30 + uuid.uuid4().int % 2**30))
+
+
+def stopwatch():
+    """A function that gives the milliseconds since now: on the wall clock, and of CPU time."""
+    # Linux numbers the CPU clock of a process so.
+    clocks = [~one.pid << 3 | 2 for one in (psutil.Process(), *psutil.Process().children())]
+
+    def now():
+        return 1e3 * np.array([time.perf_counter(), sum(map(time.clock_gettime, clocks))])
+
+    started = now()
+    return lambda: now() - started
+
+
+def show(what, laps):
+    wall, cpu = np.median(laps, axis=0)
+    print(f"  {what}: {wall:.1f} ms, {cpu:.1f} ms of CPU time", flush=True)
 
 
 def median_ms(action, count):
@@ -50,17 +75,53 @@ def median_ms(action, count):
     return 1e3 * statistics.median(times)
 
 
-def edits(device):
+def small_op():
     x = np.random.default_rng(0).normal(size=65_536).astype(np.float32)
     case = vkkit.Case(src=x, n=x.size, k=2.0).expect(dst=2 * np.tanh(x.astype(np.float64)))
+    return vkkit.Kernel(source=SOURCE), case
 
-    def edit():
-        assert vkkit.check(vkkit.Kernel(source=edited()), case, device=device).ok
 
-    edit()
-    before = device.memory.uploaded
-    print(f"  edit to checked result: {median_ms(edit, 50):.1f} ms")
-    print(f"  uploaded by 50 edits: {device.memory.uploaded - before} bytes")
+def mat_vec(checkout):
+    op, entry = checkout.op("mul_mat_vec_q4_k_f32_f32_subgroup"), "void main() {"
+    source = op.kernel.source.replace(entry, f"{entry} if (gl_WorkGroupID.x == EDITu) return;")
+    return op.kernel.replace(source=source), op.typical()
+
+
+def checks(kernel, case, device, count):
+    laps = []
+    for number in range(count + 1):
+        uploaded, elapsed = device.memory.uploaded, stopwatch()
+        assert vkkit.check(kernel.replace(source=edited(kernel.source)), case, device=device).ok
+        laps.append(elapsed())
+        assert not number or device.memory.uploaded == uploaded, "an edit has uploaded something again"
+    show("edit to the report of vkkit.check", laps[1:])
+
+
+def workbench_edits(kernel, case, device, count):
+    """In a workbench with no browser, from assigning to `.source` until each part is sent to the page."""
+    workbench = vkkit.edit(kernel.replace(source=edited(kernel.source)), case, device=device)
+    assert workbench.report.ok
+    parts = {
+        "first verdict": lambda line: True,
+        "verdict on the kernel as given": lambda line: not line.get("unoptimised"),
+        "time": lambda line: line["time"],
+    }
+    laps = {part: {} for part in parts}
+
+    def sent(data, **_):
+        line = data["content"].get("patch", {}).get("result")
+        for part, is_in in parts.items():
+            if line and line["serial"] > last and is_in(line):
+                laps[part].setdefault(line["serial"], elapsed())
+
+    for _ in range(count):
+        last, elapsed = workbench.get_state("_state")["_state"]["serial"], stopwatch()
+        workbench.comm.send = sent
+        workbench.source = edited(kernel.source)
+        assert workbench.report.ok
+    workbench.close()
+    for part, by_serial in laps.items():
+        show(f"edit to the workbench's {part}", list(by_serial.values()))
 
 
 def large_check(device):
@@ -92,10 +153,32 @@ def processes():
         print(f"{statement}: {1e3 * statistics.median(seconds):.0f} ms")
 
 
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["edits", "large", "processes"])
+    parser.add_argument("--ggml", metavar="CHECKOUT")
+    parser.add_argument("--build", metavar="FOLDER")
+    parser.add_argument("--count", type=int, default=30, help="edits for each median")
+    options = parser.parse_args()
+    for device in map(vkkit.device, ("wgpu", "vulkan")):
+        print(device.info, f"({device.info.driver})")
+        if "edits" in options.parts:
+            checks(*small_op(), device, options.count)
+            workbench_edits(*small_op(), device, options.count)
+        if "large" in options.parts:
+            large_check(device)
+    if options.ggml:
+        checkout = vkkit.ggml.Checkout(options.ggml, options.build)
+        kernel, case = mat_vec(checkout)
+        print(f"ggml's Q4_K mat-vec, with weights of {case.arguments['w'].shape}, on {checkout.device.info}")
+        checks(kernel, case, checkout.device, options.count)
+        workbench_edits(kernel, case, checkout.device, options.count)
+    if "processes" in options.parts:
+        processes()
+    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+
+
 if __name__ == "__main__":
-    for backend in ("wgpu", "vulkan"):
-        chosen = vkkit.device(backend)
-        print(chosen.info, f"({chosen.info.driver})")
-        edits(chosen)
-        large_check(chosen)
-    processes()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["XDG_STATE_HOME"] = folder
+        main()

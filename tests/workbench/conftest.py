@@ -22,9 +22,9 @@ def edit(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     made = []
 
-    def edit(kernel, cases=scale_shader.FAMILY, device="vulkan", **options):
+    def edit(kernel, cases=scale_shader.FAMILY, device="vulkan", second_look=False, **options):
         kernel = vkkit.Kernel(kernel) if isinstance(kernel, Path) else kernel
-        made.append(vkkit.edit(kernel, cases, device=device, **options))
+        made.append(vkkit.edit(kernel, cases, device=device, second_look=second_look, **options))
         return made[-1]
 
     yield edit

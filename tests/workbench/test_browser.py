@@ -188,9 +188,28 @@ def test_tabs_and_export(lab, shader):
     expect(bench.panel.locator(".vk-dots").first).to_have_attribute("d", re.compile(r"^(M[^M]+){24}$"))
 
 
+def test_a_pause_in_typing_brings_a_second_look_but_a_running_cell_does_not(lab, shader):
+    shader.write_text(RACE)
+    call = f"w = vkkit.edit(vkkit.Kernel({str(shader)!r}), FAMILY, device='vulkan')"
+    waiting = "w.report; __import__('time').sleep(1.5); looked = 'looking' in w._channel.state"
+    bench = Bench(lab.run_cell(1, f"{call}\n{waiting}\nw"))
+    assert lab.evaluate("looked") is False
+    bench.says("fail")
+    expect(bench.root.locator(".vk-problems")).to_contain_text("race")
+    expect(bench.root.locator(".cm-lintRange-error")).to_have_count(2)
+    bench.button("found by a second look").click()
+    expect(bench.panel).to_contain_text("assert_ok")
+
+    bench.retype("// barrier();", "seen[i % 64] = float(i); barrier();")
+    expect(bench.verdict).to_contain_text(re.compile(r"second look: \d+ runs pass.*not tried"))
+    bench.says("pass")
+    expect(bench.root.locator(".cm-lint-marker")).to_have_count(0)
+    expect(bench.panel).to_contain_text("not tried: ")
+
+
 def test_a_hunt_marks_the_editor_and_a_wrong_element_leads_to_its_invocation(lab, shader):
     shader.write_text(RACE)
-    bench = opened(lab, shader)
+    bench = opened(lab, shader, options="second_look=False")
     bench.button("Hunt").click()
     bench.says("fail")
     expect(bench.root.locator(".cm-lint-marker-error")).to_have_count(2)

@@ -186,7 +186,7 @@ def test_printed_says_when_lines_are_lost(edit, shader):
     assert printed("#1") == ("1,000", 1000, False)
     assert printed("#2") == ("1,000+", 1000, True)
     # Long lines fill the layer's buffer before there are a thousand.
-    wide = f'debugPrintfEXT("{"%u" * 16}"{", i" * 16});'
+    wide = f'debugPrintfEXT("{"%u0" * 16}"{", i" * 16});'
     workbench.source = source.replace(RIGHT, RIGHT + wide)
     count, kept, lost = printed("#1")
     assert (count, lost) == (f"{kept}+", True)

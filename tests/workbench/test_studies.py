@@ -14,7 +14,8 @@ def test_what_a_hunt_found_is_tried_on_every_later_edit(edit, shader):
     shader.write_text(RACE)
     workbench = edit(shader)
     assert workbench.report.ok  # the driver shows nothing
-    assert "assert_ok" in study(workbench, "hunt", budget=20)["test"]
+    study(workbench, "hunt", budget=20)
+    assert "assert_ok" in ask(workbench, "show", tab="hunt")["test"]
     (mark, *_) = state(workbench)["result"]["marks"]
     assert (mark["kind"], {mark["line"], mark["other"]["line"]}) == ("race", {11, 12})
     workbench.source = RACE + "// this mends nothing\n"

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,6 +27,16 @@ from vkkit.spirv.entry_points import only_entry_point
 from vkkit.spirv.float_controls import add_float_controls
 from vkkit.spirv.interface import Constant, Interface
 from vkkit.spirv.reflect import reflect
+
+T = TypeVar("T")
+
+
+class _Kept(cached_property[T]):
+    """Before Python 3.12 all instances share a lock, so one thread's compile would hold up another's."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        super().__init__(function)
+        self.lock = nullcontext()
 
 
 class Stage:
@@ -78,7 +89,7 @@ class Stage:
         constant, value = self._set_constants.get(number, (None, default))
         return self.resolver.evaluate(value, f"the constant {(constant and constant.name) or number}")
 
-    @cached_property
+    @_Kept
     def compiled(self) -> Compiled:
         """The compiled shader, with its specialization constants at their defaults."""
         kernel = self.kernel
@@ -96,7 +107,7 @@ class Stage:
             return replace(compiled, spirv=add_float_controls(compiled.spirv, kernel.float_controls))
         return compiled
 
-    @cached_property
+    @_Kept
     def _set_constants(self) -> dict[int, tuple[Constant, Any]]:
         """The constants that the kernel sets, by id: each declaration, with its value or function."""
         declared = self.compiled.interface.constants
@@ -118,7 +129,7 @@ class Stage:
         """The id and the value of each constant that the kernel sets."""
         return [(number, self._constant(number, None)) for number in sorted(self._set_constants)]
 
-    @cached_property
+    @_Kept
     def constants(self) -> tuple[tuple[int, bytes], ...]:
         """The id and the bytes of each constant that the kernel sets."""
         packed = []
@@ -127,7 +138,7 @@ class Stage:
             packed.append((number, scalar_bytes(constant.type, self._constant(number, None), what)))
         return tuple(packed)
 
-    @cached_property
+    @_Kept
     def interface(self) -> Interface:
         """The interface after specialization, which can change the local size and array lengths."""
         bits = tuple((number, int.from_bytes(value, "little")) for number, value in self.constants)

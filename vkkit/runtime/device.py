@@ -206,6 +206,11 @@ def simulator_beside(device: Device, subgroup_size: int | None = None) -> Device
     return _sibling(device, SIMULATOR, subgroup_size)
 
 
+def on_workers_of(owner: Device, device: Device) -> Device:
+    """The device's back end and subgroup size, on the workers of `owner`, which reach the same driver."""
+    return _sibling(device, device.backend, pool=owner._pool)
+
+
 def simulated_subgroup_size(device: Device) -> int:
     return device._subgroup_size
 

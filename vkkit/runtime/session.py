@@ -23,6 +23,7 @@ from vkkit.runtime.limits import out_of_memory
 from vkkit.runtime.observation import Watch
 from vkkit.runtime.process import Worker
 from vkkit.runtime.seam import WINDOW_BYTES, Command, Launch, OutOfMemory, Pass, Submitted, WorkerSettings
+from vkkit.stopping import raise_if_stopped
 from vkkit.tracing import span
 
 log = logging.getLogger("vkkit")
@@ -116,6 +117,7 @@ class Session:
         """The handle of the program's pipeline, and the driver's statistics for it."""
         found = self._pipelines.pop((program, owner), None)
         if found is None:
+            raise_if_stopped()
             handle = next(self._handles)
             with span("pipeline"):
                 found = handle, self.worker.call("prepare", handle, program)
@@ -174,6 +176,7 @@ class Session:
         return Launch(pipeline, bindings, command.push, command.groups, by_handle(command.indirect))
 
     def submit(self, passes: Sequence[Pass], timeout: float, watch: Watch | None = None) -> Submitted:
+        raise_if_stopped()
         launches = sum(isinstance(command, Launch) for one in passes for command in one.commands)
         with span("simulate" if watch else "dispatch", launches=launches) as details:
             submitted: Submitted = self.worker.call("submit", passes, watch, timeout=timeout)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, NamedTuple
 
+from vkkit.background import claiming
 from vkkit.runtime.device import Device
 from vkkit.runtime.job import Buffer, Job
 from vkkit.runtime.loading import Work, load_jobs
@@ -122,5 +123,5 @@ class Stopwatch(Generic[J]):
 @contextmanager
 def stopwatch(works: Sequence[Work[J]], device: Device, timeout: float) -> Iterator[Stopwatch[J]]:
     """Load jobs on the first back end that can run them all. `timeout` is for one sample."""
-    with load_jobs(works, device) as (session, loaded):
+    with claiming(wait=True), load_jobs(works, device) as (session, loaded):
         yield Stopwatch(session, loaded, timeout)

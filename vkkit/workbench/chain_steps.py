@@ -95,10 +95,10 @@ class ChainSteps:
 
     def _passing_drafts(self, present: Draft) -> Iterator[tuple[int, Draft]]:
         """The latest first, and each kernel once. The present kernel may have passed on another case."""
-        seen = [_kernel_part(present)]
+        seen = [present.code]
         for number, summary in reversed(self._journal.summaries(_SEARCHED_REVISIONS).items()):
-            if summary.verdict == "pass" and _kernel_part(draft := self._journal.draft(number)) not in seen:
-                seen.append(_kernel_part(draft))
+            if summary.verdict == "pass" and (draft := self._journal.draft(number)).code not in seen:
+                seen.append(draft.code)
                 yield number, draft
 
     def _compared(
@@ -113,10 +113,6 @@ class ChainSteps:
             for one in step_outputs(kernel, case, device, self._timeout)
             if one.values.size
         ]
-
-
-def _kernel_part(draft: Draft) -> tuple[object, ...]:
-    return draft.texts, draft.group("define"), draft.group("constant")
 
 
 def _compare(output: StepOutput, before: StepOutput | None, revision: int | None) -> ComparedOutput:

@@ -137,9 +137,12 @@ def _controls(inputs: Inputs, draft: Draft, constants: Sequence[Control]) -> lis
 
 
 def constant_controls(
-    inputs: Inputs, draft: Draft, case: vkkit.Case, device: vkkit.Device
+    inputs: Inputs, draft: Draft, case: vkkit.Case, device: vkkit.Device, **settings: Any
 ) -> tuple[list[Control], tuple[Diagnostic, ...]]:
-    """Compile the draft. Returns a control for each specialization constant, and the compiler's warnings."""
+    """Compile the draft. Returns a control for each specialization constant, and the compiler's warnings.
+
+    `settings` are for `kernel.replace`. They may make the compile quicker, and leave its interface as it is.
+    """
     computed: dict[Callable[[Any], Any], Any] = {}  # what each constant that is a function returns
 
     def record(function: Callable[[Any], Any], context: Any) -> Any:
@@ -150,7 +153,7 @@ def constant_controls(
     recording = {}
     for step, kernel in steps.items():
         constants = {key: partial(record, v) if callable(v) else v for key, v in kernel.constants.items()}
-        recording[step] = kernel.replace(constants=constants)
+        recording[step] = kernel.replace(constants=constants, **settings)
     compiled = compiled_steps(with_steps(inputs.given, recording), case, device)
     controls: list[Control] = []
     for step, module in compiled.items():

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import vkkit
-from vkkit.runtime.device import DeviceLike, as_device
+from vkkit.background import claiming
+from vkkit.runtime.device import DeviceLike, as_device, on_workers_of
+from vkkit.stopping import stopping_when
 from vkkit.workbench.channel import Channel
 
 # An abandoned task may go on for this long, since ending it costs new workers and uploads.
@@ -54,8 +56,17 @@ class DeviceThread:
         self._idle_since = time.monotonic()
 
     @property
+    def busy(self) -> bool:
+        return self._running
+
+    @property
     def idle_seconds(self) -> float:
         return 0 if self._running else time.monotonic() - self._idle_since
+
+    @property
+    def workers_ready(self) -> bool:
+        """Whether the device's workers have answered before, so that a task need not wait for their start."""
+        return self._workers_ready
 
     @property
     def device(self) -> vkkit.Device | None:
@@ -124,6 +135,14 @@ class DeviceThread:
         finally:
             self._dispatching = False
 
+    def adopt(self, wanted: DeviceLike, owner: vkkit.Device) -> None:
+        """Take over the running workers of `owner`, as the secondary device `wanted`."""
+        chosen = as_device(wanted)
+        with self._lock:
+            if True in self._devices:
+                self._devices[True][1].close()
+            self._devices[True] = repr(chosen), on_workers_of(owner, chosen)
+
     def _cancel(self, grace: float) -> None:
         with self._lock:
             self._queue.clear()
@@ -133,7 +152,8 @@ class DeviceThread:
 
     def _serve(self) -> None:
         while task := self._next():
-            task.work(task)
+            with claiming(wait=False), stopping_when(task.cancelled):
+                task.work(task)
 
     def _next(self) -> Task | None:
         with self._lock:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,7 +21,10 @@ from vkkit.workbench.evaluator import Evaluator
 from vkkit.workbench.inputs import Draft, Inputs
 from vkkit.workbench.journal import Journal
 from vkkit.workbench.marks import error_text, problem_marks
+from vkkit.workbench.second_look import SecondLook
 from vkkit.workbench.status import status_line
+
+_TYPING_SECONDS = 0.2  # a typist's next key comes within this pause
 
 
 class EditLoop:
@@ -36,8 +40,10 @@ class EditLoop:
         self.controls = ControlPanel(inputs)
         self.thread = DeviceThread(channel)
         self.evaluator = Evaluator(inputs, journal, self.thread)
+        self.second_look = SecondLook(inputs, lambda serial: channel.publish(looking=serial), self._on_look)
         self.lock = threading.Condition()
         self.evaluation: Evaluation | None = None  # of the last draft that gave a result
+        self.newest: Evaluation | None = None  # the same, or a first verdict that has come since
         self.serial = 0
         self._started = self._compiled = self._finished = 0  # the last serial to have come so far
         self._failure: tuple[int, Exception] | None = None  # a serial, and what kept that draft from running
@@ -57,10 +63,12 @@ class EditLoop:
                 self.editor.open_includes()
                 draft = self.editor.draft
                 self.serial += run or draft != before
+                if run or draft != before:
+                    self.second_look.cancel()
                 self._publish_editor()
                 # A control is moved to see its effect, so it does not wait for Ctrl+Enter.
                 if run or draft.settings != before.settings or (self.live and draft != before):
-                    self._start()
+                    self._start(typed=store and not run)
                 if store:
                     self.editor.store_draft(before)
 
@@ -80,6 +88,7 @@ class EditLoop:
         with self.lock:
             task, result, unfinished = self.thread.stop(), self.evaluation, self._finished < self._started
             self._finish(self._started)
+            self.second_look.cancel(settled=self.serial)
             if unfinished and (result is None or result.serial < self._started):
                 error = vkkit.StoppedError("stopped before it had a result")
                 self._fail(self._started, self.editor.draft, error)
@@ -125,6 +134,29 @@ class EditLoop:
             if self.editor.poll() or (find_includes and self.editor.open_includes()):
                 self.refresh(run=self.editor.draft != before)
 
+    def look_again(self) -> None:
+        """Call this often. It begins a second look at the present draft, when that is due."""
+        with self.lock:
+            if (
+                self.evaluation
+                and self.evaluation.serial == self.serial == self._finished
+                and not self.thread.busy
+            ):
+                self.second_look.consider(self.evaluation)
+
+    def _on_look(self, looked_at: Evaluation, found: vkkit.Hunt | str) -> None:
+        with self.lock:
+            if self.evaluation is not looked_at or self.serial != looked_at.serial or self.thread.busy:
+                return
+            result = replace(looked_at, second_look=found)
+            if not isinstance(found, str) and found.findings:
+                result = self.evaluator.other_cases.add_hunt(result, found)
+                # The next edit is tried on that case before its verdict, and must not wait for a worker.
+                self.thread.adopt(
+                    result.other_case and result.other_case.device, self.second_look.hand_over()
+                )
+            self.show(result)
+
     def kernel(self) -> Runnable:
         with self.lock:
             return self.controls.kernel(self.editor.draft)
@@ -149,9 +181,10 @@ class EditLoop:
 
     def show(self, result: Evaluation) -> None:
         """Store and publish a new result, or one that has been added to."""
-        self.journal.update(result.revision, result.summary())
+        if not result.unoptimised:
+            self.journal.update(result.revision, result.summary())
         with self.lock:
-            self.evaluation = result
+            self.newest, self.evaluation = result, self.evaluation if result.unoptimised else result
             if self._failure and self._failure[0] <= result.serial:
                 self._failure = None
             self.channel.publish(result=status_line(result), **({} if self._failure else {"problem": None}))
@@ -172,16 +205,18 @@ class EditLoop:
             **{f"text:{document.name}": document.text for document in documents},
         )
 
-    def _start(self) -> None:
+    def _start(self, typed: bool = False) -> None:
         """Queue the present draft in place of all other work, unless it has been queued already."""
         if self._started < self.serial:
             self._started = self.serial
             self.thread.abandon()
-            self.thread.add(partial(self._evaluate, self.serial, self.editor.draft))
+            typing_until = time.monotonic() + _TYPING_SECONDS * typed
+            self.thread.add(partial(self._evaluate, self.serial, self.editor.draft, typing_until))
 
-    def _evaluate(self, serial: int, draft: Draft, task: Task) -> None:
+    def _evaluate(self, serial: int, draft: Draft, typing_until: float, task: Task) -> None:
+        on_compiled = partial(self._on_compiled, serial)
         try:
-            for result in self.evaluator.stages(serial, draft, task, partial(self._on_compiled, serial)):
+            for result in self.evaluator.stages(serial, draft, task, on_compiled, typing_until):
                 with self.lock:
                     if serial > self._finished:  # or else Stop has had the last word
                         self.show(result)

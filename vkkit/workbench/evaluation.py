@@ -42,6 +42,7 @@ class Evaluation:
     warnings: tuple[Diagnostic, ...]
     time: float  # seconds since 1970
     choices: tuple[str, ...] = ()  # of a list of cases: each checked one's entry in the control "case"
+    unoptimised: str = ""  # for a first verdict, which is no revision: how it was got
     revision: int = 0
     others_due: bool = False  # other cases have yet to be checked, so a pass may still become a failure
     stopped: str = ""  # how far it got, if it was stopped while they were due
@@ -52,6 +53,7 @@ class Evaluation:
     other_case: OtherCase | None = None  # that case
     retried: bool = False  # whether it has run on the last case that an earlier draft failed
     hunt: vkkit.Hunt | None = None  # one that found nothing, or was inconclusive
+    second_look: vkkit.Hunt | str | None = None  # the hunt that ran unasked, or why it could not
     comparison: vkkit.Comparison | None = None  # with the baseline
     change: dict[str, str] | None = None  # the comparison's "verdict", and its "text" for the status line
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -18,14 +18,16 @@ from vkkit.workbench.chain_steps import ChainSteps
 from vkkit.workbench.controls import Control, constant_controls, in_effect, labelled_device
 from vkkit.workbench.device_thread import DeviceThread, Task
 from vkkit.workbench.evaluation import Evaluation, OtherCase
+from vkkit.workbench.first_verdict import FirstVerdict
 from vkkit.workbench.inputs import Draft, Inputs
 from vkkit.workbench.journal import Journal
 from vkkit.workbench.other_cases import OtherCases
 from vkkit.workbench.status import change_from_baseline
 
-_TYPING_SECONDS = 0.2  # a typist's next key comes within this pause, and must not wait for a measurement
 _TIMING_SECONDS = 0.12
 _COMPARING_SECONDS = 0.4
+
+OnCompiled = Callable[[list[Control]], None]
 
 
 class Evaluator:
@@ -34,6 +36,8 @@ class Evaluator:
     def __init__(self, inputs: Inputs, journal: Journal, thread: DeviceThread) -> None:
         self._inputs, self._journal, self._thread, self._timeout = inputs, journal, thread, inputs.timeout
         self.other_cases = OtherCases(inputs)
+        self._first = FirstVerdict(may_simulate=inputs.second_look)
+        self._checked: tuple[object, ...] = ()  # the code of the last draft that the device has run
         self.steps = ChainSteps(journal, self._kernel_of, inputs.timeout)
         stored: int | None = journal.load_note("pinned")
         # A baseline that the call gives takes the place of a pin from last time, and the page says so.
@@ -56,30 +60,67 @@ class Evaluator:
         return self._thread.using(task, labelled_device(draft) or self._inputs.device, activity)
 
     def stages(
-        self, serial: int, draft: Draft, task: Task, on_compiled: Callable[[list[Control]], None]
+        self, serial: int, draft: Draft, task: Task, on_compiled: OnCompiled, typing_until: float
     ) -> Iterator[Evaluation]:
-        """Yield the draft's result as soon as it is checked, and again each time that more is known."""
+        """Yield the draft's result as soon as it is checked, and again each time that more is known.
+
+        Until `typing_until`, by `time.monotonic`, a further key is likely. Only a first result is worth
+        keeping that key waiting.
+        """
         task.report("running")
-        inputs = self._inputs
-        cases = inputs.cases(in_effect(inputs, draft))
-        with self.device(task, draft, "running") as device:
-            constants, warnings = constant_controls(inputs, draft, cases[0], device)
-            on_compiled(constants)
-            draft = in_effect(inputs, draft, constants)
-            kernel = inputs.kernel(draft)
-            report = vkkit.check(kernel, cases, device=device, timeout=self._live_timeout(device))
-            report = self.steps.with_changed_step(report, draft, cases, device)
-        worst = next(case for case, found in zip(cases, report.cases, strict=False) if found is report.worst)
-        choices = tuple(filter(None, map(inputs.choice_of, cases)))
-        result = Evaluation(serial, draft, kernel, worst, report, warnings, time.time(), choices)
+        cases = self._inputs.cases(in_effect(self._inputs, draft))
+        result = yield from self._verdicts(serial, draft, cases, task, on_compiled, typing_until)
         check_other = partial(self._check_other, result, task)
         result = self.other_cases.before_verdict(result, check_other)
-        yield (result := replace(result, revision=self._journal.add(draft, result.summary())))
-        task.raise_if_cancelled(within=_TYPING_SECONDS)
-        if report.outputs:  # with none, the shader crashed or hung
+        yield (result := replace(result, revision=self._journal.add(result.draft, result.summary())))
+        task.raise_if_cancelled(within=typing_until - time.monotonic())
+        if result.report.outputs:  # with none, the shader crashed or hung
             yield (result := self._time(result, task))
             yield (result := self.other_cases.after_verdict(result, check_other))
             yield self._compare(result, task)
+            if self._thread.device and not task.cancelled.is_set():
+                self._first.prepare(cases, self._thread.device)
+
+    def _verdicts(
+        self,
+        serial: int,
+        draft: Draft,
+        cases: Sequence[vkkit.Case],
+        task: Task,
+        on_compiled: OnCompiled,
+        typing_until: float,
+    ) -> Generator[Evaluation, None, Evaluation]:
+        """Yield a first verdict if there is a quick way to one, and return the true one."""
+        inputs, code, first = self._inputs, draft.code, None
+
+        def evaluation(report: vkkit.Report, way: str = "") -> Evaluation:
+            pairs = zip(cases, report.cases, strict=False)
+            worst = next(case for case, found in pairs if found is report.worst)
+            choices = tuple(filter(None, map(inputs.choice_of, cases)))
+            return Evaluation(serial, draft, kernel, worst, report, warnings, time.time(), choices, way)
+
+        with self.device(task, draft, "running") as device:
+            edited = code != self._checked and self._thread.workers_ready and device.abilities.driver
+            way = self._first.way(cases) if edited else ""
+            constants, warnings = constant_controls(
+                inputs, draft, cases[0], device, **self._first.settings(way)
+            )
+            on_compiled(constants)
+            draft = in_effect(inputs, draft, constants)
+            kernel, timeout = inputs.kernel(draft), self._live_timeout(device)
+            optimised = self._first.optimise(kernel, cases[0], device, task)
+            if way and (report := self._first.check(way, kernel, cases, device, timeout)) is not None:
+                if any(found.kind == "timeout" for found in report.findings):  # not to be waited out twice
+                    return evaluation(report)
+                first = evaluation(report, way)
+                if not (first.passed and self.other_cases.still_failing):
+                    yield first
+                    task.raise_if_cancelled(within=typing_until - time.monotonic())
+            with self._first.true_check(optimised, task, telling=edited):
+                report = vkkit.check(kernel, cases, device=device, timeout=timeout)
+            self._checked = code
+            result = evaluation(self.steps.with_changed_step(report, draft, cases, device))
+        return self.other_cases.add_simulation(result, first) if first else result
 
     def _live_timeout(self, device: vkkit.Device) -> float:
         """A GPU's driver compiles before the timeout starts. A CPU's may compile within it, and is slow."""

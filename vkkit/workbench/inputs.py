@@ -23,6 +23,11 @@ class Draft:
     texts: Mapping[str, str]  # by the name of the document
     settings: Mapping[str, Any]  # of the controls that were moved, by keys such as "constant:WG" and "seed"
 
+    @property
+    def code(self) -> tuple[object, ...]:
+        """Equal for drafts that give the same kernel."""
+        return self.texts, self.group("define"), self.group("constant")
+
     def group(self, prefix: str) -> dict[str, Any]:
         """The settings whose keys begin with `prefix` and a colon, by the rest of the key."""
         pairs = ((key.partition(":"), value) for key, value in self.settings.items())
@@ -52,6 +57,7 @@ class Inputs:
     device: vkkit.Device
     timeout: float
     live_gpu_timeout: float  # for the checks that typing starts on a GPU, which may also draw the desktop
+    second_look: bool
 
     def __post_init__(self) -> None:
         # The last case is kept, so that an edit to the shader does not compute its reference again.

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import os
+import traceback
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 from IPython.display import publish_display_data
+
+from vkkit.background import claiming
 
 
 def location() -> str:
@@ -22,6 +27,23 @@ def running_cell() -> tuple[str | None, str | None]:
     shell: Any = get_ipython()
     request = getattr(shell, "parent_header", None) or {}
     return request.get("metadata", {}).get("cellId"), request.get("header", {}).get("msg_id")
+
+
+@cache
+def claim_while_cells_run() -> None:
+    """From now on, run no background work during a cell, which may be timing something by its own clock."""
+    shell: Any = get_ipython()
+    if shell is None:
+        return
+    claim = ExitStack()
+
+    def begin(*_: object) -> None:
+        claim.enter_context(claiming(wait=True))
+
+    shell.events.register("pre_run_cell", begin)
+    shell.events.register("post_run_cell", lambda *_: claim.close())
+    if any(frame.f_code.co_name == "run_cell_async" for frame, _ in traceback.walk_stack(None)):
+        begin()
 
 
 def holds_cell(notebook: str, cell: str) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import vkkit
+from vkkit.model.edges import EDGES
 from vkkit.workbench.evaluation import Evaluation, OtherCase
 from vkkit.workbench.inputs import Inputs
 
@@ -37,6 +38,11 @@ class OtherCases:
         self._last_failed: OtherCase | None = None  # every later draft must pass it
         self._seconds: dict[str, float] = {}  # how long the check took, by the repr of the sizes
 
+    @property
+    def still_failing(self) -> bool:
+        """Whether a case failed when it was last tried. A pass that has not tried it would say little."""
+        return self._last_failed is not None and self._last_failed.failing
+
     def add_hunt(self, result: Evaluation, hunt: vkkit.Hunt) -> Evaluation:
         """The result with the hunt's verdict. A case that the hunt found is tried on every later draft."""
         if hunt.case is None:
@@ -49,6 +55,14 @@ class OtherCases:
         choice = self._inputs.choice_of(hunt.case)
         self._last_failed = OtherCase(hunt.case, hunt.edge, device, validate, seconds, choice=choice)
         return replace(result, other_failure=hunt, other_case=self._last_failed)
+
+    def add_simulation(self, result: Evaluation, first: Evaluation) -> Evaluation:
+        """The result with the verdict of its first one, if that is a failure which only the simulator saw."""
+        if first.report.ok or first.report.device.abilities.driver or not result.passed:
+            return result
+        edge, choice = result.draft.settings.get("values"), self._inputs.choice_of(first.case)
+        other = OtherCase(first.case, edge if edge in EDGES else None, first.report.device, choice=choice)
+        return replace(result, other_failure=first.report, other_case=other)
 
     def for_tuning(self, result: Evaluation) -> vkkit.Family:
         """The result's case to search on, with every other case that a winner must pass."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import vkkit
+from vkkit.checking.report import not_tried_count, warning_count
 from vkkit.workbench.controls import device_label
 from vkkit.workbench.evaluation import Evaluation
 from vkkit.workbench.marks import Mark, diagnostic_marks, finding_marks
@@ -23,12 +24,14 @@ def status_line(result: Evaluation) -> dict[str, Any]:
         "serial": result.serial,
         "revision": result.revision,
         "verdict": result.verdict,
-        "provisional": result.others_due and result.passed,
+        "provisional": bool(result.unoptimised) or (result.others_due and result.passed),
+        "unoptimised": result.unoptimised,
         "error": _error_text(result, summary.max_abs),
         "time": history.time_text(summary),
         "rate": "" if rate is None else f"{rate:,.0f} GB/s" if rate >= 100 else f"{rate:.3g} GB/s",
         "change": result.change if result.passed else None,
         "coverage": _coverage_text(result),
+        "second_look": _second_look_text(result),
         "warnings": _warnings(result),
         "doubt": _doubt_text(result),
         "elsewhere": _settings_of_failure(result),
@@ -115,6 +118,8 @@ def _warnings(result: Evaluation) -> list[str]:
     texts = [*result.report.warnings, *result.other_warnings]
     if (hunt := result.hunt) is not None:
         texts = [*[_INCONCLUSIVE] * hunt.inconclusive, *texts, *hunt.warnings]
+    if isinstance(result.second_look, str):
+        texts.append(f"The second look could not run: {result.second_look}")
     marked = [warning.message for warning in result.warnings]
     return [text for text in dict.fromkeys(texts) if not any(message in text for message in marked)]
 
@@ -143,10 +148,27 @@ def _error_text(result: Evaluation, max_abs: float | None) -> str:
     return kinds + where or f"max error {max_abs:.2g}"
 
 
+def _second_look_text(result: Evaluation) -> str:
+    """The label of the button that leads to the tab Hunt. A hunt that was asked for takes its place."""
+    hunt = result.second_look
+    if hunt is None or isinstance(hunt, str) or result.hunt is not None:
+        return ""
+    if not hunt.ok:
+        return "second look: inconclusive" if hunt.inconclusive else "found by a second look"
+    counts = [
+        count(texts)
+        for count, texts in ((warning_count, hunt.warnings), (not_tried_count, hunt.not_tried))
+        if texts
+    ]
+    return ", ".join([f"second look: {hunt.runs:,} runs pass", *counts])
+
+
 def _coverage_text(result: Evaluation) -> str:
     """How many cases the verdict rests on."""
     if result.hunt is not None and result.passed:
-        return "hunt inconclusive" if result.hunt.inconclusive else f"{result.hunt.runs:,} hunted runs pass"
+        left_out = f", {not_tried_count(result.hunt.not_tried)}" * bool(result.hunt.not_tried)
+        passed = f"{result.hunt.runs:,} hunted runs pass{left_out}"
+        return "hunt inconclusive" if result.hunt.inconclusive else passed
     if (count := len(result.report.cases)) > 1:
         return f"{sum(case.ok for case in result.report.cases)} of {count} cases pass"
     return f"{result.others_passed + 1} sizes pass" if result.others_passed and result.passed else ""

@@ -100,7 +100,7 @@ class Studies:
             )
             hunt = self._steps.hunt_with_changed_step(hunt, run.draft, device)
         self._loop.show(self._loop.evaluator.other_cases.add_hunt(run, hunt))
-        return {"result": hunt, "test": hunt.test}
+        return {"result": hunt}
 
     def _run_steps(self, run: Evaluation, task: Task) -> Message:
         with self._device(task, run.draft, "running the steps") as device:

@@ -32,7 +32,7 @@ class Views:
     def show(self, tab: str, **options: Any) -> dict[str, Any]:
         if tab in ("compare", "tune", "roofline", "hunt"):
             return self._show_study(tab)
-        result = self._loop.evaluation
+        result = self._loop.newest
         if result is None:
             return {"note": "Nothing has run yet."}
         return {"serial": result.serial, **getattr(self, f"_{tab}_tab")(result, **options)}
@@ -41,7 +41,7 @@ class Views:
         """The tab's plot or tables, as a file in base 64."""
         from vkkit.plot.draw import chart_figure
 
-        result, found = self._loop.evaluation, self._study_result(tab)
+        result, found = self._loop.newest, self._study_result(tab)
         if found is not None:
             with tempfile.TemporaryDirectory() as folder:
                 found[1].save(path := Path(folder, f"result.{Path(suffix).name}"))
@@ -57,12 +57,16 @@ class Views:
         return encoded(chart_figure(name, shown.get("footer", device), contents), suffix)
 
     def _study_result(self, study: str) -> tuple[Message, Result] | None:
-        """A study's origin and result. Until Compare is pressed, that tab has the evaluation's comparison."""
+        """A study's origin and result. Until its button is pressed, a tab has what the draft got unasked."""
         found, last = self._studies.results.get(study), self._loop.evaluation
-        if study != "compare" or last is None or last.comparison is None:
+        if last is None or (found and found[0]["serial"] == last.serial):
             return found
-        origin = {"serial": last.serial, "options": {"mode": last.comparison.mode, "everywhere": False}}
-        return found if found and found[0]["serial"] == last.serial else (origin, last.comparison)
+        if study == "compare" and last.comparison is not None:
+            options = {"mode": last.comparison.mode, "everywhere": False}
+            return {"serial": last.serial, "options": options}, last.comparison
+        if study == "hunt" and isinstance(last.second_look, Result):
+            return {"serial": last.serial, "options": {}}, last.second_look
+        return found
 
     def _show_study(self, study: str) -> dict[str, Any]:
         found = self._study_result(study)
@@ -71,7 +75,7 @@ class Views:
         origin, result = found
         # A hunt's case is better seen in the tab Output.
         image = None if study == "hunt" else encoded(result.plot(), "png", dpi=150)
-        return {**origin, "html": result._repr_html_(), "image": image}
+        return {**origin, "html": result._repr_html_(), "image": image, "test": getattr(result, "test", None)}
 
     def conflict(self, file: str) -> list[tuple[str, str]]:
         with self._loop.lock:

@@ -54,6 +54,7 @@ def edit(
     device: DeviceLike = None,
     timeout: float | None = None,
     live: bool = True,
+    second_look: bool = True,
 ) -> Workbench:
     """Open an editor that checks and times a shader at every change.
 
@@ -80,6 +81,9 @@ def edit(
         Seconds after which a dispatch counts as hung. The default is 30, but 3 for an edit's check on a GPU.
     live : bool
         If false, typing runs nothing until Ctrl+Enter.
+    second_look : bool
+        Whether a pass is hunted for a few seconds once typing pauses. If false, neither a hunt nor the
+        simulator runs unasked.
 
     Returns
     -------
@@ -123,6 +127,7 @@ def edit(
         device=as_device(device),
         timeout=DEFAULT_TIMEOUT if timeout is None else positive("timeout", timeout),
         live_gpu_timeout=timeout or _LIVE_GPU_SECONDS,
+        second_look=second_look,
     )
     if not inputs.files({}):
         raise UsageError(f"{inputs.given.name} is compiled already, and has no source to edit")
@@ -165,6 +170,7 @@ class Workbench(anywidget.AnyWidget):
         self._channel.publish(notice=notice, marker=self._marker, name=inputs.given.name, space=space)
         self._requests = Requests(self._loop, DraftRequests(self._loop, self._path, in_use=self._open))
         self.on_msg(lambda _, message, buffers: self._requests.receive(message))
+        notebook.claim_while_cells_run()
         self._loop.refresh(run=True, store=False)
         # Not a daemon: at exit Python waits for the watcher, which waits for the other threads. A thread that
         # is ended by force inside the compiler or NumPy would abort the process.
@@ -216,7 +222,7 @@ class Workbench(anywidget.AnyWidget):
 
     @property
     def report(self) -> vkkit.Report:
-        """The check of `kernel` on the selected cases, or on another case if it fails there."""
+        """The check of `kernel` on the selected cases, or on another case if it has failed there."""
         return self._up_to_date().await_verdict()
 
     @property
@@ -403,7 +409,7 @@ class Workbench(anywidget.AnyWidget):
             notebook.show(bundle, display_id, update=True)
 
     def _watch(self) -> None:
-        """Until closed: enforce deadlines, poll the files and redraw the static result. Then clean up."""
+        """Until closed: enforce deadlines, poll the files, look again and redraw. Then clean up."""
         loop = self._loop
         for tick in itertools.count(1):
             if self._closed.wait(_TICK_SECONDS):
@@ -414,6 +420,8 @@ class Workbench(anywidget.AnyWidget):
             loop.thread.enforce_deadlines()
             with contextlib.suppress(FileError):  # a full disk is reported at the next edit
                 loop.poll_files(find_includes=tick % _TICKS_BETWEEN_SEARCHES == 0)
+            loop.look_again()
+            loop.second_look.end_workers(only_idle=True)
             quiet = loop.thread.idle_seconds > _QUIET_SECONDS
             if quiet and self._display_ids and self._drawn != loop.latest():
                 self._drawn = loop.latest()
@@ -423,5 +431,7 @@ class Workbench(anywidget.AnyWidget):
             loop.thread.enforce_deadlines()
             if not threading.main_thread().is_alive() and time.monotonic() > deadline:
                 break
+        loop.second_look.cancel(wait=True)
+        loop.second_look.end_workers()
         loop.thread.end_workers()
         self._requests.background.shutdown(cancel_futures=True)

@@ -9,7 +9,7 @@ import { EditorView, drawSelection, highlightActiveLine, keymap, lineNumbers } f
 import { annotate, annotations } from "./annotations.js";
 import { declarations, glsl } from "./glsl.js";
 
-const DEBOUNCE_MS = 60;
+const BUSY_MS = 60; // while Python has yet to answer an edit, further keys are gathered for this long
 const fromPython = Annotation.define();
 
 export class Editor {
@@ -183,7 +183,7 @@ export class Editor {
     if (update.transactions.some((change) => change.docChanged && !change.annotation(fromPython))) {
       this.#unsent.add(this.file);
       clearTimeout(this.#timer);
-      this.#timer = setTimeout(() => this.send(), DEBOUNCE_MS);
+      this.#timer = setTimeout(() => this.send(), this.#unanswered ? BUSY_MS : 0);
     }
     if (update.docChanged || update.selectionSet) this.#notify();
   }

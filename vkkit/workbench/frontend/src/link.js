@@ -30,7 +30,7 @@ export class Link {
 
   /** Set `state.ended` once nobody is left to answer. Widgets hear of a restart, but not of a crash. */
   #watchKernel() {
-    const end = () => this.#receive({ patch: { ended: true, activity: null } });
+    const end = () => this.#receive({ patch: { ended: true, activity: null, looking: null } });
     this.#model.on("comm_live_update", end);
     const kernel = this.#model.widget_manager?.kernel;
     kernel?.statusChanged?.connect((_, status) => ["autorestarting", "dead"].includes(status) && end());

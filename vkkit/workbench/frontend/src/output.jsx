@@ -13,7 +13,7 @@ const around = (centre, width, length) => {
 function useShown(bench, chosen) {
   const { link, state, isCurrent } = bench;
   const study = state["study:steps"];
-  const version = [state.result?.serial, study?.ticket];
+  const version = [state.result?.serial, state.result?.revision, study?.ticket];
   const answer = useAnswer(link, "show", { tab: "output", ...chosen }, version);
   const wanted = Boolean(answer?.pending) && isCurrent(answer);
   useEffect(

@@ -13,7 +13,8 @@ function field(bench, key, fallback) {
 function Study({ bench, tab, action, options, budget, hint, disabled, timed, children }) {
   const { link, state, command, isCurrent } = bench;
   const study = state[`study:${tab}`];
-  const version = [study?.ticket, tab === "compare" && state.result?.change && state.result.serial];
+  const unasked = { compare: state.result?.change, hunt: state.result?.second_look }[tab];
+  const version = [study?.ticket, unasked && state.result.serial];
   const shown = useAnswer(link, "show", { tab }, version);
   const { error, stopped } = isCurrent(study) ? study : {};
   const doubt = timed && shown?.html && shown.serial === state.result?.serial && state.result.doubt;
@@ -42,10 +43,10 @@ function Study({ bench, tab, action, options, budget, hint, disabled, timed, chi
         <div class="vk-findings" data-old={!isCurrent(shown, options)}>
           {/* vkkit's results escape whatever users wrote. */}
           <div class="vk-result" dangerouslySetInnerHTML={{ __html: shown.html }} />
-          {study?.test && (
+          {shown.test && (
             <div class="vk-result">
               <span class="vk-quiet">A test to paste beside the kernel and its family</span>
-              <pre>{study.test}</pre>
+              <pre>{shown.test}</pre>
             </div>
           )}
           {shown.image && <img alt={`The plot of ${tab}`} src={`data:image/png;base64,${shown.image}`} />}

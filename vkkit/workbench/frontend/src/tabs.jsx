@@ -73,6 +73,7 @@ function Plain({ bench, tab }) {
   const { result } = bench.state;
   const version = [
     result?.serial,
+    result?.revision, // a first verdict has none
     ["time", "driver"].includes(tab) && [result?.time, result?.verdict, result?.change],
   ];
   const shown = useAnswer(bench.link, "show", { tab }, version);

@@ -58,7 +58,7 @@ export function Toolbar({ bench }) {
       <button title="Search for a case that fails" onClick={hunt}>
         Hunt
       </button>
-      <button class="vk-stop" disabled={!state.activity} onClick={() => command("stop")}>
+      <button class="vk-stop" disabled={!state.activity && !state.looking} onClick={() => command("stop")}>
         Stop
       </button>
       <button

@@ -35,7 +35,10 @@ export function Verdict({ bench }) {
     ? "the notebook's kernel has ended"
     : unheard && "no answer from the notebook's kernel";
   const status = silence || activity || idle;
-  const provisional = verdict === "pass" && result.provisional;
+  const provisional = ["pass", "fail"].includes(verdict) && result.provisional;
+  const due = result?.unoptimised
+    ? "A first verdict, from an unoptimised compile. The device's own follows."
+    : "It passes on this case. Others are still to be checked.";
   return (
     <div class="vk-outcome">
       <div
@@ -46,7 +49,7 @@ export function Verdict({ bench }) {
       >
         <b
           class="vk-badge"
-          title={provisional ? "It passes on this case. Others are still to be checked." : undefined}
+          title={provisional ? due : undefined}
           data-kind={verdict}
           data-provisional={provisional}
           data-old={!current && !overtaken}
@@ -58,7 +61,7 @@ export function Verdict({ bench }) {
         <span class="vk-status" data-urgent={Boolean(status)} title={status || result?.driver}>
           {status ? <span class={silence ? "vk-bad" : ""}>{status}</span> : result?.device}
         </span>
-        <Pin state={state} command={command} enabled={isCurrent(result)} />
+        <Pin state={state} command={command} enabled={isCurrent(result) && !result.unoptimised} />
       </div>
       {result?.warnings.length > 0 && (
         <div class="vk-cautions" aria-label="Warnings" data-old={!isCurrent(result)}>
@@ -82,7 +85,7 @@ export function Verdict({ bench }) {
   );
 }
 
-function Figures({ bench: { state, isCurrent, command }, old }) {
+function Figures({ bench: { state, isCurrent, command, open }, old }) {
   const { result } = state;
   const { elsewhere, other_device: device } = result;
   const current = isCurrent(result);
@@ -92,9 +95,10 @@ function Figures({ bench: { state, isCurrent, command }, old }) {
     <span class="vk-figures" data-old={!current}>
       {old && (
         <span>
-          old result, of revision {result.revision}: {result.verdict}
+          old result{result.revision > 0 && `, of revision ${result.revision}`}: {result.verdict}
         </span>
       )}
+      {result.unoptimised && <span class="vk-warned">{result.unoptimised}</span>}
       {warnings > 0 && <b class="vk-warned">{warnings > 1 ? `${warnings} warnings` : "1 warning"}</b>}
       <span>{result.error}</span>
       {current && elsewhere && <button onClick={show(elsewhere)}>Show</button>}
@@ -106,6 +110,12 @@ function Figures({ bench: { state, isCurrent, command }, old }) {
       {result.resources && <span>{result.resources}</span>}
       {result.change && <b data-change={result.change.verdict}>{result.change.text}</b>}
       {result.coverage && <span class="vk-quiet">{result.coverage}</span>}
+      {current && state.looking === result.serial && <span class="vk-quiet">taking a second look…</span>}
+      {result.second_look && (
+        <button title="A short hunt, once typing paused" onClick={() => open("hunt")}>
+          {result.second_look}
+        </button>
+      )}
     </span>
   );
 }
