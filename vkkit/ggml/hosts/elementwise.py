@@ -37,6 +37,10 @@ def _per_element(a: Any) -> tuple[int, int, int]:
     return folded(a.dst.size, ROW)
 
 
+def _unfolded(a: Any) -> list[int]:
+    return [math.ceil(a.dst.size / ROW)]
+
+
 def _rounding(host: Host, result: str) -> Allowance:
     """Unless the host asks for the nearest, Vulkan lets a conversion to f16 round either way."""
 
@@ -65,7 +69,8 @@ def _mapping(
         buffers={"data_a": "x", "data_d": "dst"},
         push={**push.plain(lambda a: a.dst.size), **push.unary(), **named},
         tensors={"x": needs, "dst": needs._replace(dtype=result)},
-        groups=_per_element,
+        # The host has folded the grid of leaky_relu only since that shader took the block with shapes.
+        groups=_unfolded if host.name.startswith("leaky_relu") and host.declares("KX") else _per_element,
     )
 
     def make(draw: Draw, n: int, layout: str) -> Case:
@@ -155,7 +160,7 @@ def _generator(host: Host, op: str, dtype: str) -> GgmlOp:
         buffers={"data_d": "dst"},
         push={**push.plain(lambda a: a.dst.size), "KY": 1, **parameters},
         tensors={"dst": Needs(dtype)},
-        groups=lambda a: [math.ceil(a.dst.size / ROW)],
+        groups=_unfolded,
     )
 
     make = partial(library.family.make, dtype=dtype, layout="dense")

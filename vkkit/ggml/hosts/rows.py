@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -109,11 +110,11 @@ def _soft_max(host: Host, mask_type: str | None) -> GgmlOp:
     """Without ALiBi and sinks. Today's host gives rows of over 16,384 to other shaders; this takes any."""
     mask_type = mask_type or "f32"
 
-    def mask_step(axis: int) -> Any:
-        """The stride of the mask, which is 0 along an axis that repeats."""
-        return lambda a: (
-            push.strides_of(a.mask)[axis] if hasattr(a, "mask") and shape_of(a.mask)[axis] > 1 else 0
-        )
+    def mask_step(axis: int, a: Any) -> int:
+        """The shader repeats a mask along the outer axes. For one row to serve all, its stride must be 0."""
+        if not hasattr(a, "mask") or (axis == 1 and shape_of(a.mask)[1] < shape_of(a.x)[1]):
+            return 0
+        return push.strides_of(a.mask)[axis]
 
     def mask_extent(axis: int) -> Any:
         return lambda a: shape_of(a.mask)[axis] if hasattr(a, "mask") else 0
@@ -128,7 +129,7 @@ def _soft_max(host: Host, mask_type: str | None) -> GgmlOp:
         push={
             **push.axes(0, "x"),
             **{f"ne1{axis}": mask_extent(axis) for axis in (2, 3)},
-            **{f"nb1{axis}": mask_step(axis) for axis in (1, 2, 3)},
+            **{f"nb1{axis}": partial(mask_step, axis) for axis in (1, 2, 3)},
             "KX": lambda a: a.x.shape[-1],
             "KY": lambda a: shape_of(a.x)[1] if hasattr(a, "mask") else 0,
             "nrows_x": lambda a: rows_of(a.x),
