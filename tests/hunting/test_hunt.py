@@ -301,3 +301,10 @@ def test_a_hunt_warns_once_of_a_missing_acquire_however_small_the_output():
     kernel = sound.replace(source=sound.source.replace("1); memoryBarrierBuffer();", "1);"))
     found = vkkit.hunt(kernel, [pair.family.at(n=n) for n in (100, 200)], device="sim", budget=5)
     assert found.ok and sum("GLSL does not ask for one" in text for text in found.warnings) == 1
+
+
+def test_a_hunt_simulates_a_workgroup_that_is_too_small_for_the_usual_subgroups():
+    pair = PAIRS["matrix_loaded_too_early"]
+    kernel = pair.kernel(faulty=True).replace(constants={0: 8})
+    found = vkkit.hunt(kernel, pair.family, device="sim", budget=0.01)
+    assert "race" in kinds(found) and found.subgroup_size == 8

@@ -119,19 +119,28 @@ class Search:
 
     def _first_cases(self) -> Attempts:
         """These run whatever the budget. The simulator goes first, since it cannot hang a GPU."""
-        runner, places = self._runner, [self.simulators[0], *filter(None, [self.driver])]
+        runner, drivers = self._runner, [*filter(None, [self.driver])]
         runner.stage = "the first cases"
         for sizes in distinct([self.space.smallest, *sorted(self._source.sample(), key=self.space.volume)]):
-            for place in places:
-                if (attempt := runner.attempt(self._key(sizes), place, any_size=True)) and attempt.plan:
+            for place in (self.simulators[0], *drivers):
+                if (attempt := self._first_attempt(self._key(sizes), place)) and attempt.plan:
                     self._inspect_job(attempt.plan, attempt)
                 yield attempt
             if self._log.runs or runner.seconds_left < 0:
                 break
         if not self._log.runs and not self._log.timed_out:
             raise UnsupportedError("\nnot tried: ".join(["no case could be run", *self._log.not_tried({})]))
-        for place in places:
+        for place in (self.simulators[0], *drivers):
             yield runner.attempt(self._key(self.boundary_sizes()[0]), place)
+
+    def _first_attempt(self, key: CaseKey, place: RunPlace) -> Attempt | None:
+        """A small workgroup may be whole subgroups only at the smallest size, which then takes the lead."""
+        attempt = self._runner.attempt(key, place, any_size=True)
+        if not attempt and place.simulated and SIMULATOR in self._log.refusals:
+            smallest = min(self.simulators, key=lambda one: simulated_subgroup_size(one.device))
+            if attempt := self._runner.attempt(key, smallest, any_size=True):
+                self.simulators.sort(key=lambda one: one is not smallest)
+        return attempt
 
     def _inspect_job(self, job: Job, attempt: Attempt) -> None:
         """Learn the multiples at which the kernel divides its work, and what it does that needs care."""
