@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from vkkit.checking.contents import poisoned, stored_values, stray_writes, unwritten_finding
+from vkkit.checking.evidence import computations_of
 from vkkit.checking.finding import Finding
 from vkkit.checking.locating import fault_findings, with_lines, with_writer
 from vkkit.checking.reruns import scratch_fills
-from vkkit.model.case import Case, output_names, references_of, scratch_of
+from vkkit.model.case import Case, output_names, references_of, scratch_of, tolerance_for
 from vkkit.model.chain import Chain, Runnable
 from vkkit.model.memory import POISON
 from vkkit.model.plan import Plan, planner
 from vkkit.runtime.device import Device
 from vkkit.runtime.execute import Outcome, RunOptions, execute
+from vkkit.runtime.loading import JobTarget
 from vkkit.runtime.observation import Watch
 from vkkit.tensor.types import Array
 
@@ -37,12 +40,21 @@ def _needed_fields(plan: Plan, name: str) -> list[str]:
     return [field for field in fields if field in wanted]
 
 
+def _reading_ahead(planner: Callable[[JobTarget], Plan], target: JobTarget) -> Plan:
+    """The plan, set to read its SPIR-V for the default tolerance while the driver compiles that."""
+    plan = planner(target)
+    plan.read_ahead = computations_of
+    return plan
+
+
 def run_case(
     kernel: Runnable, case: Case, device: Device, options: RunOptions, used_elsewhere: Collection[str] = ()
 ) -> CaseRun:
     """Run a case once. `used_elsewhere` names arguments that are for another kernel, so need no binding."""
     kernel = with_lines(kernel, device, options.validation)
     plan = planner(kernel, case, used_elsewhere)
+    if not all(tolerance_for(case, name) for name in case.expected):
+        plan = partial(_reading_ahead, plan)
     outcome = execute(plan, device, options)
     if not outcome.observed.finished:
         return CaseRun(outcome, [], {}, list(fault_findings(outcome)))

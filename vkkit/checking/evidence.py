@@ -137,7 +137,7 @@ def evidence_for(plan: Plan, name: str) -> Evidence:
     inputs = tuple(layout for layout in layouts if isinstance(layout, Tensor))
     integers = (int(value) for value in plan.case.arguments.values() if isinstance(value, numbers.Integral))
     programs = {dispatch.program for dispatch in plan.dispatches}
-    limit = max([*integers, *(_stored(program)[1] for program in programs)], default=0)
+    limit = max([*integers, *(computations_of(program)[1] for program in programs)], default=0)
     if len(plan.dispatches) != 1:
         writers = (_written(plan, dispatch, name) for dispatch in reversed(plan.dispatches))
         last = next(filter(None, writers), ANYTHING)
@@ -152,7 +152,7 @@ def evidence_for(plan: Plan, name: str) -> Evidence:
 
 def _written(plan: Plan, dispatch: Dispatch, name: str) -> Computation | None:
     """What a dispatch is known to store in the tensor `name`."""
-    stored = _stored(dispatch.program)[0]
+    stored = computations_of(dispatch.program)[0]
     keys = (key for key, placed in _bound_tensors(plan, dispatch) if placed.operand.name == name)
     if not (found := [stored[key] for key in keys if key in stored]):
         return None
@@ -161,13 +161,14 @@ def _written(plan: Plan, dispatch: Dispatch, name: str) -> Computation | None:
     return value.having(c.GATED) if with_tanh and value.terms - with_tanh - ANYTHING.terms else value
 
 
-def _stored(program: Program) -> tuple[dict[str, Computation], int]:
+def computations_of(program: Program) -> tuple[dict[str, Computation], int]:
+    """What the program stores in each binding, and the largest integer that may end a loop. It is cached."""
     return stored_by(program.spirv, program.entry_point, program.constants)
 
 
 def _of_chain(programs: set[Program]) -> Computation:
     """Values are not followed from one step to the next, so all that any step does may apply."""
-    found = [value for program in programs for value in _stored(program)[0].values() or [ANYTHING]]
+    found = [value for program in programs for value in computations_of(program)[0].values() or [ANYTHING]]
     whole = c.either(c.constant(0), *found)
     cancels = c.ALWAYS if whole.cancels else c.NEVER
     return ANYTHING._replace(cancels=cancels, traits=whole.traits - {c.SPLIT} | {c.OPAQUE})

@@ -18,7 +18,7 @@ from vkkit.model.stage import Stage
 from vkkit.model.wiring import Wiring
 from vkkit.runtime.backends import Abilities
 from vkkit.runtime.device import Device, choose
-from vkkit.runtime.job import Dispatch, Job, Slot
+from vkkit.runtime.job import Dispatch, Job, Program, Slot
 from vkkit.runtime.loading import JobTarget
 from vkkit.spirv.interface import Array, Scalar
 
@@ -32,6 +32,8 @@ class StepAccess(NamedTuple):
 
 class Plan(Job):
     """The job for a kernel or chain and a case, which also knows where each of the case's tensors lies."""
+
+    read_ahead: Callable[[Program], object] | None = None  # fills a cache with what is read from a program
 
     def __init__(
         self,
@@ -92,6 +94,10 @@ class Plan(Job):
             written = [name for wire in wiring.wires if wire.binding.written for name in wire.names]
             found.append(StepAccess(*(tuple(dict.fromkeys(names + addressed)) for names in (bound, written))))
         return found
+
+    def while_compiling(self, program: Program) -> None:
+        if self.read_ahead:
+            self.read_ahead(program)
 
     def buffers_written_by(self, step: int) -> set[int]:
         return {self.placed[name].buffer for name in self.accesses[step].written}

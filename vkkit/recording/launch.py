@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from vkkit.arguments import positive
+from vkkit.background import claiming
 from vkkit.errors import FileError, SetupError, UsageError
 from vkkit.files import PathLike
 from vkkit.native import finding_drivers, with_paths
@@ -183,7 +184,7 @@ class _Listener:
 
 
 def _run(launch: ProgramRun, environment: Mapping[str, str], failed: threading.Event, tick: Tick) -> Ended:
-    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+    with claiming(wait=True), tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         # A program whose output is captured gets a session of its own, so that all of it can be stopped.
         apart = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
         options: dict[str, Any] = {**apart, "start_new_session": True} if launch.capture else {}

@@ -190,6 +190,9 @@ class Job:
     def dispatches(self) -> tuple[Dispatch, ...]:
         return tuple(command for command in self.commands if isinstance(command, Dispatch))
 
+    def while_compiling(self, program: Program) -> None:
+        """Called while a back end compiles one of the job's programs, for work that would have to follow."""
+
     def buffers_written_by(self, step: int) -> set[int]:
         """The buffers that one command may write. A job that knows no better names all written ones."""
         return {index for index, buffer in enumerate(self.buffers) if buffer.written}

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 import weakref
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,6 +21,7 @@ from vkkit.runtime.spawn import spawn
 
 _CALL_SECONDS = 120.0  # for everything but a dispatch
 _POLL_SECONDS = 0.25  # Windows delivers an interrupt only between waits
+Meanwhile = Callable[[], object] | None
 
 
 def _end(owner: int, process: subprocess.Popen[bytes], *resources: Any) -> None:
@@ -70,9 +72,14 @@ class Worker:
         self._stopped = True
         self._process.kill()
 
-    def call(self, method: str, *arguments: object, timeout: float = _CALL_SECONDS) -> Any:
+    def call(
+        self, method: str, *arguments: object, timeout: float = _CALL_SECONDS, meanwhile: Meanwhile = None
+    ) -> Any:
+        """Call a method of the back end. This process calls `meanwhile` while the worker is at it."""
         try:
             self._connection.send((method, arguments))
+            if meanwhile:
+                meanwhile()
             reply = self._connection.recv() if self._answers_within(timeout) else None
         except (EOFError, OSError):
             self._fail(self._exit_reason(), "crash")

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -21,7 +22,7 @@ from vkkit.errors import Error, in_step
 from vkkit.runtime.job import Buffer, Bytes, Copy, Dispatch, Fill, Job, Program, Range, whole_words
 from vkkit.runtime.limits import out_of_memory
 from vkkit.runtime.observation import Watch
-from vkkit.runtime.process import Worker
+from vkkit.runtime.process import Meanwhile, Worker
 from vkkit.runtime.seam import WINDOW_BYTES, Command, Launch, OutOfMemory, Pass, Submitted, WorkerSettings
 from vkkit.stopping import raise_if_stopped
 from vkkit.tracing import span
@@ -113,14 +114,16 @@ class Session:
         self._buffers, self._pipelines, self.allocated_bytes = {}, {}, 0
         self.worker = Worker(self._settings)
 
-    def _pipeline(self, program: Program, owner: int) -> tuple[int, dict[str, float]]:
+    def _pipeline(
+        self, program: Program, owner: int, meanwhile: Meanwhile = None
+    ) -> tuple[int, dict[str, float]]:
         """The handle of the program's pipeline, and the driver's statistics for it."""
         found = self._pipelines.pop((program, owner), None)
         if found is None:
             raise_if_stopped()
             handle = next(self._handles)
             with span("pipeline"):
-                found = handle, self.worker.call("prepare", handle, program)
+                found = handle, self.worker.call("prepare", handle, program, meanwhile=meanwhile)
         self._pipelines[program, owner] = found
         return found
 
@@ -134,7 +137,7 @@ class Session:
         # Pipelines come first, so that nothing is uploaded for a shader that the back end refuses.
         for dispatch in job.dispatches:
             with in_step(dispatch.label if len(job.dispatches) > 1 else None):
-                self._pipeline(dispatch.program, owner)
+                self._pipeline(dispatch.program, owner, partial(job.while_compiling, dispatch.program))
 
         def place(job: Job) -> list[tuple[_DeviceBuffer, tuple[Command, ...]]]:
             return [self._place(one, i, replica if i in private else 0) for i, one in enumerate(job.buffers)]

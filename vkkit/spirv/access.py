@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from vkkit.spirv.module import Instruction, Module
 
@@ -38,6 +39,7 @@ def pointer_operands(instruction: Instruction) -> tuple[int, ...]:
     return words[:2] if op == "Store" else words[4:] if op == "ExtInst" else words
 
 
+@lru_cache(maxsize=4)  # a module is reflected with its constants and without
 def find_access(module: Module) -> VariableAccess:
     """Follow each pointer back to its variable. A use of an unknown kind is both a read and a write."""
     roots = {result: result for result, found in module.globals.items() if found.op == "Variable"}

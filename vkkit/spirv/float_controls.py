@@ -58,7 +58,7 @@ def add_float_controls(spirv: bytes, controls: Iterable[str]) -> bytes:
     if not added:
         return spirv
     entry = entry_point(module)
-    instructions = list(module.instructions)
+    instructions = module.declarations
     after_entry = instructions.index(module.all("EntryPoint")[-1]) + 1
     instructions[after_entry:after_entry] = [
         Instruction("ExecutionMode", (entry.words[1], EXECUTION_MODE.number(mode), width))
@@ -68,4 +68,4 @@ def add_float_controls(spirv: bytes, controls: Iterable[str]) -> bytes:
         instructions.insert(len(module.capabilities), Instruction("Extension", string_words(_EXTENSION)))
     lacking = sorted({mode for mode, _ in added} - set(module.capabilities))
     instructions[:0] = [Instruction("Capability", (CAPABILITY.number(mode),)) for mode in lacking]
-    return bytes(Module(module.header, instructions))
+    return bytes(Module(module.header, instructions)) + spirv[module.head_bytes() :]

@@ -50,19 +50,24 @@ def _endless_in(module: Module, function: list[Instruction]) -> Iterator[tuple[l
     """Yield the header block of each endless loop, and why it is one."""
     blocks: Blocks = {}
     block: list[Instruction] = []
+    merges = {}  # the merge block of each loop, by its header
     for instruction in function[:-1]:
         if instruction.op == "Label":
             block = blocks[instruction.words[0]] = []
+        elif instruction.op == "LoopMerge":
+            merges[block[0].words[0]] = instruction.words[0]
         block.append(instruction)
+    if not merges:
+        return
     following = {label: _successors(module, block) for label, block in blocks.items()}
     live = _reached(following, list(blocks)[:1])
     preceding: dict[int, set[int]] = {label: set() for label in live}
     for label in live:
         for successor in following[label]:
             preceding[successor].add(label)
-    for header in (label for label in blocks if label in live):
-        merge = next((words[0] for op, words in blocks[header] if op == "LoopMerge"), None)
-        if merge is None:
+    roots = _unshared_roots(module, function)
+    for header, merge in merges.items():
+        if header not in live:
             continue
         # The blocks that can come back to the header without leaving the loop.
         inside = _reached(following, following[header], merge)
@@ -70,9 +75,7 @@ def _endless_in(module: Module, function: list[Instruction]) -> Iterator[tuple[l
             continue
         cycle = _reached({label: preceding[label] & inside for label in inside}, [header])
         exits = [label for label in cycle if not following[label] <= cycle]
-        changing = _changing_values(
-            module, function, [block for label, block in blocks.items() if label in cycle]
-        )
+        changing = _changing_values(roots, [block for label, block in blocks.items() if label in cycle])
         # An exit that is tested in every round, and always alike, is taken in the first or never.
         within = {label: following[label] & cycle for label in cycle}
         if all(
@@ -110,14 +113,19 @@ def _reached(edges: Mapping[int, set[int]], starts: Iterable[int], avoided: int 
     return reached
 
 
-def _changing_values(module: Module, function: list[Instruction], cycle: list[list[Instruction]]) -> set[int]:
-    """The ids of the values that may differ from one round of a loop to the next."""
-    roots = {}  # the variable that each pointer leads into, where no other invocation can change it
+def _unshared_roots(module: Module, function: list[Instruction]) -> dict[int, int]:
+    """The variable that each pointer leads into, where no other invocation can change it."""
+    roots = {}
     for op, words in (*module.globals.values(), *function):
         if op == "Variable" and STORAGE_CLASS.name(words[2]) in _UNSHARED:
             roots[words[1]] = words[1]
         elif op == "AccessChain" and words[2] in roots:
             roots[words[1]] = roots[words[2]]
+    return roots
+
+
+def _changing_values(roots: Mapping[int, int], cycle: list[list[Instruction]]) -> set[int]:
+    """The ids of the values that may differ from one round of a loop to the next."""
     code = [instruction for block in cycle for instruction in block]
     writers = (found for found in code if found.op not in ("Load", "AccessChain"))
     written = {roots[word] for found in writers for word in pointer_operands(found) if word in roots}

@@ -37,6 +37,7 @@ class SpirvEnum:
 
 
 OP = SpirvEnum("Op")
+_OP_NAMES = {int(number): names[0] for number, names in _TABLES["Op"].items()}
 BUILT_IN = SpirvEnum("BuiltIn")
 CAPABILITY = SpirvEnum("Capability")
 DECORATION = SpirvEnum("Decoration")
@@ -88,19 +89,20 @@ class Module:
         self.instructions = list(instructions)
 
     @classmethod
-    @lru_cache(maxsize=2)  # one edit is reflected, searched for endless loops and read for its tolerance
+    @lru_cache(maxsize=6)  # each compile is reflected, searched for loops and read for its tolerance
     def parse(cls, data: bytes) -> Module:
         if len(data) < 20 or len(data) % 4 or int.from_bytes(data[:4], "little") != MAGIC:
             raise FileError("not SPIR-V: it must be whole little-endian words that start with 0x07230203")
         words = struct.unpack(f"<{len(data) // 4}I", data)
-        instructions = []
-        at = 5
-        while at < len(words):
-            count = words[at] >> 16
-            if count == 0 or at + count > len(words):
+        instructions, at, size = [], 5, len(words)
+        while at < size:
+            number, end = words[at] & 0xFFFF, at + (words[at] >> 16)
+            if not at < end <= size:
                 raise FileError(f"the SPIR-V is cut short or damaged at word {at:,}")
-            instructions.append(Instruction(OP.name(words[at] & 0xFFFF), words[at + 1 : at + count]))
-            at += count
+            # This takes half the time of `Instruction(OP.name(number), ...)`, and runs at every edit.
+            name = _OP_NAMES.get(number) or str(number)
+            instructions.append(tuple.__new__(Instruction, (name, words[at + 1 : end])))
+            at = end
         if not instructions or instructions[-1].op not in ("FunctionEnd", "ExtInst", "NoLine", "Line"):
             raise FileError("the SPIR-V is cut short: its last function does not end")
         return cls(words[:5], instructions)
@@ -111,6 +113,10 @@ class Module:
             words.append((len(operands) + 1) << 16 | OP.number(op))
             words.extend(operands)
         return struct.pack(f"<{len(words)}I", *words)
+
+    def head_bytes(self) -> int:
+        """The size of the header and the declarations, which is where the first function begins."""
+        return 4 * (len(self.header) + sum(len(words) + 1 for _, words in self.declarations))
 
     @property
     def version(self) -> tuple[int, int]:

@@ -13,6 +13,7 @@ import vkkit
 from vkkit.errors import Diagnostic, SetupError, UsageError
 from vkkit.model.chain import Runnable
 from vkkit.model.edges import EDGES
+from vkkit.model.kernel import is_binary
 from vkkit.runtime.backends import SIMULATOR
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.observation import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES
@@ -184,7 +185,7 @@ def _step_controls(
 
 def _define_controls(inputs: Inputs, draft: Draft) -> Iterator[Control]:
     for step, kernel in inputs.edited_steps(draft.texts).items():
-        main = next(iter(kernel.files.values()), "")
+        main = "" if is_binary(kernel) else kernel.source
         defaults = {name: _define_value(text) for name, text in _OVERRIDABLE.findall(main) if name}
         for bare, value in {**defaults, **kernel.defines}.items():
             name = _qualified(step, bare)

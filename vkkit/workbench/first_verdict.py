@@ -89,7 +89,7 @@ class FirstVerdict:
         return report if finished else None
 
     def optimise(self, kernel: Runnable, case: vkkit.Case, device: vkkit.Device, task: Task) -> Future[float]:
-        """Put the optimised module in the cache, on another thread. The result is the seconds that it took."""
+        """Put the optimised module in the cache, on another thread. Its result is the seconds taken."""
 
         def compile_it() -> float:
             started = time.monotonic()
