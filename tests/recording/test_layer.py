@@ -10,6 +10,7 @@ from recording import programs
 
 import vkkit
 from vkkit.recording import launch
+from vkkit.recording.pipelines import usage_of
 
 RAMP = np.arange(64, dtype=np.float32)
 # The k of each dispatch, in order, and what the first reads. Each of the others reads what the last wrote.
@@ -152,3 +153,26 @@ def test_the_layer_is_clean_under_the_sanitizers(client, tmp_path, monkeypatch):
         leaks = [one for one in recording.stderr.split("\n\n") if "leak of" in one and "layer/table.c" in one]
         assert recording.returncode == 0 and "runtime error" not in recording.stderr, recording.stderr
         assert len(recording.dispatches) and not leaks, (scenario, leaks)
+
+
+def test_the_pointers_of_a_decode_function_are_no_addresses():
+    # Were they taken for addresses, every buffer of the program would be copied for each such dispatch.
+    source = """#version 450
+    #extension GL_NV_cooperative_matrix2 : require
+    #extension GL_EXT_buffer_reference : require
+    #extension GL_KHR_cooperative_matrix : require
+    #extension GL_KHR_memory_scope_semantics : require
+    layout(local_size_x = 32) in;
+    layout(buffer_reference) buffer Block { float x; };
+    layout(buffer_reference) buffer Bits { uint x; };
+    layout(binding = 0) buffer Data { float data[]; };
+    float decode(const in Block block, const in uint at[2], const in uint within[2]) { return Bits(block).x; }
+    void main() {
+        tensorLayoutNV<2> shape = createTensorLayoutNV(2);
+        coopmat<float, gl_ScopeWorkgroup, 16, 16, gl_MatrixUseAccumulator> tile;
+        coopMatLoadTensorNV(tile, data, 0, shape, decode);
+        coopMatStoreTensorNV(tile, data, 0, shape);
+    }"""
+    compiled = vkkit.Kernel(source=source, target="vulkan1.3").compile()
+    assert "PhysicalStorageBufferAddresses" in compiled.interface.capabilities
+    assert not usage_of(compiled.spirv, "main").by_address

@@ -116,10 +116,7 @@ def usage_of(spirv: bytes, entry_point: str) -> Usage:
             module = Module.parse(compiled.spirv)
             access = find_access(module)
             bound = {one: module.place(one) for one in access.used if "Binding" in module.decorations(one)}
-            by_address = "PhysicalStorageBufferAddresses" in module.capabilities and any(
-                STORAGE_CLASS.name(words[1]) == "PhysicalStorageBuffer"
-                for _, words in module.all("TypePointer")
-            )
+            by_address = _makes_pointers(module)
             loads_addresses = by_address and _loads_addresses(module)
     except Error as error:
         return Usage(problem=str(error))
@@ -134,6 +131,33 @@ def usage_of(spirv: bytes, entry_point: str) -> Usage:
     )
 
 
+def _makes_pointers(module: Module) -> bool:
+    """Whether it loads a pointer from a block, or makes one of a number.
+
+    The decode function of a cooperative matrix is given pointers too, but those lead into its own bindings.
+    """
+
+    def holds_pointer(type_id: int) -> bool:
+        op, words = module.globals[type_id]
+        if op in ("TypeStruct", "TypeArray"):
+            return any(map(holds_pointer, words[1:] if op == "TypeStruct" else words[1:2]))
+        return op == "TypePointer"
+
+    casts = (words for _, words in module.all("Bitcast") if not holds_pointer(module.value_types[words[2]]))
+    loads = (
+        words
+        for _, words in module.all("Load")
+        if _storage_of(module, words[2]) not in ("Function", "Private")
+    )
+    return "PhysicalStorageBufferAddresses" in module.capabilities and (
+        "ConvertUToPtr" in module.ops or any(holds_pointer(words[0]) for words in (*casts, *loads))
+    )
+
+
+def _storage_of(module: Module, pointer: int) -> str:
+    return STORAGE_CLASS.name(module.globals[module.value_types[pointer]].words[1])
+
+
 def _loads_addresses(module: Module) -> bool:
     """Whether it loads anything like an address from a buffer, or nothing like one from push constants."""
 
@@ -146,11 +170,7 @@ def _loads_addresses(module: Module) -> bool:
             return element.op == "TypeInt" and element.words[1] * words[2] >= 64
         return op == "TypePointer" or (op == "TypeInt" and words[1] == 64)
 
-    sources = {
-        STORAGE_CLASS.name(module.globals[module.value_types[words[2]]].words[1])
-        for _, words in module.all("Load")
-        if is_wide(words[0])
-    }
+    sources = {_storage_of(module, words[2]) for _, words in module.all("Load") if is_wide(words[0])}
     return "PushConstant" not in sources or bool(
         sources & {"StorageBuffer", "Uniform", "PhysicalStorageBuffer"}
     )
