@@ -45,7 +45,7 @@ def stated_types(kept: Kept, names: Sequence[str], by_place: Stated) -> Stated:
 
 def _blocks_by_name(tensors: Sequence[BoundTensor], names: Sequence[str]) -> Stated:
     """One type in the name may be that of any binding. Several are those of the first bindings, in order."""
-    readings = {tuple(kinds) for name in names if "|" not in name and (kinds := block_types_in(name))}
+    readings = {tuple(block_types_in(name)) for name in names if "|" not in name} - {()}
     if len(readings) != 1:
         return {}
     (kinds,) = readings
@@ -129,7 +129,7 @@ def _parameters(function: Callable[..., Any], values: Mapping[str, Any], case: C
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         raise UsageError(f"a reference is a function with named parameters, not {brief(function)}") from None
-    names = []
+    names: list[str] = []
     for one in parameters:
         if one.kind is one.VAR_KEYWORD:
             names += case.arguments

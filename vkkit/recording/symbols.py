@@ -69,7 +69,7 @@ def mapped_files(pid: int) -> list[Path]:
 def embedded_modules(path: Path) -> dict[bytes, list[Embedded]]:
     """The modules in a 64-bit ELF file, by their headers. Any other file has none."""
     found: dict[bytes, list[Embedded]] = {}
-    with contextlib.suppress(OSError, ELFError, ValueError, OverflowError):
+    with contextlib.suppress(OSError, ELFError, ValueError, LookupError, OverflowError, MemoryError):
         if path.is_file():
             with path.open("rb") as file:
                 for header, embedded in dict.fromkeys(_modules_in(path, file)):
