@@ -8,7 +8,13 @@ from functools import partial
 
 import numpy as np
 
-from vkkit.checking.contents import poisoned, stored_values, stray_writes, unwritten_finding
+from vkkit.checking.contents import (
+    poisoned,
+    restore_addresses,
+    stored_values,
+    stray_writes,
+    unwritten_finding,
+)
 from vkkit.checking.evidence import computations_of
 from vkkit.checking.finding import Finding
 from vkkit.checking.locating import fault_findings, with_lines, with_writer
@@ -88,5 +94,7 @@ def run_case(
             writes = execute(plan, device, watching).observed.writes
             finding = with_writer(finding, outcome.job, writes)
         findings.append(finding)
+    if options.download:
+        restore_addresses(outcome)
     findings.sort(key=lambda finding: finding.kind == "validation")  # the layer's words come last
     return CaseRun(outcome, outputs, unwritten, findings, spoiled)

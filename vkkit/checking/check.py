@@ -54,9 +54,10 @@ class Outputs(dict[str, Array]):
     printed: tuple[str, ...]
 
 
-def one_case(verb: str, cases: Case | None, case: Case | None) -> Case:
-    """The case of a verb that takes exactly one, under either spelling of the argument."""
+def one_case(verb: str, kernel: object, cases: Case | None, case: Case | None) -> Case:
+    """The case of a verb that takes exactly one: under either spelling, or else a recorded dispatch's own."""
     given = either(cases, case=case)
+    given = getattr(kernel, "case", None) if given is None else given
     if not isinstance(given, Case):
         raise UsageError(f"{verb} expected a Case, but got {type(given).__name__}")
     return given
@@ -121,7 +122,8 @@ def run(
     array([3., 6.], dtype=float32)
     """
     options = RunOptions(positive("timeout", timeout))
-    done = _run_or_raise(as_runnable(kernel), one_case("run", cases, case), as_device(device), options)
+    runnable = as_runnable(kernel)
+    done = _run_or_raise(runnable, one_case("run", kernel, cases, case), as_device(device), options)
     outputs = Outputs()
     for name in done.outputs:
         values = stored_values(done.outcome, name)

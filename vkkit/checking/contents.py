@@ -8,12 +8,14 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from vkkit.checking.finding import Finding, index_text, new_finding
+from vkkit.model.case import placements_of
 from vkkit.model.memory import Placed
+from vkkit.model.placement import PARTIAL_POISON
 from vkkit.model.plan import Plan
 from vkkit.runtime.execute import Outcome
 from vkkit.runtime.job import Buffer, Bytes, Range
-from vkkit.tensor.tensor import Empty, Tensor, blocks_in, byte_count, byte_span
-from vkkit.tensor.types import Array
+from vkkit.tensor.tensor import Empty, Tensor, base_of, blocks_in, byte_count, byte_span
+from vkkit.tensor.types import Array, is_float
 
 _CHUNK = 1 << 22  # bytes that are compared at once
 
@@ -30,6 +32,19 @@ def stored_values(outcome: Outcome[Plan], name: str) -> Array:
     return Tensor.from_bytes(blocks, layout.dtype, layout.shape).numpy() if layout.dtype.quantized else blocks
 
 
+def restore_addresses(outcome: Outcome[Plan]) -> None:
+    """Put the recorded addresses back in outputs that still hold this run's, so that they can be compared."""
+    plan = outcome.job
+    for placement in placements_of(plan.case).values():
+        for holder, offset, *_ in placement.addresses:
+            if holder in plan.placed and plan.placed[holder].operand.role != "input":
+                placed, recorded = plan.placed[holder], plan.case.arguments[holder]
+                at = placed.start + offset
+                word = outcome.buffers[placed.buffer][at : at + 8]
+                if np.array_equal(word, plan.buffers[placed.buffer].initial(at, at + 8)):
+                    word[:] = base_of(recorded)[byte_span(recorded)[0] + offset :][:8]
+
+
 def element_bytes(plan: Plan, name: str, index: Sequence[int]) -> Range:
     """Where an element lies, or the block that holds it."""
     placed = plan.placed[name]
@@ -42,6 +57,10 @@ def poisoned(outcome: Outcome[Plan], name: str) -> Array | None:
     """A mask of the tensor's elements that still hold poison, or None if there are none."""
     placed = outcome.job.placed[name]
     layout, blocks = placed.operand.layout, stored_blocks(outcome, name)
+    if isinstance(layout, Tensor) and placements_of(outcome.job.case) and is_float(blocks):
+        word = PARTIAL_POISON * 0x100000001 % (1 << 8 * blocks.itemsize)
+        mask = blocks.view(f"u{blocks.itemsize}") == word
+        return np.asarray(mask) if mask.any() else None
     if not isinstance(layout, Empty) or not layout.size:
         return None
     if layout.dtype.struct:  # one counts as poisoned if any of its numbers is

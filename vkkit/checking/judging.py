@@ -21,7 +21,7 @@ from vkkit.checking.measure import Measured, measure
 from vkkit.checking.report import CaseReport, Grid
 from vkkit.checking.reruns import Reruns
 from vkkit.errors import ShaderError, UsageError
-from vkkit.model.case import Case, references_of, tolerance_for, tolerances_of
+from vkkit.model.case import Case, recording_notes, references_of, tolerance_for, tolerances_of
 from vkkit.model.chain import Runnable
 from vkkit.model.memory import INPUT_GUARD
 from vkkit.model.plan import Plan
@@ -117,7 +117,7 @@ def case_report(run: CaseRun, case: Case) -> CaseReport:
     unseen = [spot for found in measured.values() for spot in blind_spots(found, case)]
     unpaired = (text for _, texts in paired for text in texts)
     warnings = (*_endless_loops(plan), *unpaired, *(spot for spot in unseen if isinstance(spot, str)))
-    warnings += tuple(cautions_of(outcome).values())
+    warnings = (*recording_notes(case), *_other_subgroups(outcome), *warnings, *cautions_of(outcome).values())
     mismatches = (finding for found in measured.values() for finding in _mismatches(found, outcome))
     findings = _with_sizes(
         [*run.findings, *mismatches, *(spot for spot in unseen if isinstance(spot, Finding))], case
@@ -129,6 +129,15 @@ def case_report(run: CaseRun, case: Case) -> CaseReport:
     return CaseReport(
         dict(case.sizes), case.seed, outcome.device, findings, outputs, grids, printed, caveat, warnings
     )
+
+
+def _other_subgroups(outcome: Outcome[Plan]) -> Iterator[str]:
+    """A warning if the device could not give a recorded shader the subgroups that it had in the program."""
+    for size in sorted(outcome.job.unmet_subgroup_sizes):
+        yield (
+            f"the program ran it at subgroup size {size}, which {outcome.device.name} does not offer. "
+            'It may be made for that size alone; device="sim" has it'
+        )
 
 
 def _endless_loops(plan: Plan) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vkkit.model.case import Case
+from vkkit.model.case import Case, recording_notes
 from vkkit.model.draw import Draw
 from vkkit.model.family import Cases, Family, each_case
 from vkkit.results.tables import settings_text
@@ -64,6 +64,11 @@ class CaseSource:
         numbered = {"case": list(range(len(self._fixed)))}
         self.domains: Domains = self.family.sizes if self.family else numbered
         self.smallest = {name: ascending(list(domain))[0] for name, domain in self.domains.items()}
+
+    @property
+    def notes(self) -> list[str]:
+        """What must be said of the fixed cases that come from a recording."""
+        return [note for case in self._fixed for note in recording_notes(case)]
 
     def sample(self) -> list[dict[str, Any]]:
         return self.family.sample() if self.family else [{"case": i} for i in range(len(self._fixed))]

@@ -318,5 +318,5 @@ def debug(
     400
     """
     simulator = simulator_beside(as_device(device), subgroup_size)
-    chosen = one_case("debug", cases, case)
+    chosen = one_case("debug", kernel, cases, case)
     return Debugger(as_runnable(kernel), chosen, simulator, positive("timeout", timeout))

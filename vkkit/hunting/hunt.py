@@ -163,7 +163,7 @@ def _hunt(runner: CaseRunner, owner: Device, seed: int, share: Share) -> Hunt:
         seconds=runner.elapsed,
         tried=tuple(log.tried(domains)),
         not_tried=tuple(log.not_tried(domains)),
-        warnings=tuple(log.all_warnings()),
+        warnings=tuple(dict.fromkeys([*source.notes, *log.all_warnings()])),
         seed=seed,
         inconclusive=not failure and log.inconclusive,
         refusal=str(log.refusals.get(DRIVER, [""])[0]),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -108,6 +108,7 @@ class Case(Frozen):
     _given: Mapping[str, Any]
     _scratch: tuple[str, ...]
     _placements: Mapping[str, Placement]
+    _recorded: tuple[str, ...]
     _tolerances: Mapping[str | None, Tolerance]
     _bytes: float | None
     _flops: float | None
@@ -115,7 +116,8 @@ class Case(Frozen):
     def __init__(self, /, **arguments: Any) -> None:
         values = {name: normalised_value(name, value) for name, value in arguments.items()}
         self._set(arguments=values, expected={}, sizes={}, seed=None)
-        self._set(_given={}, _scratch=(), _tolerances={}, _bytes=None, _flops=None, _placements={})
+        self._set(_given={}, _scratch=(), _tolerances={}, _bytes=None, _flops=None)
+        self._set(_placements={}, _recorded=())
 
     def expect(self, /, **outputs: Any) -> Case:
         """Add the references that outputs are checked against.
@@ -151,7 +153,8 @@ class Case(Frozen):
             if shape != reference.shape:
                 raise UsageError(f"{name} has the shape {shape}, but its reference has {reference.shape}")
             references[name] = reference
-        return self._with(expected=merged(self.expected, references))
+        recorded = tuple(name for name in self._recorded if name not in references)
+        return self._with(expected=merged(self.expected, references), _recorded=recorded)
 
     def scratch(self, /, **tensors: Any) -> Case:
         """Add work buffers: arguments that the shader may write, and that are not compared afterwards.
@@ -308,6 +311,28 @@ def with_placements(case: Case, placements: Mapping[str, Placement]) -> Case:
 def placements_of(case: Case) -> Mapping[str, Placement]:
     """What `with_placements` has set. It is empty unless the case comes from a recording."""
     return case._placements
+
+
+def with_recorded(case: Case, names: Iterable[str]) -> Case:
+    """A copy in which these outputs have a program's own results as their references."""
+    return case._with(_recorded=tuple(names))
+
+
+def recorded_outputs(case: Case) -> tuple[str, ...]:
+    """What `with_recorded` has set, less the outputs to which `expect` has since given other references."""
+    return case._recorded
+
+
+def recording_notes(case: Case) -> list[str]:
+    """What every verdict on a case from a recording must say. Any other case has none."""
+    notes = [note for placement in case._placements.values() for note in placement.notes]
+    if names := case._recorded:
+        outputs = " and ".join(names) if len(names) < 3 else f"{len(names)} outputs"
+        reference = (
+            f"the reference for {outputs} is the program's own recorded result, not an independent one"
+        )
+        notes.insert(0, reference)
+    return notes
 
 
 def output_names(case: Case) -> list[str]:

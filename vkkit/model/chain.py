@@ -161,8 +161,12 @@ class Chain(Frozen):
 
     @property
     def name(self) -> str:
-        """The label in tables, plots and messages: the names of the steps, joined by " + "."""
-        return " + ".join(self.steps)
+        """The label in tables, plots and messages: the names of the steps, joined by " + ".
+
+        Past 8 steps, it names only the first and the last.
+        """
+        names = list(self.steps)
+        return " + ".join(names if len(names) <= 8 else [names[0], f"{len(names) - 2:,} steps", names[-1]])
 
 
 Runnable = Kernel | Chain

@@ -11,6 +11,9 @@ from vkkit.spirv.interface import Array, Member, Pointer, Scalar, Struct, Type
 from vkkit.tensor.types import tensor_type
 
 PUSH = "push constants"
+# Stands where the program wrote floats into a tensor of which it left the rest alone. It is a NaN in every
+# width, and not `memory.POISON`, which the recorded program may itself have held.
+PARTIAL_POISON = 0x7FFB7FFB
 
 
 class Address(NamedTuple):
@@ -32,6 +35,7 @@ class Placement:
     groups: tuple[int, int, int]
     local_size: tuple[int, int, int]
     notes: tuple[str, ...] = ()  # what a check of the case cannot see
+    subgroup_size: int = 0  # that the dispatch ran at, if its shader can tell
 
     @property
     def threads(self) -> tuple[int, ...]:

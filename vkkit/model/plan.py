@@ -21,6 +21,7 @@ from vkkit.runtime.device import Device, choose
 from vkkit.runtime.job import Dispatch, Job, Program, Slot
 from vkkit.runtime.loading import JobTarget
 from vkkit.spirv.interface import Array, Scalar
+from vkkit.tensor.tensor import byte_span
 
 
 class StepAccess(NamedTuple):
@@ -99,6 +100,13 @@ class Plan(Job):
         if self.read_ahead:
             self.read_ahead(program)
 
+    @property
+    def unmet_subgroup_sizes(self) -> set[int]:
+        """The sizes at which a recorded program ran some steps, and at which the device cannot."""
+        free = (stage.placement for stage in self.stages if stage.placement and not stage.subgroup_size)
+        sizes = {placement.subgroup_size for placement in free} - {0}
+        return sizes and sizes - {self._scope.describe().subgroup_size}
+
     def buffers_written_by(self, step: int) -> set[int]:
         return {self.placed[name].buffer for name in self.accesses[step].written}
 
@@ -141,6 +149,16 @@ class Plan(Job):
             unused = name not in self._scope.used and not self.placed[name].operand.layout.size
             exact = binding.asks_length or (stage.kernel.robust and not unused)
             descriptors[binding] = self._memory.descriptor(name, exact)
+            if (
+                stage.placement
+                and descriptors[binding].lead
+                and name in dict(stage.placement.buffers).values()
+            ):
+                raise UnsupportedError(
+                    f"the program bound {name} at {byte_span(self.placed[name].operand.layout)[0]:,} bytes "
+                    "into memory that it shares, and the device binds only at multiples of "
+                    f"{self._limits.offset_alignment}"
+                )
         written = {found.buffer for binding, found in descriptors.items() if binding.written}
         slots = tuple(Slot(b.set, b.binding, b.kind, d.buffer in written) for b, d in descriptors.items())
         bindings = tuple((descriptor,) for descriptor in descriptors.values())

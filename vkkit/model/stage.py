@@ -160,6 +160,16 @@ class Stage:
             if size < 1:
                 raise UsageError(f"{self.label} has the local size {size} in {axis}; it must be at least 1")
 
+    @cached_property
+    def subgroup_size(self) -> int | None:
+        """The size to require: the kernel's, or else the recorded program's if the device offers it."""
+        size: int | None = self.resolver.evaluate(self.kernel.subgroup_size, "subgroup_size")
+        if size is None and self.placement and (recorded := self.placement.subgroup_size):
+            device = self.resolver.scope.describe()
+            is_given = recorded == device.subgroup_size and not device.abilities.observes
+            return recorded if recorded in device.subgroup_sizes and not is_given else None
+        return size
+
     def program(self, slots: tuple[Slot, ...]) -> Program:
         """What a back end needs to make this step's pipeline."""
         kernel, interface, text = self.kernel, self.interface, naga_source(self.compiled)
@@ -174,7 +184,7 @@ class Stage:
             shared_bytes=interface.shared_bytes,
             slots=slots,
             push_bytes=interface.push_bytes,
-            subgroup_size=self.resolver.evaluate(kernel.subgroup_size, "subgroup_size"),
+            subgroup_size=self.subgroup_size,
             full_subgroups=bool(self.resolver.evaluate(kernel.full_subgroups, "full_subgroups")),
             robust=kernel.robust,
             prints=interface.prints,

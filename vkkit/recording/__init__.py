@@ -9,5 +9,6 @@ The layer in layer/ notes and copies, and asks this package whenever there is so
     history     puts executions in order, with their times; `pages` is the table that results
     archive     the file
     sources     the shaders that the caller names; `matching` finds a dispatch's among them
-    cases       turns kept bytes into a Case
+    cases       turns kept bytes into a Case; `chains` does so for a run of dispatches
+    overwriting learns which bytes of an output may start as poison, chiefly from the simulator's `footprints`
 """

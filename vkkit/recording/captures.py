@@ -57,6 +57,15 @@ def spans_of(ranges: Array) -> list[Span]:
     return [Span(*row[:4]) for row in ranges.tolist()]
 
 
+def merged_spans(spans: Iterable[Span]) -> list[Span]:
+    """The same bytes in order, with spans that overlap made one."""
+    listed = [span for span in spans if span.size]
+    groups = ([listed[index] for index in group] for group in _overlapping(listed, range(len(listed))))
+    return [
+        Span(one[0].memory, one[0].offset, max(span.end for span in one) - one[0].offset) for one in groups
+    ]
+
+
 def addresses_in(data: bytes | memoryview, buffers: Sequence[Span]) -> Iterator[tuple[int, Span, int]]:
     """The offset of each aligned word that points into one of the buffers, that buffer, and how far in."""
     if not buffers:

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
-from vkkit.errors import UnsupportedError
-from vkkit.model.case import Case, with_placements
+from vkkit.errors import UnsupportedError, UsageError
+from vkkit.model.case import Case, with_placements, with_recorded
+from vkkit.model.elements import block_contents, only_scalar
+from vkkit.model.kernel import Kernel
 from vkkit.model.placement import PUSH, Address, Placement, place_name, unpack
-from vkkit.recording.captures import Capture, Region, Span, addresses_in
+from vkkit.recording.captures import Capture, Region, Span, addresses_in, merged_spans
+from vkkit.recording.overwriting import Overwritten, RecordedOutput, overwritten, put_poison
 from vkkit.recording.pipelines import Place, Usage
 from vkkit.recording.tensor_types import addressed_type, binding_type
-from vkkit.spirv.interface import Binding, Interface, Member
-from vkkit.tensor.tensor import Tensor, dense_strides
+from vkkit.spirv.access import uses_subgroups
+from vkkit.spirv.interface import Binding, Interface
+from vkkit.spirv.module import Module, well_formed
+from vkkit.tensor.tensor import Layout, Tensor, base_of, byte_span, dense_strides, empty, with_base
 from vkkit.tensor.types import Bytes, TensorType
 
 Stated = Mapping[str, tuple[TensorType, tuple[int, ...]]]  # the type and the shape of tensors, by name
@@ -27,6 +33,8 @@ class Kept:
     """All that is known of one kept dispatch."""
 
     spirv: bytes
+    binary: Kernel  # that module, with the program's settings and grid
+    subgroup_size: int  # the pipeline's, or else the device's
     usage: Usage
     interface: Interface  # of its kernel, which has names if it comes from source
     groups: tuple[int, int, int]
@@ -34,6 +42,16 @@ class Kept:
     bindings: Mapping[Place, Span]
     capture: Capture
     read: Callable[[str, int], bytes]  # gives the bytes of this digest and size
+
+    @cached_property
+    def contents(self) -> KeptContents:
+        return KeptContents(self.capture, self.read)
+
+    @property
+    def uniforms(self) -> dict[Place, Span]:
+        """The uniform blocks that the shader uses."""
+        places = ((one.set, one.binding) for one in self.interface.bindings if one.kind == "uniform")
+        return {place: self.bindings[place] for place in places if place in self.bindings}
 
 
 @dataclass(frozen=True)
@@ -56,111 +74,238 @@ def tensors_of(kept: Kept) -> list[BoundTensor]:
         if binding.kind == "storage" and (span := kept.bindings.get(place)) is not None:
             name = next((name for name in binding.names if uses[name] == 1), place_name(*place))
             found.append(
-                BoundTensor(name, span, _region_of(kept, span), binding, place in kept.usage.written)
+                BoundTensor(name, span, _region_of(kept.capture, span), binding, place in kept.usage.written)
             )
     for number, span in enumerate(sorted(kept.capture.addressed)):
-        region = _region_of(kept, span)
+        region = _region_of(kept.capture, span)
         found.append(BoundTensor(f"buffer{number}", span, region, None, region.after != region.before))
     return found
 
 
-def _region_of(kept: Kept, span: Span) -> Region:
-    return next((one for one in kept.capture.regions if one.span.holds(span)), Region(span, "", None))
+def _region_of(capture: Capture, span: Span) -> Region:
+    return next((one for one in capture.regions if one.span.holds(span)), Region(span, "", None))
 
 
-class _Contents:
+class KeptContents:
     """The bytes of a capture's regions, each read once."""
 
-    def __init__(self, kept: Kept) -> None:
-        self._kept = kept
+    def __init__(self, capture: Capture, read: Callable[[str, int], bytes]) -> None:
+        self._capture, self._fetch = capture, read
         self._read: dict[tuple[Span, bool], Bytes] = {}
 
     def of_region(self, region: Region, after: bool) -> Bytes:
-        name = region.after if after else region.before
+        name = region.after if after and region.span.size else region.before
         if name is None:
             raise UnsupportedError("the dispatch never ended, so only its smaller inputs were copied")
         if (region.span, after) not in self._read:
-            data = self._kept.read(name, region.span.size) if name else b""
+            data = self._fetch(name, region.span.size) if name else b""
             self._read[region.span, after] = np.frombuffer(data, np.uint8)
         return self._read[region.span, after]
 
     def of_span(self, span: Span, after: bool = False) -> Bytes:
-        region = _region_of(self._kept, span)
+        region = _region_of(self._capture, span)
         return self.of_region(region, after)[span.offset - region.span.offset :][: span.size]
 
 
-def recorded_case(kept: Kept, stated: Stated) -> Case:
-    """Each output starts as it did in the program, and is expected to end as it did there."""
-    contents, tensors = _Contents(kept), tensors_of(kept)
-    finished = all(one.region.after for one in tensors if one.written and one.span.size)
-    arguments: dict[str, Any] = {}
-    expected: dict[str, Tensor] = {}
+def typed_tensors(kept: Kept, stated: Stated, tensors: Sequence[BoundTensor]) -> dict[str, Tensor]:
+    """Each tensor as the dispatch found it. Those that overlap an output are views of one base."""
+    found = {}
     for one in tensors:
         # Inputs that overlap only each other get bases of their own, so that any device can bind them.
         shared = any(other.written and other.region == one.region for other in tensors)
         offset = one.span.offset - one.region.span.offset if shared else 0
-        base = contents.of_region(one.region, False) if shared else contents.of_span(one.span)
-        if one.name in stated:
-            kind, shape = stated[one.name]
-        else:
-            if one.binding:
-                kind = binding_type(one.binding, offset, one.span.size)
-            else:
-                kind = addressed_type(kept.spirv, one.written, offset, one.span.size)
-            shape = (one.span.size // kind.block_bytes,)
-        arguments[one.name] = _view(base, kind, shape, offset)
-        if one.written and finished:
-            expected[one.name] = _view(contents.of_span(one.span, after=True), kind, shape, 0)
+        base = kept.contents.of_region(one.region, False) if shared else kept.contents.of_span(one.span)
+        found[one.name] = typed_view(kept, stated, one, base, offset)
+    return found
 
-    blocks = {PUSH: kept.push}
-    members = [(PUSH, "push", kept.interface.push_constants)]
-    for binding in kept.interface.bindings:
-        if binding.kind == "uniform" and (span := kept.bindings.get((binding.set, binding.binding))):
-            place = place_name(binding.set, binding.binding)
-            blocks[place] = contents.of_span(span).tobytes()
-            members.append(
-                (place, "uniform", max((one.type for one in binding.blocks), key=lambda t: t.size).members)
+
+def typed_view(kept: Kept, stated: Stated, one: BoundTensor, base: Bytes, offset: int) -> Tensor:
+    """The tensor at `offset` bytes into a base, with the type that is stated or else declared."""
+    if one.name in stated:
+        kind, shape = stated[one.name]
+        if offset % kind.block_bytes:
+            raise UsageError(
+                f"{one.name} cannot be {kind}: it starts {offset:,} bytes into memory that it shares, "
+                f"which is no multiple of {kind.block_bytes}"
             )
-    for place, kind_of_block, listed in members:
-        for name, member in _named(kind_of_block, listed):
-            arguments.setdefault(name, unpack(blocks[place], member.offset, member.type))
-
-    placement = Placement(
-        buffers=tuple(
-            (place_name(one.binding.set, one.binding.binding), one.name) for one in tensors if one.binding
-        ),
-        blocks=tuple(blocks.items()),
-        addresses=tuple(_addresses(kept, contents, tensors, blocks)),
-        groups=kept.groups,
-        local_size=kept.interface.local_size,
-    )
-    case = Case(**arguments).expect(**expected)
-    if not finished:
-        case = case.scratch(**{one.name: arguments[one.name] for one in tensors if one.written})
-    return with_placements(case, {"": placement})
-
-
-def _view(base: Bytes, kind: TensorType, shape: tuple[int, ...], offset: int) -> Tensor:
+    else:
+        if one.binding:
+            kind = binding_type(one.binding, offset, one.span.size)
+        else:
+            kind = addressed_type(kept.spirv, one.written, offset, one.span.size)
+        shape = (one.span.size // kind.block_bytes,)
     return Tensor.from_bytes(
         base, kind, shape, dense_strides(shape), offset // kind.block_bytes * kind.block_size
     )
 
 
-def _named(kind: str, members: tuple[Member, ...]) -> Iterator[tuple[str, Member]]:
-    return ((member.name or f"{kind}{i}", member) for i, member in enumerate(members))
+def placement_of(kept: Kept, tensors: Sequence[BoundTensor]) -> Placement:
+    blocks = {PUSH: kept.push}
+    blocks |= {
+        place_name(*place): kept.contents.of_span(span).tobytes() for place, span in kept.uniforms.items()
+    }
+    can_tell = kept.binary.full_subgroups or _uses_subgroups(kept.spirv)
+    return Placement(
+        buffers=tuple(
+            (place_name(one.binding.set, one.binding.binding), one.name) for one in tensors if one.binding
+        ),
+        blocks=tuple(blocks.items()),
+        addresses=tuple(_addresses(kept, tensors, blocks)),
+        groups=kept.groups,
+        local_size=kept.interface.local_size,
+        subgroup_size=kept.subgroup_size if can_tell else 0,
+    )
 
 
-def _addresses(
-    kept: Kept, contents: _Contents, tensors: list[BoundTensor], blocks: Mapping[str, bytes]
-) -> Iterator[Address]:
+@lru_cache(maxsize=256)
+def _uses_subgroups(spirv: bytes) -> bool:
+    with well_formed():
+        return uses_subgroups(Module.parse(spirv))
+
+
+def bare_case(kept: Kept, stated: Stated, tensors: Sequence[BoundTensor]) -> Case:
+    """Exactly what the dispatch was given. Every tensor is scratch, so nothing is expected."""
+    case = Case().scratch(**typed_tensors(kept, stated, tensors))
+    return with_placements(case, {"": placement_of(kept, tensors)})
+
+
+def result_of(kept: Kept, one: BoundTensor, like: Layout) -> Tensor:
+    """What the program got."""
+    return _alone(kept.contents.of_span(one.span, after=True), like)
+
+
+def _alone(data: Bytes, like: Layout) -> Tensor:
+    """A tensor with a base of its own."""
+    return Tensor.from_bytes(data, like.dtype, like.shape, like.strides)
+
+
+def outputs_of(kept: Kept, stated: Stated) -> tuple[list[BoundTensor], dict[str, Overwritten]]:
+    """The tensors, and what is known of the bytes that the dispatch wrote in each output.
+
+    A buffer that it reaches by address and did not change is an output too, if it is seen to write there.
+    """
+    tensors = tensors_of(kept)
+    write_only = {
+        one.name
+        for one in tensors
+        if one.binding
+        and (one.binding.set, one.binding.binding) not in kept.usage.read
+        and not any(other is not one and other.span.overlaps(one.span) for other in tensors)
+    }
+    outputs = [
+        RecordedOutput(
+            one.name,
+            kept.contents.of_span(one.span) != kept.contents.of_span(one.span, after=True),
+            certain=one.written,
+            write_only=one.name in write_only,
+            smallest_store=_smallest_store(one.binding),
+        )
+        for one in tensors
+        if one.span.size and (one.written or (one.binding is None and one.region.after))
+    ]
+    case = bare_case(kept, stated, with_every_address_written(tensors))
+    found = overwritten(kept.binary, case, outputs)
+    written = {name for name, one in found.items() if one.is_output}
+    return [replace(one, written=True) if one.name in written else one for one in tensors], found
+
+
+def with_every_address_written(tensors: Sequence[BoundTensor]) -> list[BoundTensor]:
+    """The tensors, with all that the shader may write through an address counted as outputs."""
+    return [replace(one, written=True) if one.binding is None else one for one in tensors]
+
+
+def _smallest_store(binding: Binding | None) -> int:
+    """Bytes that are written together, as far as the declarations tell."""
+    scalars = (only_scalar(block_contents(block)) for block in (binding.blocks if binding else ()))
+    return min((scalar.block_bytes if scalar else 1 for scalar in scalars), default=1)
+
+
+def recorded_case(kept: Kept, stated: Stated) -> Case:
+    """Each output must end as it did in the program. What the dispatch overwrote starts as poison."""
+    tensors = tensors_of(kept)
+    finished = all(one.region.after for one in tensors if one.written and one.span.size)
+    tensors, learnt = outputs_of(kept, stated) if finished else (tensors, {})
+    arguments: dict[str, Any] = dict(typed_tensors(kept, stated, tensors))
+    outputs = [one for one in tensors if one.written]
+    expected = {one.name: result_of(kept, one, arguments[one.name]) for one in outputs if finished}
+    notes = [note for name, found in learnt.items() if (note := found.note(name, arguments[name].dtype))]
+    placement = replace(placement_of(kept, tensors), notes=tuple(notes))
+    for one in outputs:
+        if one.name in learnt:
+            sharers = [other for other in tensors if other.region == one.region]
+            arguments |= _with_poison(kept, one, learnt[one.name], sharers, arguments)
+
+    members = {name: value for name, value in _block_members(kept, placement) if name not in arguments}
+    case = Case(**arguments, **members).expect(**expected)
+    if not finished:
+        case = case.scratch(**{one.name: arguments[one.name] for one in outputs})
+    case = case.work(bytes=bytes_moved(tensors, learnt))
+    return with_recorded(with_placements(case, {"": placement}), expected)
+
+
+def _with_poison(
+    kept: Kept,
+    output: BoundTensor,
+    found: Overwritten,
+    sharers: Sequence[BoundTensor],
+    given: Mapping[str, Tensor],
+) -> dict[str, Layout]:
+    """The output, and the tensors that share its base, as a check is to find them."""
+    tensor, result = given[output.name], kept.contents.of_span(output.span, after=True)
+    if found.unread and sum(one.written for one in sharers) == 1:
+        # Engines bind the output in place of inputs that they do not use. Those keep the recorded bytes.
+        apart = {one.name: _alone(kept.contents.of_span(one.span), given[one.name]) for one in sharers}
+        if found.mask.all():
+            return {**apart, output.name: empty(tensor.shape, tensor.dtype)}
+        data = kept.contents.of_span(output.span).copy()
+        put_poison(data, found.mask, result, tensor.dtype)
+        return {**apart, output.name: _alone(data, tensor)}
+    if not found.mask.any():
+        return {}
+    base = base_of(tensor).copy()
+    put_poison(base[byte_span(tensor)[0] :][: output.span.size], found.mask, result, tensor.dtype)
+    return {one.name: with_base(given[one.name], base, given[one.name].dtype) for one in sharers}
+
+
+def bytes_moved(tensors: Sequence[BoundTensor], learnt: Mapping[str, Overwritten]) -> int:
+    """What it wrote, and each byte of its inputs once. An input may be bound far beyond what is read."""
+    outputs = [one for one in tensors if one.written]
+    inputs = [one.span for one in tensors if not one.written]
+    covered = sum(span.size for span in merged_spans(one.span for one in outputs))
+    read = sum(span.size for span in merged_spans([*inputs, *(one.span for one in outputs)])) - covered
+    distinct = {one.span: learnt[one.name].moved if one.name in learnt else one.span.size for one in outputs}
+    return read + sum(distinct.values())
+
+
+def _block_members(kept: Kept, placement: Placement) -> Iterator[tuple[str, Any]]:
+    """The values in the push constants and the uniform blocks. Of two with one name, the first counts."""
+    members = [(PUSH, "push", kept.interface.push_constants)]
+    for binding in kept.interface.bindings:
+        if (binding.set, binding.binding) in kept.uniforms:
+            widest = max((one.type for one in binding.blocks), key=lambda block: block.size)
+            members.append((place_name(binding.set, binding.binding), "uniform", widest.members))
+    blocks, seen = dict(placement.blocks), set()
+    for place, kind, listed in members:
+        for i, member in enumerate(listed):
+            if (name := member.name or f"{kind}{i}") not in seen:
+                seen.add(name)
+                yield name, unpack(blocks[place], member.offset, member.type)
+
+
+def _addresses(kept: Kept, tensors: Sequence[BoundTensor], blocks: Mapping[str, bytes]) -> Iterator[Address]:
     targets = {one.span: one.name for one in tensors if one.binding is None}
-    holders: list[tuple[str, Any, bool]] = [(place, data, False) for place, data in blocks.items()]
+    holders: dict[str, Any] = dict(blocks)
     if kept.usage.loads_addresses:
-        holders += [(one.name, contents.of_span(one.span).data, one.written) for one in tensors]
-    for holder, data, written in holders:
+        holders |= {one.name: kept.contents.of_span(one.span).data for one in tensors}
+    for holder, data in holders.items():
         for offset, span, distance in addresses_in(data, list(targets)):
-            if written:
-                raise UnsupportedError(
-                    f"{holder} is written and also holds addresses, which a replay cannot compare"
-                )
             yield Address(holder, offset, targets[span], distance)
+    for one in tensors:
+        if targets and one.span.size and one.region.after not in (None, one.region.before):
+            before, after = (kept.contents.of_span(one.span, when) for when in (False, True))
+            for offset, *_ in addresses_in(after.data, list(targets)):
+                if (before[offset : offset + 8] != after[offset : offset + 8]).any():
+                    raise UnsupportedError(
+                        f"the dispatch stores an address in {one.name}, at byte {offset:,}, "
+                        "which a replay cannot compare"
+                    )

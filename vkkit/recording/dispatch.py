@@ -15,7 +15,7 @@ from vkkit.files import PathLike
 from vkkit.model.case import Case
 from vkkit.model.kernel import Kernel
 from vkkit.recording.archive import Archive
-from vkkit.recording.captures import spans_of
+from vkkit.recording.captures import Capture, spans_of
 from vkkit.recording.cases import Kept, Stated, recorded_case
 from vkkit.recording.matching import MATCHING, KeptSample, Original, SourceMatch, find_source, match_of
 from vkkit.recording.pages import Page
@@ -243,16 +243,24 @@ def kept_as_recorded(dispatch: RecordedDispatch) -> Kept:
         raise UsageError(
             f"the tensors of dispatch {dispatch.index} were not kept: {dispatch.problem or advice}."
         )
-    ranges, spirv = page.ranges_of(position), module_of(dispatch)
+    return with_contents(dispatch, capture, archive.tensor)
+
+
+def with_contents(dispatch: RecordedDispatch, capture: Capture, read: Callable[[str, int], bytes]) -> Kept:
+    """Any dispatch that has a kernel, as if these were its kept tensors."""
+    page, position = dispatch._archive.find(dispatch.index)
+    ranges, spirv, pipeline = page.ranges_of(position), module_of(dispatch), pipeline_of(dispatch)
     return Kept(
         spirv=spirv,
-        usage=usage_of(spirv, pipeline_of(dispatch).entry_point),
+        binary=dispatch.binary,
+        subgroup_size=pipeline.subgroup_size or dispatch.device.subgroup_size,
+        usage=usage_of(spirv, pipeline.entry_point),
         interface=dispatch.binary.compile().interface,
         groups=dispatch.groups,
         push=page.bytes_of(position, "push"),
         bindings=dict(zip(ranges[["set", "binding"]].tolist(), spans_of(ranges), strict=True)),
         capture=capture,
-        read=archive.tensor,
+        read=read,
     )
 
 

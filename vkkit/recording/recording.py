@@ -16,6 +16,7 @@ import numpy as np
 from vkkit.errors import UsageError
 from vkkit.files import PathLike, writing_atomically
 from vkkit.recording.archive import SUFFIX, Archive, ArchiveWriter
+from vkkit.recording.chains import RecordedChain, recorded_chain
 from vkkit.recording.dispatch import Dispatches, RecordedDispatch, archive_of, flagged
 from vkkit.recording.naming import SourceNamer
 from vkkit.recording.pages import Page
@@ -183,6 +184,33 @@ class Recording(Result):
             _omissions=tuple(replace(one, kernel=name(one.kernel, one.first)) for one in self._omissions),
             _unfinished=tuple(one._replace(kernel=name(one.kernel, one.index)) for one in self._unfinished),
         )
+
+    def chain(self, dispatches: range | slice) -> RecordedChain:
+        """Open a run of dispatches, such as one token, as a chain.
+
+        Parameters
+        ----------
+        dispatches : range or slice
+            Up to 5,000 that follow each other. All must be kept.
+
+        Returns
+        -------
+        RecordedChain
+            It has a `.kernel`, which is a Chain, and a `.case`. Every verb takes it for both.
+
+        Raises
+        ------
+        UsageError
+            If there are no such dispatches, or one of them is not kept.
+        UnsupportedError
+            If a copy or the host changed memory between two dispatches that share it.
+
+        Examples
+        --------
+        >>> len(recording.chain(slice(None)).kernel.steps)
+        1
+        """
+        return recorded_chain(self.dispatches, chosen_range(self, dispatches))
 
     def save(self, path: PathLike, dispatches: int | range | slice | RecordedDispatch | None = None) -> None:
         """Write the recording, a part of it, or its profile to a file.

@@ -250,6 +250,24 @@ def _shared_device(backend: str, name: str | None, subgroup_size: int | None = N
     return _shared.setdefault((backend, name), Device(backend, name))
 
 
+def shared_direct_device() -> Device:
+    """The best device through the back end that runs SPIR-V as it is. Nothing is started until it is used."""
+    return _shared_device(DIRECT, None)
+
+
+def direct_devices() -> list[Device]:
+    """Every device that this back end reaches, the best first. There are none if there is no driver."""
+    try:
+        names = session_of(shared_direct_device()).worker.names
+    except SetupError:
+        return []
+    best = shared_direct_device().name
+    others = [_shared_device(DIRECT, name) for name in names if name != best]
+    for one in others:
+        one._pool.whole_name = True
+    return [shared_direct_device(), *others]
+
+
 @cache
 def _opened(backend: str, name: str | None) -> Device:
     """Open a device and return the shared Device for its whole name, whichever part `name` is."""

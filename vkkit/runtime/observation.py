@@ -80,6 +80,8 @@ class Watch:
     liberties: AllowedLiberties = field(default_factory=AllowedLiberties)
     follows_range: bool = False  # find `Observed.cause`, and report no undefined values
     profile: bool = False  # count what each source line does
+    footprints: bool = False  # note which bytes of each written buffer are touched
+    workgroups: tuple[range, ...] = ()  # run only these, in ascending order; x counts fastest
     element: Range | None = None  # record each store to these bytes
     follow: Invocation | None = None  # record this invocation's assignments, and stop when it ends
     steps: tuple[str, ...] = ()  # in a chain, the name of each dispatch, for writes and line counts
@@ -224,6 +226,9 @@ class Observed:
     lines: dict[tuple[int, Site], LineCounts] = field(default_factory=dict)  # by dispatch and line
     # For each place that widens a 32-bit integer to 64 bits: its largest value, as a share of the range.
     widened: dict[Site, float] = field(default_factory=dict)
+    # By the buffer's index in the job, for its last dispatch: where runs of touched bytes start and end, in
+    # turns, for loads, stores and atomics.
+    footprints: dict[int, tuple[Any, ...]] = field(default_factory=dict)
     finished: bool = True  # False if the run was ended early
     blocks: int = 0  # basic blocks that were run
     work: float = 0.0  # an estimate of the run's seconds that does not depend on the machine or its load

@@ -18,11 +18,13 @@ from vkkit.model.case import (
     atol_by_element,
     host_values,
     placements_of,
+    recorded_outputs,
     scratch_of,
     stated_work,
     tolerances_of,
     with_origin,
     with_placements,
+    with_recorded,
 )
 from vkkit.model.placement import Placement
 from vkkit.storage.results import converter_for
@@ -66,6 +68,7 @@ def save_case(case: Case, path: PathLike) -> None:
         "version": VERSION,
         **{key: encode_whole(table, blobs, key)["dict"] for key, table in tables},
         "placements": converter_for(Placement, PLACEMENT).unstructure(dict(placements_of(case))),
+        "recorded": recorded_outputs(case),
         "seed": case.seed,
         "scratch": scratch_of(case),
         "within": [
@@ -127,4 +130,5 @@ def _decode_case(description: Mapping[str, Any], blobs: Mapping[str, Bytes]) -> 
         case = case.within(output=limits["output"], **stated)
     converter = converter_for(Placement, PLACEMENT)
     placements = converter.structure(description.get("placements", {}), dict[str, Placement])
+    case = with_recorded(case, converter.structure(description.get("recorded", ()), list[str]))
     return with_origin(with_placements(case, placements), sizes, description["seed"])

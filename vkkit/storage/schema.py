@@ -63,7 +63,8 @@ POINT = StoredObject(
     "kernel sizes mode median_us gb_per_s gflop_per_s ceilings", renamed={"ceilings": "_ceilings"}
 )
 PLACEMENT = StoredObject(
-    "buffers blocks groups local_size notes", {"addresses": StoredObject("holder offset target distance")}
+    "buffers blocks groups local_size notes subgroup_size",
+    {"addresses": StoredObject("holder offset target distance")},
 )
 PIPELINE = StoredObject(
     "module entry_point constants subgroup_size full_subgroups robust device push_range name problem origin "

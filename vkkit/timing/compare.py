@@ -12,7 +12,7 @@ from vkkit.checking.judging import check_case, require_references
 from vkkit.errors import UsageError
 from vkkit.model.case import Case, stated_work
 from vkkit.model.chain import Chain, Runnable, as_runnable
-from vkkit.model.family import Cases, cases_for
+from vkkit.model.family import cases_for
 from vkkit.model.kernel import Kernel
 from vkkit.model.plan import planner, require_used
 from vkkit.model.sweep import count_cases, sweep
@@ -38,8 +38,8 @@ def default_budget(device: DeviceInfo) -> float:
 
 
 def compare(
-    kernels: Mapping[str, Any],
-    cases: Cases | None = None,
+    kernels: Any,
+    cases: Any = None,
     *,
     mode: str = "warm",
     budget: float | None = None,
@@ -52,11 +52,13 @@ def compare(
 
     Parameters
     ----------
-    kernels : dict
+    kernels : dict or RecordedDispatch
         At least two, by name; the first is the baseline. Each is a kernel, a chain, an op, or a Python
-        function that takes some of the case's names and returns its outputs.
+        function that takes some of the case's names and returns its outputs. A recorded dispatch or chain
+        may stand alone, with your kernel as the second argument.
     cases : Case, list of Case or Family, optional
-        A family gives the cases of its `sample()`. The default is the op's own family.
+        A family gives the cases of its `sample()`. The default is an op's own family, or a recorded
+        dispatch's own case.
     mode : str
         "warm" runs with the data in the caches; "cold" flushes them before each sample.
     budget : float, optional
@@ -90,9 +92,14 @@ def compare(
     'wrong'
     """
     require_mode(mode)
+    if hasattr(cases, "kernel") or isinstance(cases, Kernel | Chain):
+        if not hasattr(kernels, "case"):
+            raise UsageError('compare takes a dict of kernels and then cases, as in {"old": old, "new": new}')
+        kernels, cases = {"recorded": kernels, "edited": cases}, kernels.case
     if not isinstance(kernels, Mapping) or len(kernels) < 2:
         raise UsageError('compare takes a dict of at least two kernels, as in {"old": old, "new": new}')
-    cases = cases_for(next((found for found in kernels.values() if hasattr(found, "family")), None), cases)
+    owners = (found for own in ("family", "case") for found in kernels.values() if hasattr(found, own))
+    cases = cases_for(next(owners, None) if cases is None else None, cases)
     entrants: Entrants = {
         str(name): found if callable(found) and not hasattr(found, "kernel") else as_runnable(found)
         for name, found in kernels.items()

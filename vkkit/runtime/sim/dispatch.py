@@ -44,7 +44,7 @@ def grid_of(shader: TranslatedShader, launch: Launch, step: int, watch: Watch) -
 
 def _bind(
     shader: TranslatedShader, launch: Launch, buffers: Mapping[int, Array], watch: Watch, order: Ordering
-) -> tuple[dict[tuple[int, int], BufferRegion], AddressRegion]:
+) -> tuple[dict[tuple[int, int], BufferRegion], AddressRegion, dict[int, TrackedMemory]]:
     """The regions that the shader reaches by descriptor and by address. Aliases share one TrackedMemory."""
     program, descriptors = shader.program, [descriptor for (descriptor,) in launch.bindings]
     slots = list(zip(program.slots, descriptors, strict=True))
@@ -58,6 +58,8 @@ def _bind(
         memories[handle] = memory = TrackedMemory(buffers[handle], cell_size, order if written else None)
         memory.poison = watch.poison.get(handle)
         memory.buffer = watch.written.get(handle) if watch.follow else None
+        if watch.footprints and handle in watch.written:
+            memory.keep_footprint()
         if watch.follows_range and written:
             memory.origins = np.zeros(memory.data.size // cell_size, np.int64)
         if watch.element and watch.element.buffer == handle:
@@ -65,7 +67,7 @@ def _bind(
     bindings = {
         slot[:2]: BufferRegion(memories[bound.buffer], bound, program.robust) for slot, bound in slots
     }
-    return bindings, AddressRegion(memories, tensors)
+    return bindings, AddressRegion(memories, tensors), memories
 
 
 def run_dispatch(
@@ -100,14 +102,16 @@ def _run_batches(
 ) -> None:
     """A batch has at most so many `lanes`, but at least one workgroup."""
     grid, order = recorder.grid, MemoryOrder(recorder.grid, shader.context.explicit_model)
-    bindings, addresses = _bind(shader, launch, buffers, recorder.watch, order.buffers)
+    bindings, addresses, memories = _bind(shader, launch, buffers, recorder.watch, order.buffers)
     push_bytes = np.frombuffer(launch.push.ljust(aligned(len(launch.push))), np.uint8)
     push = BufferRegion(TrackedMemory(push_bytes), BufferDescriptor(0, 0, len(launch.push)))
     total, shared_bytes = math.prod(grid.groups), max(shader.program.shared_bytes, 1)
     per_batch = max(1, min(lanes // grid.stride, _BATCH_SHARED_BYTES // shared_bytes))
+    parts = recorder.watch.workgroups or [range(total)]
+    batches = ((first, min(per_batch, part.stop - first)) for part in parts for first in part[::per_batch])
     try:
-        for first in range(0, total, per_batch):
-            batch, values = Batch(grid, first, min(per_batch, total - first)), dict(shader.context.literals)
+        for first, count in batches:
+            batch, values = Batch(grid, first, count), dict(shader.context.literals)
             order.begin(batch)
             recorder.begin(batch)
             m = Machine(batch, batch.everyone, order, recorder, values, push, bindings, addresses, deadline)
@@ -119,3 +123,5 @@ def _run_batches(
                 raise StopRun
     finally:
         recorder.end()
+        for handle in memories.keys() & recorder.watch.written.keys() if recorder.watch.footprints else ():
+            recorder.observed.footprints[recorder.watch.written[handle]] = memories[handle].footprint()

@@ -65,6 +65,22 @@ class TrackedMemory:
         self.poison: int | None = None  # the word that fills an output before anything writes it
         self.watched: Range | None = None  # the bytes whose writers the debugger wants
         self.buffer: int | None = None  # its index in the job, if the debugger wants the loads from it
+        self._touched: Array | None = None  # by kind of access and cell, once a footprint is asked for
+
+    def keep_footprint(self) -> None:
+        self._touched = np.zeros((3, self.data.size // self._cell_size + 1), bool)
+
+    def footprint(self) -> tuple[Array, ...]:
+        """The entry of `Observed.footprints`."""
+        assert self._touched is not None
+        return tuple(
+            np.flatnonzero(np.diff(cells, prepend=False)) * self._cell_size for cells in self._touched
+        )
+
+    def _touch(self, kind: int, at: Array, dtype: DType) -> None:
+        if self._touched is not None:
+            for part in self._cells(at, dtype):
+                self._touched[kind, part] = True
 
     def _cells(self, at: Array, dtype: DType) -> list[Array]:
         """The cells that a `dtype` covers at each offset: an array of the first, of the second and so on."""
@@ -114,6 +130,7 @@ class TrackedMemory:
         return Undefined(values, origins) if origins.any() else values
 
     def read(self, access: PointerAccess, mask: Mask, at: Array, dtype: DType) -> Scalar:
+        self._touch(0, at, dtype)
         if self.races:
             self._track(access, mask, self._cells(at, dtype), self.races.read)
         if self._polls:
@@ -125,6 +142,7 @@ class TrackedMemory:
 
     def write(self, access: PointerAccess, mask: Mask, at: Array, scalar: Scalar) -> None:
         values = data_of(scalar)
+        self._touch(1, at, values.dtype)
         cells, new = self._cells(at, values.dtype), unsigned(values)
         words, index = self.data.view(new.dtype), at >> (new.itemsize.bit_length() - 1)
         changes = words[index] != new
@@ -156,6 +174,7 @@ class TrackedMemory:
     ) -> Scalar:
         """Apply an atomic one lane after another, and return the old values. No `update` is a load."""
         dtype = access.pointee.type.dtypes[0]
+        self._touch(2, at, dtype)
         words, found = self.data.view(dtype), np.empty(mask.count, dtype)
         origins = origin_of(self._values(access, at, dtype))
         for i, (index, *given) in enumerate(zip((at // dtype.itemsize).tolist(), *operands, strict=True)):
