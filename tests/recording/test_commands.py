@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from recording.programs import SHADERS
 
 import vkkit
 from vkkit.cli import main
@@ -39,6 +40,11 @@ def test_the_program_keeps_its_streams_its_flags_and_its_status(client, tmp_path
     assert (done.returncode, done.stdout) == (7, "typed a=b\n")
     assert "3 dispatches" in done.stderr and "your weights and your data" in done.stderr
     assert len(vkkit.read(tmp_path / "a.vkrec").kept) == 3
+
+
+def test_sources_name_the_kernels(run, client):
+    assert run("record", "-o", "a.vkrec", "--sources", SHADERS, *client("unnamed")).exit_code == 0
+    assert vkkit.read("a.vkrec").rows[0]["kernel"] == "scale"
 
 
 def test_the_status_of_a_crash_a_timeout_and_a_mistake(run, client):

@@ -2,6 +2,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from recording.conftest import client as client
 
 import vkkit
 

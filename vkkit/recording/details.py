@@ -29,7 +29,7 @@ def details_of(dispatch: RecordedDispatch, disassembly: bool = False) -> dict[st
     ranges, push = page.ranges_of(position), page.bytes_of(position, "push")
     spans = dict(zip(ranges[["set", "binding"]].tolist(), spans_of(ranges), strict=True))
     allocations = list(dict.fromkeys(span.memory for span in spans.values()))
-    compiled = dispatch.kernel.compile()
+    compiled = dispatch.binary.compile()
     interface, given = compiled.interface, dict(pipeline.constants)
     details |= {
         "local_size": interface.local_size,

@@ -322,6 +322,11 @@ class Recording(Result):
         return f"{self.device.name} ({self.device.driver})" if self.device.name else ""
 
 
+def summary_lines(recording: Recording) -> list[str]:
+    """What stands above its table: how the program ended, what is kept, and what is not."""
+    return recording._headline()
+
+
 def size_text(size: int) -> str:
     return f"{size / 1e6:,.1f} MB" if size >= 100_000 else f"{size:,} bytes"
 

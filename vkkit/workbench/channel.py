@@ -45,6 +45,10 @@ class Channel:
                 self.state = self.state | changed
                 self._send({"patch": changed})
 
+    def inner(self, key: int) -> Channel:
+        """A channel with a state of its own, whose messages travel inside this one's."""
+        return Channel(lambda message: self._send({"inner": key, "message": message}))
+
     def send_state(self) -> None:
         """Send the whole state, for a page that has just loaded and may have missed a change."""
         with self._lock:

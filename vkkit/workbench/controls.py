@@ -19,6 +19,7 @@ from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.observation import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES
 from vkkit.spirv.interface import Interface
 from vkkit.workbench.inputs import Draft, Inputs, compiled_steps, steps_of, with_steps
+from vkkit.workbench.recorded import SAME_GROUPS, SAME_INVOCATIONS
 
 # A macro with a default that the host may override.
 # A comment matches too, with no name, so that a macro inside it is passed over.
@@ -199,6 +200,8 @@ def _define_controls(inputs: Inputs, draft: Draft) -> Iterator[Control]:
 
 
 def _case_controls(inputs: Inputs, draft: Draft) -> Iterator[Control]:
+    if inputs.recorded and inputs.recorded.match != "given":
+        yield Control("grid", "choice", SAME_GROUPS, [SAME_GROUPS, SAME_INVOCATIONS])
     if inputs.family is None:
         if len(inputs.listed) > 1:
             yield Control("case", "choice", "all", ["all", *inputs.cases_by_label()])

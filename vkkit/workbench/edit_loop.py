@@ -201,6 +201,7 @@ class EditLoop:
             files=[{name: getattr(d, name) for name in fields} | {"onDisk": bool(d.path)} for d in documents],
             shaders=len(set(self.inputs.shaders)),
             missing=self.editor.missing,
+            changed=self.inputs.differs_from_recorded(self.editor.draft),
             controls=self.controls.of(self.editor.draft),
             **{f"text:{document.name}": document.text for document in documents},
         )

@@ -26,6 +26,7 @@ from vkkit.workbench.status import change_from_baseline
 
 _TIMING_SECONDS = 0.12
 _COMPARING_SECONDS = 0.4
+_RECORDED = "the recorded shader"
 
 OnCompiled = Callable[[list[Control]], None]
 
@@ -39,6 +40,7 @@ class Evaluator:
         self._first = FirstVerdict(may_simulate=inputs.second_look)
         self._checked: tuple[object, ...] = ()  # the code of the last draft that the device has run
         self.steps = ChainSteps(journal, self._kernel_of, inputs.timeout)
+        self._recorded_binary = inputs.recorded.binary if inputs.recorded else None
         stored: int | None = journal.load_note("pinned")
         # A baseline that the call gives takes the place of a pin from last time, and the page says so.
         self.pinned = None if inputs.baseline else stored
@@ -46,7 +48,9 @@ class Evaluator:
 
     @property
     def baseline_name(self) -> str | None:
-        return f"#{self.pinned}" if self.pinned else "the baseline" if self._inputs.baseline else None
+        if self.pinned or self._inputs.baseline:
+            return f"#{self.pinned}" if self.pinned else "the baseline"
+        return _RECORDED if self._inputs.recorded else None
 
     def pin(self, revision: int | None) -> None:
         """Make a revision the baseline, in place of any that `edit` was given. None takes the pin away."""
@@ -148,7 +152,8 @@ class Evaluator:
         pinned, name = self.pinned, self.baseline_name
         if name is None or result.timing is None or not result.passed:
             return result
-        if pinned and self._journal.draft(pinned) == result.draft:
+        as_recorded = name == _RECORDED and result.kernel is self._recorded_binary
+        if as_recorded or (pinned and self._journal.draft(pinned) == result.draft):
             return replace(result, change={"verdict": "baseline", "text": "the baseline"})
         try:
             comparison = self.comparison(result, task, result.case, budget=_COMPARING_SECONDS)
@@ -158,7 +163,7 @@ class Evaluator:
 
     def comparison(self, result: Evaluation, task: Task, cases: Cases, **options: Any) -> vkkit.Comparison:
         """Time the baseline again beside the draft. Its stored time may be under another load or size."""
-        pinned, baseline = self.pinned, self._inputs.baseline
+        pinned, baseline = self.pinned, self._inputs.baseline or self._recorded_binary
         with self.device(task, result.draft, "comparing") as device:
             if pinned:
                 baseline = self._kernel_of(self._journal.draft(pinned), result.case, device)

@@ -14,6 +14,7 @@ from vkkit.model.edges import EDGES
 from vkkit.model.kernel import UNNAMED, is_binary, source_of, state_of
 from vkkit.results.tables import settings_text
 from vkkit.workbench.real_tensors import with_real_tensor
+from vkkit.workbench.recorded import SAME_INVOCATIONS, Recorded
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Inputs:
     timeout: float
     live_gpu_timeout: float  # for the checks that typing starts on a GPU, which may also draw the desktop
     second_look: bool
+    recorded: Recorded | None  # the dispatch that the kernel stands in for
 
     def __post_init__(self) -> None:
         # The last case is kept, so that an edit to the shader does not compute its reference again.
@@ -69,6 +71,15 @@ class Inputs:
         settings = [{**kernel.defines, **kernel.constants} for kernel in steps_of(self.given).values()]
         fixed = [{key: value for key, value in found.items() if not callable(value)} for found in settings]
         return repr((fixed, self.family, self.sizes, self.seed, len(self.listed)))
+
+    @property
+    def identity(self) -> str:
+        """What tells apart recorded shaders that have the same name and no file. Else it is empty."""
+        return self.recorded.module if self.recorded and self.recorded.match == "skeleton" else ""
+
+    def differs_from_recorded(self, draft: Draft) -> bool:
+        """Whether the draft has other code than a recorded dispatch was opened with."""
+        return bool(self.recorded and (draft.texts != self.recorded.texts or draft.group("define")))
 
     @functools.cached_property
     def shaders(self) -> list[str]:
@@ -111,6 +122,10 @@ class Inputs:
     def kernel(self, draft: Draft) -> Runnable:
         """The kernel or chain with the draft's texts, defines and constants."""
         steps = self.edited_steps(draft.texts)
+        if self.recorded and self.recorded.runs_binary(draft.texts):
+            steps = {"": self.recorded.binary}
+        if self.recorded and draft.settings.get("grid") == SAME_INVOCATIONS:
+            steps = {"": steps[""].replace(groups=None)}  # a recorded case then gives the grid
         for prefix, setting in (("define", "defines"), ("constant", "constants")):
             for key, value in draft.group(prefix).items():
                 step, _, name = key.rpartition(".")

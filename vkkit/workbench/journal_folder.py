@@ -34,8 +34,11 @@ class JournalEntry:
 
 
 def owner_of(inputs: Inputs, cell: str | None) -> Owner:
-    lasting = cell if cell and _LASTING_CELL_ID.fullmatch(cell) else None
-    return Owner(notebook.location(), lasting, inputs.shaders[0], inputs.given.name)
+    return Owner(notebook.location(), _lasting(cell), inputs.shaders[0], inputs.given.name)
+
+
+def _lasting(cell: str | None) -> str | None:
+    return cell if cell and _LASTING_CELL_ID.fullmatch(cell) else None
 
 
 def choose(inputs: Inputs, owner: Owner, in_use: Container[Path]) -> Path:
@@ -52,7 +55,9 @@ def choose(inputs: Inputs, owner: Owner, in_use: Container[Path]) -> Path:
     if owner.cell is None:
         return next(path for path in _numbered(by_notebook) if path not in in_use)
     # A cell may give other text for a file, which then is another shader than the file's.
-    by_cell = _digest(owner.cell, owner.title, *(d.name + d.text * d.unsaved for d in documents))
+    by_cell = _digest(
+        owner.cell, owner.title + inputs.identity, *(d.name + d.text * d.unsaved for d in documents)
+    )
     free = [entry for entry in _entries(f"{by_cell}-*") if _path(entry.name) not in in_use]
     for entry in sorted(free, key=lambda entry: entry.owner.notebook != owner.notebook):
         if _same_cell(entry.owner, owner):
@@ -71,14 +76,25 @@ def others(own: Path) -> list[JournalEntry]:
     return sorted(found, key=lambda entry: -entry.time)
 
 
-def left_behind(owner: Owner, own: Path, in_use: Container[Path]) -> JournalEntry | None:
-    """The newest unsaved draft in no open workbench that the user may expect in a new one."""
+def left_behind(owner: Owner, own: Path, in_use: Container[Path], by_cell: bool) -> JournalEntry | None:
+    """The newest unsaved draft in no open workbench, of that shader or, with `by_cell`, of that cell."""
     for entry in others(own):
         same_shader = (entry.owner.shader, entry.owner.title) == (owner.shader, owner.title)
-        expected = same_shader or _same_cell(entry.owner, owner)
+        expected = same_shader or (by_cell and _same_cell(entry.owner, owner))
         if expected and entry.unsaved and _path(entry.name) not in in_use:
             return entry
     return None
+
+
+def unsaved_titles(cell: str | None) -> set[str]:
+    """The names of the shaders for which a cell of this notebook has a draft."""
+    here = Owner(notebook.location(), _lasting(cell), "", "")
+    return {
+        entry.owner.title
+        for entry in _entries("*")
+        if entry.unsaved
+        and (_same_cell(entry.owner, here) if here.cell else entry.owner.notebook == here.notebook)
+    }
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from typing import Any
 from vkkit.workbench.draft_requests import DraftRequests
 from vkkit.workbench.edit_loop import EditLoop
 from vkkit.workbench.marks import error_text
+from vkkit.workbench.program import parsed_command
 from vkkit.workbench.static_html import history_html
 from vkkit.workbench.studies import Studies
 from vkkit.workbench.views import Views
@@ -26,7 +27,7 @@ class Requests:
     def __init__(self, loop: EditLoop, drafts: DraftRequests) -> None:
         self._loop = loop
         self.background = ThreadPoolExecutor(1, thread_name_prefix="vkkit-views")
-        studies = Studies(loop)
+        self.studies = studies = Studies(loop)
         views = Views(loop, studies)
         self._methods: dict[str, Callable[..., Any]] = {
             "show": _by_tab(history=drafts.revisions, others=views.show),
@@ -45,6 +46,8 @@ class Requests:
             "set": loop.set,
             "live": self._live,
             "study": studies.start,
+            "command": lambda line, folder: studies.use_command(parsed_command(line, folder)),
+            "save_patch": studies.save_patch,
             "stop": loop.stop,
             "pin": loop.pin,
             "dismiss": lambda: loop.channel.publish(notice=None),

@@ -6,6 +6,7 @@ from typing import Any
 
 import vkkit
 from vkkit.checking.report import not_tried_count, warning_count
+from vkkit.model.kernel import is_binary
 from vkkit.workbench.controls import device_label
 from vkkit.workbench.evaluation import Evaluation
 from vkkit.workbench.marks import Mark, diagnostic_marks, finding_marks
@@ -28,6 +29,7 @@ def status_line(result: Evaluation) -> dict[str, Any]:
         "unoptimised": result.unoptimised,
         "error": _error_text(result, summary.max_abs),
         "time": history.time_text(summary),
+        "binary": isinstance(result.kernel, vkkit.Kernel) and is_binary(result.kernel),
         "rate": "" if rate is None else f"{rate:,.0f} GB/s" if rate >= 100 else f"{rate:.3g} GB/s",
         "change": result.change if result.passed else None,
         "coverage": _coverage_text(result),

@@ -15,6 +15,7 @@ from vkkit.workbench.device_thread import Task
 from vkkit.workbench.edit_loop import EditLoop
 from vkkit.workbench.evaluation import Evaluation
 from vkkit.workbench.marks import error_text
+from vkkit.workbench.program import ProgramCommand, ProgramTab
 from vkkit.workbench.tabs import debugger
 
 Message = dict[str, Any]
@@ -33,6 +34,9 @@ class Studies:
         self._tickets = itertools.count(1)  # one for each press of a button
         self._newest: dict[str, int] = {}  # each study's last ticket; earlier ones are not run
         self.results: dict[str, tuple[Message, Result]] = {}  # by study, each after its origin
+        self.program = ProgramTab(loop.inputs.recorded.dispatch) if loop.inputs.recorded else None
+        if self.program:
+            self.use_command(self.program.command)
 
     def start(self, study: str, **options: Any) -> None:
         """Queue a study behind the draft's own run. A change to the draft cancels it."""
@@ -101,6 +105,20 @@ class Studies:
             hunt = self._steps.hunt_with_changed_step(hunt, run.draft, device)
         self._loop.show(self._loop.evaluator.other_cases.add_hunt(run, hunt))
         return {"result": hunt}
+
+    def use_command(self, command: ProgramCommand) -> None:
+        """Show the command that the tab Program would run."""
+        assert self.program is not None
+        self.program.command = command
+        self._loop.channel.publish(program=self.program.state)
+
+    def _run_program(self, run: Evaluation, task: Task, shown: Message) -> Message:
+        assert self.program is not None
+        return self.program.run(run.serial, run.kernel, task, shown)
+
+    def save_patch(self, path: str, replace: bool) -> Message:
+        assert self.program is not None
+        return self.program.save_patch(self._loop.serial, path, replace)
 
     def _run_steps(self, run: Evaluation, task: Task) -> Message:
         with self._device(task, run.draft, "running the steps") as device:

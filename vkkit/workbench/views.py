@@ -32,6 +32,8 @@ class Views:
     def show(self, tab: str, **options: Any) -> dict[str, Any]:
         if tab in ("compare", "tune", "roofline", "hunt"):
             return self._show_study(tab)
+        if tab == "recorded" and self._loop.inputs.recorded:  # it needs no run, which the device may refuse
+            return {"lines": code.listing({"": self._loop.inputs.recorded.binary.compile()})}
         result = self._loop.newest
         if result is None:
             return {"note": "Nothing has run yet."}
@@ -114,7 +116,8 @@ class Views:
             TabTable(list(code.interface_rows(compiled.interface, grids.get(step))), title=step)
             for step, compiled in compiled_steps(result.kernel, result.case, self._loop.thread.device).items()
         ]
-        return {"tables": tables}
+        recorded = self._loop.inputs.recorded
+        return {"tables": tables + (recorded.tables() if recorded else [])}
 
     def _spirv_tab(self, result: Evaluation) -> dict[str, Any]:
         kernel = result.kernel.replace(debug=True)

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-import threading
-import time
 import uuid
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import anywidget
 import traitlets
@@ -22,29 +18,24 @@ from vkkit.files import PathLike, write_atomically
 from vkkit.model.chain import Runnable, as_runnable
 from vkkit.model.family import Cases, cases_for, each_case
 from vkkit.runtime.device import DeviceLike, as_device
-from vkkit.workbench import journal_folder, notebook
+from vkkit.workbench import notebook
+from vkkit.workbench.browser import RecordingBrowser
 from vkkit.workbench.channel import Channel
-from vkkit.workbench.draft_requests import DraftRequests
 from vkkit.workbench.edit_loop import EditLoop
 from vkkit.workbench.inputs import Inputs
-from vkkit.workbench.journal import Journal
-from vkkit.workbench.requests import Requests
+from vkkit.workbench.open_shader import OpenShader
+from vkkit.workbench.profile import ProfileTable
+from vkkit.workbench.recorded import Recorded, recorded_for
 from vkkit.workbench.static_html import history_html, static_html
-from vkkit.workbench.tabs.history import journal_label
 
 _STATIC = Path(__file__).parent / "static"
-_TICK_SECONDS = 0.1
-_TICKS_BETWEEN_SEARCHES = 10  # for an include that has just been made
-_QUIET_SECONDS = 2.0  # before the static result is drawn again, which takes the processor for a while
 _FIRST_RESULT_SECONDS = 5.0
-_EXIT_SECONDS = 10.0  # for a family's `make`, which cannot be stopped and may never return
-
 _LIVE_GPU_SECONDS = 3.0
 
 
 def edit(
     kernel: Any,
-    cases: Cases | None = None,
+    cases: Cases | vkkit.RecordedDispatch | None = None,
     *,
     sizes: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -60,10 +51,12 @@ def edit(
 
     Parameters
     ----------
-    kernel : Kernel, Chain or Op
-        What to edit. It must have GLSL source.
-    cases : Case, list of Case or Family, optional
-        What to check it on. An op brings its own family.
+    kernel : Kernel, Chain, Op, RecordedDispatch or Recording
+        What to edit. It must have GLSL source, but a recorded dispatch that has none gets a skeleton. A
+        recording shows its profile, where a click opens a kernel.
+    cases : Case, list of Case, Family or RecordedDispatch, optional
+        What to check it on. An op brings its own family, and a dispatch its own tensors. A dispatch here
+        makes the kernel a replacement for the program's.
     sizes : dict, optional
         The family's sizes to begin with, by name.
     seed : int
@@ -110,28 +103,57 @@ def edit(
     for name, values in (space or {}).items():
         if not isinstance(values, list | tuple | range) or not values:
             raise UsageError(f"space= takes a list of values for {name}, not {values!r}")
-    as_runnable(kernel)  # raises unless it is one, and its files can be read
-    cases = cases_for(kernel, cases)
-    family = cases if isinstance(cases, vkkit.Family) else None
-    if family is None and (sizes or tensors):
-        raise UsageError("sizes= and tensors= need a Family; a Case has its tensors already")
-    inputs = Inputs(
-        given=getattr(kernel, "kernel", kernel),
-        family=family,
-        listed=[] if family else list(each_case(cases)),
-        sizes=dict(family.at(seed=seed, **(sizes or {})).sizes) if family else {},
-        seed=seed,
-        tensors=tensors or {},
-        space={str(name): list(values) for name, values in (space or {}).items()},
-        baseline=None if baseline is None else as_runnable(baseline),
-        device=as_device(device),
-        timeout=DEFAULT_TIMEOUT if timeout is None else positive("timeout", timeout),
-        live_gpu_timeout=timeout or _LIVE_GPU_SECONDS,
-        second_look=second_look,
-    )
-    if not inputs.files({}):
-        raise UsageError(f"{inputs.given.name} is compiled already, and has no source to edit")
-    return Workbench(inputs, live)
+
+    def inputs_for(kernel: Any, cases: Any) -> Inputs:
+        recorded = _recorded(kernel, cases)
+        if recorded:
+            kernel, own = recorded.glsl, cases is None or cases is recorded.dispatch
+            cases = recorded.dispatch.case if own else cases
+        as_runnable(kernel)  # raises unless it is one, and its files can be read
+        cases = cases_for(kernel, cases)
+        family = cases if isinstance(cases, vkkit.Family) else None
+        if family is None and (sizes or tensors):
+            raise UsageError("sizes= and tensors= need a Family; a Case has its tensors already")
+        inputs = Inputs(
+            given=getattr(kernel, "kernel", kernel),
+            family=family,
+            listed=[] if family else list(each_case(cases)),
+            sizes=dict(family.at(seed=seed, **(sizes or {})).sizes) if family else {},
+            seed=seed,
+            tensors=tensors or {},
+            space={str(name): list(values) for name, values in (space or {}).items()},
+            baseline=None if baseline is None else as_runnable(baseline),
+            device=as_device(device),
+            timeout=DEFAULT_TIMEOUT if timeout is None else positive("timeout", timeout),
+            live_gpu_timeout=timeout or _LIVE_GPU_SECONDS,
+            second_look=second_look,
+            recorded=recorded,
+        )
+        if not inputs.files({}):
+            raise UsageError(f"{inputs.given.name} is compiled already, and has no source to edit")
+        return inputs
+
+    if not isinstance(kernel, vkkit.Recording):
+        return Workbench(inputs_for(kernel, cases), live)
+    if cases is not None or sizes or tensors:
+        raise UsageError("a recording has its own tensors, so it takes no cases, sizes= or tensors=")
+    return Workbench(_WholeRecording(ProfileTable(kernel), lambda dispatch: inputs_for(dispatch, None)), live)
+
+
+def _recorded(kernel: Any, cases: Any) -> Recorded | None:
+    """A dispatch may stand for the kernel, or for the case of a kernel of the caller's."""
+    if isinstance(kernel, vkkit.RecordedDispatch):
+        return recorded_for(kernel, None)
+    if not isinstance(cases, vkkit.RecordedDispatch):
+        return None
+    if not isinstance(given := getattr(kernel, "kernel", kernel), vkkit.Kernel):
+        raise UsageError(f"one dispatch is replaced by one Kernel, not by a {type(given).__name__}")
+    return recorded_for(cases, given)
+
+
+class _WholeRecording(NamedTuple):
+    table: ProfileTable
+    inputs_for: Callable[[vkkit.RecordedDispatch], Inputs]
 
 
 class Workbench(anywidget.AnyWidget):
@@ -153,57 +175,84 @@ class Workbench(anywidget.AnyWidget):
     _css = _STATIC / "workbench.css"
     # A page reads this once, when it loads. After that the channel sends it only what changes.
     _state = traitlets.Any().tag(sync=True, to_json=lambda _, widget: widget._channel.state)
-    _open: ClassVar[dict[Path, Workbench]] = {}  # by the path of the journal
+    _open: ClassVar[list[Workbench]] = []
 
-    def __init__(self, inputs: Inputs, live: bool) -> None:
-        self._closed = threading.Event()
+    def __init__(self, subject: Inputs | _WholeRecording, live: bool) -> None:
         self._channel = Channel(self.send)
+        self._own: OpenShader | None = None
+        self._browser: RecordingBrowser | None = None
         super().__init__()
         self._marker = f"vkkit-static-{self.model_id}"
         self._display_ids: list[str] = []  # of the static results, one for each time that it was shown
         self._drawn: object = None  # what the static result shows
-        journal, notice = self._open_journal(inputs)
-        self._loop = EditLoop(inputs, journal, self._channel, live)
-        if self._loop.editor.resumed:
-            notice = {"text": "Your unsaved changes from last time are back.", "revert": True}
-        space = {name: ", ".join(map(str, values)) for name, values in inputs.space.items()}
-        self._channel.publish(notice=notice, marker=self._marker, name=inputs.given.name, space=space)
-        self._requests = Requests(self._loop, DraftRequests(self._loop, self._path, in_use=self._open))
-        self.on_msg(lambda _, message, buffers: self._requests.receive(message))
-        notebook.claim_while_cells_run()
-        self._loop.refresh(run=True, store=False)
-        # Not a daemon: at exit Python waits for the watcher, which waits for the other threads. A thread that
-        # is ended by force inside the compiler or NumPy would abort the process.
-        threading.Thread(target=self._watch, name="vkkit-watcher", daemon=False).start()
-
-    def _open_journal(self, inputs: Inputs) -> tuple[Journal, dict[str, Any] | None]:
-        """The journal, and a notice if it cannot be kept on disk or another has a draft that may be missed.
-
-        A cell that is run again first closes the workbenches that it made before, and so gets their journals.
-        """
+        # A cell that is run again first closes its earlier workbenches, and so gets their journals.
         self._cell, self._execution = notebook.running_cell()
-        for other in list(self._open.values()):
+        for other in list(self._open):
             if self._cell and other._cell == self._cell and other._execution != self._execution:
                 other.close()
-        owner = journal_folder.owner_of(inputs, self._cell)
-        self._path = journal_folder.choose(inputs, owner, in_use=self._open)
-        self._open[self._path] = self
-        try:
-            journal = Journal(self._path)
-            journal.save_note("owner", asdict(owner))
-        except FileError as error:
-            return Journal(None), {"text": f"Edits will not outlast this notebook's kernel: {error}"}
-        self._channel.publish(journal=self._path.stem)
-        if journal.empty and (earlier := journal_folder.left_behind(owner, self._path, in_use=self._open)):
-            text = f"History has an earlier draft that was not saved: {journal_label(earlier)}."
-            return journal, {"text": text, "history": {"journal": earlier.name}}
-        return journal, None
+        notebook.claim_while_cells_run()
+        if isinstance(subject, Inputs):
+            self._own = OpenShader(subject, self._cell, self._channel, live, self._redraw_if_old)
+            receive = self._own.requests.receive
+        else:
+            self._browser = RecordingBrowser(*subject, self._cell, self._channel, live)
+            receive = self._browser.receive
+        self._channel.publish(marker=self._marker)
+        self.on_msg(lambda _, message, buffers: receive(message))
+        self._open.append(self)
+
+    @property
+    def _shader(self) -> OpenShader:
+        if shader := self._browser.shader if self._browser else self._own:
+            return shader
+        raise UsageError("no kernel is open yet: click a row of the profile, or call select() with its index")
+
+    @property
+    def _loop(self) -> EditLoop:
+        return self._shader.loop
 
     def _up_to_date(self) -> EditLoop:
         """The loop, once it has seen the files: a cell may write one, and ask before the watcher looks."""
-        if not self._closed.is_set():
+        if not self._shader.closed.is_set():
             self._loop.poll_files(find_includes=True)
         return self._loop
+
+    @property
+    def dispatch(self) -> vkkit.RecordedDispatch | None:
+        """The recorded dispatch that is open, or None."""
+        if self._browser:
+            return self._browser.dispatch
+        return recorded.dispatch if (recorded := self._loop.inputs.recorded) else None
+
+    def select(self, dispatch: vkkit.RecordedDispatch | int) -> None:
+        """Open one dispatch of the recording, as a click on its row does. The last one keeps its draft.
+
+        Parameters
+        ----------
+        dispatch : RecordedDispatch or int
+            The dispatch, or its index. It must be kept.
+
+        Raises
+        ------
+        UsageError
+            If `edit` was not given a recording, or there is no such dispatch with tensors.
+
+        Examples
+        --------
+        >>> workbench = vkkit.edit(recording)
+        >>> workbench.select(recording.rows[0]["kept"])
+        >>> workbench.report.ok
+        True
+        >>> workbench.close()
+        """
+        if self._browser is None or self not in self._open:
+            raise UsageError(
+                "select() needs a workbench that edit() made of a recording, and that is not closed"
+            )
+        if isinstance(dispatch, vkkit.RecordedDispatch):
+            self._browser.open(dispatch)
+        else:
+            self._browser.open_index(dispatch)
 
     @property
     def kernel(self) -> Runnable:
@@ -249,7 +298,7 @@ class Workbench(anywidget.AnyWidget):
                 "text": f"{event}. That text is revision {revision}.",
                 "history": {"revision": revision},
             }
-            self._channel.publish(notice=notice)
+            self._loop.channel.publish(notice=notice)
 
     def set(self, values: Mapping[Any, Any] | None = None, /, **names: Any) -> None:
         """Move controls, which runs the shader again.
@@ -380,18 +429,22 @@ class Workbench(anywidget.AnyWidget):
         --------
         >>> vkkit.edit(kernel, case).close()
         """
-        if not self._closed.is_set():
-            self._closed.set()
-            self._loop.stop()
-            self._loop.journal.detach()
-            self._open.pop(self._path)
+        if self in self._open:
+            self._open.remove(self)
+            (self._browser or self._shader).close()
         super().close()
 
     def __repr__(self) -> str:
+        if self._browser:
+            return f"Workbench({self._browser.table.summary['title']})"
         return f"Workbench({self._loop.inputs.given.name})"
 
     def _ipython_display_(self) -> None:
         notebook.show((self._repr_mimebundle_() or [{}])[0])
+        if self._browser:
+            recording = self._browser.table.recording
+            html = f'<div class="{self._marker}">{recording._repr_html_()}</div>'
+            return notebook.show({"text/html": html, "text/plain": repr(recording)})
         # With no browser attached, as under nbconvert, this is the only chance to record a result.
         self._loop.await_run(_FIRST_RESULT_SECONDS)
         self._display_ids.append(uuid.uuid4().hex)
@@ -408,30 +461,7 @@ class Workbench(anywidget.AnyWidget):
         for display_id in self._display_ids:
             notebook.show(bundle, display_id, update=True)
 
-    def _watch(self) -> None:
-        """Until closed: enforce deadlines, poll the files, look again and redraw. Then clean up."""
-        loop = self._loop
-        for tick in itertools.count(1):
-            if self._closed.wait(_TICK_SECONDS):
-                break
-            if not threading.main_thread().is_alive():
-                loop.stop()
-                break
-            loop.thread.enforce_deadlines()
-            with contextlib.suppress(FileError):  # a full disk is reported at the next edit
-                loop.poll_files(find_includes=tick % _TICKS_BETWEEN_SEARCHES == 0)
-            loop.look_again()
-            loop.second_look.end_workers(only_idle=True)
-            quiet = loop.thread.idle_seconds > _QUIET_SECONDS
-            if quiet and self._display_ids and self._drawn != loop.latest():
-                self._drawn = loop.latest()
-                self._requests.background.submit(self._redraw)
-        deadline = time.monotonic() + _EXIT_SECONDS
-        while not loop.thread.await_idle(_TICK_SECONDS):
-            loop.thread.enforce_deadlines()
-            if not threading.main_thread().is_alive() and time.monotonic() > deadline:
-                break
-        loop.second_look.cancel(wait=True)
-        loop.second_look.end_workers()
-        loop.thread.end_workers()
-        self._requests.background.shutdown(cancel_futures=True)
+    def _redraw_if_old(self) -> None:
+        if self._display_ids and self._drawn != self._loop.latest():
+            self._drawn = self._loop.latest()
+            self._shader.requests.background.submit(self._redraw)

@@ -24,6 +24,12 @@ from vkkit.results.tables import printable
 @click.option("--limit", default="2GB", metavar="SIZE", show_default=True, help="The most tensors to store.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Stop the program after this long.")
 @options.env
+@click.option(
+    "--sources",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="A ggml checkout, a build manifest or a folder of shaders, to name the kernels by. May be repeated.",
+)
 @click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
 def command(
     output: Path,
@@ -31,6 +37,7 @@ def command(
     limit: str,
     timeout: float | None,
     env: tuple[str, ...],
+    sources: tuple[Path, ...],
     program: tuple[str, ...],
 ) -> None:
     """Run a Vulkan program, time its dispatches, and keep the tensors of some.
@@ -39,7 +46,14 @@ def command(
     ends. It holds the program's tensors, and so your weights and your data.
     """
     recording = vkkit.record(
-        program, output, env=targets.assignments(env), keep=keep, limit=limit, timeout=timeout, capture=False
+        program,
+        output,
+        env=targets.assignments(env),
+        keep=keep,
+        limit=limit,
+        timeout=timeout,
+        capture=False,
+        sources=sources,
     )
     click.echo(f"\n{recording!r}\nwrote {printable(str(output))}", err=True)
     raise click.exceptions.Exit(options.shell_status(recording.returncode, recording.ending == "timeout"))

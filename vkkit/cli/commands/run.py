@@ -23,5 +23,4 @@ def command(path: Path, words: tuple[str, ...]) -> None:
         raise vkkit.FileError(f"{path} is a {type(patch).__name__}, not a patch")
     run = patch.run(words, capture=False)
     click.echo(f"vkkit: {run!r}", err=True)
-    status = 128 - run.returncode if run.returncode < 0 else run.returncode
-    raise click.exceptions.Exit(status or (0 if run.replaced else 2))
+    raise click.exceptions.Exit(options.shell_status(run.returncode) or (0 if run.replaced else 2))

@@ -4,6 +4,7 @@ import { Controls } from "./controls.jsx";
 import { useCurrent } from "./current.js";
 import { Editor } from "./editor.js";
 import { useLinkState } from "./link.js";
+import { Origin } from "./origin.jsx";
 import { useSaving } from "./saving.jsx";
 import { Tabs } from "./tabs.jsx";
 import { Toolbar } from "./toolbar.jsx";
@@ -37,13 +38,20 @@ function useExpansion(root) {
 }
 
 /** Notebook 7 sees keys first, and its shortcuts match any focused element that lacks this attribute itself. */
-const keepKeys = ({ target }) => target.setAttribute("data-lm-suppress-shortcuts", "true");
+export const keepKeys = ({ target }) => target.setAttribute("data-lm-suppress-shortcuts", "true");
 
-export function App({ link }) {
+/** A saved notebook has a static result after the widget, for viewers that run none. */
+export const staticHidden = (marker) =>
+  marker && <style>{`.${marker}, .jp-OutputArea-child:has(> * > .${marker}) { display: none }`}</style>;
+
+/** `back` leads to the profile that the shader was opened from, if there is one. */
+export function App({ link, back }) {
   const state = useLinkState(link);
   const [, redraw] = useState();
   const [error, setError] = useState(null);
-  const [place, setPlace] = useState({ tab: "output" });
+  const [place, setPlace] = useState({
+    tab: state.origin?.match === "skeleton" && !state.changed ? "spirv" : "output",
+  });
   const [forms, setForms] = useState({});
   const root = useRef();
   const host = useRef();
@@ -107,9 +115,10 @@ export function App({ link }) {
       data-jp-suppress-context-menu
       onKeyDown={onKeyDown}
     >
-      <style>{`.${state.marker}, .jp-OutputArea-child:has(> * > .${state.marker}) { display: none }`}</style>
+      {staticHidden(state.marker)}
       <div class="vk-body">
         <div class="vk-writing">
+          {state.origin && <Origin bench={bench} back={back} />}
           <Toolbar bench={bench} />
           <Banners bench={bench} error={error} onDismiss={() => setError(null)} />
           <div class="vk-top">

@@ -3,6 +3,7 @@ import { useEffect, useMemo, useRef } from "preact/hooks";
 const GROUPS = {
   constant: "Constants",
   define: "Defines",
+  grid: "Against the program's",
   size: "Case",
   case: "Case",
   seed: "Case",

@@ -12,6 +12,8 @@ const LEAVE_THE_DRAFT = [
   "save",
   "copy",
   "copy_path",
+  "command",
+  "save_patch",
   "prune",
   "delete",
 ];

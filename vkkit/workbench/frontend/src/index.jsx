@@ -1,6 +1,7 @@
 import { render } from "preact";
 import { App } from "./app.jsx";
 import { Link } from "./link.js";
+import { Recording } from "./profile.jsx";
 import "./style.css";
 
 // anywidget calls this once for each workbench, and `render` for each place that shows it.
@@ -11,7 +12,7 @@ export default () => {
       link = new Link(model);
     },
     render({ el }) {
-      render(<App link={link} />, el);
+      render(link.state.profile ? <Recording link={link} /> : <App link={link} />, el);
       return () => render(null, el);
     },
   };

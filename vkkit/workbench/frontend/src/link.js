@@ -8,6 +8,7 @@ export class Link {
   #unanswered = new Map();
   #page = Math.random().toString(36).slice(2); // every open page hears every answer
   #count = 0;
+  #inner;
   #unconfirmed = new Map(); // the newest edit of each file, until Python has taken it
 
   constructor(model) {
@@ -59,12 +60,27 @@ export class Link {
     });
   }
 
+  /** The line to a kernel that a recording's profile has opened. Its messages travel inside this line's. */
+  inner(key) {
+    if (this.#inner?.key !== key) {
+      const inner = (this.#inner = { key });
+      inner.link = new Link({
+        get: () => ({}),
+        on: (event, listener) => event === "msg:custom" && (inner.receive = listener),
+        send: (message) => this.#model.send({ inner: key, message }),
+      });
+    }
+    return this.#inner.link;
+  }
+
   listen(listener) {
     this.#listeners.add(listener);
     return () => this.#listeners.delete(listener);
   }
 
-  #receive({ patch, request, value, error }) {
+  #receive({ patch, request, value, error, inner, message }) {
+    if (inner) return inner === this.#inner?.key && this.#inner.receive(message);
+    if (patch?.ended) this.#inner?.receive({ patch });
     if (patch) {
       this.state = { ...this.state, ...patch };
       for (const listener of this.#listeners) listener(this.state);

@@ -4,6 +4,7 @@ import { History } from "./history.jsx";
 import { useAnswer } from "./link.js";
 import { Listing } from "./listing.jsx";
 import { Output } from "./output.jsx";
+import { Program } from "./program.jsx";
 import { Compare, Debug, Hunt, Roofline, Tune } from "./studies.jsx";
 
 const PLOT = { png: "This plot as PNG", svg: "This plot as SVG", pdf: "This plot as PDF" };
@@ -24,12 +25,14 @@ const TABS = {
   driver: { title: "Driver", Panel: Plain, formats: TABLE },
   hunt: { title: "Hunt", Panel: Hunt, formats: RESULT },
   debug: { title: "Debug", Panel: Debug },
+  program: { title: "Program", Panel: Program },
 };
 
 export function Tabs({ bench }) {
   const { state, command, open, place } = bench;
   const { tab } = place;
   const { Panel, formats = {} } = TABS[tab];
+  const tabs = Object.entries(TABS).filter(([name]) => name !== "program" || state.program);
 
   async function save({ target }) {
     const suffix = target.value;
@@ -44,7 +47,7 @@ export function Tabs({ bench }) {
     <>
       <div class="vk-toolbar">
         <div class="vk-strip" role="tablist" aria-label="Results">
-          {Object.entries(TABS).map(([name, { title }]) => (
+          {tabs.map(([name, { title }]) => (
             <button role="tab" aria-selected={name === tab} onClick={() => open(name)}>
               {title}
               {name === "printed" && state.result?.printed && <small>{state.result.printed}</small>}

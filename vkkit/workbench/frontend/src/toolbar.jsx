@@ -58,6 +58,14 @@ export function Toolbar({ bench }) {
       <button title="Search for a case that fails" onClick={hunt}>
         Hunt
       </button>
+      {state.program && (
+        <button
+          title="See the recorded command, and run it with this text"
+          onClick={() => bench.open("program")}
+        >
+          Run the program…
+        </button>
+      )}
       <button class="vk-stop" disabled={!state.activity && !state.looking} onClick={() => command("stop")}>
         Stop
       </button>

@@ -100,6 +100,7 @@ function Figures({ bench: { state, isCurrent, command, open }, old }) {
       )}
       {result.unoptimised && <span class="vk-warned">{result.unoptimised}</span>}
       {warnings > 0 && <b class="vk-warned">{warnings > 1 ? `${warnings} warnings` : "1 warning"}</b>}
+      {result.binary && <span class="vk-warned">the recorded binary</span>}
       <span>{result.error}</span>
       {current && elsewhere && <button onClick={show(elsewhere)}>Show</button>}
       {current && device && (
