@@ -63,9 +63,8 @@ def timed_rows(small, subgroup):
 
 def time_all(options, device):
     print(f"{device.name}, {device.info.driver}\n")
-    print(
-        "| Weights | Shape | Vectors | Cold: stock | Ours | Speed-up | Warm: stock | Ours | NMSE: stock | Ours |"
-    )
+    print("| Weights | Shape | Vectors | Cold: stock | Ours | Speed-up ", end="")
+    print("| Warm: stock | Ours | NMSE: stock | Ours |")
     print("| --- " * 10 + "|")
     for label, make in timed_rows(options.small, device.info.subgroup_size):
         if not re.search(options.only, label):

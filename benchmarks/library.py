@@ -1,6 +1,6 @@
-"""The tuned ops against the plain ones, ggml's Vulkan back end and PyTorch: the figures of docs/speed.md.
+"""The tuned ops against the plain ones and PyTorch: the library's tables in docs/speed.md.
 
-    python benchmarks/library.py --ggml path/to/test-backend-ops --out results
+    python benchmarks/library.py --out results
 
 PyTorch takes part if it is installed with CUDA. With no GPU, --small shrinks every size.
 """
@@ -125,8 +125,7 @@ def measure(job, device):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--ggml", type=Path, help="test-backend-ops, built with Vulkan")
-    parser.add_argument("--out", type=Path, default=Path(), help="for speed.json, speed.md and speed.png")
+    parser.add_argument("--out", type=Path, default=Path(), help="for speed.json and speed.md")
     parser.add_argument(
         "--only", nargs="+", default=[], help="ops, types and layers that a row must all match"
     )
@@ -149,11 +148,10 @@ def main():
         "pytorch": peers.start_pytorch(),
         "rows": [],
     }
-    ggml = peers.time_ggml(options.ggml, chosen, EXPERTS, SLOTS) if options.ggml else {}
     roofs = vkkit.roofline(device=device)
     results |= {"copy_gb_per_s": roofs.gb_per_s, "gflop_per_s": roofs.gflop_per_s}
     for job in chosen:
-        results["rows"].append(measure(job, device) | ggml.get(job, {}))
+        results["rows"].append(measure(job, device))
         saved.write_text(json.dumps(results, indent=1), encoding="utf-8")
     report.write(results, options.out)
     print((options.out / "speed.md").read_text(encoding="utf-8"))
