@@ -58,9 +58,8 @@ def _setting(dtype: str, index: int, a: Any) -> int:
     return _tiling(dtype, a)[index]
 
 
-def _is_ragged(a: Any) -> bool:
-    whole = a.rows % a.TILE_M == 0 and a.vectors % a.TILE_N == 0
-    return not (whole and a.stride_d % 4 == 0 and a.batch_stride_d % 4 == 0)
+def _is_ragged(a: Any) -> Any:
+    return a.rows % a.TILE_M + a.vectors % a.TILE_N + a.stride_d % 4 + a.batch_stride_d % 4 > 0
 
 
 def _subgroups(s: Any) -> Any:
@@ -94,7 +93,7 @@ def _grid(a: Any) -> tuple[Any, Any, Any]:
 def _holds(dtype: str, unit: tuple[int, ...], a: Any) -> bool:
     batches = a.base_work_group_z + a.groups[2]
     return bool(
-        min(a.rows, a.vectors, a.ncols, a.k_split) > 0
+        all(count > 0 for count in (a.rows, a.vectors, a.ncols, a.k_split))
         and a.stride_a == a.ncols
         and a.ncols % tensor_type(dtype).block_size == 0
         and a.ncols % a.TILE_K == 0
