@@ -12,6 +12,7 @@ import re
 from functools import partial
 
 import ggml_dispatches as stock
+from ggml_dispatches import made
 
 import vkkit
 from vkkit.runtime.backends import DIRECT
@@ -26,10 +27,6 @@ PRODUCTS = [
     *[("q4_k", 5120, 3584, 1), ("q6_k", 3584, 18944, 4), ("q4_k", 5120, 3584, 300)],
 ]
 RIGHT_NMSE = 1e-4  # tells a right result from a wrong one, even if it is summed in f16
-
-
-def made(make, *arguments, **sizes):
-    return vkkit.Family(lambda draw: make(draw, *arguments, **sizes)).at()
 
 
 def product(dtype, m, k, n, subgroup):
@@ -70,7 +67,7 @@ def time_all(options, device):
         if not re.search(options.only, label):
             continue
         pipeline, case = make()
-        kernels = {"stock": pipeline.kernel(case), "ours": pipeline.drop_ins(device)[0].kernel}
+        kernels = {"stock": pipeline.kernel(case), "ours": pipeline.chosen(case, device).kernel}
         loose = case.within(nmse=RIGHT_NMSE)
         reports = [vkkit.check(kernels["stock"], loose, device=device, timeout=60)]
         reports.append(vkkit.check(kernels["ours"], case, device=device))

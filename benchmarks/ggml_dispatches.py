@@ -18,6 +18,7 @@ import numpy as np
 
 import vkkit
 from vkkit.ggml.drop_ins import drop_ins
+from vkkit.model.stage import Stage, scope_for_compiling
 from vkkit.ops.precision import ULP
 from vkkit.ops.sums import products
 
@@ -42,6 +43,17 @@ def stock_spirv(name: str) -> bytes:
     return bytes((ctypes.c_ubyte * size).in_dll(_library(), f"{name}_data"))
 
 
+def holds(drop_in, case: vkkit.Case, device) -> bool:
+    return Stage("when", drop_in.kernel, scope_for_compiling(case, device)).resolver.evaluate(
+        drop_in.when, "when"
+    )
+
+
+def made(make, *arguments, **sizes) -> vkkit.Case:
+    """One case from a function of this file."""
+    return vkkit.Family(lambda draw: make(draw, *arguments, **sizes)).at()
+
+
 @dataclass(frozen=True)
 class StockPipeline:
     """One of llama.cpp's pipelines."""
@@ -55,6 +67,10 @@ class StockPipeline:
 
     def drop_ins(self, device):
         return drop_ins(self.name, self.interface, self.constants, device.info)
+
+    def chosen(self, case: vkkit.Case, device):
+        """The first drop-in that holds for the case."""
+        return next(one for one in self.drop_ins(device) if holds(one, case, device))
 
     def kernel(self, case: vkkit.Case) -> vkkit.Kernel:
         """The original, bound to such a case, whose scalars are in the order of the push constants."""

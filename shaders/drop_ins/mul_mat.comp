@@ -51,58 +51,20 @@ void store_whole_part(uint start) {
     }
 }
 
-#ifndef EDGE
-#define EDGE 1
-#endif
-#if EDGE == 1
-// Vulkan does not say which elements of a matrix an invocation holds, so each goes through the tile's memory.
-// The loop that copies is kept out of the unrolled ones: NVIDIA's compiler would leave those rolled, and so
-// move all the sums out of registers.
-void store_by_element(uint start) {
-    uint room = place() * (M * N / 4);
-    [[dont_unroll]] for (uint lap = 0; lap < DOWN * ACROSS; lap++) {
-        [[unroll]] for (uint i = 0; i < DOWN; i++) {
-            [[unroll]] for (uint j = 0; j < ACROSS; j++) {
-                if (lap == i * ACROSS + j && team() == 0) coopMatStore(sums[i][j], w_tile, room, M / 4, BY_COLUMNS);
-            }
-        }
-        barrier();
-        uvec2 corner = tile + part() + uvec2(lap / ACROSS * M, lap % ACROSS * N);
-        for (uint e = team() * gl_SubgroupSize + gl_SubgroupInvocationID; e < M * N; e += TEAMS * gl_SubgroupSize) {
-            uvec2 at = corner + uvec2(e % M, e / M);
-            float sum = uintBitsToFloat(w_tile[room + e / 4][e % 4]);
-            if (at.x < rows && at.y < vectors) dst[start + at.y * stride_d + at.x] = sum;
-        }
-        barrier();
-    }
-}
-#elif EDGE == 2
-void store_by_element(uint start) {
-    const uint LANES = THREADS / PARTS_IN_TILE;
-    uint room = place() * (M * N / 4), me = team() * (LANES / TEAMS) + gl_SubgroupInvocationID;
-    [[unroll]] for (uint lap = 0; lap < DOWN * ACROSS; lap++) {
-        if (team() == 0) coopMatStore(sums[lap / ACROSS][lap % ACROSS], w_tile, room, M / 4, BY_COLUMNS);
-        barrier();
-        uvec2 corner = tile + part() + uvec2(lap / ACROSS * M, lap % ACROSS * N);
-        [[unroll]] for (uint i = 0; i < (M * N + LANES - 1) / LANES; i++) {
-            uint e = i * LANES + me;
-            uvec2 at = corner + uvec2(e % M, e / M);
-            if (e < M * N && at.x < rows && at.y < vectors) {
-                dst[start + at.y * stride_d + at.x] = uintBitsToFloat(w_tile[room + e / 4][e % 4]);
-            }
-        }
-        barrier();
-    }
-}
-#else
-void store_by_element(uint start) {
+// Vulkan does not say which elements of a matrix an invocation holds. This matrix does: it has row * N + column.
+Sum positions() {
     for (uint i = gl_LocalInvocationID.x; i < M * N / 4; i += THREADS) {
-        x_tile[i] = floatBitsToUint(vec4(4 * i + uvec4(0, 1, 2, 3)));
+        w_tile[i] = floatBitsToUint(vec4(4 * i + uvec4(0, 1, 2, 3)));
     }
     barrier();
-    Sum where;
-    coopMatLoad(where, x_tile, 0, N / 4, BY_ROWS);
-    if (team() != 0) return;
+    Sum found;
+    coopMatLoad(found, w_tile, 0, N / 4, BY_ROWS);
+    return found;
+}
+
+// If a compiler leaves any of these loops rolled, all the sums move out of registers, and the shader is several
+// times slower. NVIDIA's did so when each matrix went through shared memory instead.
+void store_by_element(uint start, Sum where) {
     [[unroll]] for (uint e = 0; e < where.length(); e++) {
         uvec2 corner = tile + part() + uvec2(uint(where[e]) / N, uint(where[e]) % N);
         [[unroll]] for (uint i = 0; i < DOWN; i++) {
@@ -113,7 +75,6 @@ void store_by_element(uint start) {
         }
     }
 }
-#endif
 
 void main() {
     // Workgroups that start together share their rows of w, so those come from memory once.
@@ -129,6 +90,7 @@ void main() {
     if (!RAGGED || (tile.x + TILE_M <= rows && tile.y + TILE_N <= vectors && (start | stride_d) % 4 == 0)) {
         if (team() == 0) store_whole_part(start);
     } else {
-        store_by_element(start);
+        Sum where = positions();
+        if (team() == 0) store_by_element(start, where);
     }
 }

@@ -10,7 +10,6 @@ import pytest
 
 import vkkit
 from vkkit.ggml.drop_ins import drop_ins
-from vkkit.model.stage import Stage, scope_for_compiling
 
 FORMS = [
     *(("q4_k", "f32", 1), ("q4_k", "q8_1", 8), ("q5_k", "f16", 1), ("q5_k", "q8_1", 1), ("q6_k", "f32", 1)),
@@ -24,47 +23,57 @@ def stock(monkeypatch):
     return importlib.import_module("ggml_dispatches")
 
 
-def made(make, *arguments, **sizes):
-    return vkkit.Family(lambda draw: make(draw, *arguments, **sizes)).at()
-
-
-def holds(drop_in, case, device):
-    return Stage("when", drop_in.kernel, scope_for_compiling(case, device)).resolver.evaluate(
-        drop_in.when, "when"
-    )
-
-
-def require_right(offered, case, device):
+def require_right(stock, offered, case, device):
     assert offered
     for drop_in in offered:
-        assert holds(drop_in, case, device)
+        assert stock.holds(drop_in, case, device)
         report = vkkit.check(drop_in.kernel, case, device=device)
         assert report.ok, report
 
 
 @pytest.mark.parametrize(("dtype", "x_type", "n"), FORMS)
 def test_mat_vec_with_broadcast_and_both_additions(dtype, x_type, n, stock, vulkan):
-    case = made(stock.mat_vec_case, dtype, x_type, n, m=11, k=1216, batch="broadcast", flags=3)
-    require_right(stock.mat_vec_pipeline(dtype, x_type, n).drop_ins(vulkan), case, vulkan)
+    case = stock.made(stock.mat_vec_case, dtype, x_type, n, m=11, k=1216, batch="broadcast", flags=3)
+    require_right(stock, stock.mat_vec_pipeline(dtype, x_type, n).drop_ins(vulkan), case, vulkan)
 
 
 @pytest.mark.parametrize(("x_type", "flags"), [("f32", 1 | 8), ("q8_1", 4)])
 def test_experts_with_their_bias_and_scales(x_type, flags, stock, vulkan):
-    case = made(stock.experts_case, "q4_k", x_type, 9, 512, 5, 3, x_type == "f32", flags)
-    require_right(stock.mat_vec_pipeline("q4_k", x_type, 1, experts=True).drop_ins(vulkan), case, vulkan)
+    case = stock.made(stock.experts_case, "q4_k", x_type, 9, 512, 5, 3, x_type == "f32", flags)
+    require_right(
+        stock, stock.mat_vec_pipeline("q4_k", x_type, 1, experts=True).drop_ins(vulkan), case, vulkan
+    )
 
 
-@pytest.mark.parametrize(("dtype", "m", "batch"), [("q4_k", 36, "broadcast"), ("q6_k", 33, "none")])
+@pytest.mark.parametrize(("dtype", "m", "batch"), [("q4_k", 36, "broadcast"), ("q6_k", 17, "none")])
 def test_mat_mul_with_shares_and_tiles_that_hang_over(dtype, m, batch, stock, vulkan):
-    case = made(stock.mat_mul_case, dtype, m, 19, 768, k_split=512, batch=batch)
-    require_right(stock.mat_mul_pipeline(dtype, 512, 512, 512)[0].drop_ins(vulkan), case, vulkan)
+    case = stock.made(stock.mat_mul_case, dtype, m, 19, 768, k_split=512, batch=batch)
+    require_right(stock, stock.mat_mul_pipeline(dtype, 512, 512, 512)[0].drop_ins(vulkan), case, vulkan)
+
+
+@pytest.mark.parametrize(("dtype", "m", "n"), [("q4_0", 20, 9), ("q5_k", 40, 70)])
+def test_mat_mul_with_a_gpus_matrices_and_several_teams(dtype, m, n, stock):
+    simulator = vkkit.device("sim", subgroup_size=32)
+    case = stock.made(stock.mat_mul_case, dtype, m, n, 512)
+    tiling = {"TILE_M": 32, "TILE_N": 32, "TILE_K": 128, "PART_M": 16, "PART_N": 32, "TEAMS": 4}
+    (offered,) = stock.mat_mul_pipeline(dtype, 512, 512, 512)[0].drop_ins(simulator)
+    require_right(stock, [replace(offered, kernel=offered.kernel.replace(constants=tiling))], case, simulator)
+
+
+@pytest.mark.parametrize(
+    ("subgroup", "dtype", "x_type", "n"), [(4, "q4_k", "f32", 1), (64, "q4_0", "q8_1", 6)]
+)
+def test_mat_vec_at_other_subgroup_sizes(subgroup, dtype, x_type, n, stock):
+    simulator = vkkit.device("sim", subgroup_size=subgroup)
+    case = stock.made(stock.mat_vec_case, dtype, x_type, n, m=11, k=768, flags=1)
+    require_right(stock, stock.mat_vec_pipeline(dtype, x_type, n).drop_ins(simulator), case, simulator)
 
 
 @pytest.mark.parametrize("multiply", [0, 1])
 def test_rms_norm_with_gaps_and_repeats(multiply, stock, vulkan):
-    case = made(stock.rms_norm_case, multiply, 1100, 4, planes=3, y_rows=2, gap=1)
+    case = stock.made(stock.rms_norm_case, multiply, 1100, 4, planes=3, y_rows=2, gap=1)
     pipeline = stock.StockPipeline("rms_norm_f32", {0: 0, 1: multiply})
-    require_right(pipeline.drop_ins(vulkan), case, vulkan)
+    require_right(stock, pipeline.drop_ins(vulkan), case, vulkan)
     assert vkkit.check(pipeline.kernel(case), case, device=vulkan).ok
 
 
@@ -74,13 +83,13 @@ def test_the_stock_shaders_read_the_cases_as_ours_do(x_type, experts, stock, vul
     sizes = {"experts": 5, "slots": 3, "shared": False, "flags": 1 | 8}
     sizes = sizes if experts else {"n": 1, "batch": "broadcast", "flags": 3}
     make = stock.experts_case if experts else stock.mat_vec_case
-    case = made(make, "q4_0", x_type, m=6, k=256, rows_per_group=pipeline.constants[1], **sizes)
+    case = stock.made(make, "q4_0", x_type, m=6, k=256, rows_per_group=pipeline.constants[1], **sizes)
     report = vkkit.check(pipeline.kernel(case), case, device=vulkan)
     assert report.ok, report
 
 
 def test_integers_of_24_bits_are_as_close_as_floats_and_keep_a_nan(stock, vulkan):
-    case = made(stock.mat_vec_case, "q4_k", "f32", 1, m=64, k=2048)
+    case = stock.made(stock.mat_vec_case, "q4_k", "f32", 1, m=64, k=2048)
     split, floats = (one.kernel for one in stock.mat_vec_pipeline("q4_k", "f32", 1).drop_ins(vulkan))
     assert split.defines["METHOD"] == "SPLIT"
     assert vkkit.check(split, case.within(nmse=1e-13), device=vulkan).ok
@@ -103,11 +112,11 @@ def test_integers_of_24_bits_are_as_close_as_floats_and_keep_a_nan(stock, vulkan
     ],
 )
 def test_what_a_shader_would_misread_is_left_to_the_original(dtype, x_type, n, pushed, stock, vulkan):
-    case = made(stock.mat_vec_case, dtype, x_type, n, m=4, k=256)
+    case = stock.made(stock.mat_vec_case, dtype, x_type, n, m=4, k=256)
     changed = vkkit.Case(**{**case.arguments, **pushed}).given(groups=(1, 1, 1))
     for drop_in in stock.mat_vec_pipeline(dtype, x_type, n).drop_ins(vulkan):
-        assert holds(drop_in, case, vulkan)
-        assert not holds(drop_in, changed, vulkan)
+        assert stock.holds(drop_in, case, vulkan)
+        assert not stock.holds(drop_in, changed, vulkan)
 
 
 def test_nothing_is_offered_for_another_interface_or_device(stock, vulkan):

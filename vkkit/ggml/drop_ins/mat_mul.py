@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,9 +26,9 @@ _LARGEST = {
     "q8_0": (128, 128, 64, 64, 64, 2, 1, 1),
     "q4_k": (128, 128, 64, 32, 64, 1, 1, 2),
     "q5_k": (128, 128, 64, 32, 64, 1, 1, 2),
-    "q6_k": (128, 128, 64, 64, 64, 2, 1, 1),
+    "q6_k": (128, 128, 64, 16, 64, 1, 1, 1),
 }
-_ENOUGH_TILES = 96
+_ENOUGH_TILES, _FEW_VECTORS = 96, 128
 
 
 def _shares(a: Any) -> Any:
@@ -43,10 +44,23 @@ def _tiling(dtype: str, a: Any) -> tuple[int, ...]:
         tiles = ceiling(a.rows, tile_m) * ceiling(a.vectors, tile_n)
         return bool(tiles * _shares(a) * a.groups[2] >= _ENOUGH_TILES)
 
+    if dtype == "q6_k" and a.vectors > _FEW_VECTORS and fills(64, 256):
+        return (
+            64,
+            256,
+            64,
+            64,
+            32,
+            1,
+            1,
+            1,
+        )  # q6_k is slow to decode, so each weight should serve more vectors
     if a.vectors > 64:
         if fills(128, 128):
             return _LARGEST[dtype]
-        return (64, 128, 64, 32, 64, 1, 2, 2) if fills(64, 128) else (64, 64, 64, 16, 32, 1, 1, 1)
+        if dtype != "q6_k" and fills(64, 128):
+            return 64, 128, 64, 32, 64, 1, 2, 2
+        return 64, 64, 64, 16, 32, 1, 1, 1
     if a.ncols % 256 != 0 or (a.vectors <= 32 and fills(64, 32)):
         return 64, 32, 64, 16, 32, 2, 1, 1
     if a.vectors > 32:
@@ -118,7 +132,7 @@ def _mat_mul(pipeline: Pipeline, dtype: str) -> list[DropIn]:
     if not known or not units or not pipeline.has(*features):
         return []
     unit = max(units)
-    pieces = [32, 16] if dtype in ("q4_k", "q5_k") else [16, 32]
+    pieces = [32, 16] if dtype.endswith("_k") else [16, 32]
     constants = {
         0: lambda a: _subgroups(a) * device.subgroup_size,
         **{name: partial(_setting, dtype, index) for index, name in enumerate(_SETTINGS)},
@@ -142,9 +156,19 @@ def _mat_mul(pipeline: Pipeline, dtype: str) -> list[DropIn]:
     }
 
     def fits(s: Any) -> bool:
-        return bool(4 <= _subgroups(s) <= 8 and _shared_bytes(s) <= device.limits.shared_bytes)
+        """An invocation keeps its sums in registers, and a workgroup has 64K of those on most GPUs."""
+        sums = s.TILE_M * s.TILE_N * s.TEAMS
+        return bool(
+            4 <= _subgroups(s) <= 16 and sums <= 2**15 and _shared_bytes(s) <= device.limits.shared_bytes
+        )
 
-    return [DropIn(kernel, partial(_holds, dtype, unit), space, (partial(_is_sound, unit), fits))]
+    general = DropIn(kernel, partial(_holds, dtype, unit), space, (partial(_is_sound, unit), fits))
+    if dtype != "q6_k":
+        return [general]
+    # Its tiles for few vectors have more invocations than pieces of 32, and a define cannot follow the shape.
+    smaller = kernel.replace(defines={"PIECE": 16}, name="mul_mat.comp (few vectors)")
+    for_few = replace(general, kernel=smaller, when=lambda a: a.vectors <= _FEW_VECTORS and general.when(a))
+    return [for_few, general]
 
 
 MAKERS = {rf"matmul_{WEIGHTS}_f16(?:_aligned)?(?:_f16acc)?_cm2": _mat_mul}
