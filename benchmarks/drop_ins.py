@@ -1,4 +1,4 @@
-"""Our drop-in shaders against those of the llama.cpp on the PATH: the first table of docs/speed.md.
+"""Our drop-in shaders against those of the llama.cpp on the PATH, as in docs/speed.md.
 
     python benchmarks/drop_ins.py time [--only REGEX] [--small]
     python benchmarks/drop_ins.py hunt [--only REGEX] [--budget SECONDS] [--device NAME]

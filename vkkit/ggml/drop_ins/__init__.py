@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from vkkit.ggml.drop_ins import mat_mul, mat_vec, rms_norm
 from vkkit.ggml.drop_ins.drop_in import DropIn, Pipeline
@@ -12,7 +12,7 @@ from vkkit.spirv.interface import Interface
 
 __all__ = ["DropIn", "drop_ins"]
 
-_MAKERS = {**mat_vec.MAKERS, **mat_mul.MAKERS, **rms_norm.MAKERS}
+_MAKERS: dict[str, Callable[..., list[DropIn]]] = {**mat_vec.MAKERS, **mat_mul.MAKERS, **rms_norm.MAKERS}
 
 
 def drop_ins(

@@ -1,4 +1,4 @@
-"""The drop-in for the matmul that ggml runs on NVIDIA's matrix units. <vkkit/tile.glsl> explains its settings."""
+"""The drop-in for ggml's matmul on NVIDIA's matrix units. <vkkit/tile.glsl> explains its settings."""
 
 from __future__ import annotations
 
@@ -133,7 +133,7 @@ def _mat_mul(pipeline: Pipeline, dtype: str) -> list[DropIn]:
         return []
     unit = max(units)
     pieces = [32, 16] if dtype.endswith("_k") else [16, 32]
-    constants = {
+    constants: dict[int | str, Any] = {
         0: lambda a: _subgroups(a) * device.subgroup_size,
         **{name: partial(_setting, dtype, index) for index, name in enumerate(_SETTINGS)},
         "RAGGED": _is_ragged,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -145,7 +146,7 @@ def _drop_in(pipeline: Pipeline, form: _Form) -> DropIn:
     kernel = pipeline.weights_kernel(
         "mul_mat_vec", form.dtype, defines=defines, constants=constants, groups=_grid
     ).replace(name=f"mul_mat_vec ({form.method.lower()})")
-    space = {
+    space: dict[str, Sequence[int]] = {
         "local_size_x": [subgroup * count for count in (4, 8, 2, 16, 1)],
         "ROWS": [4, 2, 1],
         "ROW_LANES": [2, 1, 4],
