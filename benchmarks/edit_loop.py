@@ -1,11 +1,12 @@
 """From a changed source to its verdict and its time, and what a large check and an import cost.
 
-    python benchmarks/edit_loop.py [edits] [large] [processes] [--ggml CHECKOUT [--build FOLDER]]
+    python benchmarks/edit_loop.py [edits] [look] [large] [processes] [--ggml CHECKOUT [--build FOLDER]]
 
 With a checkout, ggml's Q4_K mat-vec is edited too. CPU time includes the workers', and needs Linux.
 """
 
 import argparse
+import contextlib
 import os
 import statistics
 import subprocess
@@ -14,6 +15,7 @@ import tempfile
 import time
 import tracemalloc
 import uuid
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -53,9 +55,13 @@ def stopwatch():
     """A function that gives the milliseconds since now: on the wall clock, and of CPU time."""
     # Linux numbers the CPU clock of a process so.
     clocks = [~one.pid << 3 | 2 for one in (psutil.Process(), *psutil.Process().children())]
+    last = dict.fromkeys(clocks, 0.0)
 
     def now():
-        return 1e3 * np.array([time.perf_counter(), sum(map(time.clock_gettime, clocks))])
+        for clock in clocks:
+            with contextlib.suppress(OSError):  # its process has ended
+                last[clock] = time.clock_gettime(clock)
+        return 1e3 * np.array([time.perf_counter(), sum(last.values())])
 
     started = now()
     return lambda: now() - started
@@ -124,6 +130,36 @@ def workbench_edits(kernel, case, device, count):
         show(f"edit to the workbench's {part}", list(by_serial.values()))
 
 
+def edits_during_a_look(device, count):
+    """In turns: an edit while a second look is hunting, and one after as long a pause with no look."""
+
+    def make(draw, n):
+        x = draw(n)
+        return vkkit.Case(src=x, n=n, k=2.0).expect(dst=2 * np.tanh(x.astype(np.float64)))
+
+    kernel, family = vkkit.Kernel(source=edited()), vkkit.Family(make, n=(1, 1 << 20))
+    laps, times = {True: [], False: []}, {True: [], False: []}
+    for looks in [True, False] * count:
+        workbench = vkkit.edit(kernel, family, sizes={"n": 65_536}, device=device, second_look=looks)
+        assert workbench.report.ok
+        time.sleep(2.5)
+        state = workbench.get_state("_state")["_state"]
+        assert bool(state.get("looking")) == looks
+        verdicts, elapsed = [], stopwatch()
+        workbench.comm.send = partial(note_verdict, verdicts, elapsed)
+        workbench.source = edited()
+        times[looks].append(workbench.timing.median_us)
+        laps[looks].append(verdicts[0])
+        workbench.close()
+    for looks, during in ((True, "during a second look"), (False, "with none")):
+        show(f"edit to verdict {during}, then timed at {np.median(times[looks]):.0f} us", laps[looks])
+
+
+def note_verdict(verdicts, elapsed, data, **_):
+    if "result" in data["content"].get("patch", {}):
+        verdicts.append(elapsed())
+
+
 def large_check(device):
     reference = np.arange(2**25) % 1000 / 3
     kernel = vkkit.Kernel(source=HALVES, threads=2**23)
@@ -155,7 +191,7 @@ def processes():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["edits", "large", "processes"])
+    parser.add_argument("parts", nargs="*", default=["edits", "look", "large", "processes"])
     parser.add_argument("--ggml", metavar="CHECKOUT")
     parser.add_argument("--build", metavar="FOLDER")
     parser.add_argument("--count", type=int, default=30, help="edits for each median")
@@ -165,6 +201,8 @@ def main():
         if "edits" in options.parts:
             checks(*small_op(), device, options.count)
             workbench_edits(*small_op(), device, options.count)
+        if "look" in options.parts and device.abilities.exact:
+            edits_during_a_look(device, max(1, options.count // 5))
         if "large" in options.parts:
             large_check(device)
     if options.ggml:

@@ -1,12 +1,14 @@
 """The workbench's latency and memory, in real JupyterLab through Chromium.
 
-./dev run python benchmarks/workbench.py latency
-./dev run python benchmarks/workbench.py memory
+./dev run python benchmarks/workbench.py latency [EDITS]
+./dev run python benchmarks/workbench.py memory [EDITS]
 """
 
+import contextlib
 import os
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -66,13 +68,31 @@ def select_digits(page, count):
         page.keyboard.press("Shift+ArrowLeft")
 
 
+def cpu_seconds():
+    """Of all that this process has started, by the part that each process plays."""
+    parts = {
+        "vkkit.runtime.worker": "workers",
+        "ipykernel": "kernel",
+        "jupyterlab": "server",
+        "chrom": "browser",
+    }
+    seconds = Counter()
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error, StopIteration):
+            command = " ".join(child.cmdline())
+            seconds[next(part for sign, part in parts.items() if sign in command)] += sum(
+                child.cpu_times()[:2]
+            )
+    return seconds
+
+
 def latency(lab, edits=40):
     start(lab)
     page = lab.page
     page.evaluate(STOPWATCH)
     numbers = iter(np.random.default_rng(0).permutation(9000) + 1000)
     for gap in (40, 150):
-        laps = []
+        laps, before = [], cpu_seconds()
         for _ in range(edits):
             select_digits(page, 4)
             page.keyboard.type(str(next(numbers)), delay=gap)
@@ -82,6 +102,8 @@ def latency(lab, edits=40):
         for name in ("verdict", "plot", "time"):
             median, high, worst = np.percentile([lap[name] for lap in laps], [50, 90, 100])
             print(f"  {name:8} median {median:4.0f}, 90th percentile {high:4.0f}, worst {worst:4.0f}")
+        used = (f"{name} {1e3 * seconds / edits:.0f}" for name, seconds in (cpu_seconds() - before).items())
+        print(f"  CPU time for the four keys and all that follows them: {', '.join(used)}")
 
 
 def memory(lab, edits=1000):
@@ -109,5 +131,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as home:
         os.environ["VKKIT_CACHE_DIR"] = os.path.join(home, "cache")
         with jupyter_lab(Path(home)) as lab:
-            measure(lab)
+            measure(lab, *map(int, sys.argv[2:]))
     print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
