@@ -58,7 +58,8 @@ BACKENDS = {
         glsl=True,
         hides=(
             "wgpu clamps indices, zeroes shared memory and variables, and guards integer division. So it "
-            "cannot show an index out of range, an uninitialised value or a division by zero. The simulator can."
+            "cannot show an index out of range, an uninitialised value or a division by zero. "
+            "The simulator can."
         ),
         overhead="The time includes the bounds and loop checks that wgpu adds.",
     ),

@@ -7,5 +7,5 @@ belongs to one cell and one shader.
 An edit arrives in `requests` (from the browser) or `workbench` (from a cell) and changes the `editor`.
 `edit_loop` numbers the new draft and queues it on the `device_thread`, where the `evaluator` checks and times
 it. Each `evaluation` goes to the `journal`, and through the `channel` to the browser, which then asks `views`
-for the contents of its open tab.
+for the contents of its open tab. When all is quiet, a pass gets a `second_look`.
 """

@@ -152,9 +152,8 @@ class EditLoop:
             if not isinstance(found, str) and found.findings:
                 result = self.evaluator.other_cases.add_hunt(result, found)
                 # The next edit is tried on that case before its verdict, and must not wait for a worker.
-                self.thread.adopt(
-                    result.other_case and result.other_case.device, self.second_look.hand_over()
-                )
+                shown_on = result.other_case.device if result.other_case else None
+                self.thread.adopt(shown_on, self.second_look.hand_over())
             self.show(result)
 
     def kernel(self) -> Runnable:
