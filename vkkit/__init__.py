@@ -34,6 +34,8 @@ if _typing.TYPE_CHECKING:
     from vkkit.model.kernel import Kernel as Kernel
     from vkkit.ops.op import Op as Op
     from vkkit.patching.patch import Patch as Patch
+    from vkkit.program_tuning.result import ProgramTuning as ProgramTuning
+    from vkkit.program_tuning.tune import tune as tune
     from vkkit.reading import read as read
     from vkkit.recording.dispatch import RecordedDispatch as RecordedDispatch
     from vkkit.recording.matching import SourceMatch as SourceMatch
@@ -56,7 +58,6 @@ if _typing.TYPE_CHECKING:
     from vkkit.timing.timing import Timing as Timing
     from vkkit.timing.timing import plot_timings as plot_timings
     from vkkit.tracing import trace as trace
-    from vkkit.tuning.tune import tune as tune
     from vkkit.tuning.tuning import Tuning as Tuning
     from vkkit.workbench.magic import load_ipython_extension as load_ipython_extension
     from vkkit.workbench.workbench import Workbench as Workbench
@@ -80,6 +81,8 @@ _HOMES = {
     "model.kernel": "Kernel",
     "ops.op": "Op",
     "patching.patch": "Patch",
+    "program_tuning.result": "ProgramTuning",
+    "program_tuning.tune": "tune",
     "reading": "read",
     "recording.dispatch": "RecordedDispatch",
     "recording.matching": "SourceMatch",
@@ -95,7 +98,6 @@ _HOMES = {
     "timing.roofline": "Roofline roofline",
     "timing.timing": "Timing plot_timings",
     "tracing": "trace",
-    "tuning.tune": "tune",
     "tuning.tuning": "Tuning",
     "workbench.magic": "load_ipython_extension",
     "workbench.workbench": "Workbench edit",

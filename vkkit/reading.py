@@ -10,6 +10,7 @@ from vkkit.errors import UsageError
 from vkkit.files import PathLike
 from vkkit.hunting.result import Hunt
 from vkkit.patching.patch import Patch
+from vkkit.program_tuning.result import ProgramTuning
 from vkkit.recording.archive import is_archive
 from vkkit.recording.recording import Recording, open_recording
 from vkkit.recording.sources import SourcesLike
@@ -28,6 +29,7 @@ CLASSES: dict[str, type] = {
     "vkkit.Roofline": Roofline,
     "vkkit.Recording": Recording,
     "vkkit.Patch": Patch,
+    "vkkit.ProgramTuning": ProgramTuning,
 }
 
 

@@ -13,7 +13,7 @@ NOT_CONSTRUCTED = {
     *("vkkit.Comparison", "vkkit.Debugger", "vkkit.Device", "vkkit.Hunt", "vkkit.Op", "vkkit.Report"),
     *("vkkit.Roofline", "vkkit.Timing", "vkkit.Tuning", "vkkit.Workbench", "vkkit.ggml.GgmlOp"),
     *("vkkit.ops.add.tuned", "vkkit.build.Build", "vkkit.build.Variant"),
-    *("vkkit.RecordedDispatch", "vkkit.Recording"),
+    *("vkkit.ProgramTuning", "vkkit.RecordedDispatch", "vkkit.Recording"),
 }
 # None now stands for the same default: half a second for each case; and 30 s, except for live runs on a GPU.
 RESPELLED_DEFAULTS = {("vkkit.bench", "budget"), ("vkkit.edit", "timeout")}

@@ -89,6 +89,12 @@ class Stage:
         constant, value = self._set_constants.get(number, (None, default))
         return self.resolver.evaluate(value, f"the constant {(constant and constant.name) or number}")
 
+    @property
+    def defines(self) -> tuple[tuple[str, str], ...]:
+        """The name and the text of each macro that is defined."""
+        texts = ((name, define_text(name, self.setting(name))) for name in self.kernel.defines)
+        return tuple((name, text) for name, text in texts if text is not None)
+
     @_Kept
     def compiled(self) -> Compiled:
         """The compiled shader, with its specialization constants at their defaults."""
@@ -96,9 +102,7 @@ class Stage:
         if kernel._is_binary:
             compiled = load_binary(str(kernel.path or kernel.name), kernel._binary(), kernel.entry_point)
         else:
-            texts = ((name, define_text(name, self.setting(name))) for name in kernel.defines)
-            defines = tuple((name, text) for name, text in texts if text is not None)
-            options = Options(defines, kernel.target, kernel.optimize, kernel.debug)
+            options = Options(self.defines, kernel.target, kernel.optimize, kernel.debug)
             source = kernel._gathered()
             compiled = as_step(self._step, partial(compile_glsl, source, options, kernel.compiler))
             if kernel.entry_point is not None:

@@ -72,13 +72,13 @@ def compare_program(
     yardstick: Yardstick,
     budget: float,
     report: Reporter,
+    runs: dict[bool, list[PatchedRun]],
 ) -> Comparison:
+    """Each run is added to `runs`, under whether it was patched."""
     started, timed, order = time.monotonic(), yardstick.clock == "device", random.Random()
-    runs: list[PatchedRun] = []
-    count = 0
 
     def sample(patched: bool) -> float:
-        nonlocal count
+        count = len(runs[False]) + len(runs[True])
         share = min(count / (2 * FEWEST_BLOCKS + 2), (time.monotonic() - started) / budget, 1)
         run = run_patched(
             replacements if patched else (),
@@ -86,8 +86,7 @@ def compare_program(
             timed,
             lambda: report(Progress(share, "comparing", count)),
         )
-        count += 1
-        runs[:] = [run] if patched else runs
+        runs[patched].append(run)
         if (failure := failure_of(run)) and not patched:
             raise UsageError(f"with no patch, {failure}")
         if failure:
@@ -111,6 +110,11 @@ def compare_program(
         before, after = (Measurement({}, tuple(only for (only,) in one), 1, stopped_by, 0) for one in blocks)
         original = Entry("original", before, None, (), yardstick.clock)
         patched = Entry(
-            "patched", after, paired_speedup(*blocks), (), yardstick.clock, (_UNCHECKED, *runs[0].notes)
+            "patched",
+            after,
+            paired_speedup(*blocks),
+            (),
+            yardstick.clock,
+            (_UNCHECKED, *runs[True][-1].notes),
         )
-    return Comparison({}, runs[0].device, PROGRAM, (CaseComparison({}, (original, patched)),))
+    return Comparison({}, runs[True][-1].device, PROGRAM, (CaseComparison({}, (original, patched)),))

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from vkkit.arguments import positive
-from vkkit.errors import Error, UsageError
+from vkkit.errors import Error, FileError, UsageError
 from vkkit.files import PathLike, write_atomically
 from vkkit.model.chain import as_runnable
 from vkkit.model.kernel import Kernel
 from vkkit.patching.comparing import Yardstick, compare_program
+from vkkit.patching.export import exported, file_stem
 from vkkit.patching.replacement import Replacement, replacement_for
 from vkkit.patching.running import PatchedRun, run_patched
 from vkkit.patching.swapping import NOT_HERE, swap_for
@@ -198,7 +201,10 @@ class Patch:
         """
         launch, yardstick = launch_of(command, env, cwd, timeout, True), Yardstick(rate, seconds)
         with reporting(progress, "compare") as report:
-            return compare_program(self._replacements, launch, yardstick, positive("budget", budget), report)
+            limit = positive("budget", budget)
+            return compare_program(
+                self._replacements, launch, yardstick, limit, report, {False: [], True: []}
+            )
 
     def save(self, path: PathLike) -> None:
         """Write the patch, for `vkkit.read` and ``vkkit run --patch``. It holds no Python.
@@ -220,6 +226,40 @@ class Patch:
         1
         """
         write_atomically(path, result_json(self, self._format).encode())
+
+    def export(self, folder: PathLike) -> list[Path]:
+        """Write each replacement as one GLSL file that needs no other, for an engine's source tree.
+
+        Its defines and includes are in the file. A comment gives all that the host must set: the constants,
+        the grid, the subgroup size, and for which dispatches. A replacement with no GLSL gets only that text.
+
+        Parameters
+        ----------
+        folder : str or Path
+            It is made if it is missing. Files of the same names are replaced.
+
+        Returns
+        -------
+        list of Path
+            The files, which are named after the shaders that they replace.
+
+        Examples
+        --------
+        >>> (path,) = vkkit.Patch().replace(recording.dispatches[0], kernel).export("shaders")
+        >>> vkkit.check(vkkit.Kernel(path), recording.dispatches[0].case).ok
+        True
+        """
+        home, counts, paths = Path(folder).expanduser(), Counter[str](), []
+        try:
+            home.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise FileError(f"cannot make the folder {folder}: {error.strerror}") from None
+        for replacement in self._replacements:
+            for suffix, text in exported(replacement):
+                counts[stem := file_stem(replacement)] += 1
+                paths.append(home / f"{stem}{f'.{counts[stem]}' * (counts[stem] > 1)}{suffix}")
+                write_atomically(paths[-1], text.encode(errors="replace"))
+        return paths
 
     def __len__(self) -> int:
         return len(self._replacements)

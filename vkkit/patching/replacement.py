@@ -41,6 +41,7 @@ class SwapRule:
     groups: tuple[Expression, ...]
     subgroup_size: int | None
     full_subgroups: bool
+    defines: tuple[tuple[str, str], ...] = ()  # that the module was compiled with
 
     def __post_init__(self) -> None:
         for expression in (*self.conditions, *(value for _, value in self.constants), *self.groups):
@@ -178,6 +179,7 @@ class _Tracer:
             groups=tuple(_number(count, "the grid") for count in self._grid(kernel, stage, trace)),
             subgroup_size=None if size is None else int(size),
             full_subgroups=bool(evaluate(kernel.full_subgroups, "full_subgroups")),
+            defines=stage.defines,
         )
         return _Traced(rule, stage.compiled, stage)
 

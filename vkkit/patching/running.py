@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from vkkit.patching.replacement import Replacement
 from vkkit.patching.swapping import Swapper
@@ -18,6 +18,8 @@ from vkkit.recording.recorder import RunRecorder
 from vkkit.results.tables import duration
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.foreign import NO_DEVICE
+
+RowTime = tuple[RecordedPipeline, tuple[int, ...] | None, int | None, float]  # groups, bytes, microseconds
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,7 +65,7 @@ class PatchedRun:
     notes: tuple[str, ...]
     device_us: float | None
     device: DeviceInfo
-    _pipeline_us: tuple[tuple[RecordedPipeline, float], ...] = field(default=())
+    _row_us: tuple[RowTime, ...] = ()
 
     def __repr__(self) -> str:
         ran = f"{self.replaced:,} dispatch{'es' * (self.replaced != 1)} ran a new shader"
@@ -73,9 +75,9 @@ class PatchedRun:
         return "\n".join([f"{first}; the program {ended} after {self.seconds:.2f} s{on_device}", *self.notes])
 
 
-def time_by_pipeline(run: PatchedRun) -> tuple[tuple[RecordedPipeline, float], ...]:
-    """Of a timed run: the microseconds of each of the program's pipelines, or of what ran in its place."""
-    return run._pipeline_us
+def time_by_row(run: PatchedRun) -> tuple[RowTime, ...]:
+    """Of a timed run, by the program's own pipelines and grids, whatever ran in their place."""
+    return run._row_us
 
 
 def run_patched(
@@ -99,9 +101,9 @@ def run_patched(
         profiler = Profiler(collector.pipelines)
         for page in history.pages():
             profiler.add(page)
-    times = [0.0] * len(collector.pipelines)
-    for row in profiler.profile:
-        times[row.pipeline] += row.total_us
+    rows = tuple(
+        (collector.pipelines[row.pipeline], row.groups, row.bytes, row.total_us) for row in profiler.profile
+    )
     return PatchedRun(
         returncode=ended.returncode,
         stdout=ended.stdout,
@@ -111,9 +113,9 @@ def run_patched(
         replaced=swapper.counts.total(),
         counts=tuple(swapper.counts[index] for index in range(len(replacements))),
         notes=tuple(filter(None, (_note(swapper, index, one) for index, one in enumerate(replacements)))),
-        device_us=sum(times) if timed else None,
+        device_us=sum(row[-1] for row in rows) if timed else None,
         device=collector.devices[collector.pipelines[-1].device] if collector.pipelines else NO_DEVICE,
-        _pipeline_us=tuple(zip(collector.pipelines, times, strict=True)) if timed else (),
+        _row_us=rows,
     )
 
 

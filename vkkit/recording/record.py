@@ -22,6 +22,7 @@ from vkkit.recording.profile import Profiler
 from vkkit.recording.recorder import RunRecorder
 from vkkit.recording.recording import Recording, recording_in, summary_of
 from vkkit.recording.sources import SourcesLike, sources_of
+from vkkit.recording.trust import remember_command
 from vkkit.recording.wire import Flag
 from vkkit.runtime.foreign import NO_DEVICE
 
@@ -87,6 +88,7 @@ def record(
     [True]
     """
     launch = launch_of(command, env, cwd, timeout, capture)
+    remember_command(launch.command, launch.env, launch.folder)
     keeper = Keeper(selection_of(keep), limit_of(limit))
     opened = sources_of(sources)
     with (

@@ -71,8 +71,12 @@ PIPELINE = StoredObject(
     "aliases",
     {"layout": StoredObject("set binding type count in_compute")},
 )
-RULE = StoredObject("conditions module entry_point constants groups subgroup_size full_subgroups")
+RULE = StoredObject("conditions module entry_point constants groups subgroup_size full_subgroups defines")
 REPLACEMENT = StoredObject("kernel modules", {"target": PIPELINE, "rules": RULE})
+PATCH = StoredObject("", {"replacements": REPLACEMENT}, renamed={"replacements": "_replacements"})
+HOTSPOT = StoredObject(
+    "kernel groups share recorded_us winner patched note", {"cold": SPEEDUP, "in_program": SPEEDUP}
+)
 PROFILE_ROW = StoredObject("kernel pipeline groups bytes count timed total_us first kept")
 LEFT_OUT = StoredObject("kernel reason count first")
 _COUNTS = ("count", "kept_count", "kept_bytes", "unfinished_count")
@@ -99,7 +103,12 @@ RESULTS = {
         {"device": DEVICE, "profile": PROFILE_ROW, "omissions": LEFT_OUT, "unfinished": UNFINISHED},
         renamed={key: f"_{key}" for key in ("profile", "omissions", "unfinished", *_COUNTS)},
     ),
-    "vkkit.Patch": StoredObject("", {"replacements": REPLACEMENT}, renamed={"replacements": "_replacements"}),
+    "vkkit.Patch": PATCH,
+    "vkkit.ProgramTuning": StoredObject(
+        "",
+        {"patch": PATCH, "speedup": SPEEDUP, "device": DEVICE, "hotspots": HOTSPOT},
+        renamed={"hotspots": "_hotspots"},
+    ),
     "vkkit.Roofline": StoredObject("gb_per_s gflop_per_s", {"device": DEVICE, "points": POINT}),
 }
 

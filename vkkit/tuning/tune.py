@@ -1,4 +1,4 @@
-"""The verb `tune`."""
+"""Tuning one kernel: the search, and the final among its best."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vkkit.arguments import DEFAULT_TIMEOUT, WHOLE, Share, either, positive
+from vkkit.arguments import WHOLE, Share, positive
 from vkkit.checking.check import check
 from vkkit.checking.judging import require_references
 from vkkit.errors import UsageError
@@ -19,7 +19,7 @@ from vkkit.model.case import Case
 from vkkit.model.chain import as_runnable
 from vkkit.model.family import Cases, Family, cases_for
 from vkkit.model.plan import planner
-from vkkit.progress import Progress, ProgressLike, Reporter, reporting
+from vkkit.progress import Progress, Reporter
 from vkkit.runtime.device import Device, DeviceLike
 from vkkit.runtime.stopwatch import stopwatch
 from vkkit.timing.compare import default_budget
@@ -36,77 +36,6 @@ from vkkit.tuning.tuning import Trial, Tuning
 
 _FINALISTS = 5
 _BATCH = 8  # candidates that are compiled together, while nothing is being timed
-
-
-def tune(
-    kernel: Any,
-    cases: Case | Family | None = None,
-    space: Mapping[Any, Iterable[Any]] | None = None,
-    *,
-    constraints: Constraint | Sequence[Constraint] = (),
-    budget: float = 60.0,
-    mode: str = "warm",
-    resume: bool = True,
-    progress: ProgressLike = True,
-    device: DeviceLike = None,
-    timeout: float = DEFAULT_TIMEOUT,
-    seed: int = 0,
-    case: Case | Family | None = None,
-) -> Tuning:
-    """Search a space of settings for the fastest that are right.
-
-    Parameters
-    ----------
-    kernel : Kernel, Chain, Op or Workbench
-        Anything with a `.kernel` will do.
-    cases : Case or Family, optional
-        With a family, the search is on `family.at()`, and the winner must be right on all of its sample.
-        The default is the op's own family.
-    space : dict
-        The values to try for each define, specialization constant, or name that the kernel's functions use.
-        A chain's key may be "step.NAME", and "local_size_x" stands for the constant of `local_size_x_id`.
-    constraints : function or list of functions
-        Each gets a candidate's settings as attributes, and says whether it is allowed.
-    budget : float
-        Seconds of searching for the whole call. The best few are then timed side by side.
-    mode : str
-        "warm" runs with the data in the caches; "cold" flushes them before each sample.
-    resume : bool
-        Take the trials that an earlier search has stored. Each is free of the budget once.
-    progress : bool or function, optional
-        True shows a bar. A function gets one value with `.share`, `.stage`, `.done` and `.total`, and may
-        raise to stop the call.
-    device : Device, DeviceInfo or str, optional
-        A device, a back end ("auto", "wgpu", "vulkan", "sim"), or part of a GPU's name.
-    timeout : float
-        Seconds that one dispatch may take.
-    seed : int
-        The seed of a family's values, and of the order of the search.
-    case : Case or Family
-        Another name for `cases`.
-
-    Returns
-    -------
-    Tuning
-        Every candidate that was tried. One that fails stays in the table, with its reason.
-
-    Raises
-    ------
-    UsageError
-        If nothing uses a key of the space, or no candidate is found that the constraints allow.
-    CompileError
-        If no candidate compiles.
-
-    Examples
-    --------
-    >>> sized = kernel.replace(source=kernel.source.replace("256", "WG"))
-    >>> vkkit.tune(sized, case, {"WG": [64]}, progress=False).flags
-    '-DWG=64'
-    """
-    tuner = Tuner(kernel, either(cases, case=case), space, mode, device, timeout, seed)
-    with reporting(progress, "tune") as advance:
-        explored = tuner.explore(constraints, budget, resume, advance)
-    return tuner.conclude(explored)
 
 
 class Explored(NamedTuple):
