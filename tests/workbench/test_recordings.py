@@ -69,7 +69,7 @@ def test_with_no_source_the_binary_runs_until_the_skeleton_is_edited(edit, plain
     type_in(workbench, UNNAMED, skeleton + "// an empty body\n")
     assert not workbench.report.ok and not state(workbench)["result"]["binary"]
     type_in(workbench, UNNAMED, with_body(skeleton))
-    assert workbench.report.ok and "the recorded shader" in state(workbench)["result"]["change"]["text"]
+    assert workbench.report.ok and "the original" in state(workbench)["result"]["change"]["text"]
     workbench.close()
     assert edit(plain.kept[0], None).source == with_body(skeleton)
 

@@ -40,6 +40,7 @@ class RecordingBrowser:
         # Of kernels that were left with unsaved texts, which a journal lacks if a cell wrote them or it has
         # no file. By the kernel's name and identity, and then by document: the saved text, and that text.
         self._left: dict[tuple[str, str], dict[str, tuple[str | None, str]]] = {}
+        self._edited_before = journal_folder.unsaved_titles(cell)
         self.channel.publish(profile=table.summary, opened=None)
 
     @property
@@ -113,7 +114,8 @@ class RecordingBrowser:
         if self.shader:
             self._note_unsaved(self.shader)
         edited = {name for (name, _), unsaved in self._left.items() if unsaved}
-        return self.table.rows(search, count, edited | journal_folder.unsaved_titles(self._cell))
+        unopened = self._edited_before - {name for name, _ in self._left}
+        return self.table.rows(search, count, edited | unopened)
 
 
 def _key_of(shader: OpenShader) -> tuple[str, str]:

@@ -26,7 +26,7 @@ from vkkit.workbench.status import change_from_baseline
 
 _TIMING_SECONDS = 0.12
 _COMPARING_SECONDS = 0.4
-_RECORDED = "the recorded shader"
+_RECORDED = "the original"
 
 OnCompiled = Callable[[list[Control]], None]
 

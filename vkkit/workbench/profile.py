@@ -9,8 +9,6 @@ import vkkit
 from vkkit.recording.recording import file_of, grid_text, size_text, summary_lines
 from vkkit.results.tables import duration, printable
 
-_NOT_ASKED = "keep= did not ask for them. Record again with the default, or with keep={name!r}"
-
 
 class ProfileTable:
     def __init__(self, recording: vkkit.Recording) -> None:
@@ -36,7 +34,7 @@ class ProfileTable:
         why = None
         if row["kept"] is None:
             problem = self.recording.dispatches[row["first"]].problem
-            why = printable(problem or _NOT_ASKED.format(name=row["kernel"]))
+            why = printable(problem or "keep= did not ask for them")
         return {
             **{key: row[key] for key in ("kernel", "share", "first", "kept")},
             "groups": grid_text(row["groups"]),

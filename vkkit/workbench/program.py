@@ -111,7 +111,9 @@ class ProgramTab:
         if os.path.lexists(target) and not replace:
             return {"exists": True}
         self._patch[1].save(target)
-        return {"use": f"vkkit run --patch {shlex.quote(str(target))} -- {self.command.shown['command']}"}
+        shown = self.command.shown
+        words = [*shown["env"], "vkkit run --patch", shlex.quote(str(target)), "--", shown["command"]]
+        return {"use": " ".join(words)}
 
 
 def _run(patch: vkkit.Patch, command: ProgramCommand, task: Task, side: str) -> PatchedRun:

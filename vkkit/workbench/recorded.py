@@ -20,8 +20,9 @@ from vkkit.workbench.tabs.tables import TabTable
 SAME_GROUPS, SAME_INVOCATIONS = "same workgroups", "same invocations"
 _HEADER = """#version 450
 // The interface of a shader whose source is not known (module {module}).
-// Until you change this text, the recorded binary runs in its place. Write the body, or paste a whole shader.
-// Buffers are bound by number and push constants by offset, so you may rename everything.
+// Until you change this text, the recorded binary runs in its place.
+// Write the body, or paste a whole shader. Bindings and offsets count, and names do not.
+
 """
 
 

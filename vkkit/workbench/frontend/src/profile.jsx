@@ -119,10 +119,11 @@ function Profile({ link, visible }) {
         {shown?.total === 0 && search && <p class="vk-note">No kernel has that in its name.</p>}
       </div>
       <div class="vk-row">
-        <span class="vk-fill vk-quiet">Click a row to open that kernel on its recorded tensors.</span>
-        {rest > 0 && (
-          <button onClick={() => setCount(count + STEP)}>Show more of {rest.toLocaleString("en")}</button>
-        )}
+        <span class="vk-fill vk-quiet">
+          {shown?.rows && `${shown.total.toLocaleString("en")} row${shown.total === 1 ? "" : "s"}. `}Click one
+          to open that kernel on its recorded tensors.
+        </span>
+        {rest > 0 && <button onClick={() => setCount(count + STEP)}>Show more</button>}
       </div>
     </div>
   );

@@ -46,7 +46,7 @@ export function Program({ bench }) {
       {current && study.error && <p class="vk-note vk-bad">{study.error}</p>}
       {current && study.stopped && <p class="vk-note vk-warned">{study.stopped}.</p>}
       {study?.sides && !current && (
-        <p class="vk-note">Below is an earlier run, not one of the present text and command.</p>
+        <p class="vk-note">Below is an earlier run, which may be of another text or command.</p>
       )}
       {study?.sides && <Outcome key={study.ticket} {...{ bench, study, current }} />}
     </div>
@@ -129,7 +129,7 @@ function Outcome({ bench, study, current }) {
               <th>{stream}</th>
               {sides.map((side, i) => (
                 <td>
-                  <Printed text={side[stream]} other={sides[1 - i][stream]} />
+                  <Printed text={side[stream]} other={sides[stream === "stdout" ? 1 - i : i][stream]} />
                 </td>
               ))}
             </tr>
@@ -140,7 +140,7 @@ function Outcome({ bench, study, current }) {
   );
 }
 
-/** It starts at the end, where a program gives its result. Lines that the other run lacks are marked. */
+/** It starts at the end, where a program gives its result. Lines that `other` lacks are marked. */
 function Printed({ text, other }) {
   const box = useRef();
   useLayoutEffect(() => void (box.current.scrollTop = box.current.scrollHeight), []);
@@ -159,7 +159,8 @@ function SavePatch({ bench: { state, command } }) {
   const [path, setPath] = useState(`${stem(state.name) || "edit"}.vkpatch`);
   const [answer, setAnswer] = useState(null);
   const replace = Boolean(answer?.exists);
-  const save = async () => setAnswer(await command("save_patch", { path, replace }));
+  // The second click of a double one must not answer the question that the first has raised.
+  const save = async ({ detail }) => detail > 1 || setAnswer(await command("save_patch", { path, replace }));
   return (
     <div class="vk-row">
       <input
