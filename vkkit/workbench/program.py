@@ -15,7 +15,7 @@ from typing import Any
 
 import vkkit
 from vkkit.errors import UsageError
-from vkkit.patching.running import PatchedRun, time_by_pipeline
+from vkkit.patching.running import PatchedRun, time_by_row
 from vkkit.recording.dispatch import archive_of, pipeline_of
 from vkkit.recording.recording import recording_in
 from vkkit.results.tables import duration, printable
@@ -90,7 +90,7 @@ class ProgramTab:
         target = pipeline_of(self._dispatch)
         times = [
             us
-            for one, us in time_by_pipeline(run)
+            for one, _, _, us in time_by_row(run)
             if (one.module, one.constants) == (target.module, target.constants)
         ]
         return {
