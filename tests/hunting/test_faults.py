@@ -64,6 +64,14 @@ def test_a_round_that_met_no_tie_is_listed_as_not_tried(x):
     assert any("a tie at line 100" in text for text in not_tried) == (x != 0.5)
 
 
+@pytest.mark.parametrize(("largest", "warns"), [(1e-4, True), (1.0, False)])
+def test_flushed_results_are_warned_of_only_if_the_output_has_no_larger_ones(largest, warns):
+    kernel = shader(buffers(src="float", dst="float16_t"), "dst[i] = float16_t(src[i]);", threads=64)
+    x = np.geomspace(1e-6, largest, 64).astype("f2")
+    case = vkkit.Case(src=x.astype("f4")).expect(dst=x)
+    assert bool(device_warnings(passes(vkkit.hunt(kernel, case, device="sim", budget=60)))) == warns
+
+
 def test_a_harmless_underflow_is_not_blamed_for_another_fault():
     body = "\n#line 100\nfloat tail = exp(-200 * src[i]);\ndst[i] = 3 / (2 + tail);"
     case = vkkit.Case(src=np.ones(64)).expect(dst=np.ones(64))

@@ -34,7 +34,7 @@ _EDGE_SLACK = 4  # equal terms round the same way each time, so their errors add
 _GROSS = 0.25  # an error above this share of the scale is never rounding
 _MOST_DRIFT = 2.0**-11  # a sum in f32 that loses more is no better than a result in f16
 _SLIGHT = 2.0**-9  # of the scale: four times the largest error that a built-in function may have
-_RARE = 16  # one element in so many, or fewer
+_CLEARLY_NORMAL = 4  # times the smallest normal number
 _NUDGES = 8
 _FRACTIONS_END = 2.0**22
 
@@ -144,18 +144,21 @@ def _drift(evidence: Evidence, expected: Array) -> float:
 def is_slight(source: CaseSource, key: CaseKey, case: Case, found: Accuracy) -> bool:
     """Whether the errors of the worst conforming device are ones that no shader can be blamed for.
 
-    Any result that is subnormal may be flushed. Awkward values make results that are far smaller than the
-    errors of the built-in functions, or that the last bits of the inputs decide.
+    Any result that is subnormal may be flushed, which matters only if the output has none much larger.
+    Awkward values make results that are far smaller than the errors of the built-in functions, or that the
+    last bits of the inputs decide.
     """
     actual, expected, excess = found.arrays()
     if actual.dtype.kind in "iub" or tensor_type(found.dtype).quantized:
         return False
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)
+        normal = float(float_info(tensor_type(found.dtype)).smallest_normal)
+        has_larger = bool((np.abs(expected.astype(np.float64)) > _CLEARLY_NORMAL * normal).any())
         actual, expected = (values.astype(np.float64)[excess > 1] for values in (actual, expected))
-        flushed = (actual == 0) & (np.abs(expected) < float_info(tensor_type(found.dtype)).smallest_normal)
-        if not key.edge:
-            return 0 < flushed.size <= found.size / _RARE and bool(flushed.all())
+        flushed = (actual == 0) & (np.abs(expected) < normal)
+        if not key.edge:  # a few results may all be small by chance
+            return bool(flushed.size and flushed.all() and (has_larger or found.size < _ENOUGH_ELEMENTS))
         scale = np.maximum(root_mean_square(_ordinary_reference(source, key, found.name)), np.abs(expected))
         errors = np.where(flushed | ~np.isfinite(expected), 0, np.abs(actual - expected))
         if (errors <= _SLIGHT * scale).all():

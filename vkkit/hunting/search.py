@@ -169,8 +169,9 @@ class Search:
             edges = dict.fromkeys(["halves", "ends", "magnitudes", *EDGES] if self._draws else [])
             by_value = [replace(key, edge=edge) for edge, key in zip(edges, itertools.cycle(keys))]
             large = map(self._key, distinct([*self.space.longest(_SMALL), *self.space.longest(4 * _SMALL)]))
+            by_choice = [self._key({**keys[0].sizes, name: value}) for name, value in self.space.choices()]
             first = [keys[0], *by_value[:3], self._key(self.space.smallest)]
-            keys = [*first, *interleaved(by_value[3:], keys[1:], large)]
+            keys = [*first, *interleaved(by_choice, by_value[3:], keys[1:], large)]
         for key in keys:
             yield self._runner.attempt(key, place)
 
