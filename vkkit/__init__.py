@@ -24,6 +24,10 @@ if _typing.TYPE_CHECKING:
     from vkkit.errors import StoppedError as StoppedError
     from vkkit.errors import UnsupportedError as UnsupportedError
     from vkkit.errors import UsageError as UsageError
+    from vkkit.fleet.challenge import save_challenge as save_challenge
+    from vkkit.fleet.fleet import Fleet as Fleet
+    from vkkit.fleet.survey import Survey as Survey
+    from vkkit.fleet.survey import merge as merge
     from vkkit.hunting.debugger import Debugger as Debugger
     from vkkit.hunting.debugger import debug as debug
     from vkkit.hunting.hunt import hunt as hunt
@@ -72,6 +76,9 @@ _HOMES = {
     "checking.report": "Report",
     "diagnosis": "doctor",
     "errors": "CompileError Error FileError SetupError ShaderError StoppedError UnsupportedError UsageError",
+    "fleet.challenge": "save_challenge",
+    "fleet.fleet": "Fleet",
+    "fleet.survey": "Survey merge",
     "hunting.debugger": "Debugger debug",
     "hunting.hunt": "hunt",
     "hunting.result": "Hunt",

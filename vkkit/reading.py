@@ -8,6 +8,8 @@ from typing import Any
 from vkkit.checking.report import Report
 from vkkit.errors import UsageError
 from vkkit.files import PathLike
+from vkkit.fleet.survey import Survey
+from vkkit.fleet.sweep import Sweep
 from vkkit.hunting.result import Hunt
 from vkkit.patching.patch import Patch
 from vkkit.program_tuning.result import ProgramTuning
@@ -27,6 +29,8 @@ CLASSES: dict[str, type] = {
     "vkkit.Comparison": Comparison,
     "vkkit.Tuning": Tuning,
     "vkkit.Roofline": Roofline,
+    "vkkit.Survey": Survey,
+    "vkkit.Sweep": Sweep,
     "vkkit.Recording": Recording,
     "vkkit.Patch": Patch,
     "vkkit.ProgramTuning": ProgramTuning,
@@ -49,7 +53,7 @@ def read(path: PathLike, *, sources: SourcesLike | None = None) -> Any:
 
     Returns
     -------
-    Report, Hunt, Timing, Comparison, Tuning, Roofline, Recording or Patch
+    Report, Hunt, Timing, Comparison, Tuning, Roofline, Survey, Recording or Patch
         Whichever was saved.
 
     Raises

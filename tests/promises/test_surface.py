@@ -12,7 +12,7 @@ RELEASES = sorted(Path(__file__).parent.glob("surface-*.json"))
 NOT_CONSTRUCTED = {
     *("vkkit.Comparison", "vkkit.Debugger", "vkkit.Device", "vkkit.Hunt", "vkkit.Op", "vkkit.Report"),
     *("vkkit.Roofline", "vkkit.Timing", "vkkit.Tuning", "vkkit.Workbench", "vkkit.ggml.GgmlOp"),
-    *("vkkit.ops.add.tuned", "vkkit.build.Build", "vkkit.build.Variant"),
+    *("vkkit.ops.add.tuned", "vkkit.Survey", "vkkit.build.Build", "vkkit.build.Variant"),
     *("vkkit.ProgramTuning", "vkkit.RecordedDispatch", "vkkit.Recording"),
 }
 # None now stands for the same default: half a second for each case; and 30 s, except for live runs on a GPU.

@@ -257,10 +257,13 @@ class Kernel(KernelSettings):
                 without_code = replace(state, name=None, texts={}, spirv=None, default_dirs=())
                 return {"path": _absolute(value), "_state": without_code}
             case "spirv":
-                return {"path": None, "_state": replace(state, spirv=_module_bytes(value), texts={})}
+                return {
+                    "path": None,
+                    "_state": replace(state, spirv=_module_bytes(value), named=None, texts={}),
+                }
             case "source":
                 if self._is_binary:
-                    self._set(path=None, _state=replace(state, spirv=None))
+                    self._set(path=None, _state=replace(state, spirv=None, named=None))
                 return self._fields_for("files", {self._main_file: value})
             case "files":
                 if not all(isinstance(text, str) for text in value.values()):

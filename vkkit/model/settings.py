@@ -27,6 +27,7 @@ class KernelState:
     name: str | None = None  # if one was given
     texts: Mapping[str, str] = field(default_factory=dict)  # by path; read in place of those files
     spirv: bytes | None = None  # given as bytes, or a snapshot of a .spv file
+    named: bytes | None = None  # the unoptimised form of `spirv`, if that has lost its names
     default_dirs: tuple[Path, ...] = ()  # where a snapshot looked for includes after `include_dirs`
     binds: Mapping[BindKey, Any] = field(default_factory=dict)
     tuned: Mapping[str, Any] = field(default_factory=dict)  # chosen by `tune`; they override a case's values

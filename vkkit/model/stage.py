@@ -101,6 +101,8 @@ class Stage:
         kernel = self.kernel
         if kernel._is_binary:
             compiled = load_binary(str(kernel.path or kernel.name), kernel._binary(), kernel.entry_point)
+            if kernel._state.named and kernel._state.named != compiled.spirv:
+                compiled = replace(load_binary(kernel.name, kernel._state.named), spirv=compiled.spirv)
         else:
             options = Options(self.defines, kernel.target, kernel.optimize, kernel.debug)
             source = kernel._gathered()

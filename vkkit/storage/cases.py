@@ -63,8 +63,14 @@ def save_case(case: Case, path: PathLike) -> None:
     if not isinstance(case, Case):
         raise UsageError(f"save_case takes a Case and then a path, but got {type(case).__name__} first")
     blobs = Blobs()
+    metadata = {_FORMAT: json.dumps(encode_case(case, blobs), default=float)}
+    write_atomically(path, safetensors.numpy.save(blobs.arrays, metadata))
+
+
+def encode_case(case: Case, blobs: Blobs) -> dict[str, Any]:
+    """The case's description. Its tensors are added to `blobs`."""
     tables = zip(_TABLES, (case.arguments, case.expected, host_values(case), case.sizes), strict=True)
-    description = {
+    return {
         "version": VERSION,
         **{key: encode_whole(table, blobs, key)["dict"] for key, table in tables},
         "placements": converter_for(Placement, PLACEMENT).unstructure(dict(placements_of(case))),
@@ -78,8 +84,6 @@ def save_case(case: Case, path: PathLike) -> None:
         ],
         "work": dict(zip(("bytes", "flops"), stated_work(case), strict=True)),
     }
-    metadata = {_FORMAT: json.dumps(description, default=float)}
-    write_atomically(path, safetensors.numpy.save(blobs.arrays, metadata))
 
 
 def load_case(path: PathLike) -> Case:
@@ -115,10 +119,10 @@ def load_case(path: PathLike) -> Case:
         description = json.loads(file.metadata()[_FORMAT])
         require_known_version(description, path)
         names = file.keys()
-        return _decode_case(description, {name: file.get_tensor(name) for name in names})
+        return decode_case(description, {name: file.get_tensor(name) for name in names})
 
 
-def _decode_case(description: Mapping[str, Any], blobs: Mapping[str, Bytes]) -> Case:
+def decode_case(description: Mapping[str, Any], blobs: Mapping[str, Bytes]) -> Case:
     arguments, expected, given, sizes = (decode({"dict": description[key]}, blobs) for key in _TABLES)
     case = Case(**arguments).expect(**expected).given(**given)
     case = case.scratch(**{name: arguments[name] for name in description.get("scratch", ())})

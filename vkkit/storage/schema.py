@@ -112,6 +112,25 @@ RESULTS = {
     "vkkit.Roofline": StoredObject("gb_per_s gflop_per_s", {"device": DEVICE, "points": POINT}),
 }
 
+OP_VERDICT = StoredObject("name status cases reason warnings", {"findings": FINDING})
+RESULTS["vkkit.Sweep"] = StoredObject("", {"device": DEVICE, "verdicts": OP_VERDICT})
+ANSWER = StoredObject(
+    "sharers",
+    {
+        "device": StoredObject("host worker backend name", {"info": DEVICE}),
+        "no_result": StoredObject("status reason"),
+        **{
+            kind.lower(): RESULTS[f"vkkit.{kind}"]
+            for kind in ("Report", "Hunt", "Timing", "Comparison", "Tuning", "Sweep")
+        },
+    },
+)
+RESULTS["vkkit.Survey"] = StoredObject(
+    "verb subject challenge note", {"answers": ANSWER}, renamed={"answers": "_answers"}
+)
+
+# The settings of a challenge's kernel that hold one value. `challenges` writes the other keys.
+CHALLENGE_KERNEL = StoredObject("name groups subgroup_size full_subgroups robust")
 # A kernel's settings that hold one value. `kernels` writes the keys for its code and its dicts.
 KERNEL_SETTINGS = StoredObject(
     "threads groups float_controls compiler target optimize debug subgroup_size full_subgroups robust "

@@ -92,6 +92,20 @@ def compare(
     'wrong'
     """
     require_mode(mode)
+    entrants, cases = entrants_and_cases(kernels, cases)
+    shaders = {name: found for name, found in entrants.items() if isinstance(found, Kernel | Chain)}
+    chosen = timing_device(device, shaders.values())
+    seconds = (
+        default_budget(chosen.info) if budget is None else positive("budget", budget) / count_cases(cases)
+    )
+    contest = _Contest(entrants, shaders, chosen, mode, seconds, positive("timeout", timeout))
+    with reporting(progress, "compare") as advance:
+        compared = tuple(map(contest.on, sweep(cases, seed, advance, "comparing")))
+    return Comparison(shaders, chosen.info, mode, compared)
+
+
+def entrants_and_cases(kernels: Any, cases: Any) -> tuple[Entrants, Cases]:
+    """A snapshot of each kernel, each Python function as it is, and the cases to compare them on."""
     if hasattr(cases, "kernel") or isinstance(cases, Kernel | Chain):
         if not hasattr(kernels, "case"):
             raise UsageError('compare takes a dict of kernels and then cases, as in {"old": old, "new": new}')
@@ -104,15 +118,7 @@ def compare(
         str(name): found if callable(found) and not hasattr(found, "kernel") else as_runnable(found)
         for name, found in kernels.items()
     }
-    shaders = {name: found for name, found in entrants.items() if isinstance(found, Kernel | Chain)}
-    chosen = timing_device(device, shaders.values())
-    seconds = (
-        default_budget(chosen.info) if budget is None else positive("budget", budget) / count_cases(cases)
-    )
-    contest = _Contest(entrants, shaders, chosen, mode, seconds, positive("timeout", timeout))
-    with reporting(progress, "compare") as advance:
-        compared = tuple(map(contest.on, sweep(cases, seed, advance, "comparing")))
-    return Comparison(shaders, chosen.info, mode, compared)
+    return entrants, cases
 
 
 @dataclass(frozen=True)
