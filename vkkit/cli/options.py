@@ -45,9 +45,11 @@ def shell_status(returncode: int, timed_out: bool = False) -> int:
     return _TIMED_OUT if timed_out else 128 - returncode if returncode < 0 else returncode
 
 
-def finish(result: Any, ok: bool, as_json: bool, save: Sequence[Path] = (), failure: int = 1) -> NoReturn:
+def finish(
+    result: Any, ok: bool, as_json: bool, save: Sequence[Path] = (), failure: int = 1, text: str = ""
+) -> NoReturn:
     """Print and save a result, and exit with 0 if `ok` or else `failure`. `vkkit.read` opens its JSON."""
-    click.echo(json.dumps({"ok": ok, **json.loads(result.json())}) if as_json else repr(result))
+    click.echo(json.dumps({"ok": ok, **json.loads(result.json())}) if as_json else text or repr(result))
     for path in save:
         result.save(path)
     raise click.exceptions.Exit(0 if ok else failure)

@@ -150,7 +150,7 @@ def answer_challenge(device: Device, progress: Reporter, arguments: Mapping[str,
         if len(kernels) > 1:
             parts.append(compare(kernels, bout.case, mode=challenge.mode, budget=budget, **options))
         else:
-            report = check(*kernels.values(), bout.case, **options)
+            report = check(kernels[challenge.names[0]], bout.case, **options)
             parts.append(replace(report, cases=tuple(map(without_arrays, report.cases))))
     joined: Report | Comparison = replace(parts[0], cases=tuple(one for part in parts for one in part.cases))
     return joined

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from vkkit.arguments import Share
 from vkkit.checking.check import check
@@ -25,6 +25,7 @@ from vkkit.runtime.device import Device
 from vkkit.tuning.tune import Explored, Tuner
 from vkkit.tuning.tuning import Tuning
 
+R = TypeVar("R", bound=Report)
 Arguments = Mapping[str, Any]  # of a verb, all by name
 HeldOp = tuple[Runnable, Family, Sequence[Mapping[str, Any]]]  # with the sizes of its suite
 
@@ -37,16 +38,13 @@ def check_whole(device: Device, progress: Reporter, arguments: Arguments) -> Rep
     return _light(check(**arguments, device=device, progress=progress))
 
 
-def _light(report: Any) -> Any:
+def _light(report: R) -> R:
     """A pass leaves its arrays behind, or every output would cross the network."""
     return report if report.findings else replace(report, cases=tuple(map(without_arrays, report.cases)))
 
 
 def hunt_share(share: Share, device: Device, progress: Reporter, arguments: Arguments) -> Hunt:
-    found: Hunt = _light(
-        hunt(**arguments, share=(share.index, share.count), device=device, progress=progress)
-    )
-    return found
+    return _light(hunt(**arguments, share=(share.index, share.count), device=device, progress=progress))
 
 
 def joined_hunt(shares: Mapping[Share, Hunt]) -> Hunt:

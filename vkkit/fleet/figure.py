@@ -29,9 +29,11 @@ def survey_figure(title: str, footer: str, rows: Rows) -> Figure:
         elif value:
             axes.plot(value, y, "o", color=BLUE)
             text = f"{duration(value)} {text}"
-        style = {"color": "black" if row["ok"] else RED, "fontsize": 8, "va": "center", "parse_math": False}
+        style: dict[str, Any] = {"color": "black" if row["ok"] else RED, "fontsize": 8, "va": "center"}
         text = text if key else f"{text}: {' '.join(row['detail'].split())[:100]}"
-        axes.text(1.01 if key else 0.01, y, text, transform=axes.get_yaxis_transform(), **style)
+        axes.text(
+            1.01 if key else 0.01, y, text, transform=axes.get_yaxis_transform(), parse_math=False, **style
+        )
     axes.set_yticks(range(len(rows)), _labels(rows), parse_math=False)
     axes.set_ylim(len(rows) - 0.5, -0.5)
     if key == "speedup":

@@ -94,10 +94,8 @@ class Fleet:
         name: str | None = None,
         patience: float = 20.0,
     ) -> None:
-        backends = (
-            list(dict.fromkeys(backend)) if isinstance(backend, list | tuple) and backend else [backend]
-        )
-        backends = [Device(one).backend for one in backends]  # type: ignore[arg-type]
+        given: Any = backend if isinstance(backend, list | tuple) and backend else [backend]
+        backends = list(dict.fromkeys(Device(one).backend for one in given))  # Device refuses a wrong name
         if not isinstance(name, str | None):
             raise UsageError(f"a device's name is a str, not {name!r}")
         self._patience = positive("patience", patience)
@@ -260,7 +258,8 @@ class Fleet:
         >>> vkkit.Fleet().tune(sized, case, {"WG": [64]}).rows[0]["settings"]
         {'WG': 64}
         """
-        arguments = _arguments(tune, kernel, cases, options) | {"space": as_space(space)}
+        arguments = _arguments(tune, kernel, cases, options)
+        arguments["space"] = as_space(space)
 
         def tactic(team: Team) -> Any:
             budget = arguments["budget"] / max(Counter(map(gpu_of, team.devices)).values())

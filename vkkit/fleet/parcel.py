@@ -62,7 +62,7 @@ def unpack(pieces: Sequence[Bytes]) -> Any:
 @contextlib.contextmanager
 def _own_modules_by_value() -> Iterator[None]:
     """Pickle the functions of the user's own modules whole. By default only their names would go."""
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), _PACKAGE]
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), str(_PACKAGE)]
     installed = [Path(folder).resolve() for folder in folders]
     with _registering:
         already = cloudpickle.list_registry_pickle_by_value()

@@ -22,7 +22,7 @@ _DETAIL_LETTERS = 240
 def rows_of(answer: Answer) -> list[Row]:
     device = answer.device
     where = {"host": device.host, "worker": device.worker, "device": device.name, "backend": device.backend}
-    start = where | {"driver": device.info.driver if device.info else "", "ok": answer.ok}
+    start: Row = where | {"driver": device.info.driver if device.info else "", "ok": answer.ok}
     shared = f"shared among {answer.sharers} like devices" * (answer.sharers > 1)
     rows = (start | {"verdict": answer.status} | row for row in _figures(answer))
     return [row | {"detail": _joined(row.get("detail", ""), shared)} for row in rows]

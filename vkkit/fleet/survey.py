@@ -200,10 +200,9 @@ def merge(surveys: Iterable[Survey | PathLike]) -> Survey:
     for label, survey in zip(labels, opened, strict=True):
         if _question(survey) != _question(opened[0]):
             raise UsageError(f"{label} is {_question(survey)}, but {labels[0]} is {_question(opened[0])}")
-    answers: list[Answer] = []
-    for survey in opened:
-        answers += [answer for answer in survey._answers if answer not in answers]
-    return replace(opened[0], _answers=tuple(answers))
+    answers = (answer for survey in opened for answer in survey._answers)
+    by_text = {Survey("", "", (answer,)).json(): answer for answer in answers}  # a NaN equals itself only so
+    return replace(opened[0], _answers=tuple(by_text.values()))
 
 
 def _question(survey: Survey) -> str:

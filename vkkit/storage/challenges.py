@@ -61,7 +61,7 @@ def write_challenge(challenge: Challenge, path: PathLike) -> None:
             steps = {name: encoded(step) for name, step in kernel.steps.items()}
             return {"steps": steps, "scratch": encode_whole(kernel.scratch, blobs, "scratch")}
         state = state_of(kernel)
-        tables = {"constants": kernel.constants, "binds": state.binds, "host": state.tuned}
+        tables: dict[str, Any] = {"constants": kernel.constants, "binds": state.binds, "host": state.tuned}
         settings = {key: getattr(kernel, name) for key, name in CHALLENGE_KERNEL.fields.items()}
         settings |= {key: list(table.items()) for key, table in tables.items()}
         code = {"spirv": module(state.spirv), "named": module(state.named)}

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import vkkit
-from vkkit.cli import options, targets
+from vkkit.cli import options, surveys, targets
 
 
 @click.command("bench")
@@ -26,12 +26,14 @@ from vkkit.cli import options, targets
 @click.option("--no-check", is_flag=True, help="Time the kernel without checking it first.")
 @options.timeout
 @options.for_verbs
+@surveys.with_fleet
 def command(
     target: str,
     sizes: tuple[str, ...],
     against: Path | None,
     drift: float | None,
     no_check: bool,
+    fleet: vkkit.Fleet | None,
     backend: str,
     device_name: str | None,
     seed: int,
@@ -43,6 +45,13 @@ def command(
     """Check and time TARGET: a library op's name, file.py:name, or run.vkrec:INDEX."""
     found = targets.load_target(target)
     cases = targets.chosen_cases(found, sizes, seed)
+    if fleet:
+        surveys.refuse(against=against)
+        common: dict[str, Any] = {"timeout": timeout, "seed": seed, "progress": surveys.shows_progress()}
+        if not no_check and not (checked := fleet.check(found, cases, **common)):
+            click.echo("vkkit: not every device passed. --no-check times them all the same", err=True)
+            surveys.finish(checked, as_json)
+        surveys.finish(fleet.bench(found, cases, **common, **sampling), as_json, save)
     saved = vkkit.read(against) if against else None
     device = vkkit.device(backend, device_name)
     if not no_check:

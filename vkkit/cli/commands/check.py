@@ -13,7 +13,7 @@ import click
 
 import vkkit
 from vkkit.checking.blind_spots import without_rare_blanks
-from vkkit.cli import COULD_NOT_RUN, options, targets
+from vkkit.cli import COULD_NOT_RUN, options, surveys, targets
 from vkkit.runtime.backends import AUTO
 
 _FINDINGS_SHOWN = 3
@@ -107,6 +107,19 @@ def _back_ends(device: vkkit.Device) -> list[vkkit.Device]:
     return [found for found in vkkit.devices() if found.name == device.name]
 
 
+def _survey(
+    fleet: vkkit.Fleet, names: Sequence[str], sizes: Sequence[str], seed: int, timeout: float, **_: Any
+) -> vkkit.Survey:
+    """Ops go through their suites, as they do on one device."""
+    loaded = [targets.load_target(name) for name in names]
+    common: dict[str, Any] = {"seed": seed, "timeout": timeout, "progress": surveys.shows_progress()}
+    if not sizes and all(isinstance(target, vkkit.Op) for target in loaded):
+        return fleet.sweep(loaded, **common)
+    if loaded[1:]:
+        raise click.UsageError("a fleet checks one target, or else several ops on their whole suites")
+    return fleet.check(loaded[0], targets.chosen_cases(loaded[0], sizes, seed), **common)
+
+
 @click.command("check")
 @click.argument("names", metavar="[TARGET]...", nargs=-1)
 @click.option(
@@ -122,6 +135,7 @@ def _back_ends(device: vkkit.Device) -> list[vkkit.Device]:
 @options.timeout
 @options.as_json
 @options.save
+@surveys.with_fleet
 def command(
     names: Sequence[str], everything: bool, large: bool | None, as_json: bool, save: list[Path], **given: Any
 ) -> None:
@@ -132,6 +146,9 @@ def command(
     """
     if everything == bool(names):
         raise click.UsageError("give either targets or --all")
+    if fleet := given.pop("fleet"):
+        surveys.refuse(large=large)
+        surveys.finish(_survey(fleet, names or vkkit.ops.names(), **given), as_json, save)
     if save and len(names) != 1:
         raise click.UsageError("--save takes the report of one target")
     device = vkkit.device(given.pop("backend"), given.pop("device_name"))

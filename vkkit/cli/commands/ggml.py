@@ -9,7 +9,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,10 @@ from typing import Any
 import click
 
 import vkkit
-from vkkit.cli import COULD_NOT_RUN, options, targets
+from vkkit.cli import COULD_NOT_RUN, options, surveys, targets
+from vkkit.fleet.sweep import OpVerdict, Suite, check_suite
 from vkkit.ggml import Checkout, GgmlOp
 from vkkit.runtime.backends import DIRECT, SIMULATOR
-
-_FINDINGS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -86,20 +85,8 @@ def _op(checkout: Checkout, name: str) -> GgmlOp:
     return op
 
 
-@dataclass
-class _Verdict:
-    """The result of checking one variant. Its fields are those of --json."""
-
-    variant: str
-    status: str = "PASS"  # or FAIL; SKIP if the device lacks something; ERROR if it could not be tried
-    cases: int = 0
-    reason: str = ""
-    findings: list[vkkit.Finding] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        told = self.reason or f"{self.cases} case{'s' * (self.cases != 1)}"
-        lines = [f"{self.status:<5} {self.variant}: {told}", *map(str, self.findings[:_FINDINGS_SHOWN])]
-        return "\n      ".join(lines)
+def _for_json(verdicts: Iterable[OpVerdict]) -> list[dict[str, Any]]:
+    return [{"variant": (facts := asdict(verdict)).pop("name"), **facts} for verdict in verdicts]
 
 
 @dataclass(frozen=True)
@@ -111,26 +98,17 @@ class _VariantChecker:
     timeout: float
     sizes: Sequence[str] = ()
 
-    def __call__(self, name: str) -> _Verdict:
-        checkout, verdict = _opened(self.location), _Verdict(name)
-        try:
-            op = _op(checkout, name)
-            suite = (op.family.at(seed=self.seed, **sizes) for sizes in op.suite())
-            for case in [targets.chosen_cases(op, self.sizes, self.seed)] if self.sizes else suite:
-                report = vkkit.check(op, case, device=checkout.device, timeout=self.timeout)
-                verdict.findings += report.findings
-                verdict.cases += 1
-                if any(finding.kind == "timeout" for finding in verdict.findings):
-                    break
-        except vkkit.UnsupportedError as refusal:
-            verdict.status, verdict.reason = "SKIP", str(refusal)
-        except vkkit.Error as error:
-            verdict.status, verdict.reason = "ERROR", str(error)
-        if verdict.findings:
-            verdict.status = "FAIL"
-        return verdict
+    def __call__(self, name: str) -> OpVerdict:
+        checkout, chosen = _opened(self.location), _sizes(self.sizes)
 
-    def each(self, names: Sequence[str], jobs: int = 1) -> Iterator[_Verdict]:
+        def open_suite() -> Suite:
+            op = _op(checkout, name)
+            suite = [chosen] if chosen else op.suite()
+            return op.kernel, (op.family.at(seed=self.seed, **sizes) for sizes in suite)
+
+        return check_suite(name, open_suite, checkout.device, self.timeout)
+
+    def each(self, names: Sequence[str], jobs: int = 1) -> Iterator[OpVerdict]:
         if jobs == 1:
             yield from map(self, names)
             return
@@ -141,7 +119,7 @@ class _VariantChecker:
             pool.shutdown(cancel_futures=True)
 
 
-def _echoed(verdicts: Iterable[_Verdict], *, err: bool) -> list[_Verdict]:
+def _echoed(verdicts: Iterable[OpVerdict], *, err: bool) -> list[OpVerdict]:
     """Print each verdict as it arrives."""
     printed = []
     for verdict in verdicts:
@@ -150,7 +128,7 @@ def _echoed(verdicts: Iterable[_Verdict], *, err: bool) -> list[_Verdict]:
     return printed
 
 
-def _exit_status(verdicts: Sequence[_Verdict]) -> int:
+def _exit_status(verdicts: Sequence[OpVerdict]) -> int:
     statuses = {verdict.status for verdict in verdicts}
     return 1 if "FAIL" in statuses else COULD_NOT_RUN if "ERROR" in statuses or "PASS" not in statuses else 0
 
@@ -191,6 +169,7 @@ def list_variants(location: _Location, patterns: Sequence[str], only_ops: bool, 
 
 
 @command.command("check")
+@surveys.with_fleet
 @_in_checkout
 @_patterns
 @targets.size
@@ -202,11 +181,16 @@ def list_variants(location: _Location, patterns: Sequence[str], only_ops: bool, 
 @options.as_json
 def check(location: _Location, patterns: Sequence[str], jobs: int, as_json: bool, **settings: Any) -> None:
     """Compare variants with their references: all that have one, unless some are named."""
+    if fleet := settings.pop("fleet"):
+        surveys.refuse(size=settings.pop("sizes"), jobs=jobs > 1)
+        checkout = Checkout(location.folder, location.build)
+        names = _op_names(checkout, patterns)
+        surveys.finish(fleet.sweep(checkout, names, progress=surveys.shows_progress(), **settings), as_json)
     names, device = _op_names(_opened(location), patterns), _opened(location).device.name
     verdicts = _echoed(_VariantChecker(location, **settings).each(names, jobs), err=as_json)
     counts = Counter(verdict.status for verdict in verdicts)
     status = _exit_status(verdicts)
-    summary = {"ok": not status, "device": device, "variants": list(map(asdict, verdicts))}
+    summary = {"ok": not status, "device": device, "variants": _for_json(verdicts)}
     told = ", ".join(f"{count:,} {word}" for word, count in counts.items()) or "nothing to check"
     click.echo(json.dumps(summary, default=str) if as_json else f"{told} on {device}")
     raise click.exceptions.Exit(status)
@@ -270,12 +254,12 @@ def diff(
     checker = _VariantChecker(location, settings["seed"], settings["timeout"])
     verdicts = _echoed(checker.each([name for name in changed if name in known]), err=True)
     status = _exit_status(verdicts)
-    right = [verdict.variant for verdict in verdicts if verdict.status == "PASS"]
+    right = [verdict.name for verdict in verdicts if verdict.status == "PASS"]
     if new := [name for name in right if name not in other]:
         click.echo(f"new, so with nothing to be timed against: {', '.join(new)}", err=True)
     right = [name for name in right if name not in new]
     if status or not right:
-        summary = {"ok": not status, "changed": changed, "variants": list(map(asdict, verdicts))}
+        summary = {"ok": not status, "changed": changed, "variants": _for_json(verdicts)}
         click.echo(json.dumps(summary, default=str) if as_json else "nothing was timed", err=not as_json)
         raise click.exceptions.Exit(status)
     settings |= {"sizes": _sizes(settings["sizes"]), "budget": budget and budget * len(right)}

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import vkkit
-from vkkit.cli import COULD_NOT_RUN, options, targets
+from vkkit.cli import COULD_NOT_RUN, options, surveys, targets
 
 
 @click.command("hunt")
@@ -24,9 +24,11 @@ from vkkit.cli import COULD_NOT_RUN, options, targets
 )
 @click.option("--save-case", type=options.FILE, help="Write the failing case, if there is one.")
 @options.for_verbs
+@surveys.with_fleet
 def command(
     target: str,
     save_case: Path | None,
+    fleet: vkkit.Fleet | None,
     backend: str,
     device_name: str | None,
     as_json: bool,
@@ -37,6 +39,12 @@ def command(
 
     TARGET is a library op's name, file.py:name, or run.vkrec:INDEX.
     """
+    if fleet:
+        survey = fleet.hunt(targets.load_target(target), progress=surveys.shows_progress(), **settings)
+        failed = [one for one in survey.results if isinstance(one, vkkit.Hunt) and one.findings]
+        if save_case and failed:
+            failed[0].save_case(save_case)
+        surveys.finish(survey, as_json, save)
     device = vkkit.device(backend, device_name)
     found = vkkit.hunt(targets.load_target(target), device=device, **settings)
     if save_case and found.findings:

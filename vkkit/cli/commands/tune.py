@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 import vkkit
-from vkkit.cli import options, targets
+from vkkit.cli import options, surveys, targets
 from vkkit.runtime.backends import AUTO
 
 
@@ -26,6 +25,7 @@ from vkkit.runtime.backends import AUTO
 @click.option("--fresh", is_flag=True, help="Measure again what an earlier search has stored.")
 @options.timeout
 @options.for_verbs
+@surveys.with_fleet
 def command(
     target: str,
     space: tuple[str, ...],
@@ -33,6 +33,7 @@ def command(
     export: Path | None,
     sizes: tuple[str, ...],
     fresh: bool,
+    fleet: vkkit.Fleet | None,
     backend: str,
     device_name: str | None,
     seed: int,
@@ -45,8 +46,10 @@ def command(
     If TARGET is a whole recording, search for a patch that makes the program faster. That runs the program,
     by the recorded command or by the one after --.
     """
-    settings.update(resume=not fresh, progress=sys.stderr.isatty())
+    settings.update(resume=not fresh, progress=surveys.shows_progress())
     if Path(target).is_file():
+        if fleet:
+            raise click.UsageError("a whole program is tuned where it runs; give a fleet one dispatch")
         chosen = vkkit.device(backend, device_name) if device_name or backend != AUTO else None
         tuned = vkkit.tune(
             targets.read_recording(Path(target)), device=chosen, command=space or None, **settings
@@ -65,6 +68,7 @@ def command(
         key: list(map(targets.literal, text.split(","))) for key, text in targets.assignments(space).items()
     }
     cases = targets.chosen_cases(found, sizes, seed)
-    settings.update(device=vkkit.device(backend, device_name))
-    tuning = vkkit.tune(found, cases, values, seed=seed, **settings)
+    if fleet:
+        surveys.finish(fleet.tune(found, cases, values, seed=seed, **settings), as_json, save)
+    tuning = vkkit.tune(found, cases, values, device=vkkit.device(backend, device_name), seed=seed, **settings)
     options.finish(tuning, tuning.ok, as_json, save)
