@@ -23,7 +23,7 @@ from test_docs import FILE
 
 import vkkit
 from vkkit.cli import main
-from vkkit.ops.op import Declaration
+from vkkit.ops.op import Declaration, problem_maker
 
 CASE = SCALES.at(n=100)
 OWN_MODULE = """
@@ -222,7 +222,9 @@ def test_a_worker_that_is_killed_is_a_row_and_the_others_do_its_work(workers, tm
     workers.start("victim")
     fleet = vkkit.Fleet(workers.client, name="llvmpipe")
     family = vkkit.Family(make_case, n=[5])
-    survey = fleet.sweep([vkkit.Op(name, scale(), family, Declaration(scale_case)) for name in "xyz"], progress=kill)
+    survey = fleet.sweep(
+        [vkkit.Op(name, scale(), family, Declaration(problem_maker(vkkit.ops.relu))) for name in "xyz"], progress=kill
+    )
     assert verdicts(survey) == {"a": "pass", "b": "pass", "victim": "died"} and not survey.ok
     assert [(one.name, one.status) for one in survey.results[0].verdicts] == [
         (name, "PASS") for name in "xyz"

@@ -11,7 +11,7 @@ from samples import SCALES, scale
 
 import vkkit
 from vkkit.model.case import with_placements
-from vkkit.model.kernel import state_of, with_tuned_values
+from vkkit.model.kernel import state_of, with_state, with_tuned_values
 from vkkit.model.placement import PUSH, Address, Placement
 from vkkit.reading import CLASSES
 from vkkit.storage import schema
@@ -81,6 +81,8 @@ def test_every_field_of_a_kernel_is_read_back(tmp_path):
         tmp_path / "a.comp", defines={"A": 1}, include_dirs=tmp_path, threads=(1, 2), **settings
     )
     binary = vkkit.Kernel(tmp_path / "a.spv", name="b", entry_point="e", constants={0: -math.inf}, groups=3)
+
+    binary = with_state(binary, named=b"names")
 
     def fields(kernel):
         return {f.name: getattr(kernel, f.name) for f in dataclasses.fields(kernel)} | vars(state_of(kernel))

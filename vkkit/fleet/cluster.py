@@ -24,11 +24,11 @@ import cloudpickle
 import distributed
 
 from vkkit.errors import SetupError, StoppedError, UsageError
-from vkkit.fleet.background import in_background, watched
 from vkkit.fleet.crew import Carrier
 from vkkit.fleet.member import DIED, ERROR, HUNG, OTHER_VERSION, FleetDevice, Lost, NoResult, gpu_of
 from vkkit.fleet.parcel import LARGE_BYTES, Piece, pack, python_of, release
 from vkkit.fleet.station import Listing, Order
+from vkkit.fleet.watching import in_background, watched
 
 KEPT_BYTES = 1 << 30  # of tensors from earlier calls, on each worker
 _ENTRY = "vkkit.fleet.remote:serve"

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
 from vkkit.errors import StoppedError
-from vkkit.fleet.background import TICK_SECONDS
 from vkkit.fleet.member import FleetDevice, gpu_of
 from vkkit.fleet.station import Listing, Order, attend, list_devices
+from vkkit.fleet.watching import TICK_SECONDS
 
 Carrier = Callable[[FleetDevice, Order, threading.Event], Any]  # the event is set to stop the errand
 

@@ -17,7 +17,6 @@ from vkkit.errors import CompileError, SetupError, UsageError
 from vkkit.files import PathLike
 from vkkit.fleet import errands
 from vkkit.fleet.answer import Answer, answer_of
-from vkkit.fleet.background import in_background
 from vkkit.fleet.challenge import answer_challenge
 from vkkit.fleet.crew import Crew, LocalCrew
 from vkkit.fleet.member import WAITING, FleetDevice, gpu_of, kind_of
@@ -25,6 +24,7 @@ from vkkit.fleet.rounds import Call, Courier, Tactic, Team
 from vkkit.fleet.station import Errand
 from vkkit.fleet.survey import Survey
 from vkkit.fleet.sweep import OpVerdict, Sweep
+from vkkit.fleet.watching import in_background
 from vkkit.ggml.checkout import Checkout
 from vkkit.hunting.hunt import hunt
 from vkkit.model.chain import as_runnable

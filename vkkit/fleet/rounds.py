@@ -13,10 +13,10 @@ from typing import Any
 
 from vkkit.errors import Error, ShaderError, UnsupportedError
 from vkkit.fleet.answer import Answer, answer_of
-from vkkit.fleet.background import in_background
 from vkkit.fleet.crew import Crew
 from vkkit.fleet.member import ERROR, FAIL, UNSUPPORTED, WAITING, FleetDevice, Lost, NoResult, Stalled
 from vkkit.fleet.station import Errand, Order
+from vkkit.fleet.watching import in_background
 from vkkit.results.result import Result
 
 _TRIES = 2  # of one piece, which may be what kills its workers

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from vkkit.errors import Error, SetupError, StoppedError
-from vkkit.fleet.background import in_background, watched
 from vkkit.fleet.member import HUNG, UNSUPPORTED, FleetDevice, NoResult, Stalled
+from vkkit.fleet.watching import in_background, watched
 from vkkit.progress import Reporter
 from vkkit.runtime.device import Device, each_once
 

@@ -254,7 +254,7 @@ class Kernel(KernelSettings):
             case "path":
                 if not isinstance(value, str | os.PathLike) or "\n" in str(value):
                     raise UsageError("a Kernel's path names a file; pass text as source= and bytes as spirv=")
-                without_code = replace(state, name=None, texts={}, spirv=None, default_dirs=())
+                without_code = replace(state, name=None, texts={}, spirv=None, named=None, default_dirs=())
                 return {"path": _absolute(value), "_state": without_code}
             case "spirv":
                 return {

@@ -39,6 +39,9 @@ def read_result(path: PathLike, classes: Mapping[str, type]) -> Any:
     with decoding(path, "result"):
         document = json.loads(read_bytes(Path(path).expanduser(), MAX_BYTES))
         name = document.get("format", "") if isinstance(document, dict) else ""
+        if name in RESULTS and name not in classes:
+            found, *wanted = (one.removeprefix("vkkit.") for one in (name, *classes))
+            raise FileError(f"{path} holds a {found}, and not a {' or '.join(wanted)}")
         if name not in classes:
             raise FileError(f"{path} is not a result that vkkit saved")
         require_known_version(document, path)
