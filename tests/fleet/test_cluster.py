@@ -223,7 +223,8 @@ def test_a_worker_that_is_killed_is_a_row_and_the_others_do_its_work(workers, tm
     fleet = vkkit.Fleet(workers.client, name="llvmpipe")
     family = vkkit.Family(make_case, n=[5])
     survey = fleet.sweep(
-        [vkkit.Op(name, scale(), family, Declaration(problem_maker(vkkit.ops.relu))) for name in "xyz"], progress=kill
+        [vkkit.Op(name, scale(), family, Declaration(problem_maker(vkkit.ops.relu))) for name in "xyz"],
+        progress=kill,
     )
     assert verdicts(survey) == {"a": "pass", "b": "pass", "victim": "died"} and not survey.ok
     assert [(one.name, one.status) for one in survey.results[0].verdicts] == [

@@ -155,6 +155,11 @@ def _mode_of(answer: Answer) -> str:
     return str(getattr(answer.result, "mode", ""))
 
 
+def as_text(survey: Survey) -> tuple[str, list[list[str]], str]:
+    """The headline, the header and the cells of each row, and the footer, as they are printed."""
+    return survey._headline()[0], tables.grid(survey._shown()), survey._footer()
+
+
 def has_failure(survey: Survey) -> bool:
     """Whether some device found a fault, as against giving no answer."""
     return any(answer.status == FAIL for answer in survey._answers)

@@ -60,7 +60,7 @@ def _columns(rows: Rows) -> list[str]:
     return list(dict.fromkeys(key for row in rows for key in row))
 
 
-def _grid(rows: Rows) -> list[list[str]]:
+def grid(rows: Rows) -> list[list[str]]:
     """The header and the cells, without the columns that are empty throughout."""
     columns = [key for key in _columns(rows) if any(_cell(row.get(key)) for row in rows)]
     return [columns, *([_cell(row.get(key)) for key in columns] for row in rows)] if rows else []
@@ -68,9 +68,9 @@ def _grid(rows: Rows) -> list[list[str]]:
 
 def plain(rows: Rows) -> str:
     """A table of text in aligned columns."""
-    grid = _grid(rows)
-    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in grid)
+    lines = grid(rows)
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def html_table(rows: Rows) -> str:
@@ -79,7 +79,7 @@ def html_table(rows: Rows) -> str:
 
     if not rows:
         return ""
-    header, *body = _grid(rows)
+    header, *body = grid(rows)
     lines = "".join(line("td", cells) for cells in body)
     return f'<table style="margin: 0.5em 0"><thead>{line("th", header)}</thead><tbody>{lines}</tbody></table>'
 
@@ -91,7 +91,7 @@ def escape_markdown(text: str) -> str:
 
 
 def markdown(rows: Rows) -> str:
-    lines = [[escape_markdown(cell) for cell in line] for line in _grid(rows)]
+    lines = [[escape_markdown(cell) for cell in line] for line in grid(rows)]
     lines[1:1] = [["---"] * len(lines[0])] if lines else []
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 

@@ -12,7 +12,7 @@ from vkkit.checking.judging import check_case, require_references
 from vkkit.errors import UsageError
 from vkkit.model.case import Case, stated_work
 from vkkit.model.chain import Chain, Runnable, as_runnable
-from vkkit.model.family import cases_for
+from vkkit.model.family import Cases, cases_for
 from vkkit.model.kernel import Kernel
 from vkkit.model.plan import planner, require_used
 from vkkit.model.sweep import count_cases, sweep

@@ -163,16 +163,18 @@ class Evaluator:
 
     def comparison(self, result: Evaluation, task: Task, cases: Cases, **options: Any) -> vkkit.Comparison:
         """Time the baseline again beside the draft. Its stored time may be under another load or size."""
-        pinned, baseline = self.pinned, self._inputs.baseline or self._recorded_binary
         with self.device(task, result.draft, "comparing") as device:
-            if pinned:
-                baseline = self._kernel_of(self._journal.draft(pinned), result.case, device)
-            if baseline is None:
-                raise UsageError("pin a revision first, to have a baseline")
-            first = f"pinned #{pinned}" if pinned else "baseline"
-            kernels = {first: baseline, result.name: result.kernel}
-            seed = self._inputs.seed_of(result.draft)
+            kernels, seed = self.rivals(result, device), self._inputs.seed_of(result.draft)
             return vkkit.compare(kernels, cases, device=device, timeout=self._timeout, seed=seed, **options)
+
+    def rivals(self, result: Evaluation, device: vkkit.Device) -> dict[str, Runnable]:
+        """The baseline and the draft, by their names in a comparison."""
+        pinned, baseline = self.pinned, self._inputs.baseline or self._recorded_binary
+        if pinned:
+            baseline = self._kernel_of(self._journal.draft(pinned), result.case, device)
+        if baseline is None:
+            raise UsageError("pin a revision first, to have a baseline")
+        return {f"pinned #{pinned}" if pinned else "baseline": baseline, result.name: result.kernel}
 
     def _kernel_of(self, draft: Draft, case: vkkit.Case, device: vkkit.Device) -> Runnable:
         """The kernel of an earlier revision."""

@@ -59,6 +59,7 @@ class Inputs:
     timeout: float
     live_gpu_timeout: float  # for the checks that typing starts on a GPU, which may also draw the desktop
     second_look: bool
+    fleet: vkkit.Fleet | None  # None stands for the devices of this machine
     recorded: Recorded | None  # the dispatch that the kernel stands in for
 
     def __post_init__(self) -> None:

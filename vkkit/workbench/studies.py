@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import vkkit
@@ -16,7 +16,7 @@ from vkkit.workbench.edit_loop import EditLoop
 from vkkit.workbench.evaluation import Evaluation
 from vkkit.workbench.marks import error_text
 from vkkit.workbench.program import ProgramCommand, ProgramTab
-from vkkit.workbench.tabs import debugger
+from vkkit.workbench.tabs import debugger, fleet
 
 Message = dict[str, Any]
 
@@ -119,6 +119,32 @@ class Studies:
     def save_patch(self, path: str, replace: bool) -> Message:
         assert self.program is not None
         return self.program.save_patch(self._loop.serial, path, replace)
+
+    @cached_property
+    def _fleet(self) -> vkkit.Fleet:
+        return self._inputs.fleet or vkkit.Fleet()
+
+    def _run_fleet(self, run: Evaluation, task: Task, verb: str, everywhere: bool) -> Message:
+        """The table is published as it fills, under "arriving"."""
+        if verb not in ("check", "hunt", "bench", "compare"):
+            raise UsageError(f"the tab Fleet cannot {verb}")
+        origin = {"serial": run.serial, "study": "fleet", "ticket": self._newest["fleet"]}
+
+        def show(now: Any) -> None:
+            task.report("asking the fleet", f"{now.done} of {now.total} devices")
+            self._loop.channel.publish(arriving=origin | fleet.table(now.survey))
+
+        with self._device(task, run.draft, "asking the fleet") as device:
+            subject = self._loop.evaluator.rivals(run, device) if verb == "compare" else run.kernel
+        cases = (self._inputs.family or self._inputs.listed) if everywhere else run.case
+        timeout = None if verb == "hunt" else self._inputs.timeout  # a hunt takes its own from its budget
+        options = {"seed": self._inputs.seed_of(run.draft), "timeout": timeout, "progress": show}
+        try:
+            survey = getattr(self._fleet, verb)(subject, cases, **options)
+        except BaseException:
+            self._loop.channel.publish(arriving=None)
+            raise
+        return {"result": survey, "table": fleet.table(survey)}
 
     def _run_steps(self, run: Evaluation, task: Task) -> Message:
         with self._device(task, run.draft, "running the steps") as device:

@@ -46,6 +46,7 @@ def edit(
     timeout: float | None = None,
     live: bool = True,
     second_look: bool = True,
+    fleet: vkkit.Fleet | None = None,
 ) -> Workbench:
     """Open an editor that checks and times a shader at every change.
 
@@ -77,6 +78,8 @@ def edit(
     second_look : bool
         Whether a pass is hunted for a few seconds once typing pauses. If false, neither a hunt nor the
         simulator runs unasked.
+    fleet : Fleet, optional
+        The devices of the tab Fleet. By default, all those of this machine.
 
     Returns
     -------
@@ -100,6 +103,8 @@ def edit(
     for name, given in (("sizes", sizes), ("tensors", tensors), ("space", space)):
         if given is not None and not isinstance(given, Mapping):
             raise UsageError(f"{name}= takes a dict by name, not {type(given).__name__}")
+    if fleet is not None and not isinstance(fleet, vkkit.Fleet):
+        raise UsageError(f"fleet= takes a vkkit.Fleet, not {type(fleet).__name__}")
     for name, values in (space or {}).items():
         if not isinstance(values, list | tuple | range) or not values:
             raise UsageError(f"space= takes a list of values for {name}, not {values!r}")
@@ -127,6 +132,7 @@ def edit(
             timeout=DEFAULT_TIMEOUT if timeout is None else positive("timeout", timeout),
             live_gpu_timeout=timeout or _LIVE_GPU_SECONDS,
             second_look=second_look,
+            fleet=fleet,
             recorded=recorded,
         )
         if not inputs.files({}):

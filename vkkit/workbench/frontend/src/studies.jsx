@@ -3,7 +3,7 @@ import { useAnswer } from "./link.js";
 import { Sources, writtenBy } from "./trace.jsx";
 
 /** A form's values outlive its tab. */
-function field(bench, key, fallback) {
+export function field(bench, key, fallback) {
   const { forms, setForms } = bench;
   const onInput = (event) => setForms((all) => ({ ...all, [key]: event.target.value }));
   return { value: forms[key] ?? fallback, onInput };

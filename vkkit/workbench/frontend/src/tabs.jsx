@@ -1,5 +1,6 @@
 import { Chart } from "./chart.jsx";
 import { download, fromBase64, stem } from "./download.js";
+import { Fleet } from "./fleet.jsx";
 import { History } from "./history.jsx";
 import { useAnswer } from "./link.js";
 import { Listing } from "./listing.jsx";
@@ -24,6 +25,7 @@ const TABS = {
   roofline: { title: "Roofline", Panel: Roofline, formats: RESULT },
   driver: { title: "Driver", Panel: Plain, formats: TABLE },
   hunt: { title: "Hunt", Panel: Hunt, formats: RESULT },
+  fleet: { title: "Fleet", Panel: Fleet, formats: RESULT },
   debug: { title: "Debug", Panel: Debug },
   program: { title: "Program", Panel: Program },
 };
