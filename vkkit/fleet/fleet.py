@@ -30,6 +30,7 @@ from vkkit.hunting.hunt import hunt
 from vkkit.model.chain import as_runnable
 from vkkit.model.family import Cases, cases_for, each_case
 from vkkit.ops.op import Op
+from vkkit.program_tuning.tune import tune
 from vkkit.progress import Progress, ProgressLike, reporting
 from vkkit.results.tables import listed, plain
 from vkkit.runtime.backends import AUTO
@@ -39,10 +40,10 @@ from vkkit.storage.challenges import load_challenge
 from vkkit.timing.bench import bench
 from vkkit.timing.compare import compare, entrants_and_cases
 from vkkit.tuning.space import as_space
-from vkkit.tuning.tune import tune
 
 _TIMED, _SHARED = ("bench", "compare", "tune"), ("hunt", "tune", "sweep")
-_DECIDED = ("device", "progress", "share", "case", "family")  # the last two are older names for `cases`
+# Arguments that a fleet decides, older names for `cases`, and one that is for a whole program.
+_DECIDED = ("device", "progress", "share", "case", "family", "command")
 _REPORT_SECONDS = 0.25
 _DISPATCHES_OF_A_CASE = 4  # each may take the whole timeout
 

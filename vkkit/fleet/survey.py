@@ -135,7 +135,7 @@ class Survey(Result):
         infos = [device.info for device in self.devices if device.info]
         timed = [(answer.device.info, mode) for answer in self._answers if (mode := _mode_of(answer))]
         lines = [
-            *(f"{info} ({info.driver})." for info in infos),
+            *(f"{info} ({info.driver.strip()})." for info in infos),
             *(f"{mode.capitalize()} cache." for _, mode in timed),
             *(_CPU_CAVEAT for info, _ in timed if info and info.kind == "cpu"),
             *(info.abilities.overhead for info, _ in timed if info),

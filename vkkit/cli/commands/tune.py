@@ -70,5 +70,7 @@ def command(
     cases = targets.chosen_cases(found, sizes, seed)
     if fleet:
         surveys.finish(fleet.tune(found, cases, values, seed=seed, **settings), as_json, save)
-    tuning = vkkit.tune(found, cases, values, device=vkkit.device(backend, device_name), seed=seed, **settings)
+    tuning = vkkit.tune(
+        found, cases, values, device=vkkit.device(backend, device_name), seed=seed, **settings
+    )
     options.finish(tuning, tuning.ok, as_json, save)
