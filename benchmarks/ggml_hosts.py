@@ -115,6 +115,8 @@ def differences(op, dispatch, push_bytes):
     pipeline, plan_for = pipeline_of(dispatch), target_of(dispatch.device)
     interface = planner(op.kernel, example)(plan_for).stages[-1].compiled.interface
 
+    default = dispatch.device.subgroup_size
+
     def facts(groups, push, constants, settings):
         values = {one.id: one.default for one in interface.constants}
         values |= {
@@ -126,7 +128,9 @@ def differences(op, dispatch, push_bytes):
             "groups": groups,
             **{one.name: unpack(push, one.offset, one.type) for one in interface.push_constants},
             **values,
-            **{key: getattr(settings, key) for key in ("subgroup_size", "full_subgroups", "robust")},
+            **{key: getattr(settings, key) for key in ("full_subgroups", "robust")},
+            # Before SPIR-V 1.6, full subgroups of no stated size have the device's default.
+            "subgroup_size": settings.subgroup_size or (default if settings.full_subgroups else None),
         }
 
     theirs = facts(dispatch.groups, push_bytes, dict(pipeline.constants), pipeline)
