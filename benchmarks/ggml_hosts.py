@@ -75,9 +75,11 @@ def arguments_for(name, push, groups, constants, types):
         return {"w": described(push, 0, types["w"]), "ids": ids}
     if name.startswith("group_norm"):
         raise NotMirrored("its push constants do not give its shape")
-    if name.startswith(("arange", "fill")):
-        values = {"start": push["param1"], "step": push["param2"]} if "arange" in name else {}
-        return values | {"n": push["KX"]} if values else {"shape": push["KX"], "value": push["param1"]}
+    if name.startswith("arange"):
+        start, step = push["param1"], push["param2"]
+        return {"start": start, "stop": start + step * (push["KX"] - 0.5), "step": step}
+    if name.startswith("fill"):
+        return {"shape": push["KX"], "value": push["param1"]}
     if "w" in types:
         if "nel" in push:
             return {"w": zeros(types["w"], (push["M"], push["nel"] // push["M"]))}
