@@ -252,6 +252,14 @@ def test_supplied_glsl_is_the_kernel_even_when_it_is_wrong(recorded):
         dispatch.with_source()
 
 
+def test_a_view_that_the_glsl_never_uses_gives_no_type(recorded, shaders):
+    unused = "struct Block { float d[2]; uint q; uint r[3]; };\n"
+    unused += "layout(binding = 0) readonly buffer Packed { Block src_packed[]; };\nlayout(binding = 0)"
+    folder = shaders("views.comp", "layout(binding = 0)", unused)
+    dispatch = recorded("unnamed").kept[0]
+    assert dispatch.with_source(folder / "views.comp").case.arguments["src"].dtype == "f32"
+
+
 def test_glsl_need_not_declare_the_programs_constants(recorded, tmp_path):
     dispatch = recorded("constants").kept[0]
     source = SCALE.replace("_x = 32", "_x_id = 0").replace("* k + offset", "* 2 + 5")

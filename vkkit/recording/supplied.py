@@ -14,7 +14,7 @@ from vkkit.files import PathLike
 from vkkit.glsl.source import INCLUDE, MAX_FILES, MAX_INCLUDE_DEPTH, MAX_SOURCE_BYTES
 from vkkit.model.kernel import Kernel
 from vkkit.spirv.identity import build_settings, carried_sources
-from vkkit.spirv.interface import Interface
+from vkkit.spirv.interface import Array, Binding, Interface, Member, Pointer, Struct, Type
 
 # What glslang writes before the text in SPIR-V 1.0, where it would hide the #version.
 _PREAMBLE = re.compile(r"\A(?:// OpModuleProcessed .*\n)+#line 1\n")
@@ -35,11 +35,39 @@ def supplied_kernel(
 
 
 def with_names(recorded: Interface, source: Interface) -> Interface:
-    """The recorded interface, with the source's declarations. No binding is lost if the source lacks it."""
-    declared = {(one.set, one.binding, one.kind, one.written): one for one in source.bindings}
-    bindings = (declared.get((one.set, one.binding, one.kind, one.written), one) for one in recorded.bindings)
+    """The recorded interface, with the source's names. No binding is lost if the source lacks it."""
+    declared = {(one.set, one.binding, one.kind): one for one in source.bindings}
+    bindings = (_named(one, declared.get((one.set, one.binding, one.kind))) for one in recorded.bindings)
     pushed = source.push_constants or recorded.push_constants
     return replace(recorded, bindings=tuple(bindings), push_constants=pushed)
+
+
+def _named(recorded: Binding, source: Binding | None) -> Binding:
+    """The types stay the module's, since GLSL may declare views of a binding that it never uses."""
+    if source is None:
+        return recorded
+    alike = {_unnamed(block.type): block for block in source.blocks}
+    first, *others = (
+        replace(alike.get(_unnamed(block.type), block), written=block.written) for block in recorded.blocks
+    )
+    # Of data_a and data_a_packed16, the plainer names the tensor, even if the code reads only the other.
+    name = min((block.names[0] for block in source.blocks if block.names), key=len, default="")
+    if len(members := first.type.members) == 1 and not members[0].offset:
+        first = replace(first, type=replace(first.type, members=(replace(members[0], name=name),)))
+    else:
+        first = replace(first, instance=name)
+    return replace(recorded, blocks=(first, *others))
+
+
+def _unnamed(declared: Type) -> Type:
+    match declared:
+        case Struct():
+            return Struct("", tuple(Member("", one.offset, _unnamed(one.type)) for one in declared.members))
+        case Array():
+            return replace(declared, element=_unnamed(declared.element))
+        case Pointer():
+            return Pointer(None)
+    return declared
 
 
 def _carried_text(spirv: bytes) -> str:
