@@ -11,7 +11,6 @@ if _typing.TYPE_CHECKING:
     from vkkit import ggml as ggml
     from vkkit import ops as ops
     from vkkit import testing as testing
-    from vkkit.checking.check import check as check
     from vkkit.checking.check import run as run
     from vkkit.checking.finding import Finding as Finding
     from vkkit.checking.report import Report as Report
@@ -63,6 +62,7 @@ if _typing.TYPE_CHECKING:
     from vkkit.timing.timing import plot_timings as plot_timings
     from vkkit.tracing import trace as trace
     from vkkit.tuning.tuning import Tuning as Tuning
+    from vkkit.verdicts import check as check
     from vkkit.workbench.magic import load_ipython_extension as load_ipython_extension
     from vkkit.workbench.workbench import Workbench as Workbench
     from vkkit.workbench.workbench import edit as edit
@@ -71,7 +71,7 @@ __version__ = _VERSION
 
 # Each name loads on first use, so that `import vkkit` is instant and a worker imports only its back end.
 _HOMES = {
-    "checking.check": "check run",
+    "checking.check": "run",
     "checking.finding": "Finding",
     "checking.report": "Report",
     "diagnosis": "doctor",
@@ -106,6 +106,7 @@ _HOMES = {
     "timing.timing": "Timing plot_timings",
     "tracing": "trace",
     "tuning.tuning": "Tuning",
+    "verdicts": "check",
     "workbench.magic": "load_ipython_extension",
     "workbench.workbench": "Workbench edit",
 }

@@ -16,6 +16,7 @@ from vkkit.program_tuning.result import ProgramTuning
 from vkkit.recording.archive import is_archive
 from vkkit.recording.recording import Recording, open_recording
 from vkkit.recording.sources import SourcesLike
+from vkkit.replaying.result import RecordingReport
 from vkkit.storage.results import read_result
 from vkkit.timing.comparison import Comparison
 from vkkit.timing.roofline import Roofline
@@ -32,6 +33,7 @@ CLASSES: dict[str, type] = {
     "vkkit.Survey": Survey,
     "vkkit.Sweep": Sweep,
     "vkkit.Recording": Recording,
+    "vkkit.RecordingReport": RecordingReport,
     "vkkit.Patch": Patch,
     "vkkit.ProgramTuning": ProgramTuning,
 }

@@ -1,4 +1,4 @@
-"""The verbs `run` and `check`."""
+"""The verb `run`, and `check` for kernels."""
 
 from __future__ import annotations
 
@@ -143,41 +143,7 @@ def check(
     validate: bool = False,
     progress: ProgressLike = None,
 ) -> Report:
-    """Compare every output with its reference, and look for unwritten elements and stray writes.
-
-    Parameters
-    ----------
-    kernel : Kernel, Chain, Op or Workbench
-        Anything with a `.kernel` will do.
-    cases : Case, list of Case or Family, optional
-        A family gives the cases of its `sample()`. The default is the op's own family.
-    device : Device, DeviceInfo or str, optional
-        A device, a back end ("auto", "wgpu", "vulkan", "sim"), or part of a GPU's name.
-    timeout : float
-        Seconds that one dispatch may take.
-    seed : int
-        The seed of a family's values.
-    validate : bool
-        Have the Khronos validation layer check the module and each of its accesses to a buffer.
-    progress : bool or function, optional
-        True shows a bar. A function gets one value with `.share`, `.stage`, `.done` and `.total`, and may
-        raise to stop the call.
-
-    Returns
-    -------
-    Report
-        True if nothing was found. A hang, a crash or an exceeded limit is a finding. A hang ends the call.
-
-    Raises
-    ------
-    CompileError, UnsupportedError, UsageError
-        If the source does not compile, no back end can run it, or the case does not fit the shader.
-
-    Examples
-    --------
-    >>> vkkit.check(kernel, family).ok
-    True
-    """
+    """`vkkit.check` for all but a recording. `verdicts.py` documents the parameters."""
     runnable, chosen = as_runnable(kernel), as_device(device)
     options = RunOptions(positive("timeout", timeout), ACCESSES if validate else None)
     reports: list[CaseReport] = []

@@ -53,6 +53,8 @@ class Finding:
         The step that `other_line` is in, if that is not `step`.
     one_of_steps : bool
         Whether `step` is one of several in a chain. The message then begins with it.
+    dispatch : int or None
+        In the check of a recording, the index of the dispatch. `step` is then its kernel's name.
 
     Examples
     --------
@@ -81,6 +83,7 @@ class Finding:
     writer: str | None = field(default=None, compare=False)
     other_step: str | None = field(default=None, compare=False)
     one_of_steps: bool = field(default=False, compare=False)
+    dispatch: int | None = None
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"
@@ -108,6 +111,8 @@ def finding_text(finding: Finding, *, with_line: bool = True) -> str:
         text = f"{place}: {text}"
     if finding.one_of_steps and finding.kind != "limit":  # a limit's summary begins with its step
         text = f"step {finding.step}: {text}"
+    if finding.dispatch is not None:
+        text = f"dispatch {finding.dispatch} ({finding.step}): {text}"
     if finding.only_at:
         text = f"at subgroup size {listed(finding.only_at)}: {text}"
     if finding.writer:

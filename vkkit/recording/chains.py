@@ -15,15 +15,13 @@ from vkkit.model.case import Case, with_placements, with_recorded
 from vkkit.model.chain import Chain
 from vkkit.recording.captures import Span, merged_spans
 from vkkit.recording.cases import BoundTensor, bytes_moved, outputs_of, placement_of, tensors_of, typed_view
-from vkkit.recording.dispatch import RecordedDispatch, archive_of, kept_of
+from vkkit.recording.dispatch import RecordedDispatch, archive_of, kept_of, named_dispatches
 from vkkit.recording.overwriting import Overwritten, put_poison
 from vkkit.recording.wire import Flag
-from vkkit.results.tables import listed
 from vkkit.tensor.tensor import Tensor, with_base
 from vkkit.tensor.types import Array, Bytes
 
 MAX_STEPS = 5_000
-_STEPS_NAMED = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -208,9 +206,9 @@ class _ChainMaker:
             )
         if self._blind:
             why = "some results equal what lay there, so a step that never writes them passes too"
-            yield f"{_named(list(self._blind))}: {why}"
+            yield f"{named_dispatches(list(self._blind))}: {why}"
         if indirect := [step.index for step in self._steps if _is_indirect(step.dispatch)]:
-            yield f"{_named(indirect)}: the grid is the recorded one, and is not read from a buffer"
+            yield f"{named_dispatches(indirect)}: the grid is the recorded one, and is not read from a buffer"
 
     def case(self) -> Case:
         arguments = {one.name: one.tensor for one in self._tensors.values()}
@@ -243,11 +241,6 @@ def _is_indirect(dispatch: RecordedDispatch) -> bool:
     return bool(page.rows["flags"][position] & Flag.INDIRECT)
 
 
-def _named(indices: Sequence[int]) -> str:
-    more = [f"{len(indices) - _STEPS_NAMED:,} more"] if len(indices) > _STEPS_NAMED else []
-    return f"dispatch{'es' * (len(indices) > 1)} {listed([*indices[:_STEPS_NAMED], *more])}"
-
-
 def recorded_chain(everything: Sequence[RecordedDispatch], chosen: range) -> RecordedChain:
     if len(chosen) > MAX_STEPS:
         raise UsageError(f"a chain takes at most {MAX_STEPS:,} dispatches, not {len(chosen):,}")
@@ -255,7 +248,7 @@ def recorded_chain(everything: Sequence[RecordedDispatch], chosen: range) -> Rec
     if missing := [one for one in dispatches if not one.kept]:
         stuck = next((one for one in missing if one.problem), None)
         advice = f"Record with keep=range({chosen.start}, {chosen.stop})"
-        named = _named([one.index for one in missing])
+        named = named_dispatches([one.index for one in missing])
         raise UsageError(
             f"a chain needs the tensors of all its dispatches, and those of {named} "
             f"were not kept. {f'For dispatch {stuck.index}, {stuck.problem}' if stuck else advice}."

@@ -24,7 +24,7 @@ from vkkit.recording.profile import name_of, reason_not_kept
 from vkkit.recording.statements import ComputedReference, checked_statements, evaluate_reference, stated_types
 from vkkit.recording.supplied import supplied_kernel, with_names
 from vkkit.recording.wire import Flag
-from vkkit.results.tables import duration
+from vkkit.results.tables import duration, listed
 from vkkit.runtime.description import DeviceInfo
 from vkkit.spirv.interface import Interface
 
@@ -205,6 +205,12 @@ class RecordedDispatch:
         )
         grid = " x ".join(map(str, self.groups))
         return f"<dispatch {self.index}: {self.name}, {grid} groups, {time}{', kept' * self.kept}>"
+
+
+def named_dispatches(indices: Sequence[int], most: int = 5) -> str:
+    """Such as "dispatches 3, 4 and 9"."""
+    more = [f"{len(indices) - most:,} more"] if len(indices) > most else []
+    return f"dispatch{'es' * (len(indices) > 1)} {listed([*indices[:most], *more])}"
 
 
 def archive_of(dispatch: RecordedDispatch) -> Archive:

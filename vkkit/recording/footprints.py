@@ -17,7 +17,7 @@ from vkkit.tensor.tensor import Tensor
 from vkkit.tensor.types import Array
 
 LOADS, STORES, ATOMICS = range(3)
-_MOST_BYTES = 256 << 20
+MAX_SIMULATED_BYTES = 256 << 20
 # The limit on work ends a run at the same point on every machine. The clock is only a last resort.
 _SECONDS_FOR_WORK, _LEAST_SECONDS = 20, 60.0
 
@@ -54,8 +54,10 @@ def simulate(
 ) -> Simulation:
     """Run a case whose tensors are all scratch. `work` is about the seconds after which to give up."""
     size = sum(one.nbytes for one in case.arguments.values() if isinstance(one, Tensor))
-    if size > _MOST_BYTES:
-        raise UnsupportedError(f"its tensors have more than {_MOST_BYTES >> 20} MiB, too much to simulate")
+    if size > MAX_SIMULATED_BYTES:
+        raise UnsupportedError(
+            f"its tensors have more than {MAX_SIMULATED_BYTES >> 20} MiB, too much to simulate"
+        )
     watch = Watch(work=work, footprints=True, workgroups=workgroups)
     options = RunOptions(max(_SECONDS_FOR_WORK * work, _LEAST_SECONDS), watch=watch)
     return Simulation(execute(planner(binary, case), simulator_beside(beside), options), workgroups)

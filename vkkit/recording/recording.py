@@ -327,6 +327,11 @@ def summary_lines(recording: Recording) -> list[str]:
     return recording._headline()
 
 
+def how_it_ended(recording: Recording) -> str:
+    """A clause that starts with "; ", or "" if the program exited with 0."""
+    return recording._how_it_ended()
+
+
 def size_text(size: int) -> str:
     return f"{size / 1e6:,.1f} MB" if size >= 100_000 else f"{size:,} bytes"
 

@@ -200,6 +200,11 @@ def direct(device: Device) -> Device:
     return _sibling(device, DIRECT)
 
 
+def direct_if_auto(device: Device) -> Device:
+    """The device itself if its back end was named, or else its driver through the one that is exact."""
+    return direct(device) if device.backend == AUTO else device
+
+
 def simulator_beside(device: Device, subgroup_size: int | None = None) -> Device:
     """A simulator whose worker is closed with `device`. By default it has the same subgroup size."""
     _require_valid(SIMULATOR, None, subgroup_size)

@@ -35,7 +35,7 @@ DEVICE = StoredObject(
 )
 FINDING = StoredObject(
     "kind message line sizes file other_line other_file subgroup_size "
-    "summary step tensor figures seed only_at writer other_step one_of_steps"
+    "summary step tensor figures seed only_at writer other_step one_of_steps dispatch"
 )
 TOLERANCE = StoredObject("rtol atol ulp nmse")
 ELEMENT = StoredObject("at actual expected excess")
@@ -89,6 +89,14 @@ RESULTS = {
         "kernel runs seconds tried not_tried warnings seed sizes edge subgroup_size reproduction "
         "inconclusive refusal",
         {"device": DEVICE, "cases": CASE_REPORT},
+    ),
+    "vkkit.RecordingReport": StoredObject(
+        "program count not_tried warnings inconclusive",
+        {
+            "device": DEVICE,
+            "cases": CASE_REPORT,
+            "replays": StoredObject("dispatch kernel driver simulator excess"),
+        },
     ),
     "vkkit.Timing": StoredObject("kernel mode", {"device": DEVICE, "measurements": MEASUREMENT}),
     "vkkit.Comparison": StoredObject(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -100,6 +100,15 @@ def _check_one(checker: _TargetChecker, name: str, device: vkkit.Device) -> vkki
     return replace(worst, cases=tuple(case for report in reports for case in report.cases))
 
 
+def _check_recording(
+    file: Path, budget: float | None, as_json: bool, save: Sequence[Path], given: dict[str, Any]
+) -> NoReturn:
+    recording, named = targets.read_recording(file), given["backend"] != AUTO or given["device_name"]
+    device = vkkit.device(given["backend"], given["device_name"]) if named else None
+    report = vkkit.check(recording, device=device, timeout=given["timeout"], budget=budget)
+    options.finish(report, report.ok, as_json, save, 1 if report.findings else COULD_NOT_RUN)
+
+
 def _back_ends(device: vkkit.Device) -> list[vkkit.Device]:
     """The device itself if its back end was named, or else the same GPU through each driver back end."""
     if device.backend != AUTO:
@@ -128,6 +137,7 @@ def _survey(
 @click.option(
     "--large/--no-large", default=None, help="The library's huge cases.  [default: only with --all]"
 )
+@click.option("--budget", type=float, help="Seconds for the replays of a recording.  [default: 120]")
 @targets.size
 @options.backend
 @options.device
@@ -141,8 +151,9 @@ def command(
 ) -> None:
     """Compare shaders with their references.
 
-    A TARGET is a library op's name, or file.py:name. One target gives a full report, and several give a
-    line each.
+    A TARGET is a library op's name, file.py:name, or run.vkrec:INDEX. One target gives a full report, and
+    several give a line each. A whole recording, run.vkrec, is replayed to find the first dispatch that goes
+    wrong.
     """
     if everything == bool(names):
         raise click.UsageError("give either targets or --all")
@@ -151,6 +162,13 @@ def command(
         surveys.finish(_survey(fleet, names or vkkit.ops.names(), **given), as_json, save)
     if save and len(names) != 1:
         raise click.UsageError("--save takes the report of one target")
+    budget = given.pop("budget")
+    if any(name.lower().endswith(".vkrec") for name in names):
+        if len(names) > 1 or given["sizes"]:
+            raise click.UsageError("a recording is checked alone, and takes no --size")
+        _check_recording(Path(names[0]), budget, as_json, save, given)
+    if budget is not None:
+        raise click.UsageError("--budget is for a recording")
     device = vkkit.device(given.pop("backend"), given.pop("device_name"))
     checker = _TargetChecker(large=everything if large is None else large, **given)
     if len(names) == 1:
