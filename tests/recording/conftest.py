@@ -2,7 +2,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from recording import programs
+from recording import assorted, programs
+
+import vkkit
 
 
 @pytest.fixture(scope="session")
@@ -28,3 +30,18 @@ def ncnn():
 def wgpu_py():
     """The command of a script that makes two dispatches through wgpu-py, and prints 6 * i + 4."""
     return [sys.executable, str(Path(__file__).with_name("wgpu_scale.py"))]
+
+
+@pytest.fixture(scope="session")
+def kept_whole(client, tmp_path_factory):
+    """`kept_whole("plain")` is a recording of that scenario, or of "assorted", with every dispatch kept."""
+    folder, made = tmp_path_factory.mktemp("whole"), {}
+
+    def record(name):
+        if name not in made:
+            command = [sys.executable, assorted.__file__] if name == "assorted" else client(name)
+            made[name] = vkkit.record(command, folder / f"{name}.vkrec", keep="all")
+            assert made[name].returncode == 0, made[name].stderr
+        return made[name]
+
+    return record

@@ -30,10 +30,8 @@ _HALF_SUMS = 2.0**-3  # a sum of 14,336 terms that is kept in f16 has a deviatio
 _DEVIATIONS = 6  # the errors' root mean square must be this far under the limit for one element
 _NEIGHBOURS = 64
 _FLIPPING_SHARE = 1 / 8  # of the integers that are rounded from floats
-# What a byte may change by, modulo 256, if the integers that are packed in it change by one.
-_PACKED_STEPS = np.array(
-    [sign * step % 256 for step in (0, 15, 17, *(1 << n for n in range(8))) for sign in (1, -1)]
-)
+# What a byte may change by, modulo 256, if it holds two numbers of four bits that each change by one.
+_NIBBLE_STEPS = [sign * step % 256 for step in (1, 15, 16, 17) for sign in (1, -1)]
 
 _ADDS = {"FAdd", "FSub", "Dot", "GroupNonUniformFAdd", "CooperativeMatrixMulAddKHR", "AtomicFAddEXT"}
 _ADDS |= {"MatrixTimesVector", "VectorTimesMatrix", "MatrixTimesMatrix"}
@@ -142,7 +140,13 @@ def _only_flips(actual: Array, recorded: Array, before: Array) -> bool:
     differ = new != old
     few = np.count_nonzero(differ) <= 2 + _FLIPPING_SHARE * np.count_nonzero(differ | (old != start))
     by_one = (np.maximum(actual, recorded) - np.minimum(actual, recorded)).view(f"u{actual.itemsize}") <= 1
-    return bool(few and (by_one.all() or np.isin(new[differ] - old[differ], _PACKED_STEPS).all()))
+    if by_one.all() or actual.dtype == np.int8:
+        return bool(few and by_one.all())
+    steps, flipped = new[differ] - old[differ], new[differ] ^ old[differ]
+    others = flipped[~np.isin(steps, _NIBBLE_STEPS)]
+    # Four bits that wrap around carry into a fifth, which formats keep elsewhere.
+    carries = np.count_nonzero(np.isin(flipped, [0x0F, 0xF0, 0xFF]))
+    return bool(few and others.size <= carries and not (others & (others - 1)).any())
 
 
 def _of_floats(name: str, actual: Array, recorded: Array, before: Array, share: float) -> Accuracy:

@@ -215,3 +215,19 @@ inline void addresses(bool in_a_buffer) {
     gpu.run(cmd);
     expect(dst, 2);
 }
+
+inline void address_arena() {
+    VkPhysicalDeviceVulkan12Features features{TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES), .bufferDeviceAddress = true};
+    Gpu gpu({.next = &features});
+    Range arena = gpu.ramp(3 * N, VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT), table = arena.part(N, 4);
+    VkBufferDeviceAddressInfo info{TYPE(BUFFER_DEVICE_ADDRESS_INFO), .buffer = arena.buffer};
+    VkDeviceAddress start = vkGetBufferDeviceAddress(gpu.device, &info), both[] = {start, start + 8 * N};
+    memcpy(table.host, both, sizeof both);
+    auto cmd = gpu.begin();
+    Pipeline scale = gpu.pipeline({.shader = "address_table", .sets = {{Binding{}}}});
+    gpu.dispatch(cmd, scale, {table}, {2});
+    barrier(cmd);
+    launch(cmd, scale, {2});
+    gpu.run(cmd);
+    expect(arena.part(2 * N), 2);
+}

@@ -44,6 +44,7 @@
 // alias              the same, but dst is a second buffer bound to that memory
 // address-push       2; address_push.comp has no descriptors; dst is the upper half of 128 floats
 // address-table      2; address_table.comp reads those two addresses from binding 0
+// address-arena      2 2; the same twice, in one buffer that holds the table, src and dst
 // constants          2 -3; constants.comp, dst = src * k + 5 in 1 group of 64, then src * k + 7 in 4 groups of 16
 // inline-module      2; the module is in the stage's pNext
 // subgroup-size      2; subgroup.comp, dst = src * k + the required size, which is the device's smallest
@@ -112,6 +113,7 @@ int main(int count, char** words) {
         {"alias", [] { overlap(true); }},
         {"address-push", [] { addresses(false); }},
         {"address-table", [] { addresses(true); }},
+        {"address-arena", address_arena},
         {"constants", constants},
         {"inline-module", inline_module},
         {"subgroup-size", subgroup_size},
