@@ -78,6 +78,12 @@ def read_perplexity(stdout):
     return float(re.search(r"\[1\]([^,]+),", stdout)[1])
 
 
+def perplexity_alone(command, env):
+    """llama.cpp's logger may be stopped before it prints its last lines, so this tries until it has."""
+    printed = (run_alone(command, env).stdout for _ in range(10))
+    return read_perplexity(next(text for text in printed if re.search(r"\[1\][^,]+,", text)))
+
+
 def build_client(cache):
     """Return a folder in `cache` with the program `client` and its SPIR-V, built once for each content."""
     files = [Path(__file__), *sorted(path for path in SOURCES.rglob("*") if path.is_file())]

@@ -5,7 +5,7 @@ import signal
 import numpy as np
 import pytest
 from recording import ncnn_net
-from recording.programs import FAULTY, SHADER_HAZARDS, SOUND, SOURCES, VALIDATION, read_perplexity, run_alone
+from recording.programs import FAULTY, SHADER_HAZARDS, SOUND, SOURCES, VALIDATION, perplexity_alone, run_alone
 
 
 def results(done):
@@ -56,8 +56,7 @@ def test_llama_runs_both_block_types_on_vulkan(llama):
 
 def test_llama_computes_on_vulkan_about_what_it_does_on_the_cpu(llama):
     first, again, cpu = (
-        read_perplexity(run_alone([*llama.perplexity, *more], llama.env).stdout)
-        for more in ([], [], ["--device", "none"])
+        perplexity_alone([*llama.perplexity, *more], llama.env) for more in ([], [], ["--device", "none"])
     )
     # The CPU rounds activations to 8 bits.
     assert first == again != cpu and first == pytest.approx(cpu, rel=0.05)

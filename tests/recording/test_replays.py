@@ -272,11 +272,12 @@ def test_a_real_program_is_undisturbed_and_gives_no_alarm(program, request, tmp_
 
 
 def test_llama_is_undisturbed_and_gives_no_alarm(llama, tmp_path):
-    recording = vkkit.record(
-        llama.perplexity, tmp_path / "run.vkrec", env=llama.env, keep=["first", range(32, 64)]
-    )
-    alone = programs.run_alone(llama.perplexity, llama.env)
-    assert programs.read_perplexity(recording.stdout) == programs.read_perplexity(alone.stdout)
+    with_layer, alone = ([*llama.perplexity, "--save-all-logits", str(tmp_path / name)] for name in "ab")
+    recording = vkkit.record(with_layer, tmp_path / "run.vkrec", env=llama.env, keep=["first", range(32, 64)])
+    assert programs.run_alone(alone, llama.env).returncode == 0
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes() and (
+        tmp_path / "a"
+    ).stat().st_size > 1000
     assert_replays_whole(recording)
     token = vkkit.check(recording.chain(range(32, 64)), device="vulkan")
     assert token.ok and all(output.max_abs == 0 for output in token.outputs.values())

@@ -127,16 +127,22 @@ def _from_driver(binary: Kernel, case: Case, output: RecordedOutput) -> Overwrit
 
     def on(word: int, names: Sequence[str]) -> tuple[Bytes, Array]:
         base = base_of(tensor).copy()
-        base[first : first + size] = repeated(word, 0, size)
+        np.copyto(base[first : first + size], repeated(word, 0, size), where=free)
         after = result(
             {name: with_base(case.arguments[name], base, case.arguments[name].dtype) for name in names}
         )
-        return after, after != repeated(word, 0, size)
+        return after, after != base[first : first + size]
 
     if tensor.nbytes != size:
         return None
     key = memory_key(base_of(tensor))
     sharers = [name for name, other in case.arguments.items() if memory_key(base_of(other)) == key]
+    free = np.ones(size, bool)
+    for start, end in (byte_span(case.arguments[name]) for name in sharers):
+        # An output may be bound to the end of its buffer, and so over inputs, which must stay as they are.
+        inside = slice(start - first, end - first)
+        if first < start and end <= first + size and not output.changed[inside].any():
+            free[inside] = False
     # In one of the runs it shares no memory, which shows whether the shader reads back what it writes.
     (apart, some), (together, more) = on(PARTIAL_POISON, [output.name]), on(_NUMBER, sharers)
     written = some | more

@@ -30,7 +30,7 @@ _MAY_NOT_RUN = Flag.CONDITIONAL | Flag.LATE_BINDING | Flag.UNMEASURED
 
 class SharedBytes(NamedTuple):
     span: Span
-    # Whether the first may write and the second may touch them. If not, the first reads and the second writes.
+    # Whether the first may write them. If not, the first reads and the second may write.
     after_write: bool
 
 

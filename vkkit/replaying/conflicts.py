@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from vkkit.checking.finding import Finding, new_finding
 from vkkit.errors import UnsupportedError
-from vkkit.recording.captures import Capture, Region, Span, merged_spans, spans_of
+from vkkit.recording.captures import Capture, Region, Span
 from vkkit.recording.cases import Kept
 from vkkit.recording.dispatch import RecordedDispatch, archive_of, kept_of, pipeline_of, with_contents
 from vkkit.recording.footprints import ATOMICS, LOADS, MAX_SIMULATED_BYTES, STORES
@@ -22,7 +23,8 @@ from vkkit.runtime.job import repeated
 from vkkit.tensor.types import Array
 
 _STAND_INS = (0, 1)  # words that are harmless as indices and as counts
-_REMEMBERED = 64
+_REMEMBERED = 16
+_DEPENDS = "what one of them touches depends on its tensors, which were not kept"
 
 
 class _Touched(NamedTuple):
@@ -49,9 +51,10 @@ class Confirmer:
     def __init__(self, dispatches: Sequence[RecordedDispatch], beside: Device, work: float) -> None:
         self._dispatches, self._beside, self._work = dispatches, beside, work
         self._touched = lru_cache(_REMEMBERED)(self._simulated)
+        self._stood_in: dict[Hashable, _Touched | None] = {}
 
     def finding(self, suspect: Suspect) -> Finding | None:
-        """None if the two touch different bytes. Raises UnsupportedError or ShaderError if that is unknown."""
+        """None if the two touch different bytes. If that cannot be learnt, the error says why."""
         first, second = self._touched(suspect.first), self._touched(suspect.second)
         for span, after_write in suspect.shared:
             one, other = first.within(span), second.within(span)
@@ -90,11 +93,22 @@ class Confirmer:
         dispatch = self._dispatches[index]
         if dispatch.kept:
             return self._footprints(kept_of(dispatch))
-        one, other = (self._footprints(_standing_in(dispatch, word)) for word in _STAND_INS)
+        kept = _without_tensors(dispatch)
+        spans = list(kept.bindings.values())
+        key = pipeline_of(dispatch), kept.groups, kept.push, *(span.size for span in spans)
+        if key not in self._stood_in:
+            self._stood_in[key] = self._on_stand_ins(kept)
+        if (found := self._stood_in[key]) is None:
+            raise UnsupportedError(_DEPENDS)
+        return found._replace(tensors=[(name, spans[at.memory], bits) for name, at, bits in found.tensors])
+
+    def _on_stand_ins(self, kept: Kept) -> _Touched | None:
+        """None if other contents give other footprints. A span's memory is its binding's position."""
+        one = self._footprints(_standing_in(kept, _STAND_INS[0]))
+        other = self._footprints(_standing_in(kept, _STAND_INS[1]))
         same = all(np.array_equal(a[2], b[2]) for a, b in zip(one.tensors, other.tensors, strict=True))
-        if not same or not any(packed[STORES:].any() for *_, packed in one.tensors):
-            raise UnsupportedError("what one of them touches depends on its tensors, which were not kept")
-        return one
+        writes = any(bits[STORES:].any() for *_, bits in one.tensors)
+        return one if same and (writes or not one.whole) else None
 
     def _footprints(self, kept: Kept) -> _Touched:
         replay = Replay(kept)
@@ -114,17 +128,24 @@ class Confirmer:
         return _Touched(tensors, done.whole)
 
 
-def _standing_in(dispatch: RecordedDispatch, word: int) -> Kept:
-    """A dispatch that was not kept, with this word throughout its tensors."""
+def _without_tensors(dispatch: RecordedDispatch) -> Kept:
+    """What is known of a dispatch that was not kept, if that is enough to run it."""
     page, position = archive_of(dispatch).find(dispatch.index)
-    spans = merged_spans(spans_of(page.ranges_of(position)))
     unknown = Flag.UNKNOWN_GRID | Flag.OFFSET_GRID | Flag.LOST_BINDING
     if pipeline_of(dispatch).problem or page.rows["flags"][position] & unknown:
         raise UnsupportedError("one of them was not followed")
-    if sum(span.size for span in spans) > MAX_SIMULATED_BYTES:
-        raise UnsupportedError("one of them is too large to simulate")
-    capture = Capture(tuple(Region(span, "stand-in", None) for span in spans), ())
-    kept = with_contents(dispatch, capture, lambda _, size: repeated(word, 0, size).tobytes())
+    kept = with_contents(dispatch, Capture((), ()), lambda _, size: bytes(size))
     if kept.uniforms or kept.usage.by_address:
-        raise UnsupportedError("what one of them touches depends on its tensors, which were not kept")
+        raise UnsupportedError(_DEPENDS)
+    if sum(span.size for span in kept.bindings.values()) > MAX_SIMULATED_BYTES:
+        raise UnsupportedError("one of them is too large to simulate")
     return kept
+
+
+def _standing_in(kept: Kept, word: int) -> Kept:
+    """With this word throughout its tensors, and each in memory of its own."""
+    bindings = {place: Span(at, 0, span.size) for at, (place, span) in enumerate(kept.bindings.items())}
+    capture = Capture(tuple(Region(span, "stand-in", None) for span in bindings.values()), ())
+    return replace(
+        kept, bindings=bindings, capture=capture, read=lambda _, size: repeated(word, 0, size).tobytes()
+    )

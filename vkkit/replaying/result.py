@@ -49,7 +49,7 @@ class Replayed:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class RecordingReport(Report):
-    """Whether a recorded program went wrong, and where it first did. `vkkit.check` returns it for a recording.
+    """Whether a recorded program went wrong, and where it first did. `vkkit.check` returns it.
 
     It is a `Report` whose findings are in the order of their `.dispatch`.
 
