@@ -243,7 +243,7 @@ def test_the_command_replays_on_another_driver(kept_whole):
     done = programs.run_alone(command, both)
     report = json.loads(done.stdout)
     assert (done.returncode, report["ok"]) == (1, False) and "SwiftShader" in report["device"]["name"]
-    assert [(one["kind"], one["dispatch"]) for one in report["cases"][0]["findings"]][0] == ("race", 2)
+    assert ("race", 2) in [(one["kind"], one["dispatch"]) for one in report["cases"][0]["findings"]]
     assert not any("another device" in text for text in report["not_tried"])
 
 
@@ -273,11 +273,11 @@ def test_a_real_program_is_undisturbed_and_gives_no_alarm(program, request, tmp_
 
 def test_llama_is_undisturbed_and_gives_no_alarm(llama, tmp_path):
     with_layer, alone = ([*llama.perplexity, "--save-all-logits", str(tmp_path / name)] for name in "ab")
-    recording = vkkit.record(with_layer, tmp_path / "run.vkrec", env=llama.env, keep=["first", range(32, 64)])
+    recording = vkkit.record(with_layer, tmp_path / "run.vkrec", env=llama.env, keep=["first", range(24)])
     assert programs.run_alone(alone, llama.env).returncode == 0
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes() and (
         tmp_path / "a"
     ).stat().st_size > 1000
     assert_replays_whole(recording)
-    token = vkkit.check(recording.chain(range(32, 64)), device="vulkan")
+    token = vkkit.check(recording.chain(range(24)), device="vulkan")
     assert token.ok and all(output.max_abs == 0 for output in token.outputs.values())

@@ -201,8 +201,8 @@ class _ChainMaker:
         }
         if lost := len(writes - {(one.written_by, one.span) for one in self._outputs}):
             yield (
-                f"later steps write the memory of {lost:,} of the {len(writes):,} results again, and "
-                "what they overwrite is checked only through the steps that read it"
+                f"later steps write the memory of {lost:,} of the {len(writes):,} results again, so "
+                "those may be checked only through the steps that read them"
             )
         if self._blind:
             why = "some results equal what lay there, so a step that never writes them passes too"

@@ -146,8 +146,8 @@ class _RecordingChecker:
                 warned = True
                 advice = f". To find where they arise, record with keep=range({dispatch.index + 1})"
                 self._warnings.append(
-                    f"dispatch {dispatch.index} ({dispatch.name}) writes NaNs to {nans.field}, but its inputs "
-                    f"hold NaN or -inf already{advice * (self._kept.index(dispatch) < dispatch.index)}"
+                    f"dispatch {dispatch.index} ({dispatch.name}) writes NaNs to {nans.field}, but its "
+                    f"inputs hold NaN or -inf already{advice * (self._kept.index(dispatch) < dispatch.index)}"
                 )
 
     def replay_all(self, place: str, deadline: float, replay: Callable[[Replay], Compared]) -> None:
@@ -242,12 +242,9 @@ class _RecordingChecker:
         elif is_recorded_on(self.driver, recording.device):
             alone = ", since this machine has no other" * (len(direct_devices()) < 2)
             yield f"another device: it was replayed on the one that recorded it{alone}"
-        if (
-            count := len(recording.dispatches)
-            - len(self._kept)
-            - sum(one["count"] for one in recording.left_out)
-        ):
-            yield f'the values of {count:,} dispatch{"es" * (count > 1)} that keep= left out; keep="all" takes every one'
+        refused = sum(one["count"] for one in recording.left_out)
+        if count := len(recording.dispatches) - len(self._kept) - refused:
+            yield f'the values of {count:,} dispatch{"es" * (count > 1)} that were not kept; see keep="all"'
         reasons = [
             f"{one['count']:,} of {one['kernel']}, from dispatch {one['first']} on: {one['reason']}"
             for one in recording.left_out
@@ -268,7 +265,7 @@ def _first_few(reasons: Sequence[str]) -> list[str]:
 
 
 def _causes_first(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    """A read out of bounds finds other bytes in a replay than in the program, so a difference says nothing."""
+    """A read out of bounds finds other bytes in a replay, so a difference then says nothing."""
     strays = any(found.kind == "out-of-bounds-read" for found in findings)
     telling = (found for found in findings if not (strays and found.kind == "mismatch"))
     return tuple(sorted(telling, key=lambda found: found.kind == "mismatch"))

@@ -79,7 +79,8 @@ def nan_finding(
         if outcome is None or not (_are_nan(_field(replay, outcome, nans)) & nans.mask).any():
             return None
     count, index = int(np.count_nonzero(nans.mask)), first_index(nans.mask)
-    summary = f"it makes the first NaN, in {count:,} of {nans.mask.size:,} elements, from index {index_text(index)} on"
+    where = f"{count:,} of {nans.mask.size:,} elements, from index {index_text(index)} on"
+    summary = f"it makes the first NaN, in {where}"
     events = simulated.outcome.observed.non_finite if simulated else []
     if event := next((one for one in events if one.kind == "NaN"), None):
         summary += f". On the simulator it arises from {event.message}"

@@ -110,6 +110,8 @@ class Replay:
         return run((range(count), range(groups - count, groups)))
 
     def on_driver(self, device: Device, timeout: float) -> Compared:
+        if not self.ended:
+            raise UnsupportedError("it never ended in the program, so it could hang the device")
         outcome, strays = self.run(device, timeout)
         compared = self._compared(outcome, {one.name: result_bytes(outcome, one) for one in self.outputs})
         return replace(compared, findings=(*strays, *compared.findings))

@@ -118,8 +118,10 @@ def agreement(
         return measure(name, tensor_type(actual.dtype), actual, recorded, None, limit).accuracy
     for kind in map(tensor_type, ("f16", "bf16", "f32") if arithmetic.packs_floats else ()):
         if kind.block_bytes <= actual.itemsize:
-            views = [np.ascontiguousarray(one).view(kind.storage) for one in (actual, recorded, before)]
-            if _are_floats(*views[:2]) and (found := _of_floats(name, *views, arithmetic.share)).ok:  # type: ignore[call-arg]
+            new, old, start = (
+                np.ascontiguousarray(one).view(kind.storage) for one in (actual, recorded, before)
+            )
+            if _are_floats(new, old) and (found := _of_floats(name, new, old, start, arithmetic.share)).ok:
                 return found
     return exact
 
