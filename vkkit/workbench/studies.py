@@ -169,6 +169,8 @@ class Studies:
         return message | debugger.trace(trace, at, run, outputs)
 
     def _run_lines(self, run: Evaluation, task: Task) -> Message:
+        if self._inputs.recorded and self._inputs.recorded.runs_binary(run.draft.texts):
+            raise UsageError("The recorded binary has no source lines to count. Trace works on it.")
         with self._device(task, run.draft, "simulating") as device:
             return {"lines": debugger.counts(self._debugger(run, device).lines, run)}
 
