@@ -78,7 +78,7 @@ def test_another_local_size_may_keep_the_invocations(edit, plain):
     workbench = edit(plain.kept[0], None)
     workbench.source = with_body(workbench.source).replace("local_size_x = 32", "local_size_x = 8")
     assert not workbench.report.ok
-    workbench.set(grid="same invocations")
+    workbench.set(grid="invocations")
     assert workbench.report.ok
     ran = run_program(workbench)
     assert (ran["replaced"], ran["same_output"]) == (3, True)

@@ -201,7 +201,7 @@ def _define_controls(inputs: Inputs, draft: Draft) -> Iterator[Control]:
 
 def _case_controls(inputs: Inputs, draft: Draft) -> Iterator[Control]:
     if inputs.recorded and inputs.recorded.match != "given":
-        yield Control("grid", "choice", SAME_GROUPS, [SAME_GROUPS, SAME_INVOCATIONS])
+        yield Control("grid", "choice", SAME_GROUPS, [SAME_GROUPS, SAME_INVOCATIONS], label="keeps")
     if inputs.family is None:
         if len(inputs.listed) > 1:
             yield Control("case", "choice", "all", ["all", *inputs.cases_by_label()])

@@ -16,8 +16,8 @@ from vkkit.recording.recording import grid_text
 from vkkit.results.tables import duration, printable
 from vkkit.workbench.tabs.tables import TabTable
 
-# The choices of the control "grid". Journals store them, so their wording must not change.
-SAME_GROUPS, SAME_INVOCATIONS = "same workgroups", "same invocations"
+# What the control "grid" may keep of the program's. Journals store these, so their wording must not change.
+SAME_GROUPS, SAME_INVOCATIONS = "workgroups", "invocations"
 _HEADER = """#version 450
 // The interface of a shader whose source is not known (module {module}).
 // Until you change this text, the recorded binary runs in its place.

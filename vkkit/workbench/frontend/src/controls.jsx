@@ -3,7 +3,7 @@ import { useEffect, useMemo, useRef } from "preact/hooks";
 const GROUPS = {
   constant: "Constants",
   define: "Defines",
-  grid: "Against the program's",
+  grid: "Grid",
   size: "Case",
   case: "Case",
   seed: "Case",
