@@ -18,6 +18,7 @@ from vkkit.workbench.tabs.tables import TabTable
 
 # What the control "grid" may keep of the program's. Journals store these, so their wording must not change.
 SAME_GROUPS, SAME_INVOCATIONS = "workgroups", "invocations"
+_UNFINISHED = "It never finished in the program, so it has no result to check against, and does not run here."
 _HEADER = """#version 450
 // The interface of a shader whose source is not known (module {module}).
 // Until you change this text, the recorded binary runs in its place.
@@ -54,7 +55,13 @@ class Recorded:
         dispatch = self.dispatch
         time = "" if dispatch.time_us is None else f", {duration(dispatch.time_us)} in the program"
         title = f"dispatch {dispatch.index}, {grid_text(dispatch.groups)} workgroups{time}"
-        return {"title": title, "match": self.match, "reason": printable(self.reason, lines=True)}
+        note = _UNFINISHED if dispatch.in_flight and not dispatch.case.expected else ""
+        return {
+            "title": title,
+            "match": self.match,
+            "reason": printable(self.reason, lines=True),
+            "note": note,
+        }
 
     def tables(self) -> list[TabTable]:
         """What the program gave, for the tab Interface."""

@@ -7,7 +7,7 @@ const MATCHES = {
 };
 
 export function Origin({ bench: { state, editor, setExpanded }, back }) {
-  const { title, match, reason } = state.origin;
+  const { title, match, reason, note } = state.origin;
   const edited = editor.ahead || state.changed;
 
   function leave() {
@@ -35,6 +35,7 @@ export function Origin({ bench: { state, editor, setExpanded }, back }) {
         )}
       </span>
       {["different", "unverified"].includes(match) && <p>{reason}</p>}
+      {note && <p>{note}</p>}
     </div>
   );
 }
