@@ -65,7 +65,7 @@ class Stage:
                 return self.resolver.evaluate(self.kernel.constants[name], f"the constant {name}")
         else:
             for constant in self.compiled.interface.constants:
-                if constant.name == name:
+                if name in (constant.name, *constant.aliases):
                     return self._constant(constant.id, constant.default)
             if (placed := self._placed_value(name)) is not MISSING:
                 return placed
@@ -119,7 +119,7 @@ class Stage:
         declared = self.compiled.interface.constants
         given = {}
         for key, value in self.kernel.constants.items():
-            found = next((constant for constant in declared if key in (constant.id, constant.name)), None)
+            found = next((one for one in declared if key in (one.id, one.name, *one.aliases)), None)
             if found is None and key in self.kernel._state.optional_constants:
                 continue
             if found is None:

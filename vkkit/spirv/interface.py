@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 _GLSL_NAMES = {"f32": "float", "f64": "double", "i32": "int", "u32": "uint", "bf16": "bfloat16_t"}
 _GLSL_STEMS = {"f": "float", "i": "int", "u": "uint"}
@@ -254,6 +254,8 @@ class Constant:
         Its type.
     default : bool, int or float
         Its value when the kernel does not set it.
+    aliases : tuple of str
+        Other names that set it, such as M after ``const uint M = N;``.
 
     Examples
     --------
@@ -266,6 +268,7 @@ class Constant:
     name: str
     type: Scalar
     default: bool | int | float
+    aliases: tuple[str, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)

@@ -171,13 +171,17 @@ class Module:
     @cached_property
     def _names(self) -> dict[tuple[int, int | None], str]:
         return {
-            **{(found.words[0], None): found.text(1) for found in self.all("Name")},
+            **{(found.words[0], None): found.text(1) for found in reversed(self.all("Name"))},
             **{(found.words[0], found.words[1]): found.text(2) for found in self.all("MemberName")},
         }
 
     def name(self, target: int, member: int | None = None) -> str:
         """The debug name of an id or of one member of a struct type, or "" if it has none."""
         return self._names.get((target, member), "")
+
+    def aliases(self, target: int) -> tuple[str, ...]:
+        """An id's names after its first. `const uint M = N;` only gives the constant N one more."""
+        return tuple(found.text(1) for found in self.all("Name") if found.words[0] == target)[1:]
 
     @cached_property
     def _decorations(self) -> dict[tuple[int, int | None], Decorations]:

@@ -172,7 +172,8 @@ class _Reflector:
             if (number := self.module.spec_id(result)) is not None:
                 scalar = self.scalar(declared.words[0])
                 default = _value_of(defaults.scalar(result), scalar)
-                found.append(Constant(number, self.module.name(result), scalar, default))
+                name, aliases = self.module.name(result), self.module.aliases(result)
+                found.append(Constant(number, name, scalar, default, aliases))
         return tuple(sorted(found, key=lambda constant: (constant.id, not constant.name)))
 
     def local_size(self) -> tuple[tuple[int, ...], tuple[int | None, ...]]:

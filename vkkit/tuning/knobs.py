@@ -72,7 +72,7 @@ def _roles(kernel: Kernel, case: Case, interface: Interface | None) -> dict[str,
     if interface is None:
         constants = [*_CONSTANT.findall(text), *map(str, kernel.constants)]
     else:
-        constants = [constant.name for constant in interface.constants]
+        constants = [name for one in interface.constants for name in (one.name, *one.aliases)]
         uniforms = (block for binding in interface.bindings for block in binding.blocks)
         members = [
             *interface.push_constants,

@@ -169,7 +169,9 @@ def _step_controls(
     # Where one id is declared twice, the declaration that has a name is used.
     by_id = {found.id: found for found in sorted(interface.constants, key=lambda c: (c.id, bool(c.name)))}
     for constant in by_id.values():
-        values = [value for key, value in given.items() if key in (constant.id, constant.name)]
+        values = [
+            value for key, value in given.items() if key in (constant.id, constant.name, *constant.aliases)
+        ]
         unset = None if constant.id in interface.local_size_ids else constant.default
         setting = values[-1] if values else unset
         value: Any = computed.get(setting) if callable(setting) else setting
