@@ -16,12 +16,21 @@ from vkkit.checking.case_run import CaseRun, run_case
 from vkkit.checking.contents import stored_values
 from vkkit.checking.evidence import Evidence, evidence_for
 from vkkit.checking.finding import Finding, amended, index_text, new_finding, place_text
+from vkkit.checking.judges import nearest_answer
 from vkkit.checking.locating import cautions_of, simulated_size, with_first_non_finite
 from vkkit.checking.measure import Measured, measure
 from vkkit.checking.report import CaseReport, Grid
 from vkkit.checking.reruns import Reruns
 from vkkit.errors import ShaderError, UsageError
-from vkkit.model.case import Case, recording_notes, references_of, tolerance_for, tolerances_of
+from vkkit.model.case import (
+    Case,
+    Tolerance,
+    judges_of,
+    recording_notes,
+    references_of,
+    tolerance_for,
+    tolerances_of,
+)
 from vkkit.model.chain import Runnable
 from vkkit.model.memory import INPUT_GUARD
 from vkkit.model.plan import Plan
@@ -56,7 +65,7 @@ def verdict_on(case: Case, name: str, actual: Array) -> Iterator[Finding | str]:
         values = values.astype(np.float32) if values.dtype == np.float64 else values  # as a kernel's would be
         measured = _measured(case, field, tensor_type(values.dtype), values, None, Evidence)
         found = measured.accuracy
-        yield from blind_spots(measured, case) if found.ok else [mismatch_finding(found)]
+        yield from blind_spots(measured, case) if found.ok else [_mismatch(case, found)]
 
 
 def _compared_fields(case: Case, name: str, fields: Collection[str]) -> list[str]:
@@ -85,7 +94,10 @@ def _measured(
     expected = reference.numpy() if isinstance(reference, Tensor) else reference
     if actual.shape != expected.shape:
         raise UsageError(f"{name} has the shape {actual.shape}, but its reference has {expected.shape}")
-    return measure(name, kind, actual, expected, unwritten, tolerance_for(case, name), evidence)
+    tolerance = tolerance_for(case, name)
+    if judge := judges_of(case).get(name):
+        expected, tolerance = nearest_answer(judge, name, actual, expected), Tolerance(atol=0.0)
+    return measure(name, kind, actual, expected, unwritten, tolerance, evidence)
 
 
 def check_case(
@@ -118,7 +130,7 @@ def case_report(run: CaseRun, case: Case) -> CaseReport:
     unpaired = (text for _, texts in paired for text in texts)
     warnings = (*_endless_loops(plan), *unpaired, *(spot for spot in unseen if isinstance(spot, str)))
     warnings = (*recording_notes(case), *_other_subgroups(outcome), *warnings, *cautions_of(outcome).values())
-    mismatches = (finding for found in measured.values() for finding in _mismatches(found, outcome))
+    mismatches = (finding for found in measured.values() for finding in _mismatches(case, found, outcome))
     findings = _with_sizes(
         [*run.findings, *mismatches, *(spot for spot in unseen if isinstance(spot, Finding))], case
     )
@@ -171,6 +183,18 @@ def mismatch_finding(found: Accuracy, cause: str = "") -> Finding:
     return new_finding("mismatch", text, tensor=found.name, figures=figures)
 
 
+def _mismatch(case: Case, found: Accuracy, cause: str = "") -> Finding:
+    if found.name not in judges_of(case):
+        return mismatch_finding(found, cause)
+    figures: dict[str, Any] = {"count": found.wrong, "size": found.size}
+    text = f"its judge rejects {found.wrong:,} of {found.size:,} elements"
+    if not found.unwritten:
+        at, actual, *_ = found.worst[0]
+        text += f", such as {actual:.9g} at index {index_text(at)}"
+        figures |= {"index": at, "actual": actual}
+    return new_finding("mismatch", text, tensor=found.name, figures=figures)
+
+
 def _within_limits(found: Accuracy) -> bool:
     """Whether the worst element meets the limits that the report names, which the default may narrow."""
     (_, actual, expected, _), limits = found.worst[0], found.tolerance
@@ -181,11 +205,12 @@ def _within_limits(found: Accuracy) -> bool:
     )
 
 
-def _mismatches(measured: Measured, outcome: Outcome[Plan]) -> Iterator[Finding]:
+def _mismatches(case: Case, measured: Measured, outcome: Outcome[Plan]) -> Iterator[Finding]:
     found, remark = measured.accuracy, measured.explained
     if not found.wrong and found.nmse_holds:
         return
-    mismatch = mismatch_finding(found, remark.cause if remark and remark.elements == found.wrong else "")
+    cause = remark.cause if remark and remark.elements == found.wrong else ""
+    mismatch = _mismatch(case, found, cause)
     hints = (
         f"{name} starts {count} bytes into its binding, and the kernel never asks for a.{name}.misalignment"
         for name, count in outcome.job.ignored_misalignments().items()

@@ -22,7 +22,7 @@ from vkkit.checking.report import CaseReport
 from vkkit.checking.sampling import is_wide
 from vkkit.checking.tolerance import NMSE_DEVIATIONS, DefaultTolerance, root_mean_square
 from vkkit.hunting.cases import CaseKey, CaseSource
-from vkkit.model.case import Case, references_of, tolerance_for
+from vkkit.model.case import Case, judges_of, references_of, tolerance_for
 from vkkit.model.draw import Draw
 from vkkit.model.plan import Plan
 from vkkit.tensor.types import Array, float_info, is_float, tensor_type
@@ -96,7 +96,7 @@ def is_rounding(source: CaseSource, key: CaseKey, case: Case, plan: Plan, found:
     """Whether rounding explains every element that is outside the tolerance."""
     stated = tolerance_for(case, found.name)
     by_element = stated is not None and (stated.rtol, stated.atol, stated.ulp) != (None, None, None)
-    if source.family is None or (by_element and not key.edge):
+    if source.family is None or found.name in judges_of(case) or (by_element and not key.edge):
         return False
     actual, expected, excess = found.arrays()
     with warnings.catch_warnings(), np.errstate(all="ignore"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,8 @@ from vkkit.model.placement import Placement
 from vkkit.tensor.structs import field_arrays
 from vkkit.tensor.tensor import Empty, Layout, Tensor
 from vkkit.tensor.types import Array, as_array
+
+Judge = Callable[[Array], Any]  # takes an output, and says which of its elements are right
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ class Case(Frozen):
     _scratch: tuple[str, ...]
     _placements: Mapping[str, Placement]
     _recorded: tuple[str, ...]
+    _judges: Mapping[str, Judge]
     _tolerances: Mapping[str | None, Tolerance]
     _bytes: float | None
     _flops: float | None
@@ -117,7 +120,7 @@ class Case(Frozen):
         values = {name: normalised_value(name, value) for name, value in arguments.items()}
         self._set(arguments=values, expected={}, sizes={}, seed=None)
         self._set(_given={}, _scratch=(), _tolerances={}, _bytes=None, _flops=None)
-        self._set(_placements={}, _recorded=())
+        self._set(_placements={}, _recorded=(), _judges={})
 
     def expect(self, /, **outputs: Any) -> Case:
         """Add the references that outputs are checked against.
@@ -154,7 +157,41 @@ class Case(Frozen):
                 raise UsageError(f"{name} has the shape {shape}, but its reference has {reference.shape}")
             references[name] = reference
         recorded = tuple(name for name in self._recorded if name not in references)
-        return self._with(expected=merged(self.expected, references), _recorded=recorded)
+        judges = {name: judge for name, judge in self._judges.items() if name not in references}
+        return self._with(expected=merged(self.expected, references), _recorded=recorded, _judges=judges)
+
+    def judged(self, /, **judges: Judge) -> Case:
+        """Let a function decide whether an output is right, for an op that has several right answers.
+
+        Parameters
+        ----------
+        **judges : function
+            By output. It gets the output as an array, and returns bools that broadcast to its shape: true
+            where it is right. An IndexError from it rejects the whole output. No tolerance applies. The
+            output's reference stays one right answer, which is shown beside the wrong elements.
+
+        Returns
+        -------
+        Case
+            A copy with the judges.
+
+        Raises
+        ------
+        UsageError
+            If a judge is no function, or `expect` has not given its output an array of numbers.
+
+        Examples
+        --------
+        >>> either_sign = case.judged(dst=lambda dst: np.isclose(abs(dst), abs(case.expected["dst"])))
+        >>> vkkit.check(kernel.replace(source=kernel.source.replace("* k", "* -k")), either_sign).ok
+        True
+        """
+        for name, judge in judges.items():
+            if not callable(judge):
+                raise UsageError(f"the judge of {name} must be a function, not {brief(judge)}")
+            if name not in self.expected or name not in references_of(self, name):
+                raise UsageError(f"give one right answer first, as an array of numbers: expect({name}=...)")
+        return self._with(_judges=merged(self._judges, judges))
 
     def scratch(self, /, **tensors: Any) -> Case:
         """Add work buffers: arguments that the shader may write, and that are not compared afterwards.
@@ -321,6 +358,11 @@ def with_recorded(case: Case, names: Iterable[str]) -> Case:
 def recorded_outputs(case: Case) -> tuple[str, ...]:
     """What `with_recorded` has set, less the outputs to which `expect` has since given other references."""
     return case._recorded
+
+
+def judges_of(case: Case) -> Mapping[str, Judge]:
+    """What `case.judged` has added, by output."""
+    return case._judges
 
 
 def recording_notes(case: Case) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from vkkit.model.case import Judge
 from vkkit.tensor.tensor import Shape, Tensor
 from vkkit.tensor.types import Array, TensorType, float_info
 
@@ -32,6 +33,7 @@ class Reference:
     rtol: float = 0.0
     atol: float | Array = 0.0
     nearest: bool = True  # whether a store to f16 or bf16 rounds to the nearest, and not just either way
+    judge: Judge | None = None  # for `Case.judged`, if `values` is only one of several right answers
 
     @property
     def exact(self) -> bool:

@@ -36,10 +36,12 @@ class Problem:
         call = self.call(dst)
         output = call.arguments["dst"]
         with np.errstate(all="ignore"):
-            values, tolerance = self.reference().stored_as(output.dtype)
+            reference = self.reference()
+            values, tolerance = reference.stored_as(output.dtype)
         whole = sum(value.nbytes for value in self.arguments.values() if isinstance(value, Layout))
         moved = output.nbytes + (whole if self.bytes_read is None else self.bytes_read)
-        return call.expect(dst=values).within(**tolerance).work(bytes=moved, flops=self.flops or None)
+        case = call.expect(dst=values).within(**tolerance).work(bytes=moved, flops=self.flops or None)
+        return case.judged(dst=reference.judge) if reference.judge else case
 
     def _destination(self, dst: Any) -> Layout:
         if dst is None:

@@ -17,6 +17,7 @@ from vkkit.model.case import (
     Case,
     atol_by_element,
     host_values,
+    judges_of,
     placements_of,
     recorded_outputs,
     scratch_of,
@@ -69,6 +70,8 @@ def save_case(case: Case, path: PathLike) -> None:
 
 def encode_case(case: Case, blobs: Blobs) -> dict[str, Any]:
     """The case's description. Its tensors are added to `blobs`."""
+    for name in judges_of(case):
+        raise UsageError(f"a function judges {name}, and a function cannot be stored")
     tables = zip(_TABLES, (case.arguments, case.expected, host_values(case), case.sizes), strict=True)
     return {
         "version": VERSION,
