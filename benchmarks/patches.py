@@ -4,8 +4,8 @@
     python benchmarks/patches.py speed 8b.gguf [--tests "-p 512,8 -n 128"] [--turns 3] [--patch FILE]
     python benchmarks/patches.py quality real.gguf text.txt [--batch 1]
 
-Unless a patch is given, every pipeline that has a drop-in gets the first, with its default settings. That
-takes seconds, where `vkkit tune` searches for minutes and keeps only what wins.
+Unless a patch is given, every pipeline that has a drop-in gets the first that holds, with its default
+settings. That takes seconds, where `vkkit tune` searches for minutes and keeps only what wins.
 """
 
 import argparse
@@ -27,7 +27,7 @@ def default_patch(command, folder):
     patch, device = vkkit.Patch(), vkkit.device("vulkan", recording.device.name).info
     for dispatch in {pipeline_of(one): one for one in firsts}.values():
         binary = dispatch.binary
-        for one in drop_ins(dispatch.name, binary.compile().interface, binary.constants, device)[:1]:
+        for one in drop_ins(dispatch.name, binary.compile().interface, binary.constants, device)[::-1]:
             patch = patch.replace(dispatch, one.kernel, when=one.when)
     return patch
 

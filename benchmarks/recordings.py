@@ -19,16 +19,19 @@ from pathlib import Path
 
 import vkkit
 
-OPENING = """
-import resource, sys, time, vkkit
+OPENING = r"""
+import re, sys, time, vkkit
+def peak_mb():
+    return int(re.search(r"VmHWM:\s*(\d+)", open("/proc/self/status").read())[1]) / 1e3
+started = time.perf_counter()
 vkkit.read
-before, started = resource.getrusage(0).ru_maxrss, time.perf_counter()
+imported, before = time.perf_counter(), peak_mb()
 recording = vkkit.read(sys.argv[1])
 recording.rows, recording.dispatches[-1]
-opened = time.perf_counter() - started
+opened = time.perf_counter()
 count = sum(1 for _ in recording.dispatches)
-print(f"{count:,} dispatches open in {opened:.3f} s, after the imports; reading them all takes", end=" ")
-print(f"{time.perf_counter() - started:.1f} s, and {(resource.getrusage(0).ru_maxrss - before) / 1e3:.0f} MB")
+print(f"{count:,} dispatches open in {opened - imported:.3f} s, after {imported - started:.2f} s of imports;")
+print(f"reading them all takes {time.perf_counter() - opened:.1f} s, and {peak_mb() - before:.0f} MB more")
 """
 
 
@@ -51,9 +54,7 @@ def timing_only(model, tokens, path):
         recorded.append(rate((recording := vkkit.record(command, path, keep="none")).stdout))
     print(recording.device.name, recording.device.driver)
     kept = statistics.mean(recorded) / statistics.mean(plain)
-    print(
-        f"tokens a second: {plain[0]:.1f}, {plain[1]:.1f} plain; {recorded[0]:.1f}, {recorded[1]:.1f} timed; {kept:.1%}"
-    )
+    print(f"tokens a second: {plain} plain; {recorded} timed; {kept:.1%}")
     command, logger = bench(model, tokens), {"GGML_VK_PERF_LOGGER": "1"}
     ours, theirs = (
         vkkit.record(command, path, keep="none").total_us,

@@ -31,7 +31,7 @@ from vkkit.spirv.reflect import reflect
 T = TypeVar("T")
 
 
-class _Kept(cached_property[T]):
+class _ComputedOnce(cached_property[T]):
     """Before Python 3.12 all instances share a lock, so one thread's compile would hold up another's."""
 
     def __init__(self, function: Callable[[Any], T]) -> None:
@@ -95,7 +95,7 @@ class Stage:
         texts = ((name, define_text(name, self.setting(name))) for name in self.kernel.defines)
         return tuple((name, text) for name, text in texts if text is not None)
 
-    @_Kept
+    @_ComputedOnce
     def compiled(self) -> Compiled:
         """The compiled shader, with its specialization constants at their defaults."""
         kernel = self.kernel
@@ -113,7 +113,7 @@ class Stage:
             return replace(compiled, spirv=add_float_controls(compiled.spirv, kernel.float_controls))
         return compiled
 
-    @_Kept
+    @_ComputedOnce
     def _set_constants(self) -> dict[int, tuple[Constant, Any]]:
         """The constants that the kernel sets, by id: each declaration, with its value or function."""
         declared = self.compiled.interface.constants
@@ -135,7 +135,7 @@ class Stage:
         """The id and the value of each constant that the kernel sets."""
         return [(number, self._constant(number, None)) for number in sorted(self._set_constants)]
 
-    @_Kept
+    @_ComputedOnce
     def constants(self) -> tuple[tuple[int, bytes], ...]:
         """The id and the bytes of each constant that the kernel sets."""
         packed = []
@@ -144,7 +144,7 @@ class Stage:
             packed.append((number, scalar_bytes(constant.type, self._constant(number, None), what)))
         return tuple(packed)
 
-    @_Kept
+    @_ComputedOnce
     def interface(self) -> Interface:
         """The interface after specialization, which can change the local size and array lengths."""
         bits = tuple((number, int.from_bytes(value, "little")) for number, value in self.constants)

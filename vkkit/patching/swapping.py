@@ -38,6 +38,8 @@ class Swap(NamedTuple):
 
 def swap_for(replacement: Replacement, given: Given, device: DeviceInfo) -> Swap | str:
     """The swap for a dispatch, or else the reason why the program's own shader runs."""
+    if max(given.sizes.values(), default=0) >= 1 << 32:
+        return "a binding has 4 GiB or more, and a replacement indexes with 32 bits"
     for rule in replacement.rules:
         try:
             if not all(evaluate(condition, given) for condition in rule.conditions):

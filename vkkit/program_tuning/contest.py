@@ -47,7 +47,7 @@ class Finalist(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Contest:
+class ColdContest:
     dispatch: RecordedDispatch
     device: Device
     deadline: float  # by time.monotonic; the search ends there, but the finalists are still timed
@@ -71,9 +71,10 @@ class Contest:
         if best and best.entry.verdict == "faster":
             return best, COARSE if coarse and best.when else ""
         if best and best.entry.speedup:
+            gain = best.entry.speedup.value
             return (
                 None,
-                f"at best, {best.kernel.name}: {best.entry.verdict} when cold ({best.entry.speedup.value:.2f}x)",
+                f"at best, {best.kernel.name}: {best.entry.verdict} when cold ({gain:.2f}x)",
             )
         problems = (
             f"{one.kernel.name} is wrong: {one.entry.problems[0]}" for one in finalists if one.entry.problems

@@ -12,7 +12,7 @@ from vkkit.errors import Error, StoppedError, UsageError
 from vkkit.patching.narrowing import narrowed
 from vkkit.patching.patch import Patch
 from vkkit.patching.replacement import Replacement, replacement_for
-from vkkit.program_tuning.contest import Contest, NotRepeatable
+from vkkit.program_tuning.contest import ColdContest, NotRepeatable
 from vkkit.program_tuning.hotspots import Hotspot, hotspots_of, known_values
 from vkkit.program_tuning.result import ProgramTuning, TunedHotspot
 from vkkit.program_tuning.whole_program import try_in_program
@@ -66,7 +66,7 @@ def search_cold(
         progress = Progress(done / len(hotspots), dispatch.name, done, len(hotspots))
         tick = partial(lambda now, *_: report(now), progress)
         try:
-            best, note = Contest(dispatch, device, now + seconds, timeout, resume, tick).best()
+            best, note = ColdContest(dispatch, device, now + seconds, timeout, resume, tick).best()
             if best is None:
                 yield hotspot, replace(row, note=note), None
                 continue

@@ -33,7 +33,7 @@ def try_in_program(
 
     def blocks(hotspot: Hotspot, patched: bool) -> list[list[float]]:
         return [
-            [sum(time for *row, time in time_by_row(run) if row_key(*row) in hotspot.rows)]
+            [sum(row[3] for row in time_by_row(run) if row_key(*row[:3]) in hotspot.rows)]
             for run in runs[patched][1:]  # the first only warms up
         ]
 
