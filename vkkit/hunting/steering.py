@@ -13,16 +13,18 @@ from dataclasses import replace
 
 from vkkit.hunting.cases import CaseKey
 from vkkit.hunting.runner import Attempt, Attempts
-from vkkit.hunting.sizes import SizeSpace, distinct
+from vkkit.hunting.sizes import SizeSpace
 from vkkit.model.edges import EDGES
 from vkkit.spirv.module import Module
 
-# Values whose sums, or sums of squares or of products, do not cancel. A climb follows each group.
-_PILING = (("highest", "ties"), ("lowest", "ends", "low-part", "constant-rows"))
-_VOLUMES = (1 << 17, 1 << 21)  # see CostModel.volume
-_SIMULATED_VOLUME = 1 << 19
+# A volume (see CostModel.volume), and values whose sums, or sums of squares or of products, do not cancel.
+_ROUNDS = (
+    (1 << 19, ("highest", "constant")),
+    (1 << 17, ("lowest", "ends", "ties", "low-part", "constant-rows")),
+    (1 << 21, ("highest", "constant", "ends")),
+)
 _PACK_HALF = 58  # in GLSL.std.450
-_CLIMBS = 4  # after each group
+_CLIMBS = 4  # after each round
 _GROWTH = 4  # of a size, in one step
 _GAIN = 1.25  # the least that a step must multiply the excess by; the worst of more elements gains by chance
 _NEAR, _SEEDS = 0.5, 8  # with more excess than this, that many other seeds are tried
@@ -55,13 +57,12 @@ class Steering:
         return excess if excess <= _GROWTH else 0.0
 
     def attempts(self, space: SizeSpace, run: Run, simulate: Run | None, seed: int) -> Attempts:
-        """`simulate` is given if the simulator should repeat some large cases; see `narrows_floats`."""
-        corners = distinct(corner for volume in _VOLUMES for corner in space.corners(volume))
-        for edges in _PILING:
-            for (turn, corner), edge in itertools.product(enumerate(corners), edges):
+        """`simulate` is given if the simulator should repeat the first round; see `narrows_floats`."""
+        for number, (volume, edges) in enumerate(_ROUNDS):
+            for edge, (turn, corner) in itertools.product(edges, enumerate(space.corners(volume))):
                 key = CaseKey(space.with_choices(corner, turn + EDGES.index(edge)), seed, edge)
                 yield run(key)
-                if simulate and edges is _PILING[0] and space.volume(corner) <= _SIMULATED_VOLUME:
+                if simulate and number == 0:
                     yield simulate(key)
             for start in sorted(self._closest.values(), key=self._promise, reverse=True)[:_CLIMBS]:
                 if self._promise(start):

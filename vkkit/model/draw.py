@@ -10,7 +10,7 @@ import numpy as np
 
 from vkkit import host
 from vkkit.errors import UsageError
-from vkkit.model.edges import EDGES, PATTERNS, edge_blocks, edge_values
+from vkkit.model.edges import EDGES, MIXED, edge_blocks, edge_values
 from vkkit.tensor.blocks import random_blocks
 from vkkit.tensor.tensor import Shape, Tensor, empty
 from vkkit.tensor.types import Array, TensorType, float_info
@@ -87,7 +87,7 @@ class Draw:
             raise UsageError(f"cannot draw {kind} values from {low} to {high}")
         edge = self._edge
         if edge == "mixed":
-            edge = [None, *PATTERNS][self._rng.integers(len(PATTERNS) + 1)]
+            edge = [None, *MIXED][self._rng.integers(len(MIXED) + 1)]
         if kind.quantized:
             blocks = random_blocks(self._rng, layout.size // kind.block_size, kind, max(abs(low), abs(high)))
             return Tensor.from_bytes(edge_blocks(edge, blocks), kind, layout.shape)

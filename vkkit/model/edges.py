@@ -79,6 +79,12 @@ def _low_part(drawn: _UniformRows) -> Array:
     return np.asarray(drawn.low + (drawn.rows.astype(np.float64) - drawn.low) / 8)
 
 
+def _constant(drawn: _UniformRows) -> Array:
+    """One value throughout, in the outer half of the range. The ends are round, and so add up exactly."""
+    end = max(drawn.low, drawn.high, key=abs)
+    return np.asarray(end + (drawn.zero - end) * drawn.rng.uniform(0.05, 0.5))
+
+
 Pattern = Callable[[_UniformRows], Array]
 _FOR_ANY_TYPE: dict[str, Pattern] = {
     "ends": lambda drawn: drawn.among(drawn.low, drawn.high),
@@ -98,8 +104,10 @@ _FOR_FLOATS: dict[str, Pattern] = {
     "low-part": _low_part,
     "midpoints": _midpoints,
 }
-PATTERNS = {**_FOR_ANY_TYPE, **_FOR_FLOATS}
-EDGES = (*PATTERNS, "mixed")  # "mixed" picks a pattern, or none, for each tensor
+# "mixed" picks one of these, or none, for each tensor. A longer list would change the cases of old seeds.
+MIXED = (*_FOR_ANY_TYPE, *_FOR_FLOATS)
+PATTERNS = {**_FOR_ANY_TYPE, **_FOR_FLOATS, "constant": _constant}
+EDGES = (*PATTERNS, "mixed")
 
 
 def edge_values(edge: str, rng: np.random.Generator, uniform: Array, low: Any, high: Any) -> Array:
@@ -120,6 +128,6 @@ def edge_blocks(edge: str | None, blocks: Bytes) -> Bytes:
     """The patterns that need no knowledge of a block's layout: blocks of zeros, and repeated blocks."""
     if edge in ("zeros", "sparse"):
         blocks[:: 1 if edge == "zeros" else 2] = 0
-    elif edge in ("ties", "constant-rows"):
+    elif edge in ("ties", "constant-rows", "constant"):
         blocks[:] = blocks[:1]
     return blocks

@@ -54,6 +54,15 @@ mean_summed_in_halves = _pooling(
     rtol=2e-3,
     atol=2e-3,
 )
+only_unround_values_drift_in_halves = _pooling(
+    """[[float @ float16_t]] sum = 0.0hf;
+    for (uint i = lane; i < n && lane < 16; i += 16) sum += src[first + i];
+    float result = total(sum) / n;""",
+    _mean,
+    low=0,
+    rtol=1e-2,
+    atol=1e-2,
+)
 serial_mean_stalls_in_halves = _pooling(
     """[[float @ float16_t]] sum = 0.0hf;
     for (uint i = 0; i < n && lane == 0; i++) sum += src[first + i];
