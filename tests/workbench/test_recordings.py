@@ -11,6 +11,7 @@ from recording.programs import SHADERS
 
 import vkkit
 from vkkit.model.kernel import UNNAMED
+from vkkit.workbench.recorded import with_skeletons
 
 BODY = """uint i = p.push3 + gl_GlobalInvocationID.x;
 if (i < p.push2) binding1[i] = binding0[i] * p.push0 + p.push1;"""
@@ -202,3 +203,14 @@ def test_a_row_that_is_not_kept_says_why(edit, client, tmp_path):
     vkkit.read(tmp_path / "a.vkrec").save(summary := Path(tmp_path, "a.json"))
     with pytest.raises(vkkit.UsageError, match="holds no dispatches"):
         edit(vkkit.read(summary), None)
+
+
+def test_a_run_opens_with_a_skeleton_for_each_step(edit, client, tmp_path):
+    run = vkkit.record(client("plain"), tmp_path / "run.vkrec", keep="all").chain(range(3))
+    workbench = edit(run, None)
+    assert workbench.report.ok and "own recorded result" in state(workbench)["result"]["warnings"][0]
+    skeleton = with_skeletons(run)[0].steps["1 scale"].source
+    type_in(workbench, "<1 scale>", skeleton + "// an empty body\n")
+    assert ("unwritten", "d1_binding1") in [(found.kind, found.tensor) for found in workbench.report.findings]
+    type_in(workbench, "<1 scale>", with_body(skeleton))
+    assert workbench.report.ok and workbench.kernel.steps["1 scale"].source == with_body(skeleton)

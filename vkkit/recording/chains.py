@@ -35,22 +35,22 @@ class RecordedChain:
     case : Case
         The tensors that the run found, expecting what it left. A tensor is called by a dispatch that uses
         it, as in "d12_binding2".
-    dispatches : range
-        Their indices.
+    dispatches : tuple of RecordedDispatch
+        That of each step.
 
     Examples
     --------
     >>> run = recording.chain(range(1))
-    >>> run.dispatches, vkkit.check(run).ok
-    (range(0, 1), True)
+    >>> run.dispatches[0].index, vkkit.check(run).ok
+    (0, True)
     """
 
     kernel: Chain
     case: Case
-    dispatches: range
+    dispatches: tuple[RecordedDispatch, ...]
 
     def __repr__(self) -> str:
-        return f"<dispatches {self.dispatches[0]} to {self.dispatches[-1]}, as a chain>"
+        return f"<dispatches {self.dispatches[0].index} to {self.dispatches[-1].index}, as a chain>"
 
 
 class _RecordedStep:
@@ -254,4 +254,4 @@ def recorded_chain(everything: Sequence[RecordedDispatch], chosen: range) -> Rec
             f"were not kept. {f'For dispatch {stuck.index}, {stuck.problem}' if stuck else advice}."
         )
     maker = _ChainMaker(dispatches)
-    return RecordedChain(maker.chain(), maker.case(), chosen)
+    return RecordedChain(maker.chain(), maker.case(), tuple(dispatches))

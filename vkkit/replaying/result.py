@@ -129,7 +129,9 @@ class RecordingReport(Report):
         chart = excess_points(
             "replays against the recording", "dispatch", x, y, (-margin, self.count - 1 + margin)
         )
-        return chart_figure(self._headline()[0], f"{self.device} ({self.device.driver})", [chart])
+        return chart_figure(
+            self._headline()[0].partition(", ")[0], f"{self.device} ({self.device.driver})", [chart]
+        )
 
     def _headline(self) -> list[str]:
         replayed = sum({one.driver, one.simulator} != {NOT_RUN} for one in self.replays)

@@ -61,6 +61,7 @@ class Inputs:
     second_look: bool
     fleet: vkkit.Fleet | None  # None stands for the devices of this machine
     recorded: Recorded | None  # the dispatch that the kernel stands in for
+    binaries: Mapping[str, vkkit.Kernel]  # of a recorded chain: what runs until a step's skeleton is changed
 
     def __post_init__(self) -> None:
         # The last case is kept, so that an edit to the shader does not compute its reference again.
@@ -125,6 +126,10 @@ class Inputs:
         steps = self.edited_steps(draft.texts)
         if self.recorded and self.recorded.runs_binary(draft.texts):
             steps = {"": self.recorded.binary}
+        given = steps_of(self.given)
+        for step, binary in self.binaries.items():
+            if steps[step].source == given[step].source:
+                steps[step] = binary
         if self.recorded and draft.settings.get("grid") == SAME_INVOCATIONS:
             steps = {"": steps[""].replace(groups=None)}  # a recorded case then gives the grid
         for prefix, setting in (("define", "defines"), ("constant", "constants")):

@@ -10,6 +10,7 @@ from typing import Any
 import vkkit
 from vkkit.glsl.skeleton import skeleton
 from vkkit.model.kernel import UNNAMED, is_binary
+from vkkit.recording.chains import RecordedChain
 from vkkit.recording.details import details_of
 from vkkit.recording.dispatch import pipeline_of
 from vkkit.recording.recording import grid_text
@@ -90,6 +91,14 @@ def recorded_for(dispatch: vkkit.RecordedDispatch, given: vkkit.Kernel | None) -
     if match.kernel is not None and not is_binary(match.kernel):
         return Recorded(dispatch, binary, match.kernel, match.kind, match.reason)
     return Recorded(dispatch, binary, _skeleton_kernel(dispatch, binary), "skeleton", match.reason)
+
+
+def with_skeletons(run: RecordedChain) -> tuple[vkkit.Chain, dict[str, vkkit.Kernel]]:
+    """The chain with a skeleton for each step that has no GLSL, and the binaries of those steps."""
+    binaries = {name: step for name, step in run.kernel.steps.items() if is_binary(step)}
+    dispatches = dict(zip(run.kernel.steps, run.dispatches, strict=True))
+    skeletons = {name: _skeleton_kernel(dispatches[name], binary) for name, binary in binaries.items()}
+    return vkkit.Chain({**run.kernel.steps, **skeletons}), binaries
 
 
 def _skeleton_kernel(dispatch: vkkit.RecordedDispatch, binary: vkkit.Kernel) -> vkkit.Kernel:

@@ -17,6 +17,7 @@ from vkkit.errors import FileError, UsageError
 from vkkit.files import PathLike, write_atomically
 from vkkit.model.chain import Runnable, as_runnable
 from vkkit.model.family import Cases, cases_for, each_case
+from vkkit.recording.chains import RecordedChain
 from vkkit.runtime.device import DeviceLike, as_device
 from vkkit.workbench import notebook
 from vkkit.workbench.browser import RecordingBrowser
@@ -25,7 +26,7 @@ from vkkit.workbench.edit_loop import EditLoop
 from vkkit.workbench.inputs import Inputs
 from vkkit.workbench.open_shader import OpenShader
 from vkkit.workbench.profile import ProfileTable
-from vkkit.workbench.recorded import Recorded, recorded_for
+from vkkit.workbench.recorded import Recorded, recorded_for, with_skeletons
 from vkkit.workbench.static_html import history_html, static_html
 
 _STATIC = Path(__file__).parent / "static"
@@ -114,6 +115,10 @@ def edit(
         if recorded:
             kernel, own = recorded.glsl, cases is None or cases is recorded.dispatch
             cases = recorded.dispatch.case if own else cases
+        binaries: dict[str, vkkit.Kernel] = {}
+        if isinstance(kernel, RecordedChain):
+            cases = cases_for(kernel, cases)
+            kernel, binaries = with_skeletons(kernel)
         as_runnable(kernel)  # raises unless it is one, and its files can be read
         cases = cases_for(kernel, cases)
         family = cases if isinstance(cases, vkkit.Family) else None
@@ -134,6 +139,7 @@ def edit(
             second_look=second_look,
             fleet=fleet,
             recorded=recorded,
+            binaries=binaries,
         )
         if not inputs.files({}):
             raise UsageError(f"{inputs.given.name} is compiled already, and has no source to edit")
