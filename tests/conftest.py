@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import settings
+from radv import manifest
 
 import vkkit
 
@@ -13,6 +14,12 @@ def _private_cache(tmp_path_factory):
         patch.setenv("VKKIT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
+
+
+@pytest.fixture
+def radv(pytestconfig, monkeypatch):
+    """Lets vkkit compile for AMD's cards."""
+    monkeypatch.setenv("VKKIT_RADV", manifest(pytestconfig.cache.mkdir("radv")))
 
 
 @pytest.fixture(params=["wgpu", "vulkan"])

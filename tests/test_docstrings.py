@@ -146,6 +146,8 @@ def test_an_example_runs(example, names, request, tmp_path):
         names["checkout_folder"] = shutil.copytree(request.getfixturevalue("lookalike"), tmp_path / "ggml")
     if re.search(r">>>.*\b(program|recording)\b", example[1]):
         names |= request.getfixturevalue("recorded")
+    if "cards=" in example[1]:
+        request.getfixturevalue("radv")
     if report := failures(*example, names):
         pytest.fail(report, pytrace=False)
 

@@ -30,7 +30,8 @@ COMMANDS = """
     GetBufferMemoryRequirements GetDeviceQueue GetPhysicalDeviceCooperativeMatrixPropertiesKHR
     GetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV
     GetPhysicalDeviceFeatures2 GetPhysicalDeviceMemoryProperties GetPhysicalDeviceProperties2
-    GetPhysicalDeviceQueueFamilyProperties GetPipelineExecutableStatisticsKHR GetQueryPoolResults MapMemory
+    GetPhysicalDeviceQueueFamilyProperties GetPipelineExecutableInternalRepresentationsKHR
+    GetPipelineExecutableStatisticsKHR GetQueryPoolResults MapMemory
     QueueSubmit QueueWaitIdle ResetCommandPool UpdateDescriptorSets
 """  # fmt: skip
 

@@ -1,4 +1,4 @@
-"""The tab Fleet in Chromium, on two real drivers."""
+"""Other devices in Chromium: the tab Fleet on two real drivers, and the tab Driver for an AMD card."""
 
 from pathlib import Path
 
@@ -20,7 +20,7 @@ w = vkkit.edit(kernel, FAMILY, device="vulkan", second_look=False)
 w"""
 
 
-def test_rows_fill_as_answers_arrive(tmp_path):
+def test_rows_fill_as_answers_arrive_and_a_card_shows_its_registers(tmp_path, radv):
     with swiftshader.installed(), jupyter_lab(tmp_path) as lab:
         shader = scale_shader.write(lab.folder / "fleet")
         bench = Bench(lab.run_cell(0, CELL.format(folder=str(Path(__file__).parent), shader=str(shader))))
@@ -53,8 +53,16 @@ def test_rows_fill_as_answers_arrive(tmp_path):
         exported = Path(bench.export("md").path()).read_text(encoding="utf-8")
         assert "| SwiftShader" in exported and "| speedup |" in exported
 
+        bench.open("Driver").get_by_label("Card").select_option("navi21")
+        expect(panel.locator("caption")).to_contain_text("compiled, not run")
+        expect(panel.locator("tr").first).to_contain_text("pinned #")
+        expect(panel.locator("pre")).to_contain_text("v_mul_f32")
         bench.retype("dst[i] =", "dst[i] = 7.0;")
         bench.settles("fail")
+        expect(panel.locator("pre")).not_to_contain_text("v_mul_f32")
+        assert "Subgroups per SIMD" in Path(bench.export("csv").path()).read_text(encoding="utf-8")
+
+        bench.open("Fleet")
         bench.button("Check").click()
         expect(panel.locator("[data-kind=bad]")).to_have_text(["fail", "fail"])
         assert not [error for error in lab.errors if "blob:" in error]

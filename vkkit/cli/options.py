@@ -26,6 +26,9 @@ timeout = click.option("--timeout", default=30.0, show_default=True, help="Secon
 env = click.option(
     "--env", multiple=True, metavar="NAME=VALUE", help="Add to the program's environment. May be repeated."
 )
+cards = click.option(
+    "--card", "cards", multiple=True, metavar="CHIP", help="Also compile for this AMD chip, such as navi21."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 save = click.option(
     "--save",

@@ -77,7 +77,7 @@ def joined_hunt(shares: Mapping[Share, Hunt]) -> Hunt:
 
 
 def _tuner(device: Device, arguments: Arguments) -> Tuner:
-    names = ("kernel", "cases", "space", "mode", "timeout", "seed")
+    names = ("kernel", "cases", "space", "mode", "timeout", "seed", "cards")
     return Tuner(**{name: arguments[name] for name in names}, device=device)
 
 

@@ -31,6 +31,7 @@ def tune(
     device: DeviceLike = None,
     timeout: float = DEFAULT_TIMEOUT,
     seed: int = 0,
+    cards: str | Iterable[str] = (),
     case: Case | Family | None = None,
     command: CommandLine | None = None,
 ) -> Any:
@@ -67,6 +68,9 @@ def tune(
         Seconds that one dispatch may take.
     seed : int
         The seed of a family's values, and of the order of the search.
+    cards : str or list of str
+        AMD chips that the machine need not have, such as "navi21". Each candidate is compiled for them, but
+        not run there, and is left out if it spills registers or uses scratch memory.
     case : Case or Family
         Another name for `cases`.
     command : list of str, optional
@@ -92,9 +96,9 @@ def tune(
     '-DWG=64'
     """
     if isinstance(kernel, Recording):
-        if cases is not None or case is not None or space is not None or constraints:
+        if cases is not None or case is not None or space is not None or constraints or cards:
             raise UsageError(
-                "a recording is tuned with no cases or space; for those, tune one of its dispatches"
+                "a recording is tuned with no cases, space or cards; for those, tune one of its dispatches"
             )
         launch, chosen = program_of(kernel, command), device_for(kernel, device)
         with reporting(progress, "tune") as advance:
@@ -104,7 +108,7 @@ def tune(
             )
     if command is not None:
         raise UsageError("command= is only for tuning a recording")
-    tuner = Tuner(kernel, either(cases, case=case), space, mode, device, timeout, seed)
+    tuner = Tuner(kernel, either(cases, case=case), space, mode, device, timeout, seed, cards)
     with reporting(progress, "tune") as advance:
         explored = tuner.explore(constraints, budget, resume, advance)
     return tuner.conclude(explored)

@@ -54,7 +54,10 @@ MEASUREMENT = StoredObject(
     renamed={"ceilings": "_ceilings"},
 )
 SPEEDUP = StoredObject("value low high")
-COMPARED = StoredObject("name problems clock warnings", {"measurement": MEASUREMENT, "speedup": SPEEDUP})
+CARD_COMPILE = StoredObject("card driver statistics code problem")
+COMPARED = StoredObject(
+    "name problems clock warnings", {"measurement": MEASUREMENT, "speedup": SPEEDUP, "compiled": CARD_COMPILE}
+)
 KNOB = StoredObject("key step name role")
 TRIAL = StoredObject(
     "settings status median_us reason statistics resumed warnings", {"against_best": SPEEDUP}

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from vkkit.arguments import DEFAULT_TIMEOUT, positive
 from vkkit.checking.judging import check_case, require_references
 from vkkit.errors import UsageError
+from vkkit.model.cards import compiled_for
 from vkkit.model.case import Case, stated_work
 from vkkit.model.chain import Chain, Runnable, as_runnable
 from vkkit.model.family import Cases, cases_for
@@ -17,6 +18,7 @@ from vkkit.model.kernel import Kernel
 from vkkit.model.plan import planner, require_used
 from vkkit.model.sweep import count_cases, sweep
 from vkkit.progress import ProgressLike, reporting
+from vkkit.runtime.cards import opened_cards
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device, DeviceLike
 from vkkit.runtime.execute import RunOptions
@@ -46,6 +48,7 @@ def compare(
     device: DeviceLike = None,
     timeout: float = DEFAULT_TIMEOUT,
     seed: int = 0,
+    cards: str | Iterable[str] = (),
     progress: ProgressLike = None,
 ) -> Comparison:
     """Check each kernel, then time those that are right against the first, in turns.
@@ -71,6 +74,9 @@ def compare(
         Seconds that one dispatch may take.
     seed : int
         The seed of a family's values.
+    cards : str or list of str
+        AMD chips that the machine need not have, such as "navi21". Each kernel is also compiled for them, but
+        not run, and the result has their registers, spills, occupancy and machine code.
     progress : bool or function, optional
         True shows a bar. A function gets one value with `.share`, `.stage`, `.done` and `.total`, and may
         raise to stop the call.
@@ -98,7 +104,9 @@ def compare(
     seconds = (
         default_budget(chosen.info) if budget is None else positive("budget", budget) / count_cases(cases)
     )
-    contest = _Contest(entrants, shaders, chosen, mode, seconds, positive("timeout", timeout))
+    contest = _Contest(
+        entrants, shaders, chosen, mode, seconds, positive("timeout", timeout), opened_cards(cards)
+    )
     with reporting(progress, "compare") as advance:
         compared = tuple(map(contest.on, sweep(cases, seed, advance, "comparing")))
     return Comparison(shaders, chosen.info, mode, compared)
@@ -131,6 +139,7 @@ class _Contest:
     mode: str
     budget: float
     timeout: float
+    cards: tuple[str, ...]
 
     def on(self, case: Case) -> CaseComparison:
         require_references(case)
@@ -167,8 +176,12 @@ class _Contest:
             if name != baseline and {name, baseline} <= measured.keys():
                 speedup = paired_speedup(blocks[baseline], blocks[name])
             clock = peers[name].clock if name in peers else "device"
+            cards = self.cards if name in self.kernels else ()
+            compiled = tuple(compiled_for(one, self.kernels[name], case) for one in cards)
             entries.append(
-                Entry(name, measured.get(name), speedup, tuple(problems[name]), clock, warnings[name])
+                Entry(
+                    name, measured.get(name), speedup, tuple(problems[name]), clock, warnings[name], compiled
+                )
             )
         return CaseComparison(dict(case.sizes), tuple(entries))
 

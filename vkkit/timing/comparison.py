@@ -10,6 +10,7 @@ from vkkit.checking.report import warning_count, warning_lines
 from vkkit.model.chain import Runnable
 from vkkit.results.result import Result
 from vkkit.results.tables import duration, settings_text
+from vkkit.runtime.cards import LABEL, CardCompile
 from vkkit.runtime.description import DeviceInfo
 from vkkit.timing.measurement import CPU_CAVEAT, Measurement, timing_footer
 from vkkit.timing.statistics import Speedup
@@ -40,6 +41,8 @@ class Entry:
         What timed it: "device" for a shader, and "host" or "CUDA events" for a Python function.
     warnings : tuple of str
         What its check could not see, as in a report.
+    compiled : tuple of CardCompile
+        Its registers, spills and machine code for each of `compare`'s `cards`.
 
     Examples
     --------
@@ -55,6 +58,7 @@ class Entry:
     problems: tuple[str, ...] = ()
     clock: str = "device"
     warnings: tuple[str, ...] = ()
+    compiled: tuple[CardCompile, ...] = ()
 
     @property
     def verdict(self) -> str:
@@ -197,7 +201,19 @@ class Comparison(Result):
         problems = (f"{entry.name} is wrong: {entry.problems[0]}" for entry in wrong[:_PROBLEMS_SHOWN])
         summaries += [warning_count(self.warnings)] if self.warnings else []
         first = f"Against {baseline.name}: {'; '.join(summaries)}"
-        return [first, *problems, *warning_lines(self.warnings), *driver_lines]
+        return [first, *problems, *warning_lines(self.warnings), *driver_lines, *self._card_lines()]
+
+    def _card_lines(self) -> list[str]:
+        """A line for each card and kernel, of the last case. One that spills or is refused goes before it."""
+        shown: dict[tuple[str, str], tuple[bool, str]] = {}
+        for case in self.cases:
+            sizes = f" ({settings_text(case.sizes)})" * (len(self.cases) > 1 and bool(case.sizes))
+            for name, found in ((entry.name, one) for entry in case.entries for one in entry.compiled):
+                notable = bool(found.spills or found.problem)
+                label = "not compiled" if found.problem else LABEL
+                if notable or not shown.get((found.card, name), (False,))[0]:
+                    shown[found.card, name] = notable, f"{found.card}, {label}: {name}: {found}{sizes}"
+        return [shown[key][1] for key in sorted(shown, key=lambda key: key[0])]
 
     def _table(self) -> list[dict[str, Any]]:
         baseline = self.cases[0].entries[0].name

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from vkkit.checking.judging import check_case
 from vkkit.errors import CompileError, Error, ShaderError, UnsupportedError, UsageError
+from vkkit.model.cards import compiled_for
 from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
 from vkkit.model.plan import Plan
+from vkkit.runtime.cards import LABEL, CardCompile
 from vkkit.runtime.device import Device
 from vkkit.runtime.execute import RunOptions
 from vkkit.runtime.loading import target_of
@@ -35,12 +38,19 @@ class Trials:
     """Makes the Trial for each candidate of one search."""
 
     def __init__(
-        self, kernel: Runnable, knobs: tuple[Knob, ...], case: Case, device: Device, mode: str, timeout: float
+        self,
+        kernel: Runnable,
+        knobs: tuple[Knob, ...],
+        case: Case,
+        device: Device,
+        mode: str,
+        timeout: float,
+        cards: tuple[str, ...],
     ) -> None:
         self._kernel, self._knobs, self._case = kernel, knobs, case
         self._device, self._mode, self._timeout = device, mode, timeout
         self._target, self._store = target_of(device.info), TrialStore(device.info, case, mode, timeout)
-        self._keys_checked = False
+        self._cards, self._keys_checked = cards, False
         self._seen: dict[str, Trial] = {}  # by key, in this search
 
     def candidate(self, settings: Settings) -> Runnable:
@@ -50,6 +60,9 @@ class Trials:
         """Fill the compiler's cache. Safe in any thread; a failure is met again, and recorded, by `run`."""
         with contextlib.suppress(Error):
             self.candidate(settings).compile(self._case, self._device)
+
+    def on_cards(self, settings: Settings) -> Iterator[CardCompile]:
+        return (compiled_for(card, self.candidate(settings), self._case) for card in self._cards)
 
     def run(self, settings: Settings, resume: bool) -> CandidateRun:
         try:
@@ -62,6 +75,11 @@ class Trials:
         if not self._keys_checked:
             require_used(self._knobs, plan.used, self._kernel)
             self._keys_checked = True
+        for found in self.on_cards(settings):
+            if found.spills:
+                return CandidateRun(
+                    Trial(settings, "spills", reason=f"{found.card}, {LABEL}: {found.spills}")
+                )
         key = self._store.key(plan)
         if key in self._seen:
             return CandidateRun(replace(self._seen[key], settings=settings), key)

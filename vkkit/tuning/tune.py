@@ -20,6 +20,7 @@ from vkkit.model.chain import as_runnable
 from vkkit.model.family import Cases, Family, cases_for
 from vkkit.model.plan import planner
 from vkkit.progress import Progress, Reporter
+from vkkit.runtime.cards import opened_cards
 from vkkit.runtime.device import Device, DeviceLike
 from vkkit.runtime.stopwatch import stopwatch
 from vkkit.timing.compare import default_budget
@@ -58,6 +59,7 @@ class Tuner:
         device: DeviceLike,
         timeout: float,
         seed: int,
+        cards: str | Iterable[str] = (),
     ) -> None:
         require_mode(mode)
         self._kernel, self._given = as_runnable(kernel), cases_for(kernel, cases)
@@ -69,7 +71,9 @@ class Tuner:
         require_references(one)
         self._case, self._device = one, timing_device(device, [self._kernel])
         self._knobs = find_knobs(self._kernel, list(self._space), one, self._device)
-        self._trials = Trials(self._kernel, self._knobs, one, self._device, mode, self._timeout)
+        self._trials = Trials(
+            self._kernel, self._knobs, one, self._device, mode, self._timeout, opened_cards(cards)
+        )
 
     def explore(
         self,
@@ -122,6 +126,8 @@ class Tuner:
             if findings := report.findings:
                 return Trial(trial.settings, findings[0].kind, reason=findings[0].message)
             warnings += report.warnings
+        refused = (found for found in self._trials.on_cards(trial.settings) if found.problem)
+        warnings += [f"not compiled for {found.card}, so it may spill: {found.problem}" for found in refused]
         return replace(trial, warnings=tuple(dict.fromkeys(warnings)))
 
 

@@ -34,7 +34,7 @@ class Trial:
     settings : dict
         Its value for each key of the space.
     status : str
-        "ok", or how it failed: "compile", "invalid", "unsupported" or the kind of a finding.
+        "ok", or how it failed: "compile", "invalid", "unsupported", "spills" or the kind of a finding.
     median_us : float or None
         Its median time in microseconds. A candidate that failed has None.
     reason : str

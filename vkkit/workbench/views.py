@@ -10,6 +10,7 @@ from typing import Any
 from vkkit.errors import UsageError
 from vkkit.results.result import Result
 from vkkit.results.tables import settings_text
+from vkkit.runtime.cards import WELL_KNOWN
 from vkkit.workbench.edit_loop import EditLoop
 from vkkit.workbench.evaluation import Evaluation
 from vkkit.workbench.inputs import Draft, compiled_steps, steps_of
@@ -54,7 +55,7 @@ class Views:
             raise UsageError("this tab has nothing to export yet")
         name, device = result.kernel.name, f"{result.report.device} ({result.report.device.driver})"
         if suffix in TABLE_SUFFIXES:
-            origin = {"kernel": name, "revision": result.revision, "device": device}
+            origin = {"kernel": name, "revision": result.revision, "device": shown.get("device", device)}
             return base64.b64encode(tables_file(contents, suffix, origin)).decode()
         return encoded(chart_figure(name, shown.get("footer", device), contents), suffix)
 
@@ -126,7 +127,17 @@ class Views:
     def _printed_tab(self, result: Evaluation) -> dict[str, Any]:
         return code.printed(result.report.worst.printed)
 
-    def _driver_tab(self, result: Evaluation) -> dict[str, Any]:
+    def _driver_tab(self, result: Evaluation, card: str = "") -> dict[str, Any]:
+        return (self._on_card(result, card) if card else self._on_device(result)) | {"cards": WELL_KNOWN}
+
+    def _on_card(self, result: Evaluation, card: str) -> dict[str, Any]:
+        evaluator, device = self._loop.evaluator, self._loop.thread.device
+        kernels = (
+            evaluator.rivals(result, device) if device and evaluator.baseline_name else {"": result.kernel}
+        )
+        return driver.on_card(card, kernels, result.case, result.revision)
+
+    def _on_device(self, result: Evaluation) -> dict[str, Any]:
         device, timing = self._loop.thread.device, result.timing
         tables = [driver.memory_table(device.memory)] if device else []
         if timing is None or not timing.statistics:

@@ -18,6 +18,7 @@ from vkkit.cli import options, surveys, targets
 @options.mode
 @click.option("--budget", type=float, help="Seconds for all cases, at most.")
 @click.option("--save-challenge", type=options.FILE, help="Run nothing, but write a file for others to run.")
+@options.cards
 @options.timeout
 @options.for_verbs
 @surveys.with_fleet

@@ -23,6 +23,7 @@ from vkkit.runtime.backends import AUTO
 @options.mode
 @click.option("--budget", default=60.0, show_default=True, help="Seconds for the search.")
 @click.option("--fresh", is_flag=True, help="Measure again what an earlier search has stored.")
+@options.cards
 @options.timeout
 @options.for_verbs
 @surveys.with_fleet

@@ -69,6 +69,14 @@ class VulkanBackend(Backend):
         self._pipelines[handle] = VulkanPipeline(self._gpu, program)
         return self._pipelines[handle].statistics()
 
+    def inspect(self, program: Program) -> tuple[dict[str, float], str]:
+        """The statistics and the machine code of a pipeline that is made for this alone."""
+        pipeline = VulkanPipeline(self._gpu, program, keep_code=True)
+        try:
+            return pipeline.statistics(), pipeline.machine_code()
+        finally:
+            pipeline.destroy()
+
     def discard(self, handle: int) -> None:
         self._pipelines.pop(handle).destroy()
 

@@ -19,11 +19,12 @@ _STATISTIC_FIELDS = ("b32", "i64", "u64", "f64")  # by VkPipelineExecutableStati
 
 
 class VulkanPipeline:
-    def __init__(self, gpu: Gpu, program: Program) -> None:
+    def __init__(self, gpu: Gpu, program: Program, keep_code: bool = False) -> None:
         require_support(program, gpu)
         self._gpu = gpu
         self.slots = program.slots
         self._has_statistics = "pipelineExecutableInfo" in gpu.features
+        self._has_code = keep_code and self._has_statistics
         count = max((slot.set + 1 for slot in program.slots), default=0)
         self.set_layouts = [self._set_layout(number) for number in range(count)]
         pushed = struct("PushConstantRange", stageFlags=VK.SHADER_STAGE_COMPUTE_BIT, size=program.push_bytes)
@@ -78,7 +79,8 @@ class VulkanPipeline:
         description = struct(
             "ComputePipelineCreateInfo",
             pNext=self._robustness(program),
-            flags=VK.PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR * self._has_statistics,
+            flags=VK.PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR * self._has_statistics
+            | VK.PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR * self._has_code,
             stage=stage,
             layout=self.layout,
         )
@@ -112,6 +114,19 @@ class VulkanPipeline:
         if "Local Memory Size" in named:  # NVIDIA's has 2^36 added; the low 32 bits are the bytes
             named["Local Memory Size"] = int(named["Local Memory Size"]) & 0xFFFFFFFF
         return named
+
+    def machine_code(self) -> str:
+        """The last of the driver's representations of the shader, which is the one nearest the hardware."""
+        if not self._has_code:
+            return ""
+        vk, command = self._gpu.vk, "GetPipelineExecutableInternalRepresentationsKHR"
+        which = self._gpu.device, struct("PipelineExecutableInfoKHR", pipeline=self.handle)
+        listed = vk.enumerate(command, "PipelineExecutableInternalRepresentationKHR", *which)
+        texts = [ffi.new("char[]", found.dataSize + 1) for found in listed]
+        for found, room in zip(listed, texts, strict=True):
+            found.pData = room
+        getattr(vk, command)(*which, ffi.new("uint32_t*", len(listed)), listed)
+        return text(texts[-1]) if texts else ""
 
     def destroy(self) -> None:
         vk, device = self._gpu.vk, self._gpu.device

@@ -4,8 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
+from vkkit.errors import SetupError
+from vkkit.model.cards import compiled_for
+from vkkit.model.case import Case
+from vkkit.model.chain import Runnable
 from vkkit.runtime.backends import DIRECT
+from vkkit.runtime.cards import LABEL
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Memory
 from vkkit.workbench.tabs.tables import TabTable
@@ -44,6 +51,26 @@ def statistics_table(
         change = now[name] - before[name] if name in now and name in before else None
         rows.append((name, text(before.get(name)), text(now.get(name)), text(change or None, "+")))
     return TabTable(rows, ["", earlier, f"revision {revision}", "change"])
+
+
+def on_card(card: str, kernels: Mapping[str, Runnable], case: Case, revision: int) -> dict[str, Any]:
+    """The tab for an AMD card that need not be here. The draft is the last kernel, after any baseline."""
+    try:
+        *earlier, now = (compiled_for(card, kernel, case) for kernel in kernels.values())
+    except SetupError as error:
+        return {"note": str(error)}
+    if now.problem:
+        return {"note": f"Not compiled for {card}: {now.problem}"}
+    table = statistics_table(
+        now.statistics, revision, earlier[0].statistics if earlier else {}, next(iter(kernels))
+    )
+    title = f"{card}, by {now.driver}: {LABEL}"
+    return {
+        "device": title,
+        "tables": [replace(table, title=title)],
+        "warning": now.spills and f"It spills there: {now.spills}.",
+        "code": now.code,
+    }
 
 
 def memory_table(memory: Memory) -> TabTable:

@@ -73,6 +73,21 @@ export function Tabs({ bench }) {
   );
 }
 
+/** Chooses between the device in use and the AMD cards that Mesa can compile for. */
+function Cards({ bench, tab, cards }) {
+  const onInput = ({ target }) => bench.setForms((all) => ({ ...all, [tab]: { card: target.value } }));
+  return (
+    <div class="vk-row">
+      <select aria-label="Card" value={bench.forms[tab]?.card ?? ""} onInput={onInput}>
+        <option value="">the device in use</option>
+        {Object.entries(cards).map(([chip, example]) => (
+          <option value={chip}>{`AMD ${example} (${chip}): compiled, not run`}</option>
+        ))}
+      </select>
+    </div>
+  );
+}
+
 /** Whatever Python sends: charts, tables, text and a note. */
 function Plain({ bench, tab }) {
   const { result } = bench.state;
@@ -81,17 +96,23 @@ function Plain({ bench, tab }) {
     result?.revision, // a first verdict has none
     ["time", "driver"].includes(tab) && [result?.time, result?.verdict, result?.change],
   ];
-  const shown = useAnswer(bench.link, "show", { tab }, version);
+  const shown = useAnswer(bench.link, "show", { tab, ...bench.forms[tab] }, version);
   if (!shown) return null;
   const onPick = tab === "time" ? ({ x }) => bench.open("history", { revision: x }) : undefined;
   return (
     <div class="vk-column" data-old={"serial" in shown && !bench.isCurrent(shown)}>
+      {shown.cards && <Cards {...{ bench, tab }} cards={shown.cards} />}
       {shown.charts && (
         <div class="vk-charts">
           {shown.charts.map((chart) => (
             <Chart {...{ chart, onPick }} />
           ))}
         </div>
+      )}
+      {shown.code && (
+        <pre class="vk-machine-code" aria-label="Machine code">
+          {shown.code}
+        </pre>
       )}
       {shown.tables?.map(({ title, header, rows }) => (
         <table class="vk-facts">
