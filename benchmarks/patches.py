@@ -71,7 +71,7 @@ def main():
     parser.add_argument("text", nargs="?")
     parser.add_argument("--patch")
     parser.add_argument("--tests", default="-p 512,8 -n 128")
-    for name, default in {"turns": 3, "repeats": 5, "batch": 1, "context": 128, "chunks": 2}.items():
+    for name, default in {"turns": 3, "repeats": 5, "batch": 1, "context": 256, "chunks": 1}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
