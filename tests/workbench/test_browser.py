@@ -200,11 +200,12 @@ def test_a_pause_in_typing_brings_a_second_look_but_a_running_cell_does_not(lab,
     bench.button("found by a second look").click()
     expect(bench.panel).to_contain_text("assert_ok")
 
-    bench.retype("// barrier();", "seen[i % 64] = float(i); barrier();")
+    bench.retype("// barrier();", "seen[i % 64] = float(i); barrier();\nif (i > 1e9)\nreturn;")
     expect(bench.verdict).to_contain_text(re.compile(r"second look: \d+ runs pass.*not tried"))
     bench.says("pass")
     expect(bench.root.locator(".cm-lint-marker")).to_have_count(0)
     expect(bench.panel).to_contain_text("not tried: ")
+    expect(bench.root.locator(".vk-unreached")).to_have_text([re.compile("return;")])
 
 
 def test_a_hunt_marks_the_editor_and_a_wrong_element_leads_to_its_invocation(lab, shader):

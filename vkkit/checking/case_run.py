@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from vkkit.checking.accepted import set_aside_accepted
 from vkkit.checking.contents import (
     poisoned,
     restore_addresses,
@@ -62,6 +63,7 @@ def run_case(
     if not all(tolerance_for(case, name) for name in case.expected):
         plan = partial(_reading_ahead, plan)
     outcome = execute(plan, device, options)
+    set_aside_accepted(kernel, outcome.observed)
     if not outcome.observed.finished:
         return CaseRun(outcome, [], {}, list(fault_findings(outcome)))
 

@@ -12,9 +12,10 @@ from vkkit.checking.blame import blamed
 from vkkit.checking.blind_spots import without_rare_blanks
 from vkkit.checking.case_run import CaseRun, run_case
 from vkkit.checking.contents import stored_values
+from vkkit.checking.coverage import coverage_of
 from vkkit.checking.finding import new_finding
 from vkkit.checking.judging import check_case, without_arrays
-from vkkit.checking.report import CaseReport, Report, severity
+from vkkit.checking.report import CaseReport, Report, reached_by, severity
 from vkkit.checking.reruns import Reruns
 from vkkit.errors import ShaderError, UsageError
 from vkkit.model.case import Case
@@ -161,4 +162,5 @@ def check(
             reports.append(report if worst == len(reports) else without_arrays(report))
             if any(finding.kind == "timeout" for finding in report.findings):
                 break  # each further case would cost the whole timeout too
-    return Report(runnable, reports[worst].device, tuple(without_rare_blanks(reports)))
+    coverage = coverage_of(map(reached_by, reports))
+    return Report(runnable, reports[worst].device, tuple(without_rare_blanks(reports)), coverage=coverage)

@@ -138,9 +138,8 @@ def case_report(run: CaseRun, case: Case) -> CaseReport:
     printed = tuple(outcome.observed.printed)
     unchecked = ", ".join(name for name in run.outputs if name not in case.expected)
     caveat = f"the values of {unchecked}, for lack of a reference" if unchecked else None
-    return CaseReport(
-        dict(case.sizes), case.seed, outcome.device, findings, outputs, grids, printed, caveat, warnings
-    )
+    seen = findings, outputs, grids, printed, caveat, warnings, outcome.observed.reached
+    return CaseReport(dict(case.sizes), case.seed, outcome.device, *seen)
 
 
 def _other_subgroups(outcome: Outcome[Plan]) -> Iterator[str]:

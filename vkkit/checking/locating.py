@@ -42,9 +42,10 @@ def fault_findings(outcome: Outcome[Plan]) -> Iterator[Finding]:
         yield new_finding(fault.kind, fault.message, subgroup_size=size, figures=figures, **where)
 
 
-def cautions_of(outcome: Outcome[Plan]) -> dict[Site, str]:
-    """A warning for each line that is sound by one specification, and not by another."""
-    return {one.site: f"{place_text(*one.site)}: {one.message}" for one in outcome.observed.cautions}
+def cautions_of(outcome: Outcome[Plan]) -> dict[tuple[str, Site], str]:
+    """A warning for each line that is sound by one specification only, or has an accepted fault."""
+    cautions = outcome.observed.cautions
+    return {(one.kind, one.site): f"{place_text(*one.site)}: {one.message}" for one in cautions}
 
 
 def with_writer(finding: Finding, plan: Plan, writes: Sequence[Write]) -> Finding:

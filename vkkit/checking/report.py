@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from vkkit.checking.accuracy import Accuracy
 from vkkit.checking.charts import error_chart, reference_chart
+from vkkit.checking.coverage import Coverage
 from vkkit.checking.finding import Finding
 from vkkit.errors import UsageError
 from vkkit.model.chain import Runnable
@@ -16,6 +17,7 @@ from vkkit.results.result import Result
 from vkkit.results.tables import settings_text
 from vkkit.runtime.backends import Abilities
 from vkkit.runtime.description import DeviceInfo
+from vkkit.runtime.observation import Reached
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -89,11 +91,17 @@ class CaseReport:
     printed: tuple[str, ...] = ()
     caveat: str | None = None
     warnings: tuple[str, ...] = ()
+    _reached: Reached = field(default_factory=dict, repr=False, compare=False, metadata={"transient": True})
 
     @property
     def ok(self) -> bool:
         """Whether the case has no findings."""
         return not self.findings
+
+
+def reached_by(case: CaseReport) -> Reached:
+    """What the simulator ran of each line. It is empty for a driver's run."""
+    return case._reached
 
 
 def severity(case: CaseReport) -> tuple[float, ...]:
@@ -127,6 +135,8 @@ class Report(Result):
         The device that ran it.
     cases : tuple of CaseReport
         The check of each case.
+    coverage : Coverage or None
+        The lines and branches that ran. Only the simulator can tell.
 
     Examples
     --------
@@ -138,6 +148,7 @@ class Report(Result):
     kernel: Runnable = field(compare=False)
     device: DeviceInfo
     cases: tuple[CaseReport, ...]
+    coverage: Coverage | None = field(default=None, kw_only=True)
     _format = "vkkit.Report"
 
     @property
@@ -228,7 +239,7 @@ class Report(Result):
             notes
         )
         left_out = (f"not checked: {text}" for text in self.not_tried)
-        return [verdict, *detail_lines(self), *warning_lines(self.warnings), *left_out]
+        return [verdict, *detail_lines(self), *warning_lines(self.warnings), *left_out, *coverage_lines(self)]
 
     def _labelled(self) -> list[tuple[str, CaseReport]]:
         """Each case with its sizes as text, or else its number if there are several."""
@@ -273,6 +284,11 @@ def warning_lines(warnings: Sequence[str]) -> list[str]:
         *(f"warning: {text}" for text in warnings[:_FINDINGS_SHOWN]),
         *([f"... and {hidden} more in .warnings"] if hidden > 0 else []),
     ]
+
+
+def coverage_lines(report: Report) -> list[str]:
+    """It qualifies a pass. A failure may have ended the runs early."""
+    return [f"coverage: {report.coverage}"] if report.coverage and not report.findings else []
 
 
 def detail_lines(report: Report) -> list[str]:

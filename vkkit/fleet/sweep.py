@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from vkkit.checking.blind_spots import without_rare_blanks
 from vkkit.checking.check import check
+from vkkit.checking.coverage import Coverage, coverage_of
 from vkkit.checking.finding import Finding
 from vkkit.checking.judging import without_arrays
+from vkkit.checking.report import reached_by
 from vkkit.errors import Error, StoppedError, UnsupportedError
 from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
@@ -45,6 +47,8 @@ class OpVerdict:
         All that the shader did wrong.
     warnings : tuple of str
         What limits what a pass shows, as in a report.
+    coverage : Coverage or None
+        The lines and branches that the suite ran, if the simulator ran it.
 
     Examples
     --------
@@ -59,9 +63,11 @@ class OpVerdict:
     reason: str = ""
     findings: tuple[Finding, ...] = ()
     warnings: tuple[str, ...] = ()
+    coverage: Coverage | None = None
 
     def __str__(self) -> str:
         told = self.reason or f"{self.cases} case{'s' * (self.cases != 1)}"
+        told += f"; {self.coverage}" if self.coverage and not self.findings else ""
         lines = [f"{self.status:<5} {self.name}: {told}", *map(str, self.findings[:_FINDINGS_SHOWN])]
         return "\n      ".join(lines)
 
@@ -93,7 +99,8 @@ def check_suite(
         reason = str(error) if isinstance(error, Error) else repr(error)
     findings = tuple(finding for report in checked for finding in report.findings)
     warnings = dict.fromkeys(text for report in without_rare_blanks(checked) for text in report.warnings)
-    return OpVerdict(name, "FAIL" if findings else status, len(checked), reason, findings, tuple(warnings))
+    status, coverage = "FAIL" if findings else status, coverage_of(map(reached_by, checked))
+    return OpVerdict(name, status, len(checked), reason, findings, tuple(warnings), coverage)
 
 
 @dataclass(frozen=True, repr=False)

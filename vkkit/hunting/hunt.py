@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from vkkit.arguments import Share, as_share, either, positive
+from vkkit.checking.coverage import coverage_of
 from vkkit.checking.report import CaseReport, hidden_faults
 from vkkit.errors import Error, SetupError, UsageError
 from vkkit.hunting.cases import DRIVER, CaseSource, RunPlace
@@ -159,6 +160,7 @@ def _hunt(runner: CaseRunner, owner: Device, seed: int, share: Share) -> Hunt:
         runnable,
         search.driver.device.info if search.driver and log.runs[DRIVER] else cases[0].device,
         cases,
+        coverage=coverage_of([log.reached]),
         runs=log.runs.total(),
         seconds=runner.elapsed,
         tried=tuple(log.tried(domains)),

@@ -10,12 +10,12 @@ from itertools import islice
 from vkkit.checking.blind_spots import checks_values, without_rare_blanks
 from vkkit.checking.finding import place_text
 from vkkit.checking.judging import without_arrays
-from vkkit.checking.report import CaseReport, severity
+from vkkit.checking.report import CaseReport, reached_by, severity
 from vkkit.errors import Error
 from vkkit.hunting.cases import DRIVER, SIMULATOR, CaseKey, Domains, RunPlace
 from vkkit.hunting.profiles import ExceededLimit
 from vkkit.results.tables import listed, settings_text
-from vkkit.runtime.observation import Site
+from vkkit.runtime.observation import Reached, Site, add_reached
 
 _MOST_REFUSALS = 6  # more than one, since other sizes may compile to a shader that is accepted
 _NAMED_CHOICES = 6
@@ -38,7 +38,8 @@ class Log:
         self.warnings: list[str] = []
         self._ordinary: list[CaseReport] = []  # with no outputs, and only for their warnings
         self._checked_values = False  # whether a run on uniform values had any to compare, or failed
-        self._cautioned: set[Site] = set()
+        self.reached: Reached = {}  # by the simulated runs whose outputs were compared
+        self._cautioned: set[tuple[str, Site]] = set()
         self._keys: list[CaseKey] = []
         self._simulated: list[CaseKey] = []
         self.subgroup_sizes: set[int] = set()  # in any place
@@ -50,6 +51,7 @@ class Log:
     def ran(self, key: CaseKey, place: RunPlace, report: CaseReport) -> None:
         self.runs[place.name] += 1
         self._keys.append(key)
+        add_reached(self.reached, reached_by(report))
         if report.device:
             self.subgroup_sizes.add(report.device.subgroup_size)
         if place.simulated and report.device:
@@ -78,7 +80,7 @@ class Log:
             self._abandoned.add(driver.name)
             self.has_driver = False
 
-    def without_cautions(self, report: CaseReport, cautions: dict[Site, str]) -> CaseReport:
+    def without_cautions(self, report: CaseReport, cautions: dict[tuple[str, Site], str]) -> CaseReport:
         """Make the simulator's warnings the hunt's own, once for each line, however small the case."""
         self.warnings += [text for site, text in cautions.items() if site not in self._cautioned]
         self._cautioned.update(cautions)

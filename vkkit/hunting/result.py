@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from vkkit.checking.report import Report, detail_lines, not_tried_count, warning_count
+from vkkit.checking.report import Report, coverage_lines, detail_lines, not_tried_count, warning_count
 from vkkit.errors import UsageError
 from vkkit.files import PathLike
 from vkkit.model.case import Case
@@ -25,6 +25,8 @@ class Hunt(Report):
         What was searched, and on which device.
     cases : tuple of CaseReport
         The checks of the failing case, or of the passing case with the largest error.
+    coverage : Coverage or None
+        The lines and branches that its runs on the simulator reached.
     runs : int
         How many times the kernel was run.
     seconds : float
@@ -133,6 +135,7 @@ class Hunt(Report):
             *(f"warning: {text}" for text in self.warnings),
             *(f"tried: {text}" for text in self.tried),
             *(f"not tried: {text}" for text in self.not_tried),
+            *coverage_lines(self),
         ]
 
     def _shown(self) -> list[dict[str, Any]]:

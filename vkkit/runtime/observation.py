@@ -206,6 +206,16 @@ class LineCounts:
     step: str | None = None
 
 
+# The code of one source line: its file and number, its basic blocks, and the ways out of its branches.
+LineCode = tuple[str | None, int, int, int]
+Reached = dict[LineCode, int]  # for each line: a bit for each block that ran, and then for each way taken
+
+
+def add_reached(total: Reached, more: Reached) -> None:
+    for line, bits in more.items():
+        total[line] = total.get(line, 0) | bits
+
+
 @dataclass
 class Observed:
     """What was seen in a run. On a driver, that is only what the validation layer says."""
@@ -229,6 +239,7 @@ class Observed:
     # By the buffer's index in the job, for its last dispatch: where runs of touched bytes start and end, in
     # turns, for loads, stores and atomics.
     footprints: dict[int, tuple[Any, ...]] = field(default_factory=dict)
+    reached: Reached = field(default_factory=dict)  # it has the lines that never ran too
     finished: bool = True  # False if the run was ended early
     blocks: int = 0  # basic blocks that were run
     work: float = 0.0  # an estimate of the run's seconds that does not depend on the machine or its load

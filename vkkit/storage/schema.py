@@ -45,6 +45,7 @@ ACCURACY = StoredObject(
     {"tolerance": TOLERANCE, "worst": ELEMENT, "sample": ELEMENT, "error_map": ERROR_MAP},
 )
 GRID = StoredObject("step groups local_size")
+COVERAGE = StoredObject("lines branches branches_taken missed partial")
 CASE_REPORT = StoredObject(
     "sizes seed printed caveat warnings",
     {"device": DEVICE, "findings": FINDING, "outputs": ACCURACY, "grids": GRID},
@@ -87,11 +88,11 @@ UNFINISHED = StoredObject("index kernel")
 
 # By the "format" that a file states.
 RESULTS = {
-    "vkkit.Report": StoredObject("kernel", {"device": DEVICE, "cases": CASE_REPORT}),
+    "vkkit.Report": StoredObject("kernel", {"device": DEVICE, "cases": CASE_REPORT, "coverage": COVERAGE}),
     "vkkit.Hunt": StoredObject(
         "kernel runs seconds tried not_tried warnings seed sizes edge subgroup_size reproduction "
         "inconclusive refusal",
-        {"device": DEVICE, "cases": CASE_REPORT},
+        {"device": DEVICE, "cases": CASE_REPORT, "coverage": COVERAGE},
     ),
     "vkkit.RecordingReport": StoredObject(
         "program count not_tried warnings inconclusive",
@@ -123,7 +124,7 @@ RESULTS = {
     "vkkit.Roofline": StoredObject("gb_per_s gflop_per_s", {"device": DEVICE, "points": POINT}),
 }
 
-OP_VERDICT = StoredObject("name status cases reason warnings", {"findings": FINDING})
+OP_VERDICT = StoredObject("name status cases reason warnings", {"findings": FINDING, "coverage": COVERAGE})
 RESULTS["vkkit.Sweep"] = StoredObject("", {"device": DEVICE, "verdicts": OP_VERDICT})
 ANSWER = StoredObject(
     "sharers",

@@ -9,7 +9,7 @@ from vkkit.checking.report import not_tried_count, warning_count
 from vkkit.model.kernel import is_binary
 from vkkit.workbench.controls import device_label
 from vkkit.workbench.evaluation import Evaluation
-from vkkit.workbench.marks import Mark, diagnostic_marks, finding_marks
+from vkkit.workbench.marks import Mark, diagnostic_marks, document_of, finding_marks
 from vkkit.workbench.tabs import code, driver, history
 
 _MOST_MARKS = 100
@@ -42,6 +42,7 @@ def status_line(result: Evaluation) -> dict[str, Any]:
         "device": device.name.partition(" (")[0] + " · CPU" * (device.kind == "cpu"),
         "driver": f"Checked on {device} ({device.driver}){timed}",
         "printed": code.printed_count(result.report.worst.printed),
+        "unreached": _unreached(result),
         "marks": _finding_marks(result) + diagnostic_marks(result.warnings, draft),
     }
 
@@ -163,6 +164,21 @@ def _second_look_text(result: Evaluation) -> str:
         if texts
     ]
     return ", ".join([f"second look: {hunt.runs:,} runs pass", *counts])
+
+
+def _unreached(result: Evaluation) -> list[dict[str, Any]]:
+    """The lines to dim: those that no case of a hunt reached, if it ran to its end."""
+    hunt = result.second_look if result.hunt is None else result.hunt
+    if hunt is None or isinstance(hunt, str) or not hunt.ok or not hunt.coverage:
+        return []
+    steps = list(result.kernel.steps) if isinstance(result.kernel, vkkit.Chain) else [None]
+    lines = {
+        (document, line): None
+        for file, line in hunt.coverage.missed
+        for step in steps
+        if (document := document_of(file, step, result.draft))
+    }
+    return [{"file": document, "line": line} for document, line in lines]
 
 
 def _coverage_text(result: Evaluation) -> str:

@@ -21,5 +21,6 @@ cell
 Imports run one way. From the bottom: values (`lanes`, `types`, `semantics`, `pointee`, `grid`, `origins`),
 what a run keeps track of (`handoffs`, `ordering`, `races`, `waiting`, `recorder`, `lineage`, `state`),
 storage (`access`, `variables`, `memory`, `regions`), `machine`, `code`, `fragments`, what changes a result
-(`undefined`, `float_modes`, `liberties`, `ranges`), the translators, `shader`, `dispatch` and `backend`.
+(`undefined`, `float_modes`, `liberties`, `ranges`), the translators, `reach`, `shader`, `dispatch` and
+`backend`.
 """

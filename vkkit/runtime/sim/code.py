@@ -39,6 +39,8 @@ class BasicBlock:
     terminator: Terminator
     sites: tuple[Site, ...]  # the source lines that it executes
     loop: Site | None  # the header of the innermost loop around it
+    branch: Site  # where its terminator is
+    ways: tuple[int, ...]  # the blocks that a conditional branch or a switch chooses among
 
 
 @dataclass
@@ -49,6 +51,7 @@ class Function:
     def run(self, m: Machine) -> None:
         """Always run the earliest block that has lanes waiting, so that lanes reconverge at merge blocks."""
         entered, values, watch, observed = m.mask, m.values, m.recorder.watch, m.recorder.observed
+        ran, taken = m.recorder.blocks_run, m.recorder.ways_taken
         waiting, action_work = {0: entered}, _ACTION_WORK + _LANE_WORK * m.batch.size
         while waiting:
             at = min(waiting)
@@ -64,8 +67,11 @@ class Function:
                 m.recorder.count_block(block, block.sites, m.mask)
             for result, action in block.actions:
                 values[result] = action(m)
+            ran.add(block)
             for target, lanes in block.terminator(m):
                 if lanes:
+                    if block.ways:
+                        taken.add((block, target))
                     waiting[target] = waiting[target].join(lanes) if target in waiting else lanes
         m.mask = entered
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from vkkit.runtime.job import BufferDescriptor, Range
-from vkkit.runtime.observation import Watch
+from vkkit.runtime.observation import Watch, add_reached
 from vkkit.runtime.seam import Launch
 from vkkit.runtime.sim.code import StopRun
 from vkkit.runtime.sim.grid import Batch, DispatchGrid
@@ -123,5 +123,7 @@ def _run_batches(
                 raise StopRun
     finally:
         recorder.end()
+        reached = shader.lines.reached([*recorder.blocks_run, *recorder.ways_taken])
+        add_reached(recorder.observed.reached, reached)
         for handle in memories.keys() & recorder.watch.written.keys() if recorder.watch.footprints else ():
             recorder.observed.footprints[recorder.watch.written[handle]] = memories[handle].footprint()

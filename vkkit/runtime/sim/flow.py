@@ -169,7 +169,15 @@ class FunctionTranslator:
         counted = (op for op in body if op.name not in ("Variable", "Branch", *_MERGES) and op.site.line)
         loop = self._loop_around(at)
         sites = tuple(dict.fromkeys(op.site for op in counted))
-        return BasicBlock(actions, self._terminator(last), sites, loop.site if loop else None)
+        ways = tuple(dict.fromkeys(self._position[label] for label in self._choices(last)))
+        return BasicBlock(actions, self._terminator(last), sites, loop and loop.site, last.site, ways)
+
+    def _choices(self, op: SpirvOp) -> list[int]:
+        """The labels that a terminator chooses among. `while (true)` chooses nothing."""
+        if op.name not in ("BranchConditional", "Switch"):
+            return []
+        fixed = op.context.module.globals.get(op.operands[0])
+        return [] if fixed and fixed.op.startswith("Constant") else _successors([op])
 
     def _terminator(self, op: SpirvOp) -> Terminator:
         def condition(m: Machine) -> Scalar:

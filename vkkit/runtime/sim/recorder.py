@@ -51,6 +51,8 @@ class Recorder:
         self._step = watch.steps[grid.step] if watch.steps else None
         self._noted: set[object] = set()
         self.origins = Origins()
+        self.blocks_run: set[Hashable] = set()
+        self.ways_taken: set[tuple[Hashable, int]] = set()  # each block with the one that followed it
         # For each block: its lines, and its runs by invocations, by subgroups, and by divergent subgroups.
         self._runs: dict[Hashable, tuple[Sequence[Site], Array]] = {}
 

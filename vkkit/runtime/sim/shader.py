@@ -26,6 +26,7 @@ from vkkit.runtime.sim import (
 from vkkit.runtime.sim.code import Action, SpirvOp, TranslationContext, Translator
 from vkkit.runtime.sim.flow import FunctionTranslator, function_call
 from vkkit.runtime.sim.liberties import relaxed_load
+from vkkit.runtime.sim.reach import LineTable
 from vkkit.runtime.sim.types import refuse
 from vkkit.spirv.access import find_access, uses_subgroups
 from vkkit.spirv.entry_points import entry_point, only_entry_point
@@ -83,6 +84,7 @@ class TranslatedShader:
             translator = FunctionTranslator(ops[start], body, self._action)
             self.context.functions[ops[start].result] = translator.function()
         self.entry = self.context.functions[entry_point(module).words[1]]
+        self.lines = LineTable(self.context.functions.values())
 
     def _decoded(self) -> Iterator[SpirvOp]:
         files = {found.words[0]: found.text(1) for found in self._module.all("String")}

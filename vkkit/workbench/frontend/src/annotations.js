@@ -1,8 +1,14 @@
-// The simulator's notes in the editor: values at the ends of lines, and counts in a gutter. An edit removes them.
+// The simulator's notes in the editor: values at the ends of lines, counts in a gutter, and dimmed lines.
+// An edit removes them.
 import { Compartment, EditorState, RangeSet } from "@codemirror/state";
 import { Decoration, EditorView, GutterMarker, WidgetType, gutter } from "@codemirror/view";
 
 const notes = new Compartment();
+const dimmed = new Compartment();
+const unreached = Decoration.line({
+  class: "vk-unreached",
+  attributes: { title: "No case on the simulator reached this line" },
+});
 const short = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
 const exact = (count) => count.toLocaleString("en-US");
 const span = (className, textContent) =>
@@ -50,8 +56,9 @@ function bytesText(count) {
 
 export const annotations = [
   notes.of([]),
+  dimmed.of([]),
   EditorState.transactionExtender.of((change) =>
-    change.docChanged ? { effects: notes.reconfigure([]) } : null,
+    change.docChanged ? { effects: [notes.reconfigure([]), dimmed.reconfigure([])] } : null,
   ),
 ];
 
@@ -65,4 +72,11 @@ export function annotate({ doc }, values, counts) {
   const markers = within(counts).map((found) => new Counts(found, most).range(doc.line(found.line).from));
   const column = markers.length ? gutter({ markers: () => RangeSet.of(markers, true) }) : [];
   return { effects: notes.reconfigure([EditorView.decorations.of(Decoration.set(widgets, true)), column]) };
+}
+
+/** A transaction that dims these, each of which has a `line`. */
+export function dim({ doc }, lines) {
+  const starts = lines.filter(({ line }) => line <= doc.lines).map(({ line }) => doc.line(line).from);
+  const ranges = starts.map((start) => unreached.range(start));
+  return { effects: dimmed.reconfigure(EditorView.decorations.of(Decoration.set(ranges, true))) };
 }

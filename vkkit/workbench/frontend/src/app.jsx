@@ -96,6 +96,8 @@ export function App({ link, back }) {
   useEffect(() => {
     if ((marksApply && !editor.ahead) || overtaken) editor.setMarks(marks);
   }, [marksApply, latest?.serial, JSON.stringify(marks)]);
+  const unreached = (marksApply && !editor.ahead && latest?.unreached) || [];
+  useEffect(() => editor.setUnreached(unreached), [latest?.serial, JSON.stringify(unreached)]);
 
   function onKeyDown(event) {
     if (event.key === "s" && (event.ctrlKey || event.metaKey)) {

@@ -6,7 +6,7 @@ import { lintGutter, setDiagnostics } from "@codemirror/lint";
 import { highlightSelectionMatches, search, searchKeymap } from "@codemirror/search";
 import { Annotation, EditorState } from "@codemirror/state";
 import { EditorView, drawSelection, highlightActiveLine, keymap, lineNumbers } from "@codemirror/view";
-import { annotate, annotations } from "./annotations.js";
+import { annotate, annotations, dim } from "./annotations.js";
 import { declarations, glsl } from "./glsl.js";
 
 const BUSY_MS = 60; // while Python has yet to answer an edit, further keys are gathered for this long
@@ -123,6 +123,10 @@ export class Editor {
     for (const name of this.#files.keys()) {
       this.#apply(name, annotate(this.#state(name), inFile(values, name), inFile(counts, name)));
     }
+  }
+
+  setUnreached(lines) {
+    for (const name of this.#files.keys()) this.#apply(name, dim(this.#state(name), inFile(lines, name)));
   }
 
   /** Send what has been typed. With `run`, it runs even if nothing has changed or Live is off. */
