@@ -34,14 +34,17 @@ void main() {
     uint source = locate(x_view, row) / 4, target = locate(dst_view, row) / 4, quads = x_shape.x / 4;
     uint masks = MASKED ? locate(mask_view, row % mask_shape) / 4 : 0;
 
-    // Past the row's end, read its last quad again. That cannot change the maximum, and needs no branch.
+    // Nothing is read past the row's end: in place, another invocation writes whatever quad stood in for it.
     vec4 held[ITEMS];
     vec4 maxima = vec4(LOWEST_FINITE);  // finite, as -inf - -inf is NaN
     [[unroll]] for (uint i = 0; i < ITEMS; i++) {
-        uint quad = min(quad_of(i), quads - 1);
-        held[i] = LOAD_QUAD(X_TYPE, x[source + quad]) * scale;
-        if (MASKED) held[i] += LOAD_QUAD(MASK_TYPE, mask[masks + quad]);
-        maxima = max(maxima, held[i]);
+        held[i] = vec4(0.0);
+        if (quad_of(i) < quads) held[i] = LOAD_QUAD(X_TYPE, x[source + quad_of(i)]);
+    }
+    [[unroll]] for (uint i = 0; i < ITEMS; i++) {
+        held[i] *= scale;
+        if (MASKED) held[i] += LOAD_QUAD(MASK_TYPE, mask[masks + min(quad_of(i), quads - 1)]);
+        if (quad_of(i) < quads) maxima = max(maxima, held[i]);
     }
     float largest = row_max(maxima);
 
