@@ -65,6 +65,9 @@ def test_with_no_source_the_binary_runs_until_the_skeleton_is_edited(edit, plain
         "hunt",
     ):
         assert isinstance(ask(workbench, "show", tab=tab), dict)
+    _, _, pushed = ask(workbench, "show", tab="interface")["tables"]
+    assert [row[-1] for row in pushed["rows"]] == ["2.0", "1.0", "64", "0"]
+    assert "no source lines" in study(workbench, "lines")["error"]
     assert study(workbench, "trace", output="binding1", at=[3])["element"] == "binding1[3]"
 
     type_in(workbench, UNNAMED, skeleton + "// an empty body\n")

@@ -20,9 +20,9 @@ def _label(row: Mapping[str, Any]) -> str:
     name, half = printable(row["kernel"]), _NAME_LENGTH // 2
     name = name if len(name) <= _NAME_LENGTH else f"{name[:half]}…{name[1 - half :]}"
     if row["groups"] is None:
-        return f"{name}, other shapes"
+        return f"{name} · other shapes"
     grid = " x ".join(map(str, row["groups"])).removesuffix(" x 1").removesuffix(" x 1")
-    return f"{name}, {grid}, {EngFormatter('B', places=0)(row['bytes'])}"
+    return f"{name} · {grid} · {EngFormatter('B', places=0)(row['bytes'])}"
 
 
 def profile_figure(title: str, footer: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
@@ -42,6 +42,6 @@ def profile_figure(title: str, footer: str, rows: Sequence[Mapping[str, Any]]) -
     axes.set_yticks(range(len(names)), names, parse_math=False)
     axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
     axes.set_xlim(0, max(shares, default=0) * 1.25 or 1)
-    tidy(axes, "share of device time, %", "kernel, workgroups and bytes bound")
+    tidy(axes, "share of device time, %", "kernel · workgroups · bytes bound")
     axes.grid(False, axis="y")
     return figure

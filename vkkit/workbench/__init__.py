@@ -8,4 +8,7 @@ An edit arrives in `requests` (from the browser) or `workbench` (from a cell) an
 `edit_loop` numbers the new draft and queues it on the `device_thread`, where the `evaluator` checks and times
 it. Each `evaluation` goes to the `journal`, and through the `channel` to the browser, which then asks `views`
 for the contents of its open tab. When all is quiet, a pass gets a `second_look`.
+
+An `open_shader` holds all of that for one shader. A workbench has one, or on a whole recording a `browser`,
+which opens one for each kernel in turn.
 """

@@ -11,11 +11,9 @@ import vkkit
 from vkkit.glsl.skeleton import skeleton
 from vkkit.model.kernel import UNNAMED, is_binary
 from vkkit.recording.chains import RecordedChain
-from vkkit.recording.details import details_of
 from vkkit.recording.dispatch import pipeline_of
 from vkkit.recording.recording import grid_text
 from vkkit.results.tables import duration, printable
-from vkkit.workbench.tabs.tables import TabTable
 
 # What the control "grid" may keep of the program's. Journals store these, so their wording must not change.
 SAME_GROUPS, SAME_INVOCATIONS = "workgroups", "invocations"
@@ -63,20 +61,6 @@ class Recorded:
             "reason": printable(self.reason, lines=True),
             "note": note,
         }
-
-    def tables(self) -> list[TabTable]:
-        """What the program gave, for the tab Interface."""
-        details = details_of(self.dispatch)
-        listed = ((key, details[key]) for key in ("bindings", "push_constants", "constants"))
-        return [
-            TabTable(
-                [list(map(str, row.values())) for row in rows],
-                list(rows[0]),
-                f"Recorded {key.replace('_', ' ')}",
-            )
-            for key, rows in listed
-            if rows
-        ]
 
 
 def recorded_for(dispatch: vkkit.RecordedDispatch, given: vkkit.Kernel | None) -> Recorded:

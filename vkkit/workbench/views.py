@@ -117,8 +117,9 @@ class Views:
             TabTable(list(code.interface_rows(compiled.interface, grids.get(step))), title=step)
             for step, compiled in compiled_steps(result.kernel, result.case, self._loop.thread.device).items()
         ]
-        recorded = self._loop.inputs.recorded
-        return {"tables": tables + (recorded.tables() if recorded else [])}
+        if recorded := self._loop.inputs.recorded:
+            tables += code.recorded_tables(recorded.dispatch)
+        return {"tables": tables}
 
     def _spirv_tab(self, result: Evaluation) -> dict[str, Any]:
         kernel = result.kernel.replace(debug=True)

@@ -7,9 +7,12 @@ from typing import Any
 
 from vkkit.checking.report import Grid
 from vkkit.glsl.compile import Compiled
+from vkkit.recording.details import details_of
+from vkkit.recording.dispatch import RecordedDispatch
 from vkkit.runtime.observation import MORE_PRINTED
 from vkkit.spirv.interface import Interface
 from vkkit.workbench.inputs import document_name
+from vkkit.workbench.tabs.tables import TabTable
 
 _INSTRUCTIONS = 50_000
 
@@ -32,6 +35,15 @@ def interface_rows(interface: Interface, grid: Grid | None) -> Iterator[tuple[st
     yield "capabilities", ", ".join(interface.capabilities)
     if interface.extensions:
         yield "extensions", ", ".join(interface.extensions)
+
+
+def recorded_tables(dispatch: RecordedDispatch) -> Iterator[TabTable]:
+    """What the program gave to a dispatch."""
+    details = details_of(dispatch)
+    for key in ("bindings", "push_constants", "constants"):
+        if rows := details[key]:
+            cells = [list(map(str, row.values())) for row in rows]
+            yield TabTable(cells, list(rows[0]), f"Recorded {key.replace('_', ' ')}")
 
 
 def listing(steps: Mapping[str, Compiled]) -> list[tuple[str, str | None, int | None]]:
