@@ -15,7 +15,13 @@ from samples import buffers, kinds, passes, shader
 
 import vkkit
 
-SLOW = {"too_many_workgroups", "more_rows_than_the_fold"}  # their kinds have quicker examples
+# Their kinds have quicker examples.
+SLOW = {
+    "too_many_workgroups",
+    "more_rows_than_the_fold",
+    "partial_sums_overflow_halves",
+    "product_accumulated_in_halves",
+}
 
 
 @pytest.mark.parametrize("name", sorted(PAIRS.keys() - SLOW))

@@ -15,10 +15,10 @@ from vkkit.model.frozen import Frozen, merged
 from vkkit.model.kernel import Kernel
 from vkkit.model.stage import Stage, as_step, scope_for_compiling
 from vkkit.runtime.device import DeviceLike
-from vkkit.tensor.tensor import Layout
+from vkkit.tensor.tensor import Empty, Layout, Tensor
 from vkkit.tensor.types import Array
 
-Scratch = Mapping[str, Layout | Array | Callable[[Any], Layout | Array]]
+Scratch = Mapping[str, Empty | Tensor | Array | Callable[[Any], Empty | Tensor | Array]]
 
 
 @dataclass(frozen=True, eq=False, init=False)
