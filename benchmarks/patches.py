@@ -36,6 +36,8 @@ def speed(options, folder):
     command = ["llama-bench", "-m", options.model, "-fa", "1", "-o", "json", *options.tests.split()]
     patch = vkkit.read(options.patch) if options.patch else default_patch([*command, "-r", "1"], folder)
     rates = {}
+    for one in (patch, vkkit.Patch()):  # a run in which the driver compiles lets the GPU's clock drop
+        one.run([*command, "-r", "1"])
     for _ in range(options.turns):
         for name, one in (("patched", patch), ("stock", vkkit.Patch())):
             for test in json.loads(one.run([*command, "-r", str(options.repeats)]).stdout):

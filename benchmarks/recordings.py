@@ -15,9 +15,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import vkkit
+from vkkit.replaying.repeats import repeat
 
 OPENING = r"""
 import re, sys, time, vkkit
@@ -75,16 +77,12 @@ def default_recording(model, tokens, path):
     seconds, size = time.perf_counter() - started, os.path.getsize(path) / 1e6
     print(f"default recording: {seconds:.1f} s against {plain:.1f} s, {size:,.0f} MB\n{recording!r}")
     subprocess.run([sys.executable, "-c", OPENING, path], check=True)
-    differing = [dispatch for dispatch in recording.kept if not replays(dispatch)]
+    verdicts = [(dispatch, repeat(dispatch).verdict) for dispatch in recording.kept]
     print(
-        f"{len(recording.kept) - len(differing)} of {len(recording.kept)} kept replay to the same bytes",
-        *differing,
+        "replayed:",
+        dict(Counter(verdict for _, verdict in verdicts)),
+        *(one for one in verdicts if one[1] != "same"),
     )
-
-
-def replays(dispatch):
-    outputs = vkkit.run(dispatch, device=dispatch.device, case=dispatch.case)
-    return all(outputs[name].tobytes() == got.tobytes() for name, got in dispatch.case.expected.items())
 
 
 def main():

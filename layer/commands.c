@@ -9,17 +9,17 @@ CommandBuffer *command_buffer_of(VkCommandBuffer handle) {
     return commands;
 }
 
-void restore_pipeline(CommandBuffer *commands) {
-    if (commands->replacement_bound)
-        commands->device->next.CmdBindPipeline(commands->handle, VK_PIPELINE_BIND_POINT_COMPUTE, commands->pipeline);
-    commands->replacement_bound = false;
+void really_bind(CommandBuffer *commands, VkPipeline pipeline) {
+    if (pipeline && pipeline != commands->really_bound)
+        commands->device->next.CmdBindPipeline(commands->handle, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
+    commands->really_bound = pipeline;
 }
 
 // Copies, draws and waits call this, so that their time is not counted in the next dispatch's.
 const DeviceFunctions *before_other_work(VkCommandBuffer handle) {
     CommandBuffer *commands = command_buffer_of(handle);
     commands->log.fresh_stamp = 0;
-    restore_pipeline(commands);
+    really_bind(commands, commands->pipeline);
     return &commands->device->next;
 }
 
@@ -145,7 +145,11 @@ void hook_CmdBeginRendering(VkCommandBuffer handle, const VkRenderingInfo *info)
 
 void hook_CmdBindPipeline(VkCommandBuffer handle, VkPipelineBindPoint point, VkPipeline pipeline) {
     CommandBuffer *commands = command_buffer_of(handle);
-    if (point == VK_PIPELINE_BIND_POINT_COMPUTE) commands->pipeline = pipeline, commands->replacement_bound = false;
+    if (point == VK_PIPELINE_BIND_POINT_COMPUTE) {
+        commands->pipeline = pipeline;
+        if (may_be_replaced(commands->device, pipeline)) return;  // the dispatch binds whichever is to run
+        commands->really_bound = pipeline;
+    }
     commands->device->next.CmdBindPipeline(handle, point, pipeline);
 }
 
@@ -153,7 +157,7 @@ void hook_CmdBindShadersEXT(VkCommandBuffer handle, uint32_t count, const VkShad
                             const VkShaderEXT *shaders) {
     CommandBuffer *commands = command_buffer_of(handle);
     for (uint32_t i = 0; i < count; i++)
-        if (stages[i] == VK_SHADER_STAGE_COMPUTE_BIT) commands->pipeline = 0, commands->replacement_bound = false;
+        if (stages[i] == VK_SHADER_STAGE_COMPUTE_BIT) commands->pipeline = commands->really_bound = 0;
     commands->device->next.CmdBindShadersEXT(handle, count, stages, shaders);
 }
 

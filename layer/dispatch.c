@@ -176,13 +176,8 @@ static void record_dispatch(VkCommandBuffer handle, Grid grid) {
 
     Choice choice = {0};
     if (pipeline->wishes & WISH_REPLACE) choice = choose_pipeline(device, pipeline, command, dispatch.ranges.items, commands->push);
-    if ((command->replacement = choice.replacement)) {
-        device->next.CmdBindPipeline(handle, VK_PIPELINE_BIND_POINT_COMPUTE, choice.pipeline);
-        commands->replacement_bound = true;
-        groups = choice.groups;
-    } else {
-        restore_pipeline(commands);
-    }
+    if ((command->replacement = choice.replacement)) groups = choice.groups;
+    really_bind(commands, choice.replacement ? choice.pipeline : commands->pipeline);
 
     uint64_t index = dispatches_expected++;
     if (measured) {
@@ -198,7 +193,8 @@ static void record_dispatch(VkCommandBuffer handle, Grid grid) {
     if (command->start) command->end = write_timestamp(commands);
     copy_tensors(commands, &dispatch, true);
 
-    if (noted || command->replacement) note(commands, &dispatch);
+    if (noted) note(commands, &dispatch);
+    else if (command->replacement) APPEND(commands->log.commands, (Command){.replacement = command->replacement});
     CLEAR(dispatch.ranges);
     CLEAR(dispatch.sources);
     free(dispatch.plan.storage);
@@ -254,5 +250,6 @@ void hook_CmdExecuteCommands(VkCommandBuffer handle, uint32_t count, const VkCom
         if (secondary->log.dispatch_count || secondary->log.ends_suspended) close_queries(commands);
         before_other_work(handle)->CmdExecuteCommands(handle, 1, &buffers[i]);
         take_in(commands, secondary);
+        commands->pipeline = commands->really_bound = 0;  // a secondary command buffer leaves the state undefined
     }
 }

@@ -107,7 +107,8 @@ static Snapshot *free_snapshot(CommandBuffer *commands) {
 uint64_t begin_execution(CommandBuffer *commands, VkQueue queue, bool waits, VkCommandBuffer *follower) {
     Device *device = commands->device;
     Log *log = &commands->log;
-    if (!connected() || !(log->commands.count || (timing && waits))) return 0;
+    EACH(command, log->commands) if (command->replacement) count_replaced(command->replacement);
+    if (!timing || !connected() || !(log->commands.count || waits)) return 0;
     lock(&device->queue_lock);
     if (atomic_exchange(&log->submitted, true)) dispatches_expected += log->dispatch_count;
     else TELL(LOG, NUMBERS(log->id), ITEMS(log->commands), ITEMS(log->ranges), ITEMS(log->data));
@@ -153,7 +154,7 @@ void cancel_execution(Device *device, uint64_t id) {
 void clear_log(CommandBuffer *commands) {
     Device *device = commands->device;
     Log *log = &commands->log;
-    if (log->commands.count || log->submitted) {
+    if (timing && (log->commands.count || log->submitted)) {
         lock(&device->queue_lock);
         collect_locked(device, false, log);
         EACH(snapshot, log->snapshots) {

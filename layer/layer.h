@@ -94,7 +94,7 @@ typedef struct Pipeline {
     LIST(VkSpecializationMapEntry) constants;
     LIST(char) constant_data;
     Mutex lock;  // guards the rest, which vkkit fills in at the first dispatch
-    bool announced;
+    _Atomic bool announced;
     uint32_t id, push_bytes, wishes;
     LIST(Place) used;
     Table settled;       // the shapes of which vkkit wants no more copies, each with its flags plus 1
@@ -166,8 +166,8 @@ typedef struct CommandBuffer {
     struct Device *device;
     CommandPool *pool;
     Log log;
-    VkPipeline pipeline;
-    bool replacement_bound, conditional;
+    VkPipeline pipeline, really_bound;  // the program's, and the one that the driver has been given
+    bool conditional;
     BoundSet sets[MAX_SETS];
     LIST(char *) labels;  // those that are open
     char *inserted_label;
@@ -242,6 +242,7 @@ void release_pipeline_layout(Device *, PipelineLayout *);
 
 // pipelines.c
 Pipeline *announced_pipeline(Device *, VkPipeline);
+bool may_be_replaced(Device *, VkPipeline);
 Choice choose_pipeline(Device *, Pipeline *, const Command *, const Range *, const void *push);
 Pipeline *new_pipeline(void);
 void free_pipeline(Device *, Pipeline *);
@@ -249,7 +250,7 @@ void free_pipeline(Device *, Pipeline *);
 // commands.c
 CommandBuffer *command_buffer_of(VkCommandBuffer);
 const DeviceFunctions *before_other_work(VkCommandBuffer);
-void restore_pipeline(CommandBuffer *);
+void really_bind(CommandBuffer *, VkPipeline);
 
 // results.c
 bool can_measure(const CommandBuffer *);

@@ -2,8 +2,10 @@
 #include "link.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <sys/un.h>
@@ -21,6 +23,7 @@ uint32_t least_version;
 static _Atomic int connection = -1;
 static Mutex wire = MUTEX_INITIALIZER, connecting = MUTEX_INITIALIZER;
 static bool tried;
+static _Atomic uint64_t *counts;
 
 bool connected(void) { return connection >= 0; }
 
@@ -90,6 +93,18 @@ static void forget_connection(void) {
 
 __attribute__((constructor)) static void on_load(void) { pthread_atfork(NULL, NULL, forget_connection); }
 
+static void share_counts(const char *path, size_t count) {
+    int file = open(path, O_RDWR | O_CLOEXEC);
+    if (file < 0) return;
+    void *mapped = mmap(NULL, count * sizeof *counts, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (mapped != MAP_FAILED) counts = mapped;
+    close(file);
+}
+
+void count_replaced(uint32_t replacement) {
+    if (counts) counts[replacement - 1]++;
+}
+
 void connect_once(void) {
     lock(&connecting);
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -104,6 +119,7 @@ void connect_once(void) {
         ASK(HELLO, &answer, NUMBERS((uint64_t)getpid()));
         timing = answered(&answer, 0);
         least_version = (uint32_t)answered(&answer, 1);
+        if (answered(&answer, 2)) share_counts(answer.parts[1].data, answered(&answer, 2));
         free(answer.storage);
     }
     tried = true;

@@ -48,7 +48,7 @@ typedef struct {
     uint32_t first_range, range_count, push_at, push_size, label_at, label_size;
     uint32_t start, end, grid;  // which of an execution's words hold these, counted from 1; 0 for none
     uint32_t piece;             // which piece holds its tensors, likewise
-    uint32_t replacement;
+    uint32_t replacement;       // which of the patch's ran in its place, likewise
 } Command;
 
 typedef struct {
@@ -80,10 +80,12 @@ typedef struct {
 #define TELL(kind, ...) exchange(kind, PARTS(__VA_ARGS__), NULL)
 #define ASK(kind, answer, ...) exchange(kind, PARTS(__VA_ARGS__), answer)
 
-extern bool timing;            // whether every dispatch is noted and timed, or only replaced ones are noted
+extern bool timing;  // whether dispatches are noted and timed. If not, a submission sends no message.
 extern uint32_t least_version;  // of Vulkan, that replacements need
 
 void connect_once(void);
+// Count one execution of a replacement, in memory that is shared with vkkit and so outlasts a crash.
+void count_replaced(uint32_t replacement);
 bool connected(void);
 // If vkkit has gone, an answer is empty, and the layer does nothing more but pass calls on.
 void exchange(Kind, const Part *, size_t count, Answer *);

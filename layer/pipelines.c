@@ -158,7 +158,14 @@ Pipeline *announced_pipeline(Device *device, VkPipeline handle) {
     return pipeline;
 }
 
-// The answer's numbers are the replacement's, its grid, its stage flags, its subgroup size and its robustness.
+bool may_be_replaced(Device *device, VkPipeline handle) {
+    lock(&device->lock);
+    Pipeline *pipeline = table_get(&device->pipelines, handle);
+    unlock(&device->lock);
+    return pipeline && pipeline->announced && pipeline->wishes & WISH_REPLACE;
+}
+
+// The answer's numbers are the pipeline's, its grid, stage flags, subgroup size and robustness, and the replacement's.
 static VkPipeline make_replacement(Device *device, const Pipeline *original, const Answer *answer) {
     VkShaderModuleCreateInfo code = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                      .codeSize = answer->parts[1].size, .pCode = answer->parts[1].data};
@@ -183,7 +190,7 @@ static VkPipeline make_replacement(Device *device, const Pipeline *original, con
         result = device->next.CreateComputePipelines(device->handle, 0, 1, &info, NULL, &made);
         device->next.DestroyShaderModule(device->handle, info.stage.module, NULL);
     }
-    if (result != VK_SUCCESS) TELL(REFUSED, NUMBERS(answered(answer, 0), (uint64_t)-(int64_t)result));
+    if (result != VK_SUCCESS) TELL(REFUSED, NUMBERS(answered(answer, 7), (uint64_t)-(int64_t)result));
     return result == VK_SUCCESS ? made : 0;
 }
 
@@ -205,7 +212,7 @@ Choice choose_pipeline(Device *device, Pipeline *pipeline, const Command *comman
         choice->pipeline = (uintptr_t)table_get(&pipeline->replacements, number);
         if (number && !choice->pipeline && (choice->pipeline = make_replacement(device, pipeline, &answer)))
             table_put(&pipeline->replacements, number, (void *)(uintptr_t)choice->pipeline);
-        choice->replacement = choice->pipeline ? (uint32_t)number : 0;
+        choice->replacement = choice->pipeline ? (uint32_t)answered(&answer, 7) : 0;
         for (size_t axis = 0; axis < 3; axis++) choice->groups[axis] = (uint32_t)answered(&answer, 1 + axis);
         free(answer.storage);
     }

@@ -139,9 +139,14 @@ void close_queries(CommandBuffer *commands) {
         EACH(command, log->commands) if (command->end > log->word_count) command->start = command->end = 0;
         return;
     }
-    device->next.CmdCopyQueryPoolResults(commands->handle, log->pools.items[log->pools.count - 1], 0, count,
-                                         piece->block->buffer, piece->offset + PIECE_HEADER, 8,
-                                         VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT);
+    // Waiting for a query costs NVIDIA's driver a microsecond each, so only the last is waited for.
+    VkQueryPool pool = log->pools.items[log->pools.count - 1];
+    uint64_t at = piece->offset + PIECE_HEADER;
+    PFN_vkCmdCopyQueryPoolResults copy = device->next.CmdCopyQueryPoolResults;
+    copy(commands->handle, pool, count - 1, 1, piece->block->buffer, at + 8 * (count - 1), 8,
+         VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT);
+    full_barrier(device, commands->handle);
+    if (count > 1) copy(commands->handle, pool, 0, count - 1, piece->block->buffer, at, 8, VK_QUERY_RESULT_64_BIT);
     mark_progress(device, commands->handle, piece, COMPLETE);
 }
 

@@ -146,9 +146,7 @@ def feature_table(vk):
             )
             if "DeviceVulkan1" in one.name:
                 entry["core"] = place
-    needs = {
-        name: re.findall(r"VK_(?!VERSION)\w+", one.depends or "") for name, one in vk.extensions.items()
-    }
+    needs = {name: re.findall(r"VK_(?!VERSION)\w+", one.depends or "") for name, one in vk.extensions.items()}
     promoted = {name: one.promotedTo for name, one in vk.extensions.items() if one.promotedTo}
     return {"notice": NOTICE, "features": table, "needs": needs, "promoted": promoted}
 

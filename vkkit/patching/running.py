@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from vkkit.patching.replacement import Replacement
 from vkkit.patching.swapping import Swapper
@@ -87,8 +88,8 @@ def run_patched(
     tick: Callable[[], object] | None = None,
 ) -> PatchedRun:
     """With no replacement and no timing, the layer stays off. `tick` is called while the program runs."""
-    swapper = Swapper(replacements)
-    with tempfile.TemporaryFile() as spool:
+    with tempfile.TemporaryFile() as spool, tempfile.NamedTemporaryFile() as counts_file:
+        swapper = Swapper(replacements, Path(counts_file.name))
         history, collector = ExecutionLog(spool), Collector(swapper)
         if timed:
             keeper = Keeper(Selection(), 0)
@@ -98,6 +99,7 @@ def run_patched(
         ended = run_with_layer(launch, collector.new_handler if timed or replacements else None, tick)
         if ended.stopped_by == "interrupt" and launch.capture:
             raise KeyboardInterrupt
+        counts = swapper.counts()
         profiler = Profiler(collector.pipelines)
         for page in history.pages():
             profiler.add(page)
@@ -110,16 +112,20 @@ def run_patched(
         stderr=ended.stderr,
         seconds=ended.seconds,
         timed_out=ended.stopped_by == "timeout",
-        replaced=swapper.counts.total(),
-        counts=tuple(swapper.counts[index] for index in range(len(replacements))),
-        notes=tuple(filter(None, (_note(swapper, index, one) for index, one in enumerate(replacements)))),
+        replaced=sum(counts),
+        counts=counts,
+        notes=tuple(
+            filter(
+                None, (_note(swapper, index, one, counts[index]) for index, one in enumerate(replacements))
+            )
+        ),
         device_us=sum(row[-1] for row in rows) if timed else None,
         device=collector.devices[collector.pipelines[-1].device] if collector.pipelines else NO_DEVICE,
         _row_us=rows,
     )
 
 
-def _note(swapper: Swapper, index: int, replacement: Replacement) -> str | None:
+def _note(swapper: Swapper, index: int, replacement: Replacement, count: int) -> str | None:
     name, target = replacement.kernel.name, replacement.target.name
     if index not in swapper.matched:
         return (
@@ -127,6 +133,6 @@ def _note(swapper: Swapper, index: int, replacement: Replacement) -> str | None:
             f"{target}. It may be another version, or have another model or device."
         )
     if index in swapper.declined:
-        count, reason = swapper.counts[index], swapper.declined[index]
+        reason = swapper.declined[index]
         return f"{name} replaced {target} in {count:,} of its dispatches, and elsewhere not: {reason}"
     return None

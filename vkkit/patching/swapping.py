@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from vkkit.errors import UnsupportedError, UsageError
@@ -89,8 +89,9 @@ def _past_limits(spirv: bytes, swap: Swap, device: DeviceInfo) -> Iterator[str]:
 class Swapper:
     """A `Replacer`. Of several replacements for one pipeline, the last that holds for a dispatch runs."""
 
-    def __init__(self, replacements: Sequence[Replacement]) -> None:
-        self._replacements = replacements
+    def __init__(self, replacements: Sequence[Replacement], counts_file: Path) -> None:
+        self._replacements, self.counts_file = replacements, counts_file
+        counts_file.write_bytes(bytes(8 * len(replacements)))
         self._needs = {
             (index, rule.module, rule.full_subgroups, rule.subgroup_size): features.needs_of(one, rule)
             for index, one in enumerate(replacements)
@@ -99,10 +100,8 @@ class Swapper:
         self._all_needs = [need for needs in self._needs.values() for need in needs]
         self.least_version = features.least_version(self._all_needs) if replacements else 0
         self._numbers: dict[tuple[object, ...], int] = {}  # of each distinct pipeline that the layer makes
-        self._owners: list[int] = []  # the index of the replacement of each
         self.matched: set[int] = set()  # the replacements whose pipeline the program has used
-        self.counts = Counter[int]()  # dispatches, by replacement
-        self.declined: dict[int, str] = {}  # why a replacement did not hold, the first time
+        self.declined: dict[int, str] = {}  # why it did not hold, the first time that the original ran
 
     def additions(self, device: OpenedDevice) -> tuple[bytes, bytes]:
         return features.additions(self._all_needs, device) if self._replacements else (b"", b"")
@@ -142,23 +141,23 @@ class Swapper:
         flags = int(command["flags"])
         groups = None if flags & Flag.INDIRECT else tuple(command["groups"].tolist())
         given = given_to(groups, ranges, push, device.info)
+        reasons = {}
         for index, replacement in self._for(pipeline):
             offset = flags & Flag.OFFSET_GRID and "the grid does not start at workgroup 0"
             swap = offset or swap_for(replacement, given, device.info)
             if isinstance(swap, Swap):
                 return self._answer(index, swap, _robustness(replacement, pipeline, device))
-            self.declined.setdefault(index, swap)
+            reasons[index] = swap
+        self.declined = reasons | self.declined
         return []
 
     def _answer(self, index: int, swap: Swap, robustness: int) -> Reply:
         rule = swap.rule
         key = index, rule.module, swap.constants, rule.subgroup_size, rule.full_subgroups, robustness
-        if key not in self._numbers:
-            self._owners.append(index)
-            self._numbers[key] = len(self._owners)
-        stage_flags = pipelines.FULL_SUBGROUPS * rule.full_subgroups
+        number = self._numbers.setdefault(key, len(self._numbers) + 1)
+        settings = pipelines.FULL_SUBGROUPS * rule.full_subgroups, rule.subgroup_size or 0, robustness
         return [
-            wire.packed([self._numbers[key], *swap.groups, stage_flags, rule.subgroup_size or 0, robustness]),
+            wire.packed([number, *swap.groups, *settings, index + 1]),
             self._replacements[index].modules[rule.module],
             f"{rule.entry_point}\0".encode(),
             b"".join(
@@ -169,14 +168,14 @@ class Swapper:
         ]
 
     def refused(self, number: int, result: int) -> None:
-        one = self._replacements[self._owners[number - 1]]
+        one = self._replacements[number - 1]
         raise UnsupportedError(
             f"{one.kernel.name} cannot replace {one.target.name}: the driver returned VkResult -{result}"
         )
 
-    def ran(self, numbers: Array) -> None:
-        for number, count in Counter(numbers.tolist()).items():
-            self.counts[self._owners[number - 1]] += count
+    def counts(self) -> tuple[int, ...]:
+        """How many dispatches have been submitted with each replacement."""
+        return wire.numbers(self.counts_file.read_bytes())
 
 
 def _robustness(replacement: Replacement, pipeline: RecordedPipeline, device: OpenedDevice) -> int:

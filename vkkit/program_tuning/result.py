@@ -134,6 +134,7 @@ class ProgramTuning(Result):
         return [
             f"The program's device time is {value:.3f}x as fast ({low:.3f} to {high:.3f}) with {count}",
             "Each was checked against the program's own results, and holds only for the recorded shapes.",
+            "A program that waits for its host gains less: patch.compare(command, rate=...) measures that.",
         ]
 
     def _table(self) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -24,6 +25,7 @@ class Replacer(Protocol):
     """What a patch does during one run."""
 
     least_version: int  # of Vulkan, as VK_MAKE_API_VERSION packs it
+    counts_file: Path  # has 64 bits for each replacement, in which the layer counts its dispatches
 
     def additions(self, device: OpenedDevice) -> tuple[bytes, bytes]:
         """The extensions and the features to add, in the layer's form. It sets `device.asked`."""
@@ -37,16 +39,12 @@ class Replacer(Protocol):
     def refused(self, number: int, result: int) -> None:
         """The driver would not make this replacement's pipeline, and returned minus `result`."""
 
-    def ran(self, numbers: Array) -> None:
-        """A command buffer with these replacements has been submitted."""
-
 
 class Process:
     """One of the program's processes. The layer's numbers for logs and executions hold only within it."""
 
     def __init__(self, number: int) -> None:
         self.number, self.pid = number, 0
-        self.replacements: dict[int, Array] = {}  # those in each log
 
 
 class Collector:
@@ -75,7 +73,11 @@ class Collector:
 
     def on_hello(self, process: Process, parts: list[bytes]) -> Reply:
         (process.pid,) = wire.numbers(parts[0])
-        return [wire.packed([self.timing, self._replacer.least_version if self._replacer else 0])]
+        if self._replacer is None:
+            return [wire.packed([self.timing])]
+        path = self._replacer.counts_file
+        numbers = self.timing, self._replacer.least_version, path.stat().st_size // 8
+        return [wire.packed(numbers), bytes(path) + b"\0"]
 
     def on_device(self, _: Process, parts: list[bytes]) -> Reply:
         self.opened.append(device := described_device(parts))
@@ -120,18 +122,6 @@ class Collector:
     def on_refused(self, _: Process, parts: list[bytes]) -> None:
         assert self._replacer is not None
         self._replacer.refused(*wire.numbers(parts[0]))
-
-    def on_log(self, process: Process, parts: list[bytes]) -> None:
-        if self._replacer:
-            numbers = np.frombuffer(parts[1], wire.COMMAND)["replacement"]
-            process.replacements[wire.numbers(parts[0])[0]] = numbers[numbers != 0]
-
-    def on_submit(self, process: Process, parts: list[bytes]) -> None:
-        if self._replacer:
-            self._replacer.ran(process.replacements[wire.numbers(parts[0])[1]])
-
-    def on_release(self, process: Process, parts: list[bytes]) -> None:
-        process.replacements.pop(wire.numbers(parts[0])[0], None)
 
     def on_lost(self, _: Process, parts: list[bytes]) -> None:
         self.lost = True

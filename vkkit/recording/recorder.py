@@ -87,7 +87,6 @@ class RunRecorder(Collector):
         return [wire.packed(numbers), b"".join(map(wire.packed, plan.copies))]
 
     def on_log(self, process: Process, parts: list[bytes]) -> None:
-        super().on_log(process, parts)
         commands = np.frombuffer(parts[1], wire.COMMAND)
         dispatches = commands[commands["flags"] & Flag.BARRIER == 0]
         captures = {
@@ -99,7 +98,6 @@ class RunRecorder(Collector):
         self._logs[process.number, wire.numbers(parts[0])[0]] = log
 
     def on_submit(self, process: Process, parts: list[bytes]) -> None:
-        super().on_submit(process, parts)
         number, log_number, device, queue, followed, waits, host_waits, bits, addresses = wire.numbers(
             parts[0]
         )
@@ -185,7 +183,6 @@ class RunRecorder(Collector):
             self._keeper.kept(claim.candidate, grid)
 
     def on_release(self, process: Process, parts: list[bytes]) -> None:
-        super().on_release(process, parts)
         key = process.number, wire.numbers(parts[0])[0]
         self._logs.pop(key, None)
         for running in self._by_log.pop(key, ()):
