@@ -17,8 +17,11 @@ static void note_barrier(CommandBuffer *commands, uint64_t stages, uint64_t acce
     if (!(access & SHADER_WRITES)) return;
     lock(&commands->device->lock);
     const Buffer *found = table_get(&commands->device->buffers, buffer);
-    if (found) APPEND(log->ranges, range_in(found, offset, size)), barrier->range_count++;
-    else barrier->flags |= FLUSHES_ALL;
+    if (found) {
+        APPEND(log->ranges, range_in(found, offset, size));
+        barrier->range_count++;
+    } else
+        barrier->flags |= FLUSHES_ALL;
     unlock(&commands->device->lock);
 }
 
@@ -81,6 +84,7 @@ void hook_CmdBeginRenderPass(VkCommandBuffer handle, const VkRenderPassBeginInfo
     before_render_pass(handle)->CmdBeginRenderPass(handle, info, contents);
 }
 
-void hook_CmdBeginRenderPass2(VkCommandBuffer handle, const VkRenderPassBeginInfo *info, const VkSubpassBeginInfo *subpass) {
+void hook_CmdBeginRenderPass2(VkCommandBuffer handle, const VkRenderPassBeginInfo *info,
+                              const VkSubpassBeginInfo *subpass) {
     before_render_pass(handle)->CmdBeginRenderPass2(handle, info, subpass);
 }

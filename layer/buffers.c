@@ -1,12 +1,14 @@
-// Buffers and their memory. One that the layer will copy from outlives the program's vkDestroyBuffer, since a
-// program may destroy a buffer that a shader could reach by address and does not use.
+// Buffers and their memory. A program may destroy a buffer that a shader could reach by address and does not use.
+// So if the layer will copy from such a buffer, it outlives the program's vkDestroyBuffer.
 #include "layer.h"
 
 static void make_copyable(VkBufferCreateInfo *info, Copies *copies) {
     if (!timing) return;
     VkBufferUsageFlags2CreateInfo *wide = edit_struct(info, VK_STRUCTURE_TYPE_BUFFER_USAGE_FLAGS_2_CREATE_INFO, copies);
-    if (wide) wide->usage |= VK_BUFFER_USAGE_TRANSFER_SRC_BIT;
-    else info->usage |= VK_BUFFER_USAGE_TRANSFER_SRC_BIT;
+    if (wide)
+        wide->usage |= VK_BUFFER_USAGE_TRANSFER_SRC_BIT;
+    else
+        info->usage |= VK_BUFFER_USAGE_TRANSFER_SRC_BIT;
 }
 
 VkResult hook_CreateBuffer(VkDevice handle, const VkBufferCreateInfo *given, const VkAllocationCallbacks *allocator,
@@ -46,13 +48,17 @@ void hook_DestroyBuffer(VkDevice handle, VkBuffer given, const VkAllocationCallb
     Device *device = device_of(handle);
     lock(&device->lock);
     Buffer *buffer = table_take(&device->buffers, given);
-    if (buffer) buffer->allocator = keep_allocator(allocator), release_buffer(device, buffer);
-    else device->next.DestroyBuffer(handle, given, allocator);
+    if (buffer) {
+        buffer->allocator = keep_allocator(allocator);
+        release_buffer(device, buffer);
+    } else {
+        device->next.DestroyBuffer(handle, given, allocator);
+    }
     unlock(&device->lock);
 }
 
-VkResult hook_AllocateMemory(VkDevice handle, const VkMemoryAllocateInfo *info,
-                             const VkAllocationCallbacks *allocator, VkDeviceMemory *made) {
+VkResult hook_AllocateMemory(VkDevice handle, const VkMemoryAllocateInfo *info, const VkAllocationCallbacks *allocator,
+                             VkDeviceMemory *made) {
     Device *device = device_of(handle);
     VkResult result = device->next.AllocateMemory(handle, info, allocator, made);
     if (result != VK_SUCCESS) return result;
@@ -74,12 +80,17 @@ void hook_FreeMemory(VkDevice handle, VkDeviceMemory given, const VkAllocationCa
     lock(&device->lock);
     Memory *memory = table_take(&device->memory, given);
     // A buffer that outlives its memory can no longer be reached.
-    if (memory && device->addresses_taken) EACH_ENTRY(entry, device->buffers) {
-        Buffer *buffer = entry->value;
-        if (buffer->memory_id == memory->id) buffer->address = 0;
+    if (memory && device->addresses_taken)
+        EACH_ENTRY (entry, device->buffers) {
+            Buffer *buffer = entry->value;
+            if (buffer->memory_id == memory->id) buffer->address = 0;
+        }
+    if (memory) {
+        memory->allocator = keep_allocator(allocator);
+        release_memory(device, memory);
+    } else {
+        device->next.FreeMemory(handle, given, allocator);
     }
-    if (memory) memory->allocator = keep_allocator(allocator), release_memory(device, memory);
-    else device->next.FreeMemory(handle, given, allocator);
     unlock(&device->lock);
 }
 
@@ -87,7 +98,11 @@ static void note_binding(Device *device, VkBuffer bound, VkDeviceMemory to, uint
     lock(&device->lock);
     Buffer *buffer = table_get(&device->buffers, bound);
     Memory *memory = table_get(&device->memory, to);
-    if (buffer && memory) buffer->memory = to, buffer->memory_id = memory->id, buffer->memory_offset = offset;
+    if (buffer && memory) {
+        buffer->memory = to;
+        buffer->memory_id = memory->id;
+        buffer->memory_offset = offset;
+    }
     unlock(&device->lock);
 }
 
@@ -111,7 +126,10 @@ VkDeviceAddress hook_GetBufferDeviceAddress(VkDevice handle, const VkBufferDevic
     VkDeviceAddress address = device->next.GetBufferDeviceAddress(handle, info);
     lock(&device->lock);
     Buffer *buffer = table_get(&device->buffers, info->buffer);
-    if (buffer && !buffer->address) buffer->address = address, device->addresses_taken++;
+    if (buffer && !buffer->address) {
+        buffer->address = address;
+        device->addresses_taken++;
+    }
     unlock(&device->lock);
     return address;
 }
@@ -127,13 +145,16 @@ void hold_buffer(Device *device, Log *log, Buffer *buffer) {
     buffer->users++;
     APPEND(log->held_buffers, buffer);
     Memory *memory = table_get(&device->memory, buffer->memory);
-    if (memory) memory->users++, APPEND(log->held_memory, memory);
+    if (memory) {
+        memory->users++;
+        APPEND(log->held_memory, memory);
+    }
 }
 
 void release_buffers(Device *device, Log *log) {
     lock(&device->lock);
-    EACH(buffer, log->held_buffers) release_buffer(device, *buffer);
-    EACH(memory, log->held_memory) release_memory(device, *memory);
+    EACH (buffer, log->held_buffers) release_buffer(device, *buffer);
+    EACH (memory, log->held_memory) release_memory(device, *memory);
     unlock(&device->lock);
     CLEAR(log->held_buffers);
     CLEAR(log->held_memory);

@@ -8,7 +8,8 @@ const void *find_struct(const void *chain, VkStructureType type) {
 }
 
 static bool is_copy(const Copies *copies, const void *structure) {
-    EACH(copy, *copies) if (*copy == structure) return true;
+    EACH (copy, *copies)
+        if (*copy == structure) return true;
     return false;
 }
 
@@ -32,7 +33,7 @@ void *edit_struct(void *head, VkStructureType type, Copies *copies) {
 }
 
 void free_copies(Copies *copies) {
-    EACH(copy, *copies) free(*copy);
+    EACH (copy, *copies) free(*copy);
     CLEAR(*copies);
 }
 

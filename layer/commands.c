@@ -31,7 +31,7 @@ static void reset(CommandBuffer *commands) {
         CLEAR(bound->dynamic_offsets);
     }
     unlock(&commands->device->lock);
-    EACH(label, commands->labels) free(*label);
+    EACH (label, commands->labels) free(*label);
     CLEAR(commands->labels);
     free(commands->inserted_label);
     *commands = (CommandBuffer){.handle = commands->handle, .device = commands->device, .pool = commands->pool};
@@ -70,7 +70,7 @@ VkResult hook_ResetCommandPool(VkDevice handle, VkCommandPool given, VkCommandPo
     Device *device = device_of(handle);
     VkResult result = device->next.ResetCommandPool(handle, given, flags);
     CommandPool *pool = pool_of(device, given);
-    EACH_ENTRY(entry, pool->members) reset(entry->value);
+    EACH_ENTRY (entry, pool->members) reset(entry->value);
     return result;
 }
 
@@ -80,7 +80,7 @@ void hook_DestroyCommandPool(VkDevice handle, VkCommandPool given, const VkAlloc
     CommandPool *pool = table_take(&device->command_pools, given);
     unlock(&device->lock);
     if (pool) {
-        EACH_ENTRY(entry, pool->members) discard(entry->value);
+        EACH_ENTRY (entry, pool->members) discard(entry->value);
         table_clear(&pool->members);
     }
     free(pool);
@@ -93,7 +93,9 @@ VkResult hook_AllocateCommandBuffers(VkDevice handle, const VkCommandBufferAlloc
     CommandPool *pool = pool_of(device, info->commandPool);
     for (uint32_t i = 0; result == VK_SUCCESS && i < info->commandBufferCount; i++) {
         CommandBuffer *commands = allocate(sizeof *commands);
-        commands->handle = made[i], commands->device = device, commands->pool = pool;
+        commands->handle = made[i];
+        commands->device = device;
+        commands->pool = pool;
         table_put(&pool->members, (uintptr_t)made[i], commands);
         lock(&device->lock);
         table_put(&device->command_buffers, (uintptr_t)made[i], commands);
@@ -222,7 +224,8 @@ static void push_by_template(CommandBuffer *commands, VkDescriptorUpdateTemplate
                              uint32_t number, const void *data) {
     Device *device = commands->device;
     lock(&device->lock);
-    if (template_is_compute(device, given)) write_by_template(device, pushed_set(commands, layout, number), given, data);
+    if (template_is_compute(device, given))
+        write_by_template(device, pushed_set(commands, layout, number), given, data);
     unlock(&device->lock);
 }
 

@@ -36,9 +36,11 @@ VkResult hook_CreateDescriptorSetLayout(VkDevice handle, const VkDescriptorSetLa
     *layout = (SetLayout){.users = 1, .binding_count = info->bindingCount};
     for (uint32_t i = 0; i < info->bindingCount; i++) {
         const VkDescriptorSetLayoutBinding *given = &info->pBindings[i];
-        layout->bindings[i] = (LayoutBinding){
-            .binding = given->binding, .count = given->descriptorCount, .type = given->descriptorType,
-            .stages = given->stageFlags, .flags = flags && flags->bindingCount ? flags->pBindingFlags[i] : 0};
+        layout->bindings[i] = (LayoutBinding){.binding = given->binding,
+                                              .count = given->descriptorCount,
+                                              .type = given->descriptorType,
+                                              .stages = given->stageFlags,
+                                              .flags = flags && flags->bindingCount ? flags->pBindingFlags[i] : 0};
     }
     qsort(layout->bindings, layout->binding_count, sizeof(LayoutBinding), by_number);
     for (LayoutBinding *at = layout->bindings; at < layout->bindings + layout->binding_count; at++) {
@@ -78,7 +80,10 @@ VkResult hook_CreatePipelineLayout(VkDevice handle, const VkPipelineLayoutCreate
     for (uint32_t i = 0; i < info->pushConstantRangeCount; i++) {
         const VkPushConstantRange *range = &info->pPushConstantRanges[i];
         if (range->stageFlags & VK_SHADER_STAGE_COMPUTE_BIT)  // a stage is in one range at most
-            layout->push_start = range->offset, layout->push_end = range->offset + range->size;
+        {
+            layout->push_start = range->offset;
+            layout->push_end = range->offset + range->size;
+        }
     }
     lock(&device->lock);
     for (uint32_t i = 0; i < info->setLayoutCount && i < MAX_SETS; i++)
@@ -99,8 +104,12 @@ void hook_DestroyPipelineLayout(VkDevice handle, VkPipelineLayout given, const V
     Device *device = device_of(handle);
     lock(&device->lock);
     PipelineLayout *layout = table_take(&device->pipeline_layouts, given);
-    if (layout) layout->allocator = keep_allocator(allocator), release_pipeline_layout(device, layout);
-    else device->next.DestroyPipelineLayout(handle, given, allocator);
+    if (layout) {
+        layout->allocator = keep_allocator(allocator);
+        release_pipeline_layout(device, layout);
+    } else {
+        device->next.DestroyPipelineLayout(handle, given, allocator);
+    }
     unlock(&device->lock);
 }
 
@@ -125,7 +134,10 @@ VkResult hook_AllocateDescriptorSets(VkDevice handle, const VkDescriptorSetAlloc
     if (!members) table_put(&device->descriptor_pools, info->descriptorPool, members = allocate(sizeof *members));
     for (uint32_t i = 0; i < info->descriptorSetCount; i++) {
         SetLayout *layout = table_get(&device->set_layouts, info->pSetLayouts[i]);
-        if (layout) table_put(&device->sets, made[i], new_set(layout)), table_put(members, made[i], members);
+        if (layout) {
+            table_put(&device->sets, made[i], new_set(layout));
+            table_put(members, made[i], members);
+        }
     }
     unlock(&device->lock);
     return result;
@@ -147,7 +159,7 @@ static void empty_pool(Device *device, VkDescriptorPool pool) {
     lock(&device->lock);
     Table *members = table_take(&device->descriptor_pools, pool);
     if (members) {
-        EACH_ENTRY(entry, *members) free_set(table_take(&device->sets, entry->key));
+        EACH_ENTRY (entry, *members) free_set(table_take(&device->sets, entry->key));
         table_clear(members);
     }
     free(members);
@@ -184,10 +196,12 @@ void hook_UpdateDescriptorSets(VkDevice handle, uint32_t write_count, const VkWr
                                uint32_t copy_count, const VkCopyDescriptorSet *copies) {
     Device *device = device_of(handle);
     lock(&device->lock);
-    for (uint32_t i = 0; i < write_count; i++) write_descriptors(table_get(&device->sets, writes[i].dstSet), &writes[i]);
+    for (uint32_t i = 0; i < write_count; i++)
+        write_descriptors(table_get(&device->sets, writes[i].dstSet), &writes[i]);
     for (uint32_t i = 0; i < copy_count; i++) {
         const VkCopyDescriptorSet *copy = &copies[i];
-        DescriptorSet *source = table_get(&device->sets, copy->srcSet), *target = table_get(&device->sets, copy->dstSet);
+        DescriptorSet *source = table_get(&device->sets, copy->srcSet),
+                      *target = table_get(&device->sets, copy->dstSet);
         for (uint32_t k = 0; k < copy->descriptorCount; k++) {
             VkDescriptorBufferInfo *from = descriptor_at(source, copy->srcBinding, copy->srcArrayElement + k);
             VkDescriptorBufferInfo *to = descriptor_at(target, copy->dstBinding, copy->dstArrayElement + k);

@@ -34,11 +34,12 @@ static Part label_of(const CommandBuffer *commands) {
 static void find_ranges(CommandBuffer *commands, const Pipeline *pipeline, Dispatch *dispatch) {
     Device *device = commands->device;
     lock(&device->lock);
-    EACH(place, pipeline->used) {
+    EACH (place, pipeline->used) {
         BoundSet *bound = place->set < MAX_SETS ? &commands->sets[place->set] : NULL;
         DescriptorSet *set = !bound ? NULL : bound->pushed ? bound->pushed : table_get(&device->sets, bound->handle);
         const LayoutBinding *binding = set ? find_binding(set->layout, place->binding) : NULL;
-        if (binding && binding->flags & VK_DESCRIPTOR_BINDING_UPDATE_AFTER_BIND_BIT) dispatch->command.flags |= LATE_BINDING;
+        if (binding && binding->flags & VK_DESCRIPTOR_BINDING_UPDATE_AFTER_BIND_BIT)
+            dispatch->command.flags |= LATE_BINDING;
         const VkDescriptorBufferInfo *descriptor = descriptor_at(set, place->binding, 0);
         const Buffer *buffer = descriptor ? table_get(&device->buffers, descriptor->buffer) : NULL;
         if (!buffer) {
@@ -48,7 +49,8 @@ static void find_ranges(CommandBuffer *commands, const Pipeline *pipeline, Dispa
         bool dynamic = binding->first_dynamic < bound->dynamic_offsets.count;
         uint64_t offset = descriptor->offset + (dynamic ? bound->dynamic_offsets.items[binding->first_dynamic] : 0);
         Range range = range_in(buffer, offset, descriptor->range);
-        range.set = place->set, range.binding = place->binding;
+        range.set = place->set;
+        range.binding = place->binding;
         APPEND(dispatch->ranges, range);
         APPEND(dispatch->sources, (Source){buffer->handle, offset});
     }
@@ -56,7 +58,7 @@ static void find_ranges(CommandBuffer *commands, const Pipeline *pipeline, Dispa
     Command *command = &dispatch->command;
     command->range_count = (uint32_t)dispatch->ranges.count;
     command->shape = hash_bytes(0, command->groups, sizeof command->groups);
-    EACH(range, dispatch->ranges) command->shape = hash_bytes(command->shape, &range->size, sizeof range->size);
+    EACH (range, dispatch->ranges) command->shape = hash_bytes(command->shape, &range->size, sizeof range->size);
     Part label = label_of(commands);
     if (pipeline->wishes & WISH_LABELS) command->shape = hash_bytes(command->shape, label.data, label.size);
 }
@@ -74,14 +76,15 @@ static void plan_copies(CommandBuffer *commands, Pipeline *pipeline, Dispatch *d
 
     lock(&device->lock);
     uint64_t addresses_taken = device->addresses_taken;
-    if (pipeline->wishes & WISH_ADDRESSES) EACH_ENTRY(entry, device->buffers) {
-        const Buffer *buffer = entry->value;
-        if (!buffer->address) continue;
-        Range range = range_in(buffer, 0, buffer->size);
-        range.address = buffer->address;
-        APPEND(dispatch->ranges, range);
-        APPEND(dispatch->sources, (Source){buffer->handle, 0});
-    }
+    if (pipeline->wishes & WISH_ADDRESSES)
+        EACH_ENTRY (entry, device->buffers) {
+            const Buffer *buffer = entry->value;
+            if (!buffer->address) continue;
+            Range range = range_in(buffer, 0, buffer->size);
+            range.address = buffer->address;
+            APPEND(dispatch->ranges, range);
+            APPEND(dispatch->sources, (Source){buffer->handle, 0});
+        }
     unlock(&device->lock);
     Answer *plan = &dispatch->plan;
     ASK(KEEP, plan, NUMBERS(commands->log.id, commands->log.once, index, addresses_taken),
@@ -103,14 +106,16 @@ static void plan_copies(CommandBuffer *commands, Pipeline *pipeline, Dispatch *d
         Buffer *buffer = table_get(&device->buffers, source->buffer);
         const Range *range = &dispatch->ranges.items[copies[i].range];
         bool same = buffer && buffer->memory_id == range->memory && buffer->size >= source->offset + range->size;
-        if (same) hold_buffer(device, &commands->log, buffer);
-        else source->buffer = 0;
+        if (!same) source->buffer = 0;
+        if (same && range->address) hold_buffer(device, &commands->log, buffer);
     }
     unlock(&device->lock);
     close_queries(commands);  // so that pieces lie in the order in which they are completed
     Results *results = &commands->log.results;
-    if (new_piece(device, results, answered(plan, 1), (uint32_t)answered(plan, 0))) command->piece = (uint32_t)results->pieces.count;
-    else command->flags |= NO_MEMORY;
+    if (new_piece(device, results, answered(plan, 1), (uint32_t)answered(plan, 0)))
+        command->piece = (uint32_t)results->pieces.count;
+    else
+        command->flags |= NO_MEMORY;
 }
 
 static void copy_tensors(CommandBuffer *commands, const Dispatch *dispatch, bool after) {
@@ -121,7 +126,8 @@ static void copy_tensors(CommandBuffer *commands, const Dispatch *dispatch, bool
     full_barrier(device, commands->handle);
     for (size_t i = 0; i < dispatch->plan.parts[1].size / sizeof *copies; i++) {
         const Source *source = &dispatch->sources.items[copies[i].range];
-        VkBufferCopy region = {source->offset + copies[i].offset, piece->offset + PIECE_HEADER + copies[i].target, copies[i].size};
+        VkBufferCopy region = {source->offset + copies[i].offset, piece->offset + PIECE_HEADER + copies[i].target,
+                               copies[i].size};
         if (copies[i].after == after && source->buffer)
             device->next.CmdCopyBuffer(commands->handle, source->buffer, piece->block->buffer, 1, &region);
     }
@@ -167,7 +173,8 @@ static void record_dispatch(VkCommandBuffer handle, Grid grid) {
     Device *device = commands->device;
     Pipeline *pipeline = announced_pipeline(device, commands->pipeline);
     bool noted = timing && connected(), measured = noted && can_measure(commands);
-    Dispatch dispatch = {.command = {.pipeline = pipeline->id, .push_size = pipeline->push_bytes,
+    Dispatch dispatch = {.command = {.pipeline = pipeline->id,
+                                     .push_size = pipeline->push_bytes,
                                      .groups = {groups[0], groups[1], groups[2]}}};
     Command *command = &dispatch.command;
     command->flags = (grid.in_buffer.buffer || grid.at_address ? INDIRECT : 0) | (offset ? OFFSET_GRID : 0) |
@@ -175,7 +182,8 @@ static void record_dispatch(VkCommandBuffer handle, Grid grid) {
     if (noted || pipeline->wishes) find_ranges(commands, pipeline, &dispatch);
 
     Choice choice = {0};
-    if (pipeline->wishes & WISH_REPLACE) choice = choose_pipeline(device, pipeline, command, dispatch.ranges.items, commands->push);
+    if (pipeline->wishes & WISH_REPLACE)
+        choice = choose_pipeline(device, pipeline, command, dispatch.ranges.items, commands->push);
     if ((command->replacement = choice.replacement)) groups = choice.groups;
     really_bind(commands, choice.replacement ? choice.pipeline : commands->pipeline);
 
@@ -186,15 +194,21 @@ static void record_dispatch(VkCommandBuffer handle, Grid grid) {
         copy_tensors(commands, &dispatch, false);
         command->start = start_timestamp(commands);
     }
-    if (grid.in_buffer.buffer) device->next.CmdDispatchIndirect(handle, grid.in_buffer.buffer, grid.in_buffer.offset);
-    else if (grid.at_address) device->next.CmdDispatchIndirect2KHR(handle, grid.at_address);
-    else if (offset) device->next.CmdDispatchBase(handle, base[0], base[1], base[2], groups[0], groups[1], groups[2]);
-    else device->next.CmdDispatch(handle, groups[0], groups[1], groups[2]);
+    if (grid.in_buffer.buffer)
+        device->next.CmdDispatchIndirect(handle, grid.in_buffer.buffer, grid.in_buffer.offset);
+    else if (grid.at_address)
+        device->next.CmdDispatchIndirect2KHR(handle, grid.at_address);
+    else if (offset)
+        device->next.CmdDispatchBase(handle, base[0], base[1], base[2], groups[0], groups[1], groups[2]);
+    else
+        device->next.CmdDispatch(handle, groups[0], groups[1], groups[2]);
     if (command->start) command->end = write_timestamp(commands);
     copy_tensors(commands, &dispatch, true);
 
-    if (noted) note(commands, &dispatch);
-    else if (command->replacement) APPEND(commands->log.commands, (Command){.replacement = command->replacement});
+    if (noted)
+        note(commands, &dispatch);
+    else if (command->replacement)
+        APPEND(commands->log.commands, (Command){.replacement = command->replacement});
     CLEAR(dispatch.ranges);
     CLEAR(dispatch.sources);
     free(dispatch.plan.storage);
@@ -224,7 +238,7 @@ static void take_in(CommandBuffer *primary, CommandBuffer *secondary) {
     bool copied = inner->results.pieces.count && !inner->ends_suspended &&
                   copy_results(primary->device, primary->handle, &inner->results, &log->results);
     if (copied) log->word_count += inner->word_count;
-    EACH(original, inner->commands) {
+    EACH (original, inner->commands) {
         Command command = *original;
         command.first_range += (uint32_t)log->ranges.count;
         command.push_at += (uint32_t)log->data.count;
@@ -233,7 +247,8 @@ static void take_in(CommandBuffer *primary, CommandBuffer *secondary) {
         command.end = copied && command.end ? command.end + words : 0;
         command.grid = copied && command.grid ? command.grid + words : 0;
         command.piece = copied && command.piece ? command.piece + pieces : 0;
-        if (!(command.flags & BARRIER)) command.flags |= (copied ? 0 : UNMEASURED) | (primary->conditional ? CONDITIONAL : 0);
+        if (!(command.flags & BARRIER))
+            command.flags |= (copied ? 0 : UNMEASURED) | (primary->conditional ? CONDITIONAL : 0);
         APPEND(log->commands, command);
     }
     EXTEND(log->ranges, inner->ranges.items, inner->ranges.count);

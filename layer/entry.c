@@ -7,7 +7,7 @@ static Mutex registry = MUTEX_INITIALIZER;
 static Table instances, devices;
 
 // A dispatchable handle starts with the loader's table, which its children share.
-static uint64_t key_of(const void *dispatchable) { return (uintptr_t) * (void *const *)dispatchable; }
+static uint64_t key_of(const void *dispatchable) { return (uintptr_t)*(void *const *)dispatchable; }
 
 static void *registered(const Table *table, const void *dispatchable) {
     lock(&registry);
@@ -76,7 +76,7 @@ void hook_DestroyInstance(VkInstance handle, const VkAllocationCallbacks *alloca
 static void on_exit_collect(void) {
     if (!connected()) return;
     lock(&registry);
-    EACH_ENTRY(entry, devices) {
+    EACH_ENTRY (entry, devices) {
         Device *device = entry->value;
         stop_watcher(device->watcher);
         device->watcher = NULL;
@@ -121,10 +121,10 @@ void hook_DestroyDevice(VkDevice handle, const VkAllocationCallbacks *allocator)
     stop_watcher(device->watcher);
     collect(device, true);
     // A program may leave its objects for the device to take along. The layer's own must still go.
-    EACH_ENTRY(entry, device->command_buffers) clear_log(entry->value);
-    EACH_ENTRY(entry, device->pipelines) free_pipeline(device, entry->value);
+    EACH_ENTRY (entry, device->command_buffers) clear_log(entry->value);
+    EACH_ENTRY (entry, device->pipelines) free_pipeline(device, entry->value);
     free_pipeline(device, device->unknown_pipeline);
-    EACH_ENTRY(entry, device->own_pools) device->next.DestroyCommandPool(handle, (uintptr_t)entry->value, NULL);
+    EACH_ENTRY (entry, device->own_pools) device->next.DestroyCommandPool(handle, (uintptr_t)entry->value, NULL);
     free_spares(device);
     device->next.DestroyDevice(handle, allocator);
     Table *tables[] = {&device->memory,    &device->buffers,       &device->set_layouts,      &device->descriptor_pools,

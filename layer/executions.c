@@ -5,7 +5,9 @@
 
 #define LOOKS_UNTIL_STALLED 10  // of the watcher's. After them, unfinished results are sent too.
 
-static _Atomic uint32_t *progress_of(const Piece *piece) { return (_Atomic uint32_t *)(piece->block->mapped + piece->offset); }
+static _Atomic uint32_t *progress_of(const Piece *piece) {
+    return (_Atomic uint32_t *)(piece->block->mapped + piece->offset);
+}
 
 static const char *contents_of(const Piece *piece) { return piece->block->mapped + piece->offset + PIECE_HEADER; }
 
@@ -14,7 +16,8 @@ static Results *results_of(const Execution *execution) {
 }
 
 static bool is_finished(const Execution *execution) {
-    EACH(piece, results_of(execution)->pieces) if (*progress_of(piece) != COMPLETE) return false;
+    EACH (piece, results_of(execution)->pieces)
+        if (*progress_of(piece) != COMPLETE) return false;
     return true;
 }
 
@@ -24,7 +27,7 @@ static void report(Execution *execution) {
     LIST(uint32_t) pieces = {0};  // the progress, the capture and the number of words of each
     uint64_t total = 0;
     const Results *results = results_of(execution);
-    EACH(piece, results->pieces) {
+    EACH (piece, results->pieces) {
         uint32_t numbers[] = {*progress_of(piece), piece->capture, piece->capture ? 0 : (uint32_t)(piece->size / 8)};
         EXTEND(pieces, numbers, 3);
         EXTEND(words, contents_of(piece), numbers[2]);
@@ -51,11 +54,13 @@ static void report(Execution *execution) {
 // The executions of `ending` are dropped whether they finished or not. The caller holds the queue lock.
 static void collect_locked(Device *device, bool unfinished_too, const Log *ending) {
     size_t kept = 0;
-    EACH(execution, device->pending) {
+    EACH (execution, device->pending) {
         bool over = is_finished(execution) || execution->log == ending;
         if (over || unfinished_too) report(execution);
-        if (!over) device->pending.items[kept++] = *execution;
-        else if (execution->snapshot) execution->snapshot->busy = false;
+        if (!over)
+            device->pending.items[kept++] = *execution;
+        else if (execution->snapshot)
+            execution->snapshot->busy = false;
     }
     device->pending.count = kept;
 }
@@ -84,16 +89,19 @@ static VkCommandPool own_pool(Device *device, uint32_t family) {
 static Snapshot *free_snapshot(CommandBuffer *commands) {
     Device *device = commands->device;
     Log *log = &commands->log;
-    EACH(snapshot, log->snapshots) if (!(*snapshot)->busy) return *snapshot;
+    EACH (snapshot, log->snapshots)
+        if (!(*snapshot)->busy) return *snapshot;
     Snapshot made = {0};
     VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-                                        .commandPool = own_pool(device, commands->pool->family), .commandBufferCount = 1};
+                                        .commandPool = own_pool(device, commands->pool->family),
+                                        .commandBufferCount = 1};
     VkCommandBufferBeginInfo begin = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
                                       .flags = VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT};
     if (!info.commandPool || device->next.AllocateCommandBuffers(device->handle, &info, &made.commands)) return NULL;
     device->adopt(device->handle, made.commands);
     if (device->next.BeginCommandBuffer(made.commands, &begin) ||
-        !copy_results(device, made.commands, &log->results, &made.results) || device->next.EndCommandBuffer(made.commands)) {
+        !copy_results(device, made.commands, &log->results, &made.results) ||
+        device->next.EndCommandBuffer(made.commands)) {
         device->next.FreeCommandBuffers(device->handle, info.commandPool, 1, &made.commands);
         free_results(device, &made.results);
         return NULL;
@@ -107,26 +115,33 @@ static Snapshot *free_snapshot(CommandBuffer *commands) {
 uint64_t begin_execution(CommandBuffer *commands, VkQueue queue, bool waits, VkCommandBuffer *follower) {
     Device *device = commands->device;
     Log *log = &commands->log;
-    EACH(command, log->commands) if (command->replacement) count_replaced(command->replacement);
+    EACH (command, log->commands)
+        if (command->replacement) count_replaced(command->replacement);
     if (!timing || !connected() || !(log->commands.count || waits)) return 0;
     lock(&device->queue_lock);
-    if (atomic_exchange(&log->submitted, true)) dispatches_expected += log->dispatch_count;
-    else TELL(LOG, NUMBERS(log->id), ITEMS(log->commands), ITEMS(log->ranges), ITEMS(log->data));
+    if (atomic_exchange(&log->submitted, true))
+        dispatches_expected += log->dispatch_count;
+    else
+        TELL(LOG, NUMBERS(log->id), ITEMS(log->commands), ITEMS(log->ranges), ITEMS(log->data));
     collect_locked(device, false, log->simultaneous ? NULL : log);
 
     Execution execution = {.id = new_id(), .log = log, .queue = queue};
     bool followed = log->results.pieces.count;
     if (followed && log->simultaneous) {
         // On two queues at once, it would write the same results twice, so neither execution can be trusted.
-        EACH(other, device->pending) if (other->log == log && other->queue != queue) {
-            TELL(MIXED, NUMBERS(other->id));
-            followed = false;
-        }
+        EACH (other, device->pending)
+            if (other->log == log && other->queue != queue) {
+                TELL(MIXED, NUMBERS(other->id));
+                followed = false;
+            }
         execution.snapshot = followed && follower && !log->ends_suspended ? free_snapshot(commands) : NULL;
-        if ((followed = execution.snapshot)) execution.snapshot->busy = true, *follower = execution.snapshot->commands;
+        if ((followed = execution.snapshot)) {
+            execution.snapshot->busy = true;
+            *follower = execution.snapshot->commands;
+        }
     }
     if (followed) {
-        EACH(piece, results_of(&execution)->pieces) *progress_of(piece) = NOT_STARTED;
+        EACH (piece, results_of(&execution)->pieces) *progress_of(piece) = NOT_STARTED;
         APPEND(device->pending, execution);
     }
     lock(&device->lock);
@@ -141,9 +156,11 @@ uint64_t begin_execution(CommandBuffer *commands, VkQueue queue, bool waits, VkC
 void cancel_execution(Device *device, uint64_t id) {
     lock(&device->queue_lock);
     size_t kept = 0;
-    EACH(execution, device->pending) {
-        if (execution->id != id) device->pending.items[kept++] = *execution;
-        else if (execution->snapshot) execution->snapshot->busy = false;
+    EACH (execution, device->pending) {
+        if (execution->id != id)
+            device->pending.items[kept++] = *execution;
+        else if (execution->snapshot)
+            execution->snapshot->busy = false;
     }
     device->pending.count = kept;
     TELL(CANCEL, NUMBERS(id));
@@ -157,8 +174,9 @@ void clear_log(CommandBuffer *commands) {
     if (timing && (log->commands.count || log->submitted)) {
         lock(&device->queue_lock);
         collect_locked(device, false, log);
-        EACH(snapshot, log->snapshots) {
-            device->next.FreeCommandBuffers(device->handle, own_pool(device, commands->pool->family), 1, &(*snapshot)->commands);
+        EACH (snapshot, log->snapshots) {
+            device->next.FreeCommandBuffers(device->handle, own_pool(device, commands->pool->family), 1,
+                                            &(*snapshot)->commands);
             free_results(device, &(*snapshot)->results);
             free(*snapshot);
         }

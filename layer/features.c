@@ -28,7 +28,10 @@ static void describe(Instance *instance, VkPhysicalDevice physical, Device *devi
     bool has_sizes = version >= VERSION(3);
     for (uint32_t i = 0; i < count; i++) has_sizes |= !strcmp(offered[i].extensionName, "VK_EXT_subgroup_size_control");
     if (version >= VERSION(2)) subgroup.pNext = &v12;
-    if (has_sizes) sizes.pNext = all.pNext, all.pNext = &sizes;
+    if (has_sizes) {
+        sizes.pNext = all.pNext;
+        all.pNext = &sizes;
+    }
     if (version >= VERSION(1)) next->GetPhysicalDeviceProperties2(physical, &all);
 
     next->GetPhysicalDeviceMemoryProperties(physical, &device->memory_types);
@@ -97,7 +100,8 @@ VkResult open_device(Instance *instance, VkPhysicalDevice physical, const VkDevi
     Answer answer;
     describe(instance, physical, device, &answer);
     device->id = (uint32_t)answered(&answer, 0);
-    const VkDeviceGroupDeviceCreateInfo *group = find_struct(given->pNext, VK_STRUCTURE_TYPE_DEVICE_GROUP_DEVICE_CREATE_INFO);
+    const VkDeviceGroupDeviceCreateInfo *group =
+        find_struct(given->pNext, VK_STRUCTURE_TYPE_DEVICE_GROUP_DEVICE_CREATE_INFO);
     device->is_group = group && group->physicalDeviceCount > 1;
 
     VkDeviceCreateInfo info = *given;
@@ -106,7 +110,7 @@ VkResult open_device(Instance *instance, VkPhysicalDevice physical, const VkDevi
     const char *names = answer.parts[1].data;  // each ends with a zero
     for (size_t at = 0; at < answer.parts[1].size; at += strlen(names + at) + 1) {
         bool present = false;
-        EACH(name, extensions) present |= !strcmp(*name, names + at);
+        EACH (name, extensions) present |= !strcmp(*name, names + at);
         if (!present) APPEND(extensions, names + at);
     }
     info.enabledExtensionCount = (uint32_t)extensions.count;

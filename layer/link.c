@@ -113,8 +113,10 @@ void connect_once(void) {
         strcpy(address.sun_path, path);
         int made = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), room = 4 << 20;
         setsockopt(made, SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
-        if (!connect(made, (struct sockaddr *)&address, sizeof address)) connection = made;
-        else if (made >= 0) close(made);
+        if (!connect(made, (struct sockaddr *)&address, sizeof address))
+            connection = made;
+        else if (made >= 0)
+            close(made);
         Answer answer;
         ASK(HELLO, &answer, NUMBERS((uint64_t)getpid()));
         timing = answered(&answer, 0);

@@ -18,25 +18,25 @@ typedef enum {
     REFUSED,        // the driver would not make a replacement
     LOG,            // a command buffer's contents, before its first submission
     SUBMIT,
-    CANCEL,         // the submission failed
-    MIXED,          // an execution shares its results with one on another queue
-    RESULTS,        // an execution's timestamps, and how far it has come
-    OFFER,          // asks whether one capture of one execution is wanted
-    CAPTURE,        // its bytes
-    RELEASE,        // a command buffer was reset or freed
-    LOST,           // the device is lost
+    CANCEL,   // the submission failed
+    MIXED,    // an execution shares its results with one on another queue
+    RESULTS,  // an execution's timestamps, and how far it has come
+    OFFER,    // asks whether one capture of one execution is wanted
+    CAPTURE,  // its bytes
+    RELEASE,  // a command buffer was reset or freed
+    LOST,     // the device is lost
 } Kind;
 
 typedef enum {
-    BARRIER = 1 << 0,        // no dispatch: it waits for earlier ones, and flushes their writes to its ranges
-    FLUSHES_ALL = 1 << 1,    // a barrier that flushes all their writes
+    BARRIER = 1 << 0,      // no dispatch: it waits for earlier ones, and flushes their writes to its ranges
+    FLUSHES_ALL = 1 << 1,  // a barrier that flushes all their writes
     INDIRECT = 1 << 2,
-    OFFSET_GRID = 1 << 3,    // vkCmdDispatchBase, with a base that is not 0
+    OFFSET_GRID = 1 << 3,  // vkCmdDispatchBase, with a base that is not 0
     CONDITIONAL = 1 << 4,
-    LATE_BINDING = 1 << 5,   // a descriptor may be updated after it is bound
-    LOST_BINDING = 1 << 6,   // a binding that the shader uses has no buffer that the layer knows
-    NO_MEMORY = 1 << 7,      // there was no room to copy its tensors to
-    UNMEASURED = 1 << 8,     // its queue or its command buffer allows no timestamps or copies
+    LATE_BINDING = 1 << 5,  // a descriptor may be updated after it is bound
+    LOST_BINDING = 1 << 6,  // a binding that the shader uses has no buffer that the layer knows
+    NO_MEMORY = 1 << 7,     // there was no room to copy its tensors to
+    UNMEASURED = 1 << 8,    // its queue or its command buffer allows no timestamps or copies
 } CommandFlag;
 
 typedef enum { WISH_KEEP = 1, WISH_ADDRESSES = 2, WISH_REPLACE = 4, WISH_LABELS = 8 } Wish;
@@ -80,7 +80,7 @@ typedef struct {
 #define TELL(kind, ...) exchange(kind, PARTS(__VA_ARGS__), NULL)
 #define ASK(kind, answer, ...) exchange(kind, PARTS(__VA_ARGS__), answer)
 
-extern bool timing;  // whether dispatches are noted and timed. If not, a submission sends no message.
+extern bool timing;             // whether dispatches are noted and timed. If not, a submission sends no message.
 extern uint32_t least_version;  // of Vulkan, that replacements need
 
 void connect_once(void);

@@ -11,7 +11,10 @@ static Module *new_module(const VkShaderModuleCreateInfo *info) {
 }
 
 static void release_module(Module *module) {
-    if (module && !--module->users) free(module->name), free(module);
+    if (module && !--module->users) {
+        free(module->name);
+        free(module);
+    }
 }
 
 VkResult hook_CreateShaderModule(VkDevice handle, const VkShaderModuleCreateInfo *info,
@@ -41,12 +44,15 @@ Pipeline *new_pipeline(void) {
 
 static void note_pipeline(Device *device, const VkComputePipelineCreateInfo *info, VkPipeline handle) {
     const VkPipelineShaderStageCreateInfo *stage = &info->stage;
-    const VkPipelineCreateFlags2CreateInfo *wide = find_struct(info->pNext, VK_STRUCTURE_TYPE_PIPELINE_CREATE_FLAGS_2_CREATE_INFO);
+    const VkPipelineCreateFlags2CreateInfo *wide =
+        find_struct(info->pNext, VK_STRUCTURE_TYPE_PIPELINE_CREATE_FLAGS_2_CREATE_INFO);
     const VkShaderModuleCreateInfo *code = find_struct(stage->pNext, VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO);
-    const VkDebugUtilsObjectNameInfoEXT *name = find_struct(stage->pNext, VK_STRUCTURE_TYPE_DEBUG_UTILS_OBJECT_NAME_INFO_EXT);
+    const VkDebugUtilsObjectNameInfoEXT *name =
+        find_struct(stage->pNext, VK_STRUCTURE_TYPE_DEBUG_UTILS_OBJECT_NAME_INFO_EXT);
     const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo *subgroup =
         find_struct(stage->pNext, VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO);
-    const VkPipelineRobustnessCreateInfo *robustness = find_struct(stage->pNext, VK_STRUCTURE_TYPE_PIPELINE_ROBUSTNESS_CREATE_INFO);
+    const VkPipelineRobustnessCreateInfo *robustness =
+        find_struct(stage->pNext, VK_STRUCTURE_TYPE_PIPELINE_ROBUSTNESS_CREATE_INFO);
     if (!robustness) robustness = find_struct(info->pNext, VK_STRUCTURE_TYPE_PIPELINE_ROBUSTNESS_CREATE_INFO);
 
     Pipeline *pipeline = new_pipeline();
@@ -64,8 +70,10 @@ static void note_pipeline(Device *device, const VkComputePipelineCreateInfo *inf
     }
     lock(&device->lock);
     if ((pipeline->layout = table_get(&device->pipeline_layouts, info->layout))) pipeline->layout->users++;
-    if ((pipeline->module = table_get(&device->modules, stage->module))) pipeline->module->users++;
-    else if (code) pipeline->module = new_module(code);
+    if ((pipeline->module = table_get(&device->modules, stage->module)))
+        pipeline->module->users++;
+    else if (code)
+        pipeline->module = new_module(code);
     table_put(&device->pipelines, handle, pipeline);
     unlock(&device->lock);
 }
@@ -81,8 +89,9 @@ VkResult hook_CreateComputePipelines(VkDevice handle, VkPipelineCache cache, uin
 }
 
 void free_pipeline(Device *device, Pipeline *pipeline) {
-    EACH_ENTRY(entry, pipeline->replacements) device->next.DestroyPipeline(device->handle, (uintptr_t)entry->value, NULL);
-    EACH_ENTRY(entry, pipeline->choices) free(entry->value);
+    EACH_ENTRY (entry, pipeline->replacements)
+        device->next.DestroyPipeline(device->handle, (uintptr_t)entry->value, NULL);
+    EACH_ENTRY (entry, pipeline->choices) free(entry->value);
     lock(&device->lock);
     release_pipeline_layout(device, pipeline->layout);
     release_module(pipeline->module);
@@ -110,10 +119,15 @@ void hook_DestroyPipeline(VkDevice handle, VkPipeline given, const VkAllocationC
 VkResult hook_SetDebugUtilsObjectNameEXT(VkDevice handle, const VkDebugUtilsObjectNameInfoEXT *info) {
     Device *device = device_of(handle);
     lock(&device->lock);
-    Pipeline *pipeline = info->objectType == VK_OBJECT_TYPE_PIPELINE ? table_get(&device->pipelines, info->objectHandle) : NULL;
-    Module *module = info->objectType == VK_OBJECT_TYPE_SHADER_MODULE ? table_get(&device->modules, info->objectHandle) : NULL;
+    Pipeline *pipeline =
+        info->objectType == VK_OBJECT_TYPE_PIPELINE ? table_get(&device->pipelines, info->objectHandle) : NULL;
+    Module *module =
+        info->objectType == VK_OBJECT_TYPE_SHADER_MODULE ? table_get(&device->modules, info->objectHandle) : NULL;
     char **name = pipeline ? &pipeline->name : module ? &module->name : NULL;
-    if (name) free(*name), *name = duplicate_text(info->pObjectName);
+    if (name) {
+        free(*name);
+        *name = duplicate_text(info->pObjectName);
+    }
     unlock(&device->lock);
     return device->next.SetDebugUtilsObjectNameEXT ? device->next.SetDebugUtilsObjectNameEXT(handle, info) : VK_SUCCESS;
 }
@@ -168,7 +182,8 @@ bool may_be_replaced(Device *device, VkPipeline handle) {
 // The answer's numbers are the pipeline's, its grid, stage flags, subgroup size and robustness, and the replacement's.
 static VkPipeline make_replacement(Device *device, const Pipeline *original, const Answer *answer) {
     VkShaderModuleCreateInfo code = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                     .codeSize = answer->parts[1].size, .pCode = answer->parts[1].data};
+                                     .codeSize = answer->parts[1].size,
+                                     .pCode = answer->parts[1].data};
     VkSpecializationInfo constants = {(uint32_t)(answer->parts[3].size / sizeof(VkSpecializationMapEntry)),
                                       answer->parts[3].data, answer->parts[4].size, answer->parts[4].data};
     VkPipelineShaderStageRequiredSubgroupSizeCreateInfo subgroup = {
@@ -176,14 +191,15 @@ static VkPipeline make_replacement(Device *device, const Pipeline *original, con
         .requiredSubgroupSize = (uint32_t)answered(answer, 5)};
     VkPipelineRobustnessCreateInfo robustness = {.sType = VK_STRUCTURE_TYPE_PIPELINE_ROBUSTNESS_CREATE_INFO};
     robustness.storageBuffers = robustness.uniformBuffers = (VkPipelineRobustnessBufferBehavior)answered(answer, 6);
-    VkComputePipelineCreateInfo info = {
-        .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
-        .pNext = robustness.storageBuffers ? &robustness : NULL,
-        .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                  .pNext = subgroup.requiredSubgroupSize ? &subgroup : NULL,
-                  .flags = (uint32_t)answered(answer, 4), .stage = VK_SHADER_STAGE_COMPUTE_BIT,
-                  .pName = answer->parts[2].data, .pSpecializationInfo = &constants},
-        .layout = original->layout->handle};
+    VkComputePipelineCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+                                        .pNext = robustness.storageBuffers ? &robustness : NULL,
+                                        .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                                                  .pNext = subgroup.requiredSubgroupSize ? &subgroup : NULL,
+                                                  .flags = (uint32_t)answered(answer, 4),
+                                                  .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                                                  .pName = answer->parts[2].data,
+                                                  .pSpecializationInfo = &constants},
+                                        .layout = original->layout ? original->layout->handle : 0};
     VkPipeline made = 0;
     VkResult result = device->next.CreateShaderModule(device->handle, &code, NULL, &info.stage.module);
     if (result == VK_SUCCESS) {
@@ -201,7 +217,7 @@ Choice choose_pipeline(Device *device, Pipeline *pipeline, const Command *comman
     Choice *choice = table_get(&pipeline->choices, key);
     if (!choice) {
         if (pipeline->choices.count >= MAX_CHOICES) {
-            EACH_ENTRY(entry, pipeline->choices) free(entry->value);
+            EACH_ENTRY (entry, pipeline->choices) free(entry->value);
             table_clear(&pipeline->choices);
         }
         Answer answer;

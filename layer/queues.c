@@ -4,12 +4,17 @@
 typedef LIST(uint64_t) Begun;
 
 static VkResult noting_loss(Device *device, VkResult result) {
-    if (result == VK_ERROR_DEVICE_LOST) collect(device, true), TELL(LOST, NUMBERS(device->id));
+    if (result == VK_ERROR_DEVICE_LOST) {
+        collect(device, true);
+        TELL(LOST, NUMBERS(device->id));
+    }
     return result;
 }
 
 static VkResult end_submission(Device *device, VkResult result, Begun *begun, Copies *copies) {
-    if (result != VK_SUCCESS && result != VK_ERROR_DEVICE_LOST) EACH(id, *begun) if (*id) cancel_execution(device, *id);
+    if (result != VK_SUCCESS && result != VK_ERROR_DEVICE_LOST)
+        EACH (id, *begun)
+            if (*id) cancel_execution(device, *id);
     CLEAR(*begun);
     free_copies(copies);
     return noting_loss(device, result);
@@ -41,7 +46,8 @@ VkResult hook_QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *giv
             APPEND(buffers, handle);
             if (follower) APPEND(buffers, follower);
         }
-        batch->commandBufferCount = (uint32_t)buffers.count, batch->pCommandBuffers = buffers.items;
+        batch->commandBufferCount = (uint32_t)buffers.count;
+        batch->pCommandBuffers = buffers.items;
         APPEND(copies, buffers.items);
     }
     return end_submission(device, device->next.QueueSubmit(queue, count, batches, fence), &begun, &copies);
@@ -60,11 +66,13 @@ VkResult hook_QueueSubmit2(VkQueue queue, uint32_t count, const VkSubmitInfo2 *g
             VkCommandBufferSubmitInfo info = batch->pCommandBufferInfos[i];
             VkCommandBufferSubmitInfo follower = {.sType = info.sType, .deviceMask = info.deviceMask};
             bool waits = !i && batch->waitSemaphoreInfoCount;
-            APPEND(begun, begin_execution(command_buffer_of(info.commandBuffer), queue, waits, &follower.commandBuffer));
+            APPEND(begun,
+                   begin_execution(command_buffer_of(info.commandBuffer), queue, waits, &follower.commandBuffer));
             APPEND(buffers, info);
             if (follower.commandBuffer) APPEND(buffers, follower);
         }
-        batch->commandBufferInfoCount = (uint32_t)buffers.count, batch->pCommandBufferInfos = buffers.items;
+        batch->commandBufferInfoCount = (uint32_t)buffers.count;
+        batch->pCommandBufferInfos = buffers.items;
         APPEND(copies, buffers.items);
     }
     return end_submission(device, device->next.QueueSubmit2(queue, count, batches, fence), &begun, &copies);

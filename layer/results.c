@@ -18,10 +18,13 @@ static void barrier(Device *device, VkCommandBuffer handle, VkPipelineStageFlags
         .srcAccessMask = all ? VK_ACCESS_MEMORY_WRITE_BIT : VK_ACCESS_TRANSFER_WRITE_BIT,
         .dstAccessMask = VK_ACCESS_HOST_READ_BIT | (all ? VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT
                                                         : VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_TRANSFER_WRITE_BIT)};
-    device->next.CmdPipelineBarrier(handle, stages, stages | VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &memory, 0, NULL, 0, NULL);
+    device->next.CmdPipelineBarrier(handle, stages, stages | VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &memory, 0, NULL, 0,
+                                    NULL);
 }
 
-void full_barrier(Device *device, VkCommandBuffer handle) { barrier(device, handle, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT); }
+void full_barrier(Device *device, VkCommandBuffer handle) {
+    barrier(device, handle, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT);
+}
 
 static void destroy_block(Device *device, Block *block) {
     device->next.DestroyBuffer(device->handle, block->buffer, NULL);
@@ -41,20 +44,28 @@ static Block *new_block(Device *device, uint64_t size) {
     bool spare = size == SMALL_BLOCK && device->spare_blocks.count;
     Block *block = spare ? device->spare_blocks.items[--device->spare_blocks.count] : allocate(sizeof *block);
     unlock(&device->lock);
-    block->size = size, block->used = 0;
+    block->size = size;
+    block->used = 0;
     if (spare) return block;
 
     const DeviceFunctions *next = &device->next;
-    VkBufferCreateInfo buffer = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = size,
+    VkBufferCreateInfo buffer = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                                 .size = size,
                                  .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
-    if (next->CreateBuffer(device->handle, &buffer, NULL, &block->buffer)) return free(block), NULL;
+    if (next->CreateBuffer(device->handle, &buffer, NULL, &block->buffer)) {
+        free(block);
+        return NULL;
+    }
     VkMemoryRequirements needs;
     next->GetBufferMemoryRequirements(device->handle, block->buffer, &needs);
     // Reading memory that is not cached is many times slower. Vulkan promises only the other kind.
     uint32_t type = memory_type(device, needs.memoryTypeBits, VK_MEMORY_PROPERTY_HOST_CACHED_BIT);
-    VkMemoryAllocateInfo memory = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, .allocationSize = needs.size,
-                                   .memoryTypeIndex = type == UINT32_MAX ? memory_type(device, needs.memoryTypeBits, 0) : type};
-    if (next->AllocateMemory(device->handle, &memory, NULL, &block->memory)) block->memory = 0;
+    VkMemoryAllocateInfo memory = {
+        .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+        .allocationSize = needs.size,
+        .memoryTypeIndex = type == UINT32_MAX ? memory_type(device, needs.memoryTypeBits, 0) : type};
+    if (next->AllocateMemory(device->handle, &memory, NULL, &block->memory))
+        block->memory = 0;
     else if (!next->BindBufferMemory(device->handle, block->buffer, block->memory, 0) &&
              !next->MapMemory(device->handle, block->memory, 0, VK_WHOLE_SIZE, 0, (void **)&block->mapped))
         return block;
@@ -68,7 +79,9 @@ Piece *new_piece(Device *device, Results *results, uint64_t size, uint32_t captu
     Block *block = results->blocks.count ? results->blocks.items[results->blocks.count - 1] : NULL;
     if (!block || block->size - block->used < needed) {
         // Blocks grow, since a device may allow only 4,096 allocations.
-        uint64_t usual = !block ? SMALL_BLOCK : block->size < LARGEST_SHARED_BLOCK / 2 ? block->size * 2 : LARGEST_SHARED_BLOCK;
+        uint64_t usual = !block                                   ? SMALL_BLOCK
+                         : block->size < LARGEST_SHARED_BLOCK / 2 ? block->size * 2
+                                                                  : LARGEST_SHARED_BLOCK;
         if (!(block = new_block(device, needed > usual ? needed : usual))) return NULL;
         APPEND(results->blocks, block);
     }
@@ -86,10 +99,11 @@ void mark_progress(Device *device, VkCommandBuffer handle, const Piece *piece, P
 // Add a copy of each piece to `to`, or of none if there is no memory for all.
 bool copy_results(Device *device, VkCommandBuffer handle, const Results *from, Results *to) {
     size_t first = to->pieces.count;
-    EACH(piece, from->pieces) if (!new_piece(device, to, piece->size, piece->capture)) {
-        to->pieces.count = first;
-        return false;
-    }
+    EACH (piece, from->pieces)
+        if (!new_piece(device, to, piece->size, piece->capture)) {
+            to->pieces.count = first;
+            return false;
+        }
     barrier(device, handle, VK_PIPELINE_STAGE_TRANSFER_BIT);
     for (size_t i = 0; i < from->pieces.count; i++) {
         const Piece *source = &from->pieces.items[i], *target = &to->pieces.items[first + i];
@@ -111,7 +125,8 @@ uint32_t write_timestamp(CommandBuffer *commands) {
         VkQueryPool pool = device->spare_pools.count ? device->spare_pools.items[--device->spare_pools.count] : 0;
         unlock(&device->lock);
         VkQueryPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
-                                      .queryType = VK_QUERY_TYPE_TIMESTAMP, .queryCount = QUERIES_IN_POOL};
+                                      .queryType = VK_QUERY_TYPE_TIMESTAMP,
+                                      .queryCount = QUERIES_IN_POOL};
         if (!pool && device->next.CreateQueryPool(device->handle, &info, NULL, &pool)) return 0;
         APPEND(log->pools, pool);
         device->next.CmdResetQueryPool(commands->handle, pool, 0, QUERIES_IN_POOL);
@@ -136,7 +151,8 @@ void close_queries(CommandBuffer *commands) {
     Piece *piece = new_piece(device, &log->results, count * 8, 0);
     if (!piece) {
         log->word_count -= count;
-        EACH(command, log->commands) if (command->end > log->word_count) command->start = command->end = 0;
+        EACH (command, log->commands)
+            if (command->end > log->word_count) command->start = command->end = 0;
         return;
     }
     // Waiting for a query costs NVIDIA's driver a microsecond each, so only the last is waited for.
@@ -151,7 +167,7 @@ void close_queries(CommandBuffer *commands) {
 }
 
 void free_results(Device *device, Results *results) {
-    EACH(block, results->blocks) {
+    EACH (block, results->blocks) {
         if ((*block)->size != SMALL_BLOCK) {
             destroy_block(device, *block);
             continue;
@@ -165,8 +181,8 @@ void free_results(Device *device, Results *results) {
 }
 
 void free_spares(Device *device) {
-    EACH(block, device->spare_blocks) destroy_block(device, *block);
-    EACH(pool, device->spare_pools) device->next.DestroyQueryPool(device->handle, *pool, NULL);
+    EACH (block, device->spare_blocks) destroy_block(device, *block);
+    EACH (pool, device->spare_pools) device->next.DestroyQueryPool(device->handle, *pool, NULL);
     CLEAR(device->spare_blocks);
     CLEAR(device->spare_pools);
 }

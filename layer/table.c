@@ -50,7 +50,7 @@ void table_put(Table *table, uint64_t key, void *value) {
     if (table->count * 2 >= table->room) {
         Table larger = {.count = table->count, .room = table->room ? table->room * 2 : 16};
         larger.slots = allocate(larger.room * sizeof(Entry));
-        EACH_ENTRY(entry, *table) *slot_for(&larger, entry->key) = *entry;
+        EACH_ENTRY (entry, *table) *slot_for(&larger, entry->key) = *entry;
         free(table->slots);
         *table = larger;
     }
