@@ -22,4 +22,4 @@ def test_every_result_comes_back_from_another_process(results):
     np.testing.assert_equal(back["Report"].outputs["dst"].arrays(), results["Report"].outputs["dst"].arrays())
     assert repr(back["Tuning"].best) == repr(results["Tuning"].best)
     hunt = back["Hunt"]
-    assert vkkit.check(hunt.kernel, hunt.case).findings[0].kind == hunt.findings[0].kind
+    assert vkkit.check(hunt.kernel, hunt.case, device="sim").findings[0].kind == hunt.findings[0].kind

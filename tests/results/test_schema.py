@@ -82,7 +82,7 @@ def test_every_field_of_a_kernel_is_read_back(tmp_path):
     )
     binary = vkkit.Kernel(tmp_path / "a.spv", name="b", entry_point="e", constants={0: -math.inf}, groups=3)
 
-    binary = with_state(binary, named=b"names")
+    binary = with_state(binary, named=b"names", optional_constants=(0,))
 
     def fields(kernel):
         return {f.name: getattr(kernel, f.name) for f in dataclasses.fields(kernel)} | vars(state_of(kernel))
@@ -101,7 +101,8 @@ def test_every_field_of_a_case_is_read_back(tmp_path):
     )
     case = with_placements(case, {"": placement})
     vkkit.testing.save_case(case, tmp_path / "case")
-    assert all(value is not None and value != {} for value in vars(case).values())
+    # A judge is a function, which no file holds.
+    assert all(value is not None and value != {} for name, value in vars(case).items() if name != "_judges")
     assert repr(vars(vkkit.testing.load_case(tmp_path / "case"))) == repr(vars(case))
 
 

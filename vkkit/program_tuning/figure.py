@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from vkkit.plot.style import BLUE, GREY, legend, new_figure, tidy
+from vkkit.results.tables import duration
 
 _BARS = 20
 
@@ -22,11 +23,12 @@ def shares_figure(title: str, footer: str, rows: Sequence[Mapping[str, Any]]) ->
     axes.barh(places - 0.2, before, 0.4, color=GREY, label="as recorded")
     bars = axes.barh(places + 0.2, before / gains, 0.4, color=BLUE, label="with the patch")
     axes.bar_label(bars, [f" {gain:.2f}x" if gain != 1 else "" for gain in gains], fontsize=8)
-    axes.set_yticks(
-        places, [f"{row['kernel'][:48]}  {list(row['groups'])}" for row in rows], parse_math=False
-    )
+    names = [
+        f"{row['kernel'][:48]}  {list(row['groups'])}  {duration(row['recorded_us'] or 0)}" for row in rows
+    ]
+    axes.set_yticks(places, names, parse_math=False)
     axes.invert_yaxis()
-    tidy(axes, "share of the recorded device time, %", "kernel and workgroups")
+    tidy(axes, "share of the recorded device time, %", "kernel, workgroups and recorded time")
     axes.grid(False, axis="y")
     legend(axes, "lower right")
     return figure

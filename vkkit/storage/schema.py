@@ -97,6 +97,7 @@ RESULTS = {
     "vkkit.RecordingReport": StoredObject(
         "program count not_tried warnings inconclusive",
         {
+            "coverage": COVERAGE,
             "device": DEVICE,
             "cases": CASE_REPORT,
             "replays": StoredObject("dispatch kernel driver simulator excess"),
