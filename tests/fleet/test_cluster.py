@@ -221,6 +221,10 @@ def test_a_worker_that_is_killed_is_a_row_and_the_others_do_its_work(workers, tm
 
     workers.start("victim")
     fleet = vkkit.Fleet(workers.client, name="llvmpipe")
+    # One share of this hunt ends two devices. The third has passed its own, which is not enough.
+    awkward = scale(threads=lambda a: a.n // int(a.n != 6))
+    with pytest.raises(vkkit.UsageError, match="ZeroDivisionError"):
+        fleet.hunt(awkward, [SCALES.at(n=n) for n in range(1, 7)], budget=60)
     family = vkkit.Family(make_case, n=[5])
     survey = fleet.sweep(
         [vkkit.Op(name, scale(), family, Declaration(problem_maker(vkkit.ops.relu))) for name in "xyz"],

@@ -1,10 +1,12 @@
 """The workbench in real JupyterLab, handled through Chromium. All tests share one notebook and its kernel."""
 
+import os
 import re
 from pathlib import Path
 
 import pytest
 import scale_shader
+import swiftshader
 from jupyter_lab import Bench, jupyter_lab, wait_until
 from playwright.sync_api import expect
 from scale_shader import RACE, RIGHT, SLOW, SOURCE
@@ -67,6 +69,69 @@ def test_typing_an_error_and_its_fix(lab, shader):
     expect(bench.root.locator(".cm-lint-marker")).to_have_count(0)
     assert lab.evaluate("[w.kernel.source, w.report.ok]") == [SOURCE, True]
     assert all(address.startswith((lab.url, "blob:", "data:")) for address in lab.addresses)
+
+
+# On SwiftShader the grid is not known until the test allows it, so lavapipe always answers first.
+OTHER_DEVICES = """import contextlib, os, threading, unittest.mock
+environment = contextlib.ExitStack()
+environment.enter_context(unittest.mock.patch.dict(os.environ, {variables!r}))
+allowed = threading.Event()
+def held_back(path):
+    return vkkit.Kernel(path, threads=lambda a: ("llvmpipe" in a.device.name or allowed.wait()) and a.n)"""
+
+
+@pytest.fixture
+def other_devices(lab, radv):
+    variables = {"VK_ADD_DRIVER_FILES": swiftshader.manifest(), "VKKIT_RADV": os.environ["VKKIT_RADV"]}
+    lab.evaluate("vkkit.device('vulkan').name")  # the shared device must not list SwiftShader
+    lab.run_cell(0, OTHER_DEVICES.format(variables=variables))
+    yield
+    lab.evaluate("[allowed.set(), environment.close()]")
+    lab.run_cell(0, IMPORTS)
+
+
+def test_a_fleets_rows_fill_as_answers_arrive_and_a_card_shows_its_code(lab, shader, other_devices):
+    bench = opened(lab, shader, "held_back", "second_look=False")
+    panel = bench.open("Fleet")
+    first, second = (panel.locator("tr", has_text=name) for name in ("llvmpipe", "SwiftShader"))
+    expect(bench.button("Compare")).to_be_disabled()
+
+    bench.button("Check").click()
+    expect(first.locator("[data-kind=good]")).to_have_text("pass")
+    expect(second.locator("[data-column=verdict]")).to_have_text("waiting")
+    bench.button("Stop").click()
+    expect(panel).to_contain_text("Stopped at 1 of 2 devices")
+    expect(second).to_have_count(0)
+
+    lab.evaluate("allowed.set()")
+    bench.retype(RIGHT, RIGHT + " // again")
+    bench.settles("pass")
+    bench.button("Check").click()
+    expect(panel).to_contain_text("PASS check of scale.comp on 2 devices")
+    lab.evaluate("w.pin()")
+
+    bench.retype(RIGHT, "dst[i] = 1.0 * scaled(src[i]);")
+    expect(panel.locator(".vk-survey")).to_have_attribute("data-old", "true")
+    bench.settles("pass")
+    panel.get_by_label("Cases").select_option("this")
+    bench.button("Compare").click()
+    expect(panel.locator("[data-old=false] [data-column=speedup]", has_text="x")).to_have_count(2)
+    expect(panel).to_contain_text("PASS compare")
+    exported = Path(bench.export("md").path()).read_text(encoding="utf-8")
+    assert "| SwiftShader" in exported and "| speedup |" in exported
+
+    bench.open("Driver").get_by_label("Card").select_option("navi21")
+    expect(panel.locator("caption")).to_contain_text("compiled, not run")
+    expect(panel.locator("tr").first).to_contain_text("pinned #")
+    expect(panel.locator("pre")).to_contain_text("v_mul_f32")
+    bench.retype("dst[i] =", "dst[i] = 7.0;")
+    bench.settles("fail")
+    expect(panel.locator("pre")).not_to_contain_text("v_mul_f32")
+    assert "Subgroups per SIMD" in Path(bench.export("csv").path()).read_text(encoding="utf-8")
+
+    bench.open("Fleet")
+    bench.button("Check").click()
+    expect(panel.locator("[data-kind=bad]")).to_have_text(["fail", "fail"])
 
 
 def test_keys_go_to_the_editor_and_not_to_the_notebook(lab, shader):

@@ -32,7 +32,7 @@ from vkkit.fleet.watching import in_background, watched
 
 KEPT_BYTES = 1 << 30  # of tensors from earlier calls, on each worker
 _ENTRY = "vkkit.fleet.remote:serve"
-_ROLL_SECONDS = 0.3
+_ROLL_SECONDS = 0.5
 _LISTING_SECONDS = 120.0  # for a worker to import vkkit and open its devices
 
 

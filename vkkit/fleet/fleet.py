@@ -165,7 +165,10 @@ class Fleet:
 
         def tactic(team: Team) -> Any:
             found = team.share({share: partial(errands.hunt_share, share) for share in _shares(team)})
-            return errands.joined_hunt(found) if found else None
+            if len(found) < len(team.devices) and not any(one.findings for one in found.values()):
+                team.give_up()  # a part of a hunt is no pass
+                return None
+            return errands.joined_hunt(found)
 
         return self._survey("hunt", arguments, tactic, progress)
 
@@ -266,7 +269,9 @@ class Fleet:
             budget = arguments["budget"] / max(Counter(map(gpu_of, team.devices)).values())
             found = team.share({one: partial(errands.explore_share, one, budget) for one in _shares(team)})
             tried = [share for share in found.values() if share.runs]
-            return team.one(partial(errands.conclude, tried)) if tried else None
+            if not tried:
+                team.give_up()
+            return team.one(partial(errands.conclude, tried))
 
         return self._survey("tune", arguments, tactic, progress)
 

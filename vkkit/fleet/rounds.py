@@ -99,17 +99,22 @@ class Team:
 
     def one(self, errand: Errand) -> Any:
         """What the errand gives on the first device that can do it, or None."""
-        return self.share({0: errand}).get(0)
+        if not (found := self.share({0: errand})):
+            self.give_up()
+        return found.get(0)
+
+    def give_up(self) -> None:
+        """Drop the other devices too, because work that was left out leaves them with no result."""
+        cause = next(reversed(self.dropped.values()), Error("the budget ended before anything was tried"))
+        if isinstance(cause, Lost):
+            cause = Error(f"the like devices that took a part of its work were lost: {cause.outcome.reason}")
+        self.dropped |= {device: cause for device in self.devices if device not in self.dropped}
 
     def answers(self, work: Future[Any]) -> list[Answer]:
         """Each device's answer so far. `work` is the team's tactic."""
         result = work.result() if work.done() else NoResult(WAITING)
         lost = {device: _outcome_of(error) for device, error in list(self.dropped.items())}
-        if result is None:  # what stopped the others would have stopped the rest
-            result = next(
-                reversed(lost.values()), NoResult(ERROR, "the budget ended before anything was tried")
-            )
-        elif len(lost) == len(self.devices) and self.done and isinstance(result, Result):
+        if len(lost) == len(self.devices) and self.done and isinstance(result, Result):
             found = " ".join(result._headline()[:2])
             lost = {
                 device: replace(why, reason=f"{why.reason}. Up to then: {found}")
@@ -122,7 +127,7 @@ class Team:
         ]
 
 
-Tactic = Callable[[Team], Any]  # gets a team to make its result, or None
+Tactic = Callable[[Team], Any]  # gets a team to make its result; None if all have dropped out
 
 
 def _outcome_of(error: Exception) -> NoResult:

@@ -53,6 +53,11 @@ class Layout:
         The step along each axis. It counts elements, also for a quantized type.
     offset : int
         The number of elements in the base before the first of this tensor.
+
+    Examples
+    --------
+    >>> vkkit.empty((2, 3)).strides
+    (3, 1)
     """
 
     dtype: TensorType
