@@ -96,7 +96,8 @@ def _session(card: str) -> Session:
 def compile_job(card: str, work: Callable[[JobTarget], Job]) -> CardCompile:
     """`work` makes the job for that card."""
     session = _session(card)
-    statistics, listings = {}, []
+    statistics: dict[str, float] = {}
+    listings = []
     try:
         job = work(target_of(session.info))
         require_valid_usage(job)
