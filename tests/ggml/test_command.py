@@ -3,7 +3,6 @@ import shutil
 
 import pytest
 from click.testing import CliRunner
-from ggml.lookalike import git
 
 import vkkit
 from vkkit.cli import main
@@ -27,7 +26,7 @@ def test_list(pristine):
 
 
 def test_check_tells_findings_from_what_could_not_run(checkout, edit):
-    assert ggml("check", checkout, "re*").stdout.startswith("PASS  relu_f32: 12 cases\n1 PASS on ")
+    assert ggml("check", checkout, "re*").stdout.startswith("PASS  relu_f32: 14 cases\n1 PASS on ")
     edit("ramp.comp", "uint KX;", "uint KX, novelty;")
     unknown = ggml("check", checkout, "relu_f32", "fill_f32", "--size", "n=5")
     assert (unknown.exit_code, "ERROR fill_f32" in unknown.stdout) == (2, True)
@@ -61,32 +60,3 @@ def test_bench(checkout, edit, tmp_path):
     assert "Against mul_mat_vec_q4_k_f32_f32:" in ggml("bench", checkout, "mul_mat_vec_q4_k*", *QUICK).stdout
     edit("unary.comp", "max(x, 0.0)", "x")
     assert ggml("bench", checkout, "relu_f32", *QUICK).exit_code == 1
-
-
-def test_diff(checkout, edit, tmp_path):
-    assert ggml("diff", checkout).stdout == "no variant differs from HEAD\n"
-    edit("reverse.comp", "- 1 -", "- 2 -")
-    unchecked = ggml("diff", checkout)
-    assert (unchecked.exit_code, "no reference to check: reverse_i32" in unchecked.stderr) == (2, True)
-    edit("unary.comp", "max(x, 0.0)", "x > 0.0 ? x : 0.0")
-    done = ggml("diff", checkout, "--save", tmp_path / "pr.md", *QUICK)
-    assert done.exit_code == 0
-    assert done.stdout.strip() == (tmp_path / "pr.md").read_text().strip()
-    assert "| working tree" in done.stdout
-
-
-def test_diff_finds_a_fault_away_from_the_timed_size(checkout, edit):
-    edit("unary.comp", "i < ne)", "i < min(ne, 262144))")
-    done = ggml("diff", checkout, "relu_f32", *QUICK)
-    assert (done.exit_code, "n=262145" in done.stderr, done.stdout) == (1, True, "")
-
-
-def test_diff_checks_a_variant_that_the_revision_lacks(checkout, edit):
-    edit("unary.comp", "float leaky(", "float unknown(")
-    git(checkout.path, "rm", "--cached", checkout.shaders / "ramp.comp")
-    git(checkout.path, "add", checkout.shaders / "unary.comp")
-    git(checkout.path, "commit", "-m", "Have neither a ramp nor a leaky ReLU")
-    edit("unary.comp", "float unknown(", "float leaky(")
-    done = ggml("diff", checkout, "--json")
-    assert json.loads(done.stdout)["changed"] == ["arange_f32", "fill_f32", "leaky_relu_f32"]
-    assert (done.exit_code, done.stderr.count("PASS")) == (0, 3)

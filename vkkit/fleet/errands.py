@@ -12,7 +12,7 @@ from vkkit.checking.check import check
 from vkkit.checking.judging import without_arrays
 from vkkit.checking.report import Report
 from vkkit.errors import UsageError
-from vkkit.fleet.sweep import OpVerdict, Suite, check_suite
+from vkkit.fleet.sweep import OpVerdict, Suite, check_suite, suite_of
 from vkkit.ggml.checkout import Checkout, set_up_for, snapshot_of
 from vkkit.hunting.hunt import hunt
 from vkkit.hunting.result import Hunt
@@ -101,7 +101,7 @@ def check_op(name: str, device: Device, progress: Reporter, arguments: Arguments
         kernel, family, suite = (
             _held(set_up_for(ops, device).op(name)) if isinstance(ops, Checkout) else ops[name]
         )
-        return kernel, (family.at(seed=arguments["seed"], **sizes) for sizes in suite)
+        return suite_of(kernel, family, suite, arguments["seed"])
 
     return check_suite(name, open_suite, device, arguments["timeout"], progress)
 

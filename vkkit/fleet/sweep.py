@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +14,9 @@ from vkkit.checking.finding import Finding
 from vkkit.checking.judging import without_arrays
 from vkkit.checking.report import reached_by
 from vkkit.errors import Error, StoppedError, UnsupportedError
-from vkkit.model.case import Case
+from vkkit.model.case import Case, with_origin
 from vkkit.model.chain import Runnable
+from vkkit.model.family import Family
 from vkkit.progress import Reporter
 from vkkit.results.result import Result
 from vkkit.runtime.description import DeviceInfo
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 _FINDINGS_SHOWN, _OPS_SHOWN = 3, 40
 _WORST_FIRST = ("FAIL", "ERROR", "SKIP", "PASS")
-Suite = tuple[Runnable, Iterable[Case]]
+Suite = Iterable[tuple[Runnable, Case]]
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class OpVerdict:
     cases : int
         How many cases ran.
     reason : str
-        The cause of a "SKIP" or an "ERROR".
+        The cause of a "SKIP" or an "ERROR", or what a verdict on recorded cases rests on.
     findings : tuple of Finding
         All that the shader did wrong.
     warnings : tuple of str
@@ -72,6 +73,13 @@ class OpVerdict:
         return "\n      ".join(lines)
 
 
+def suite_of(kernel: Runnable, family: Family, suite: Iterable[Mapping[str, Any]], seed: int) -> Suite:
+    """Make the cases one at a time. One with awkward values has their name among its sizes."""
+    for sizes in suite:
+        case = family.at(seed=seed, **sizes)
+        yield kernel, with_origin(case, {**case.sizes, **sizes}, seed)
+
+
 def check_suite(
     name: str,
     open_suite: Callable[[], Suite],
@@ -82,8 +90,7 @@ def check_suite(
     """Check case by case, because a device may have only some of an op's types."""
     checked, status, reason = [], "PASS", ""
     try:
-        kernel, cases = open_suite()
-        for case in cases:
+        for kernel, case in open_suite():
             try:
                 (report,) = check(kernel, case, device=device, timeout=timeout, progress=progress).cases
             except UnsupportedError as refusal:

@@ -21,12 +21,13 @@ from vkkit.build.variant import Variant, compile_options
 from vkkit.errors import CompileError, FileError, NotFoundError, SetupError, UnsupportedError, UsageError
 from vkkit.files import PathLike
 from vkkit.ggml.generator import PROGRAM, find_generator, list_variants
-from vkkit.ggml.git import texts_at
+from vkkit.ggml.git import edited_since, texts_at
 from vkkit.ggml.host import FLOAT_CONTROLS, Host
 from vkkit.ggml.hosts import elementwise, mat_mul, mat_vec, rows, weights
-from vkkit.ggml.op import GgmlOp
+from vkkit.ggml.op import GgmlOp, Recipe, remakable, users_op
 from vkkit.glsl.source import read_text
-from vkkit.model.family import Cases
+from vkkit.model.chain import Runnable
+from vkkit.model.family import Cases, Family
 from vkkit.model.kernel import Kernel
 from vkkit.runtime.backends import DIRECT
 from vkkit.runtime.description import DeviceInfo
@@ -44,6 +45,7 @@ _RECIPES = {
     for pattern, recipe in module.RECIPES.items()
 }
 _RTE_FILES = ("rte.glsl", "rte.comp")  # only a checkout with `_rte` variants has one
+_HOST_FILES = ["*.cpp", "*.h", "*.hpp"]
 _VECTOR_DECODERS = "GGML_VULKAN_COOPMAT2_DECODE_VECTOR"
 
 
@@ -94,6 +96,7 @@ class Checkout:
         self.revision: str | None = None  # None for the working tree
         self._device = device
         self._texts: Mapping[str, str] = {}  # files to read in place of the working tree's, by their paths
+        self._own: Mapping[str, Recipe] = {}  # from `with_op`, by variant
 
     @cached_property
     def variants(self) -> Mapping[str, Variant]:
@@ -112,7 +115,7 @@ class Checkout:
     @property
     def op_names(self) -> list[str]:
         """The variants that `op` knows how to dispatch and check."""
-        return [name for name in self.variants if _recipe(name)]
+        return [name for name in self.variants if name in self._own or _recipe(name)]
 
     def matching(self, *patterns: str) -> list[str]:
         """Find variants by name.
@@ -169,9 +172,64 @@ class Checkout:
         >>> vkkit.ggml.Checkout(checkout_folder).op("rms_norm_f32").usage
         'rms_norm_f32(x, eps=1e-06)'
         """
-        recipe = _recipe(name)
-        host = self._host(name)
-        return recipe(host) if recipe else host.kernel
+        if name in self._own or _recipe(name):
+            return self._op(name, self.device.info)
+        return self._host(self.device.info, name).kernel
+
+    def with_op(
+        self,
+        pattern: str,
+        family: Family,
+        set_up: Callable[[Kernel, DeviceInfo], Runnable] | None = None,
+        *,
+        typical: Mapping[str, Any] | None = None,
+    ) -> Checkout:
+        """Register an op of your own for some variants, in place of any that vkkit has.
+
+        Parameters
+        ----------
+        pattern : str
+            A variant's name, which may have wildcards.
+        family : Family
+            Its cases, with their references.
+        set_up : function, optional
+            ``set_up(kernel, device)`` gets the variant's `Kernel` and a `DeviceInfo`, and returns the kernel
+            with its grid, constants and bindings, or a `Chain`.
+        typical : dict, optional
+            The family's sizes for the case to time.
+
+        Returns
+        -------
+        Checkout
+            A copy in which those variants are ops, at every revision.
+
+        Raises
+        ------
+        NotFoundError
+            The pattern matches nothing.
+        UsageError
+            `family` is no Family or lacks a size of `typical`, or `set_up` is no function.
+
+        Examples
+        --------
+        >>> def make(draw, n):
+        ...     x = draw(n, "i32")
+        ...     return vkkit.Case(data_a=x).expect(data_d=x[::-1])
+        >>> def set_up(kernel, device):
+        ...     return kernel.replace(groups=lambda a: a.data_a.size)
+        >>> family = vkkit.Family(make, n=(1, 99))
+        >>> checkout = vkkit.ggml.Checkout(checkout_folder).with_op("reverse_i32", family, set_up)
+        >>> vkkit.check(checkout.op("reverse_i32")).ok
+        True
+        """
+        if not isinstance(family, Family) or not (set_up is None or callable(set_up)):
+            raise UsageError("with_op takes a pattern, a Family, and a function that sets the kernel up")
+        if unknown := sorted({*(typical or ())} - {*family.sizes}):
+            raise UsageError(f"the family has no size {unknown[0]}. It has: {', '.join(family.sizes)}")
+        recipe = partial(users_op, family=family, set_up=set_up, typical=dict(typical or {}))
+        other = copy.copy(self)
+        other._own = {**self._own, **dict.fromkeys(self.matching(pattern), recipe)}
+        return other
 
     def kernel(self, name: str) -> Kernel:
         """Open a variant as a plain Kernel. The grid, constants and arguments are yours to give.
@@ -343,7 +401,7 @@ class Checkout:
         Returns
         -------
         Comparison
-            Its `markdown()` is the table for a pull request.
+            It checks only the timed cases. ``vkkit ggml diff`` makes the whole table for a pull request.
 
         Raises
         ------
@@ -362,9 +420,11 @@ class Checkout:
         labels = other.revision or str(other.path), self.revision or "working tree"
         wanted = [names] if isinstance(names, str) else names
         if wanted is None:
-            chosen = [name for name in self.changed(other, self.op_names) if name in other]
+            changed, known = self.changed(other), set(self.op_names)
+            chosen = [name for name in changed if name in known and name in other]
+            changed += changed_host_files(self, other)
         else:
-            chosen = list(wanted)
+            changed = chosen = list(wanted)
         if not chosen:
             raise UsageError(f"nothing to compare: no op that {labels[0]} has too differs from it")
         options = {"device": self.device, **options}
@@ -384,7 +444,7 @@ class Checkout:
             raise UnsupportedError("\n".join(refusals))
         if refusals:
             warnings.warn("\n".join(["these changed too, but were left out:", *refusals]), stacklevel=2)
-        return _joined(parts)
+        return _warning_of(joined_comparisons(parts), [name for name in changed if name not in parts])
 
     @property
     def device(self) -> Device:
@@ -403,12 +463,16 @@ class Checkout:
     def _has(self, path: Path) -> bool:
         return str(path) in self._texts if self._texts else path.is_file()
 
-    def _host(self, name: str) -> Host:
-        device = self.device.info
+    def _op(self, name: str, device: DeviceInfo) -> GgmlOp:
+        recipe = self._own.get(name) or _recipe(name)
+        assert recipe is not None
+        return remakable(recipe(self._host(device, name)), partial(self._op, name))
+
+    def _host(self, device: DeviceInfo, name: str) -> Host:
         kernel = self.kernel(name).replace(float_controls=self._float_controls(device))
         if "cooperativeMatrixDecodeVector" not in device.features:
             kernel = without_vector_decoders(kernel)
-        return Host(name, kernel, device, self._host)
+        return Host(name, kernel, device, partial(self._host, device))
 
     def _float_controls(self, device: DeviceInfo) -> list[str]:
         """Those that ggml's host patches into each module. Older checkouts have `_rte` variants instead."""
@@ -430,6 +494,22 @@ class Checkout:
         if self.generator is None:
             return f"Checkout({place}): no build found, so shaders open only with defines given by hand"
         return f"Checkout({place}): {len(self.variants):,} variants, {len(self.op_names):,} with a reference"
+
+
+def changed_host_files(checkout: Checkout, other: Checkout) -> list[str]:
+    """The names of the C++ files that differ and that vkkit does not run.
+
+    The generator is among them unless each side has its own build.
+    """
+    folder, generator = checkout.shaders.parent, f"{checkout.shaders.name}/{PROGRAM}.cpp"
+    patterns = _HOST_FILES if folder.name == "ggml-vulkan" else [f"ggml-vulkan{one}" for one in _HOST_FILES]
+    if other.revision:
+        return edited_since(folder, other.revision, [*patterns, generator])
+    ours, theirs = (
+        {path.name: read_text(path) for pattern in patterns for path in one.shaders.parent.glob(pattern)}
+        for one in (checkout, other)
+    )
+    return sorted(name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))
 
 
 def snapshot_of(checkout: Checkout) -> Checkout:
@@ -471,7 +551,17 @@ def _same_spirv(one: Kernel, other: Kernel) -> bool:
     return one.compile().spirv == other.compile().spirv
 
 
-def _joined(parts: Mapping[str, Comparison]) -> Comparison:
+def _warning_of(comparison: Comparison, left_out: list[str]) -> Comparison:
+    """The comparison, which says in its own text what changed and is not in it."""
+    if not left_out:
+        return comparison
+    first, *cases = comparison.cases
+    old, new = first.entries
+    new = replace(new, warnings=(f"changed too, and not checked: {', '.join(left_out)}", *new.warnings))
+    return replace(comparison, cases=(replace(first, entries=(old, new)), *cases))
+
+
+def joined_comparisons(parts: Mapping[str, Comparison]) -> Comparison:
     """One table, in which the variant's name is the first size of each case."""
     cases = tuple(
         replace(case, sizes={"variant": name, **case.sizes}) for name in parts for case in parts[name].cases

@@ -11,7 +11,7 @@ from typing import Any
 from vkkit.arguments import Share, as_share, either, positive
 from vkkit.checking.coverage import coverage_of
 from vkkit.checking.report import CaseReport, hidden_faults
-from vkkit.errors import Error, SetupError, UsageError
+from vkkit.errors import Error, SetupError, UnsupportedError, UsageError
 from vkkit.hunting.cases import DRIVER, CaseSource, RunPlace
 from vkkit.hunting.diagnose import diagnose
 from vkkit.hunting.log import Log
@@ -20,11 +20,12 @@ from vkkit.hunting.result import Hunt
 from vkkit.hunting.runner import Attempt, CaseRunner
 from vkkit.hunting.search import Search
 from vkkit.hunting.shrink import Shrinker
+from vkkit.hunting.vendors import SUBGROUP_SIZE_OF, ByVendor, joined
 from vkkit.hunting.worst_device import DEVICE_DEPENDENT
 from vkkit.model.chain import Runnable, as_runnable
 from vkkit.model.family import Cases, cases_for
 from vkkit.model.plan import Plan, one_backend
-from vkkit.progress import ProgressLike, reporting
+from vkkit.progress import Progress, ProgressLike, Reporter, reporting
 from vkkit.runtime.device import Device, DeviceLike, as_device, simulator_beside
 from vkkit.runtime.loading import target_of
 
@@ -104,7 +105,8 @@ def hunt(
     limits : str or list of str
         The devices whose limits the kernel must fit: "vulkan", "amd", "intel", "nvidia", "apple", "adreno",
         "mali" or "all". The others give only warnings. With any of them, a case that fails only on the
-        worst conforming device is a finding too, and not a warning.
+        worst conforming device is a finding too, and not a warning. A ggml op is hunted as it is, and then
+        on the simulator as ggml dispatches it on each of those devices.
     share : (int, int)
         ``(i, n)`` tries only part i of n, so that n hunts with one seed divide the cases among them.
     progress : bool or function, optional
@@ -139,8 +141,56 @@ def hunt(
     enforced = chosen_profiles(limits)
     timeout = None if timeout is None else positive("timeout", timeout)
     with reporting(progress, "hunt") as advance:
+        if isinstance(kernel, ByVendor) and enforced & SUBGROUP_SIZE_OF.keys():
+            given = None if cases is None and family is None else source
+            settings = float(budget), timeout, enforced, advance
+            return _hunt_as_vendors(kernel, given, *settings, owner, seed, as_share(share))
         runner = CaseRunner(runnable, source, float(budget), timeout, enforced, advance)
         return _hunt(runner, owner, seed, as_share(share))
+
+
+def _hunt_as_vendors(
+    op: ByVendor,
+    source: CaseSource | None,
+    budget: float,
+    timeout: float | None,
+    enforced: frozenset[str],
+    advance: Reporter,
+    owner: Device,
+    seed: int,
+    share: Share,
+) -> Hunt:
+    """Hunt the op as it is, and then as each vendor's, on equal shares of the budget until one fails."""
+    ops, refused, everywhere = {"": op}, {}, enforced - SUBGROUP_SIZE_OF.keys()
+    for vendor in (name for name in SUBGROUP_SIZE_OF if name in enforced):
+        try:
+            ops[vendor] = op.for_vendor(vendor)
+        except UnsupportedError as refusal:
+            refused[vendor] = str(refusal)
+    parts: dict[str, Hunt] = {}
+    logs: list[Log] = []
+
+    def advance_part(within: Progress) -> None:
+        advance(replace(within, share=(len(parts) + within.share) / len(ops)))
+
+    for vendor, own in ops.items():
+        cases, limits = (
+            source or CaseSource(cases_for(own, None)),
+            frozenset([vendor]) if vendor else everywhere,
+        )
+        runner = CaseRunner(as_runnable(own), cases, budget / len(ops), timeout, limits, advance_part, vendor)
+        device = simulator_beside(owner, SUBGROUP_SIZE_OF[vendor]) if vendor else owner
+        try:
+            parts[vendor] = _hunt(runner, device, seed, share)
+        except UnsupportedError as refusal:
+            if not vendor:
+                raise
+            refused[vendor] = str(refusal)
+            continue
+        logs.append(runner.log)
+        if parts[vendor].findings:
+            break
+    return joined(parts, refused, coverage_of(log.reached for log in logs))
 
 
 def _hunt(runner: CaseRunner, owner: Device, seed: int, share: Share) -> Hunt:

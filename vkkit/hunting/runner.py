@@ -78,7 +78,10 @@ class CaseRunner:
         timeout: float | None,
         enforced: frozenset[str],
         progress: Reporter,
+        vendor: str | None = None,
     ) -> None:
+        """`vendor` is None unless the kernel is set up for a device: a maker's, or "" for the hunt's own."""
+        self.vendor = vendor
         self._start = time.monotonic()
         self.kernel, self.source, self.budget = kernel, source, budget
         self.enforced, self._progress = enforced, progress
@@ -271,6 +274,6 @@ class CaseRunner:
                 summary = f"{exceeded.problem}; {exceeded.limit}"
                 facts = {"sizes": dict(report.sizes), "step": exceeded.step, "figures": exceeded.figures}
                 findings.append(new_finding("limit", summary, seed=report.seed, **facts))
-            else:
+            elif self.vendor is None:
                 self.log.exceeded(exceeded)
         return replace(report, findings=tuple(findings))

@@ -46,7 +46,7 @@ class Search:
     def __init__(self, runner: CaseRunner, driver: RunPlace | None, owner: Device, seed: int) -> None:
         self._runner, self._source, self._log, self._seed = runner, runner.source, runner.log, seed
         self.driver, self._log.has_driver = driver, driver is not None
-        sizes = dict.fromkeys([simulated_subgroup_size(owner), *_SUBGROUP_SIZES])
+        sizes = dict.fromkeys([simulated_subgroup_size(owner), *(() if runner.vendor else _SUBGROUP_SIZES)])
         self.simulators = [RunPlace(simulator_beside(owner, size)) for size in sizes]
         self._simulator_cycle = itertools.cycle(self.simulators)
         self.space = SizeSpace(self._source, runner.costs, [], seed)
@@ -111,7 +111,11 @@ class Search:
             self._log.skip(OTHER_SHARES)
         if stages:
             self._log.skip(f"for lack of time, the rest of: {', '.join(stage.name for stage in stages)}")
-        if self.uses_subgroups and (others := sorted({*SUBGROUP_SIZES} - self._log.subgroup_sizes)):
+        if (
+            self.uses_subgroups
+            and not runner.vendor
+            and (others := sorted({*SUBGROUP_SIZES} - self._log.subgroup_sizes))
+        ):
             self._log.skip(f"subgroup size {listed(others)}")
         largest = {name: ascending(list(domain))[-1] for name, domain in self._source.domains.items()}
         self._log.warnings += runner.offsets.warnings(runner.costs.forecast(largest).elements)

@@ -17,9 +17,17 @@ from vkkit.model.kernel import Kernel
 from vkkit.recording.archive import Archive
 from vkkit.recording.captures import Capture, spans_of
 from vkkit.recording.cases import Kept, Stated, recorded_case
-from vkkit.recording.matching import MATCHING, KeptSample, Original, SourceMatch, find_source, match_of
+from vkkit.recording.matching import (
+    MATCHING,
+    KeptSample,
+    Original,
+    SourceMatch,
+    find_source,
+    interface_difference,
+    match_of,
+)
 from vkkit.recording.pages import Page
-from vkkit.recording.pipelines import RecordedPipeline, binary_kernel, usage_of
+from vkkit.recording.pipelines import Place, RecordedPipeline, binary_kernel, usage_of
 from vkkit.recording.profile import name_of, reason_not_kept
 from vkkit.recording.statements import ComputedReference, checked_statements, evaluate_reference, stated_types
 from vkkit.recording.supplied import supplied_kernel, with_names
@@ -220,6 +228,23 @@ def archive_of(dispatch: RecordedDispatch) -> Archive:
 def pipeline_of(dispatch: RecordedDispatch) -> RecordedPipeline:
     page, position = dispatch._archive.find(dispatch.index)
     return dispatch._archive.pipelines[int(page.rows["pipeline"][position])]
+
+
+def with_kernel(dispatch: RecordedDispatch, kernel: Kernel) -> RecordedDispatch:
+    """A copy that runs this kernel as the program would. It raises UnsupportedError if that does not fit."""
+    original = _original(dispatch)
+    dressed = original.dressed(kernel)
+    if difference := interface_difference(original, dressed):
+        raise UnsupportedError(f"the recording is of another interface ({difference})")
+    return replace(dispatch, _supplied=dressed)
+
+
+def arguments_of(dispatch: RecordedDispatch) -> tuple[bytes, tuple[tuple[Place, int], ...]]:
+    """Its push constants and the size of each binding, which are known even if it is not kept."""
+    page, position = dispatch._archive.find(dispatch.index)
+    ranges = page.ranges_of(position)
+    sizes = zip(ranges[["set", "binding"]].tolist(), (span.size for span in spans_of(ranges)), strict=True)
+    return page.bytes_of(position, "push"), tuple(sizes)
 
 
 def module_of(dispatch: RecordedDispatch) -> bytes:

@@ -138,7 +138,7 @@ def _why_none(original: Original, sources: Sources, tried: Sequence[Shader]) -> 
 
 def _fits(original: Original, shader: Shader) -> bool:
     try:
-        return _interface_difference(original, original.dressed(shader.builds(original.spirv)[0])) is None
+        return interface_difference(original, original.dressed(shader.builds(original.spirv)[0])) is None
     except NOT_A_SHADER:
         return False
 
@@ -154,7 +154,7 @@ def match_of(original: Original, kernel: Kernel, label: str) -> SourceMatch:
     """Hold one kernel, which has the program's settings, against the module."""
     if code_digest(kernel.compile().spirv) == code_digest(original.spirv):
         return SourceMatch("module", f"{label} compiles to the recorded module", kernel)
-    if difference := _interface_difference(original, kernel):
+    if difference := interface_difference(original, kernel):
         return SourceMatch("different", f"{label} has another interface: {difference}", kernel)
     try:
         kind, evidence = _compare_results(original, kernel)
@@ -166,7 +166,7 @@ def match_of(original: Original, kernel: Kernel, label: str) -> SourceMatch:
     return SourceMatch(kind, f"{reason} {evidence}", kernel)
 
 
-def _interface_difference(original: Original, kernel: Kernel) -> str | None:
+def interface_difference(original: Original, kernel: Kernel) -> str | None:
     ours, theirs = _interface_facts(kernel), _interface_facts(original.binary)
     # The optimizer removes push constants that no instruction reads.
     if not theirs["push constants"]:

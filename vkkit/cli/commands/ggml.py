@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import multiprocessing
+import runpy
 import shlex
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,15 +15,24 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cache, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 import vkkit
 from vkkit.cli import COULD_NOT_RUN, options, surveys, targets
-from vkkit.fleet.sweep import OpVerdict, Suite, check_suite
+from vkkit.fleet.sweep import OpVerdict, Suite, check_suite, suite_of
 from vkkit.ggml import Checkout, GgmlOp
+from vkkit.ggml.checkout import changed_host_files
+from vkkit.hunting.vendors import SUBGROUP_SIZE_OF
+from vkkit.reviewing.builds import HOW_TO_COMPARE, build_rows
+from vkkit.reviewing.hunts import hunted
+from vkkit.reviewing.recorded import ByVariant, kept_by_variant, recorded_suite
+from vkkit.reviewing.review import Review, Row, exit_status, row_for_json
+from vkkit.reviewing.variants import Reviewer
 from vkkit.runtime.backends import DIRECT, SIMULATOR
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,22 +41,54 @@ class _Location:
 
     folder: str
     build: str | None
+    own: Path | None = None
     device_name: str | None = None
     backend: str = DIRECT
 
 
 @cache
 def _opened(location: _Location) -> Checkout:
-    return Checkout(
-        location.folder, location.build, device=vkkit.device(location.backend, location.device_name)
-    )
+    return _open(location, vkkit.device(location.backend, location.device_name))
+
+
+def _open(location: _Location, device: vkkit.Device | None = None) -> Checkout:
+    checkout = Checkout(location.folder, location.build, device=device)
+    if location.own is None:
+        return checkout
+    with contextlib.redirect_stdout(sys.stderr):  # the file's own prints must not spoil --json
+        add_ops = runpy.run_path(str(location.own)).get("add_ops")
+        extended = add_ops(checkout) if callable(add_ops) else None
+    if not isinstance(extended, Checkout):
+        raise click.UsageError(f"{location.own} must define add_ops(checkout), returning a Checkout")
+    return extended
+
+
+def _other(location: _Location, against: str, against_checkout: str | None) -> Checkout:
+    if against_checkout:
+        return _opened(replace(location, folder=against_checkout, build=None))
+    return _opened(location).at(against)
+
+
+@cache
+def _recorded(location: _Location, files: tuple[Path, ...]) -> ByVariant:
+    return kept_by_variant(_named(files, _opened(location)))
+
+
+def _named(files: Iterable[Path], *checkouts: Checkout) -> list[vkkit.Recording]:
+    """The recordings. The checkouts name those kernels that the program did not."""
+    return [targets.read_recording(file).with_sources(checkouts) for file in files]
 
 
 def _in_checkout(function: Callable[..., None]) -> Callable[..., None]:
-    """Add DIR and --build to a command, which gets them, and its choice of device, as one _Location."""
+    """Add DIR, --build and --own to a command. It gets them, with its device, as one _Location."""
 
     @click.argument("folder", metavar="DIR")
     @click.option("--build", metavar="DIR", help="CMake's build folder, if it lies elsewhere.")
+    @click.option(
+        "--own",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="A Python file whose add_ops(checkout) adds ops of your own.",
+    )
     @wraps(function)
     def with_location(**given: Any) -> None:
         names = [found.name for found in fields(_Location) if found.name in given]
@@ -68,11 +112,28 @@ def _timing_options(function: Callable[..., None]) -> Callable[..., None]:
 
 
 _patterns = click.argument("patterns", metavar="[VARIANT]...", nargs=-1)
+_recordings = click.option(
+    "--recording",
+    "recordings",
+    multiple=True,
+    type=options.FILE,
+    help="Take cases from it too. May be repeated.",
+)
 
 
-def _op_names(checkout: Checkout, patterns: Sequence[str]) -> list[str]:
-    """The variants that match and have a reference. Each pattern must match at least one such variant."""
-    known = set(checkout.op_names)
+def _against(function: Callable[..., None]) -> Callable[..., None]:
+    revision = click.option(
+        "--against", default="HEAD", show_default=True, metavar="REVISION", help="A git revision."
+    )
+    second = click.option(
+        "--against-checkout", metavar="DIR", help="A second checkout with its own build, instead."
+    )
+    return revision(second(function))
+
+
+def _op_names(checkout: Checkout, patterns: Sequence[str], recorded: Iterable[str] = ()) -> list[str]:
+    """The variants that match and can be checked. Each pattern must match at least one such variant."""
+    known = {*checkout.op_names, *recorded}
     for pattern in patterns:
         if known.isdisjoint(checkout.matching(pattern)):
             raise vkkit.UnsupportedError(f"vkkit has no reference for {pattern}; see `vkkit ggml list --ops`")
@@ -97,16 +158,24 @@ class _VariantChecker:
     seed: int
     timeout: float
     sizes: Sequence[str] = ()
+    recordings: tuple[Path, ...] = ()
 
     def __call__(self, name: str) -> OpVerdict:
         checkout, chosen = _opened(self.location), _sizes(self.sizes)
 
-        def open_suite() -> Suite:
-            op = _op(checkout, name)
-            suite = [chosen] if chosen else op.suite()
-            return op.kernel, (op.family.at(seed=self.seed, **sizes) for sizes in suite)
+        kept = _recorded(self.location, self.recordings).get(name, ())
 
-        return check_suite(name, open_suite, checkout.device, self.timeout)
+        def open_suite() -> Suite:
+            if name in checkout.op_names:
+                op = _op(checkout, name)
+                yield from suite_of(op.kernel, op.family, [chosen] if chosen else op.suite(), self.seed)
+            yield from recorded_suite(kept, checkout, name)
+
+        verdict = check_suite(name, open_suite, checkout.device, self.timeout)
+        if not kept or verdict.reason:
+            return verdict
+        told = f"{verdict.cases:,} cases, of which {len(kept):,} expect only the recorded result"
+        return replace(verdict, reason=told)
 
     def each(self, names: Sequence[str], jobs: int = 1) -> Iterator[OpVerdict]:
         if jobs == 1:
@@ -119,7 +188,7 @@ class _VariantChecker:
             pool.shutdown(cancel_futures=True)
 
 
-def _echoed(verdicts: Iterable[OpVerdict], *, err: bool) -> list[OpVerdict]:
+def _echoed(verdicts: Iterable[T], *, err: bool) -> list[T]:
     """Print each verdict as it arrives."""
     printed = []
     for verdict in verdicts:
@@ -141,6 +210,7 @@ def command(context: click.Context) -> None:
     A VARIANT is a name such as mul_mat_vec_q4_k_f32_f32, and may have wildcards.
     """
     context.call_on_close(_opened.cache_clear)
+    context.call_on_close(_recorded.cache_clear)
     context.with_resource(warnings.catch_warnings())
     warnings.showwarning = lambda message, *_, **__: click.echo(f"vkkit: {message}", err=True)
 
@@ -152,7 +222,7 @@ def command(context: click.Context) -> None:
 @options.as_json
 def list_variants(location: _Location, patterns: Sequence[str], only_ops: bool, as_json: bool) -> None:
     """List variants, with source, flags and defines."""
-    checkout = Checkout(location.folder, location.build)
+    checkout = _open(location)
     known = set(checkout.op_names)
     names = [name for name in checkout.matching(*patterns or "*") if name in known or not only_ops]
     variants = [checkout.variants[name] for name in names]
@@ -172,6 +242,7 @@ def list_variants(location: _Location, patterns: Sequence[str], only_ops: bool, 
 @surveys.with_fleet
 @_in_checkout
 @_patterns
+@_recordings
 @targets.size
 @click.option("-j", "--jobs", default=1, type=click.IntRange(1), help="Variants at a time.")
 @click.option("--backend", default=DIRECT, show_default=True, help=f"{DIRECT}, or {SIMULATOR} to see races.")
@@ -182,11 +253,15 @@ def list_variants(location: _Location, patterns: Sequence[str], only_ops: bool, 
 def check(location: _Location, patterns: Sequence[str], jobs: int, as_json: bool, **settings: Any) -> None:
     """Compare variants with their references: all that have one, unless some are named."""
     if fleet := settings.pop("fleet"):
-        surveys.refuse(size=settings.pop("sizes"), jobs=jobs > 1)
-        checkout = Checkout(location.folder, location.build)
+        surveys.refuse(size=settings.pop("sizes"), recording=settings.pop("recordings"), jobs=jobs > 1)
+        checkout = _open(location)
         names = _op_names(checkout, patterns)
         surveys.finish(fleet.sweep(checkout, names, progress=surveys.shows_progress(), **settings), as_json)
-    names, device = _op_names(_opened(location), patterns), _opened(location).device.name
+    checkout = _opened(location)
+    names, device = (
+        _op_names(checkout, patterns, _recorded(location, settings["recordings"])),
+        checkout.device.name,
+    )
     verdicts = _echoed(_VariantChecker(location, **settings).each(names, jobs), err=as_json)
     counts = Counter(verdict.status for verdict in verdicts)
     status = _exit_status(verdicts)
@@ -224,8 +299,9 @@ def _sizes(given: Sequence[str]) -> dict[str, Any]:
 @command.command("diff")
 @_in_checkout
 @_patterns
-@click.option("--against", default="HEAD", show_default=True, metavar="REVISION", help="A git revision.")
-@click.option("--against-checkout", metavar="DIR", help="A second checkout with its own build, instead.")
+@_against
+@_recordings
+@click.option("--against-recording", type=options.FILE, help="The old build's, to pair with one --recording.")
 @click.option("--budget", type=float, help="Seconds for each variant, at most.")
 @_timing_options
 def diff(
@@ -233,41 +309,87 @@ def diff(
     patterns: Sequence[str],
     against: str,
     against_checkout: str | None,
-    budget: float | None,
+    recordings: Sequence[Path],
+    against_recording: Path | None,
     save: Sequence[Path],
+    as_json: bool,
+    sizes: Sequence[str],
+    seed: int,
+    timeout: float,
+    **timing: Any,
+) -> None:
+    """Check and time all that differs from a revision, and print the table for a pull request.
+
+    It exits with 1 if anything fails, and with 2 if any change is left unchecked.
+    """
+    if against_recording and len(recordings) != 1:
+        raise click.UsageError(
+            "--against-recording needs one --recording, of the same command with the new build"
+        )
+    checkout, other = _opened(location), _other(location, against, against_checkout)
+    changed = checkout.changed(other, checkout.matching(*patterns or "*"))
+    opened = _named([*recordings, *filter(None, [against_recording])], other, checkout)
+    recorded = kept_by_variant(opened)
+    reviewer = Reviewer(checkout, other, recorded, seed, timeout, _sizes(sizes), timing)
+    rows = _echoed(map(reviewer.row, changed), err=True)
+    built = (
+        _echoed(build_rows(opened[1], opened[0], checkout.device, timeout), err=True)
+        if against_recording
+        else []
+    )
+    if (host := changed_host_files(checkout, other)) and not built:
+        gap = (
+            "the host changed, but no dispatch differs in the recordings"
+            if against_recording
+            else HOW_TO_COMPARE
+        )
+        built = [Row(f"host: {', '.join(host)}", gaps=(gap,))]
+    label = against_checkout or against
+    review = Review(label, checkout.device.info, timing["mode"], tuple(changed), (*rows, *built))
+    click.echo(
+        review.json() if as_json else review.markdown() if review.rows else f"no variant differs from {label}"
+    )
+    for path in save:
+        review.save(path)
+    raise click.exceptions.Exit(exit_status(review.rows))
+
+
+@command.command("hunt")
+@_in_checkout
+@_patterns
+@_against
+@click.option(
+    "--vendor",
+    "vendors",
+    multiple=True,
+    default=("amd", "intel", "nvidia"),
+    show_default=True,
+    type=click.Choice(list(SUBGROUP_SIZE_OF)),
+    help="Hunt as ggml dispatches on this maker's GPU too. May be repeated.",
+)
+@click.option("--budget", default=12.0, show_default=True, help="Seconds for each variant.")
+@click.option("--backend", default=DIRECT, show_default=True, help=f"{DIRECT}, or {SIMULATOR} alone.")
+@options.device
+@options.seed
+@options.as_json
+def hunt(
+    location: _Location,
+    patterns: Sequence[str],
+    against: str,
+    against_checkout: str | None,
+    vendors: Sequence[str],
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Check and time the variants that differ from a revision, and print the table for a pull request."""
+    """Search for failing cases, as each vendor's dispatch: in the variants named, or else those that changed.
+
+    It exits with 1 if it finds one, and with 2 if any variant could not be hunted.
+    """
     checkout = _opened(location)
-    second = against_checkout and _opened(replace(location, folder=against_checkout, build=None))
-    other = second or checkout.at(against)
-    changed = checkout.changed(other, checkout.matching(*patterns or "*"))
-    if not changed:
-        nothing = f"no variant differs from {against_checkout or against}"
-        click.echo(json.dumps({"ok": True, "changed": []}) if as_json else nothing)
-        return
-    known = set(checkout.op_names)
-    if plain := [name for name in changed if name not in known]:
-        click.echo(f"changed, but with no reference to check: {', '.join(plain)}", err=True)
-    # One timed case would miss a fault at an odd size, so each goes through its whole suite first.
-    checker = _VariantChecker(location, settings["seed"], settings["timeout"])
-    verdicts = _echoed(checker.each([name for name in changed if name in known]), err=True)
-    status = _exit_status(verdicts)
-    right = [verdict.name for verdict in verdicts if verdict.status == "PASS"]
-    if new := [name for name in right if name not in other]:
-        click.echo(f"new, so with nothing to be timed against: {', '.join(new)}", err=True)
-    right = [name for name in right if name not in new]
-    if status or not right:
-        summary = {"ok": not status, "changed": changed, "variants": _for_json(verdicts)}
-        click.echo(json.dumps(summary, default=str) if as_json else "nothing was timed", err=not as_json)
-        raise click.exceptions.Exit(status)
-    settings |= {"sizes": _sizes(settings["sizes"]), "budget": budget and budget * len(right)}
-    comparison = checkout.compare(right, other, **settings)
-    # A fault in the old revision alone is no failure: the change may be its fix.
-    ok = all(row["verdict"] != "wrong" for row in comparison.rows)
-    summary = {"ok": ok, "changed": changed, **json.loads(comparison.json())}
-    click.echo(json.dumps(summary) if as_json else comparison.markdown())
-    for path in save:
-        comparison.save(path)
-    raise click.exceptions.Exit(0 if ok else 1)
+    names = checkout.matching(*patterns) or checkout.changed(_other(location, against, against_checkout))
+    rows = _echoed((hunted(checkout, name, vendors, **settings) for name in names), err=as_json)
+    counts = ", ".join(f"{n:,} {status}" for status, n in Counter(row.status for row in rows).items())
+    summary = {"ok": not exit_status(rows), "variants": [row_for_json(row) for row in rows]}
+    told = counts or f"no variant differs from {against_checkout or against}"
+    click.echo(json.dumps(summary, default=str) if as_json else told)
+    raise click.exceptions.Exit(exit_status(rows))

@@ -14,6 +14,7 @@ from vkkit.runtime.sim.machine import Machine
 from vkkit.runtime.sim.pointers import declare
 from vkkit.runtime.sim.types import refuse
 from vkkit.runtime.sim.variables import Variable
+from vkkit.spirv.line_changes import NO_CODE
 
 _MERGES = ("LoopMerge", "SelectionMerge")
 # An action computes all lanes at once, and replaces its last result. So a value that lanes get at different
@@ -166,7 +167,7 @@ class FunctionTranslator:
         actions += [_store_hidden(("phi", phi), source) for phi, source in self._phi_inputs[at]]
         if last.name == "ReturnValue":
             actions.append(_store_hidden(("result", self._header.result), last.operands[0]))
-        counted = (op for op in body if op.name not in ("Variable", "Branch", *_MERGES) and op.site.line)
+        counted = (op for op in body if op.name not in NO_CODE and op.site.line)
         loop = self._loop_around(at)
         sites = tuple(dict.fromkeys(op.site for op in counted))
         ways = tuple(dict.fromkeys(self._position[label] for label in self._choices(last)))

@@ -1,0 +1,55 @@
+"""Hunting one of ggml's variants as each vendor's dispatch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vkkit.errors import Error, StoppedError, UnsupportedError
+from vkkit.ggml.checkout import Checkout, set_up_for
+from vkkit.hunting.hunt import hunt
+from vkkit.reviewing.review import Row
+from vkkit.runtime.device import simulator_beside
+
+
+@dataclass(frozen=True)
+class HuntedRow(Row):
+    reproduction: str | None = None
+    not_tried: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        notes = [f"warning: {text}" for text in self.warnings]
+        if self.reproduction:
+            notes.insert(0, f"reproduce: {self.reproduction}")
+        elif self.cases:
+            notes.append(
+                f"{len(self.not_tried)} things not tried, which --json lists; coverage: {self.coverage}"
+            )
+        return "\n      ".join([super().__str__(), *notes])
+
+
+def hunted(checkout: Checkout, name: str, vendors: Sequence[str], budget: float, seed: int) -> HuntedRow:
+    """A variant that this device cannot be set up for is left to the simulator."""
+    if name not in checkout.op_names:
+        return HuntedRow(name, gaps=("it has no reference. Give it one with --own",))
+    try:
+        try:
+            op = checkout.op(name)
+        except UnsupportedError:
+            checkout = set_up_for(checkout, simulator_beside(checkout.device))
+            op = checkout.op(name)
+        found = hunt(op, limits=vendors, budget=budget, seed=seed, device=checkout.device)
+    except StoppedError:
+        raise
+    except Error as error:  # it must not cost the other variants their hunts
+        return HuntedRow(name, gaps=(str(error),))
+    return HuntedRow(
+        name,
+        cases=found.runs,
+        findings=tuple(found.findings),
+        gaps=("its runs timed out. Give it a larger budget",) * found.inconclusive,
+        warnings=found.warnings,
+        coverage=found.coverage,
+        reproduction=found.reproduction,
+        not_tried=found.not_tried,
+    )

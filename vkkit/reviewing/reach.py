@@ -1,0 +1,75 @@
+"""Whether some cases run the lines that a change has touched. The simulator is asked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from vkkit.checking.accepted import set_aside_accepted
+from vkkit.checking.coverage import Coverage, Line, coverage_of
+from vkkit.checking.finding import Finding
+from vkkit.checking.locating import fault_findings, with_lines
+from vkkit.errors import ShaderError, UnsupportedError
+from vkkit.hunting.cost import element_count
+from vkkit.model.case import Case
+from vkkit.model.chain import Runnable
+from vkkit.model.plan import Plan, planner
+from vkkit.runtime.device import Device, simulator_beside
+from vkkit.runtime.execute import Outcome, RunOptions, execute
+from vkkit.runtime.loading import target_of
+from vkkit.runtime.observation import SUBGROUP_SIZES, Reached, Watch
+
+# The simulator's own estimates of seconds, which are the same on every machine.
+_WORK_PER_CASE, _WORK_IN_ALL = 3.0, 12.0
+_TIMEOUT_SECONDS = 120.0
+_MOST_INVOCATIONS = 1 << 13  # of a larger dispatch, only the first and the last workgroups are simulated
+
+
+@dataclass(frozen=True)
+class Reach:
+    unreached: frozenset[Line]  # those of the wanted lines that did not run in full
+    coverage: Coverage | None = None
+    findings: tuple[Finding, ...] = ()  # the simulator's, at the wanted lines
+    refusal: str = ""  # why it could not run some case
+
+
+def reach_of(wanted: frozenset[Line], runs: Iterable[tuple[Runnable, Case]], device: Device) -> Reach:
+    """Simulate the smallest cases first, at the device's subgroup size, within a fixed amount of work."""
+    size = device.info.subgroup_size
+    simulator = simulator_beside(device, size if size in SUBGROUP_SIZES else None)
+    reached: list[Reached] = []
+    findings: dict[object, Finding] = {}
+    work, refusal = 0.0, ""
+    for kernel, case in sorted(runs, key=lambda run: element_count(run[1])):
+        try:
+            outcome = _simulated(kernel, case, simulator)
+        except (UnsupportedError, ShaderError) as error:
+            refusal = f"the simulator cannot run it: {error}"
+            continue
+        reached.append(outcome.observed.reached)
+        for one in fault_findings(outcome):
+            if one.kind != "timeout" and wanted & {(one.file, one.line), (one.other_file, one.other_line)}:
+                findings.setdefault((one.kind, one.file, one.line), one)
+        if (work := work + outcome.observed.work) > _WORK_IN_ALL:
+            break
+    coverage = coverage_of(reached)
+    unreached = wanted & {*coverage.missed, *coverage.partial} if coverage else wanted
+    return Reach(unreached, coverage, tuple(findings.values()), refusal)
+
+
+def _simulated(kernel: Runnable, case: Case, simulator: Device) -> Outcome[Plan]:
+    """It may run only a part, which can only understate what the driver ran."""
+    kernel = with_lines(kernel, simulator)
+    dispatches = Plan(kernel, case, target_of(simulator.info)).dispatches
+    chosen: tuple[range, ...] = ()
+    if len(dispatches) == 1:
+        groups = math.prod(dispatches[0].groups)
+        each_end = max(1, _MOST_INVOCATIONS // 2 // math.prod(dispatches[0].program.local_size))
+        chosen = (range(each_end), range(groups - each_end, groups)) if groups > 2 * each_end else ()
+    options = RunOptions(
+        _TIMEOUT_SECONDS, watch=Watch(work=_WORK_PER_CASE, workgroups=chosen), download=False
+    )
+    outcome = execute(planner(kernel, case), simulator, options)
+    set_aside_accepted(kernel, outcome.observed)
+    return outcome
