@@ -48,7 +48,7 @@ def commit(checkout):
 def recordings(pristine, tmp_path_factory):
     """Of three builds of a host: the old, a sound one, and one whose grid is too small."""
     folder = tmp_path_factory.mktemp("builds")
-    for name, settings in {"old": {}, "sound": {"optimize": False}, "wrong": {"groups": 7}}.items():
+    for name, settings in {"old": {}, "sound": {"optimize": True}, "wrong": {"groups": 7}}.items():
         vkkit.record(
             [sys.executable, "-c", PROGRAM, str(pristine.path), json.dumps(settings)],
             folder / f"{name}.vkrec",

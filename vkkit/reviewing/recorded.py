@@ -23,7 +23,7 @@ ByVariant = Mapping[str, Sequence[RecordedDispatch]]
 
 def kept_by_variant(recordings: Iterable[Recording]) -> ByVariant:
     """The kept dispatches that finished, under each name that their code has."""
-    found = defaultdict(list)
+    found: dict[str, list[RecordedDispatch]] = defaultdict(list)
     for recording in recordings:
         for dispatch in recording.kept:
             for name in {*dispatch.name.split("|"), *pipeline_of(dispatch).aliases}:

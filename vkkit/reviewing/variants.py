@@ -87,7 +87,8 @@ class Reviewer:
         """A trial for each dispatch that both revisions fit, the slowest first, and why others do not."""
         if dispatches and not exists:
             return [], ["it is new, so a recording has only its own result to hold it to"]
-        trials, unfit = [], {}
+        trials: list[_Trial] = []
+        unfit: dict[str, None] = {}
         for dispatch in sorted(dispatches, key=lambda one: -(one.time_us or 0)):
             try:
                 old, new = (as_variant(dispatch, side, name) for side in (self.old, self.new))

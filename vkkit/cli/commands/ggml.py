@@ -367,7 +367,7 @@ def diff(
     type=click.Choice(list(SUBGROUP_SIZE_OF)),
     help="Hunt as ggml dispatches on this maker's GPU too. May be repeated.",
 )
-@click.option("--budget", default=12.0, show_default=True, help="Seconds for each variant.")
+@click.option("--budget", default=20.0, show_default=True, help="Seconds for each variant.")
 @click.option("--backend", default=DIRECT, show_default=True, help=f"{DIRECT}, or {SIMULATOR} alone.")
 @options.device
 @options.seed
