@@ -60,7 +60,7 @@ def test_the_bytes_are_copied():
         (lambda path, data: vkkit.Kernel(data), "bytes as spirv="),
         (lambda path, data: vkkit.Kernel(spirv=str(path)), "takes bytes"),
         (lambda path, data: vkkit.Kernel(spirv=data, defines={"A": 1}), "compiled already"),
-        (lambda path, data: vkkit.Kernel(spirv=data).replace(source=SCALE), "compiled already"),
+        (lambda path, data: vkkit.Kernel(path).replace(source=SCALE), "compiled already"),
         (lambda path, data: vkkit.Kernel(spirv=b"").compile(), "cannot read <spirv>: not SPIR-V"),
         (lambda path, data: vkkit.Kernel(spirv=data[:200], name="cut").compile(), "cut: .*cut short"),
         (lambda path, data: vkkit.Kernel(spirv=data).compile(), "'times', 'plus'.*entry_point="),

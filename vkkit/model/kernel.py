@@ -131,7 +131,7 @@ class Kernel(KernelSettings):
         **changes
             Any argument of `Kernel`. `defines` and `constants` are merged into the present ones. `path` and
             `spirv` take other code. `source` replaces the text but keeps the path, so includes still
-            resolve; it takes the place of SPIR-V too. There is also `files`, a dict of texts by path to read
+            resolve; it takes the place of `spirv` too. There is also `files`, a dict of texts by path to read
             in place of those files.
 
         Returns
@@ -262,8 +262,8 @@ class Kernel(KernelSettings):
                     "_state": replace(state, spirv=_module_bytes(value), named=None, texts={}),
                 }
             case "source":
-                if self._is_binary:
-                    self._set(path=None, _state=replace(state, spirv=None, named=None))
+                if self._is_binary and self.path is None:
+                    self._set(_state=replace(state, spirv=None, named=None))
                 return self._fields_for("files", {self._main_file: value})
             case "files":
                 if not all(isinstance(text, str) for text in value.values()):

@@ -42,8 +42,8 @@ def decode_kernel(stored: dict[str, Any]) -> Runnable:
     kernel = with_state(
         Kernel(_local(stored["path"])) if stored["path"] else Kernel(source=""),
         texts={},
-        spirv=stored["spirv"] and base64.b64decode(stored["spirv"]),
-        named=stored.get("named") and base64.b64decode(stored["named"]),
+        spirv=_module(stored["spirv"]),
+        named=_module(stored.get("named")),
         default_dirs=tuple(Path(_local(folder)) for folder in stored.get("default_dirs", ())),
         optional_constants=tuple(map(int, stored.get("optional_constants", ()))),
         binds=dict(decode(stored["binds"])),
@@ -57,6 +57,10 @@ def decode_kernel(stored: dict[str, Any]) -> Runnable:
         constants=dict(decode(stored["constants"])),
         **{name: decode(stored[key]) for key, name in KERNEL_SETTINGS.fields.items() if key in stored},
     )
+
+
+def _module(stored: str | None) -> bytes | None:
+    return None if stored is None else base64.b64decode(stored)
 
 
 def _pairs(table: Mapping[Any, Any]) -> Any:
