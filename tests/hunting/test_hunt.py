@@ -219,7 +219,7 @@ def test_an_error_in_the_family_names_the_case(cpu):
         ({"seed": -1}, "seed"),
         ({"timeout": "1"}, "timeout"),
         ({"limits": "voodoo"}, "There is: all, vulkan, amd"),
-        ({"family": None}, "only an op has a family"),
+        ({"family": None}, "give a Case, a list of them or a Family"),
         ({"family": Case(src=np.ones(1), n=1, k=1.0)}, "nothing to compare"),
     ],
 )
