@@ -1,6 +1,10 @@
+import json
+
 import numpy as np
+from click.testing import CliRunner
 
 import vkkit
+from vkkit.cli import main
 
 KERNEL = vkkit.Kernel(
     source="""#version 450
@@ -44,3 +48,10 @@ def test_a_hunt_has_it_and_a_driver_cannot_tell():
     hunt = vkkit.hunt(KERNEL, vkkit.Family(make, n=(1, 9), mode=[0]), budget=0.5)
     assert (numbers(hunt.coverage.missed), "never run: line 8-9" in repr(hunt)) == ([8, 9], True)
     assert vkkit.check(KERNEL, make(None, 3, 0), device="vulkan").coverage is None
+
+
+def test_a_suite_adds_up_its_cases():
+    done = CliRunner().invoke(main, ["check", "arange", "--backend", "sim", "--json"])
+    op = vkkit.ops.arange
+    first = vkkit.check(op, op.family.at(**op.suite()[0]), device="sim").coverage
+    assert json.loads(done.stdout)["coverage"]["branches_taken"] > first.branches_taken

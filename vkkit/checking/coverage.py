@@ -12,6 +12,7 @@ from vkkit.runtime.observation import Reached, add_reached
 
 Line = tuple[str | None, int]  # a key of `kernel.files`, and a line's number
 _RANGES_SHOWN = 12
+_REACHED = "_reached"  # an attribute for joining, and no field, so that it is neither stored nor printed
 
 
 @dataclass(frozen=True)
@@ -68,13 +69,20 @@ def coverage_of(runs: Iterable[Reached]) -> Coverage | None:
     lines = {code[:2] for code in total}
     run_at_all = {code[:2] for code, bits in total.items() if bits}
     incomplete = {code[:2] for code, bits in total.items() if bits.bit_count() < code[2] + code[3]}
-    return Coverage(
+    coverage = Coverage(
         lines=len(lines),
         branches=sum(ways for *_, ways in total),
         branches_taken=sum((bits >> code[2]).bit_count() for code, bits in total.items()),
         missed=_in_order(lines - run_at_all),
         partial=_in_order(incomplete & run_at_all),
     )
+    vars(coverage)[_REACHED] = total
+    return coverage
+
+
+def joined_coverage(parts: Iterable[Coverage | None]) -> Coverage | None:
+    """Of several results for one kernel. One that was read from a file adds nothing."""
+    return coverage_of(vars(part).get(_REACHED, {}) for part in parts if part)
 
 
 def _in_order(lines: Iterable[Line]) -> tuple[Line, ...]:

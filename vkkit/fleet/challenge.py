@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from vkkit.checking.check import check
+from vkkit.checking.coverage import joined_coverage
 from vkkit.checking.judging import require_references, without_arrays
 from vkkit.checking.report import Report
 from vkkit.errors import CompileError, UnsupportedError, UsageError
@@ -153,6 +154,8 @@ def answer_challenge(device: Device, progress: Reporter, arguments: Mapping[str,
             report = check(kernels[challenge.names[0]], bout.case, **options)
             parts.append(replace(report, cases=tuple(map(without_arrays, report.cases))))
     joined: Report | Comparison = replace(parts[0], cases=tuple(one for part in parts for one in part.cases))
+    if isinstance(joined, Report):
+        return replace(joined, coverage=joined_coverage(part.coverage for part in parts))
     return joined
 
 

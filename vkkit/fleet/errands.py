@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from vkkit.arguments import Share
 from vkkit.checking.check import check
+from vkkit.checking.coverage import joined_coverage
 from vkkit.checking.judging import without_arrays
 from vkkit.checking.report import Report
 from vkkit.errors import UsageError
@@ -66,6 +67,7 @@ def joined_hunt(shares: Mapping[Share, Hunt]) -> Hunt:
 
     return replace(
         next((found for found in hunts if found.findings), hunts[0]),
+        coverage=joined_coverage(found.coverage for found in hunts),
         runs=sum(found.runs for found in hunts),
         seconds=max(found.seconds for found in hunts),
         tried=labelled(lambda found: found.tried),

@@ -160,7 +160,10 @@ def _hunt_as_vendors(
     seed: int,
     share: Share,
 ) -> Hunt:
-    """Hunt the op as it is, and then as each vendor's, on equal shares of the budget until one fails."""
+    """Hunt the op as it is, and then as each vendor's, until one fails.
+
+    The first gets half of the budget, since only it waits for a driver's compiler.
+    """
     ops, refused, everywhere = {"": op}, {}, enforced - SUBGROUP_SIZE_OF.keys()
     for vendor in (name for name in SUBGROUP_SIZE_OF if name in enforced):
         try:
@@ -168,7 +171,6 @@ def _hunt_as_vendors(
         except UnsupportedError as refusal:
             refused[vendor] = str(refusal)
     parts: dict[str, Hunt] = {}
-    logs: list[Log] = []
 
     def advance_part(within: Progress) -> None:
         advance(replace(within, share=(len(parts) + within.share) / len(ops)))
@@ -178,7 +180,8 @@ def _hunt_as_vendors(
             source or CaseSource(cases_for(own, None)),
             frozenset([vendor]) if vendor else everywhere,
         )
-        runner = CaseRunner(as_runnable(own), cases, budget / len(ops), timeout, limits, advance_part, vendor)
+        seconds = budget / 2 / (len(ops) - 1) if vendor else budget / min(2, len(ops))
+        runner = CaseRunner(as_runnable(own), cases, seconds, timeout, limits, advance_part, vendor)
         device = simulator_beside(owner, SUBGROUP_SIZE_OF[vendor]) if vendor else owner
         try:
             parts[vendor] = _hunt(runner, device, seed, share)
@@ -187,10 +190,9 @@ def _hunt_as_vendors(
                 raise
             refused[vendor] = str(refusal)
             continue
-        logs.append(runner.log)
         if parts[vendor].findings:
             break
-    return joined(parts, refused, coverage_of(log.reached for log in logs))
+    return joined(parts, refused)
 
 
 def _hunt(runner: CaseRunner, owner: Device, seed: int, share: Share) -> Hunt:

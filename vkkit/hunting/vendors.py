@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
-from vkkit.checking.coverage import Coverage
+from vkkit.checking.coverage import joined_coverage
 from vkkit.errors import UsageError
 from vkkit.hunting.profiles import PROFILES
 from vkkit.hunting.result import Hunt
@@ -17,6 +17,7 @@ from vkkit.runtime.matrix_units import simulated_at
 
 # The size that each maker's driver gives to a kernel that requires none.
 SUBGROUP_SIZE_OF = {"amd": 64, "intel": 32, "nvidia": 32, "apple": 32, "adreno": 64, "mali": 16}
+_OF_A_WORKGROUP = ("shared_bytes", "workgroup_size", "workgroup_invocations")  # limits that choose tiles
 _ANY_MATRICES = "cooperative"  # a part of the name of each such feature
 _SECOND_MATRICES = "VK_NV_cooperative_matrix2"
 
@@ -28,7 +29,7 @@ class ByVendor(Protocol):
 
 
 def vendor_info(vendor: str) -> DeviceInfo:
-    """The simulator, with the name, the subgroups and the cooperative matrices of a profile's card."""
+    """The simulator, with the name, workgroups, subgroups and cooperative matrices of a profile's card."""
     if not isinstance(vendor, str) or vendor not in SUBGROUP_SIZE_OF:
         raise UsageError(f"there is no vendor {vendor!r}. There is: {', '.join(SUBGROUP_SIZE_OF)}")
     profile, info = PROFILES[vendor], simulated_at(as_device(SIMULATOR).info, SUBGROUP_SIZE_OF[vendor])
@@ -37,10 +38,11 @@ def vendor_info(vendor: str) -> DeviceInfo:
         info = replace(info, features=features, matrix_shapes=())
     if vendor != "nvidia":
         info = replace(info, features=info.features - {_SECOND_MATRICES})
-    return replace(info, name=profile.title, subgroup_sizes=profile.subgroup_sizes or ())
+    limits = replace(info.limits, **{name: getattr(profile.limits, name) for name in _OF_A_WORKGROUP})
+    return replace(info, name=profile.title, limits=limits, subgroup_sizes=profile.subgroup_sizes or ())
 
 
-def joined(parts: Mapping[str, Hunt], refused: Mapping[str, str], coverage: Coverage | None) -> Hunt:
+def joined(parts: Mapping[str, Hunt], refused: Mapping[str, str]) -> Hunt:
     """One result for the hunts of one op, by vendor. "" is the device's own. Only the last may fail."""
     vendor, last = list(parts.items())[-1]
 
@@ -67,5 +69,5 @@ def joined(parts: Mapping[str, Hunt], refused: Mapping[str, str], coverage: Cove
         warnings=tuple(told("warnings")),
         inconclusive=not last.findings and any(one.inconclusive for one in parts.values()),
         reproduction=reproduction,
-        coverage=coverage,
+        coverage=joined_coverage(one.coverage for one in parts.values()),
     )

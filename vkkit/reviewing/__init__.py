@@ -2,5 +2,5 @@
 
 `variants.py` judges each changed variant, on its suite and on the cases that `recorded.py` takes from
 recordings. `reach.py` asks the simulator whether those ran the changed lines. `builds.py` holds the
-recordings of two builds against each other, and `review.py` is the table. `hunts.py` gives a hunt a row.
+recordings of two builds against each other, and `table.py` is the table. `hunts.py` gives a hunt a row.
 """

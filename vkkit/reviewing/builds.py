@@ -12,7 +12,7 @@ from vkkit.model.case import placements_of, with_origin, with_placements
 from vkkit.model.placement import PUSH
 from vkkit.recording.dispatch import RecordedDispatch, arguments_of, pipeline_of
 from vkkit.recording.recording import Recording
-from vkkit.reviewing.review import Row
+from vkkit.reviewing.table import Row
 from vkkit.runtime.device import Device
 
 HOW_TO_COMPARE = (

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from vkkit.errors import Error, StoppedError, UnsupportedError
 from vkkit.ggml.checkout import Checkout, set_up_for
 from vkkit.hunting.hunt import hunt
-from vkkit.reviewing.review import Row
+from vkkit.reviewing.table import Row
 from vkkit.runtime.device import simulator_beside
 
 
@@ -47,7 +47,7 @@ def hunted(checkout: Checkout, name: str, vendors: Sequence[str], budget: float,
         name,
         cases=found.runs,
         findings=tuple(found.findings),
-        gaps=("its runs timed out. Give it a larger budget",) * found.inconclusive,
+        gaps=("the driver was too slow. Give a larger --budget, or --backend sim",) * found.inconclusive,
         warnings=found.warnings,
         coverage=found.coverage,
         reproduction=found.reproduction,

@@ -17,7 +17,7 @@ from vkkit.model.chain import Runnable
 from vkkit.recording.dispatch import RecordedDispatch
 from vkkit.reviewing.reach import reach_of
 from vkkit.reviewing.recorded import ByVariant, as_variant, with_old_result
-from vkkit.reviewing.review import PASS, Row
+from vkkit.reviewing.table import PASS, Row
 from vkkit.runtime.execute import RunOptions
 from vkkit.spirv.line_changes import line_changes
 from vkkit.timing.compare import compare
@@ -26,7 +26,7 @@ NO_CASES = "no case: it has no reference, and no recording has it. Give --record
 REFERENCE, OLD_RESULT = "a reference", "the old revision's result"
 
 
-class _Trial(NamedTuple):
+class _BothRevisions(NamedTuple):
     old: Runnable | None
     new: Runnable
     case: Case
@@ -72,22 +72,22 @@ class Reviewer:
             return self._timed(row, suite[0]._replace(case=op.typical(self.seed, **self.sizes)))
         return self._timed(row, recorded[0]) if recorded else row
 
-    def _suite(self, op: GgmlOp, exists: bool) -> list[_Trial]:
+    def _suite(self, op: GgmlOp, exists: bool) -> list[_BothRevisions]:
         """One timed case would miss a fault at an odd size, so each op goes through its whole suite."""
         try:
             old = self.old.op(op.name) if exists else None
         except Error:  # its interface may be one that vkkit does not know
             old = None
         before = old.kernel if isinstance(old, GgmlOp) else None
-        return [_Trial(before, *run) for run in suite_of(op.kernel, op.family, op.suite(), self.seed)]
+        return [_BothRevisions(before, *run) for run in suite_of(op.kernel, op.family, op.suite(), self.seed)]
 
     def _recorded(
         self, name: str, dispatches: Sequence[RecordedDispatch], exists: bool
-    ) -> tuple[list[_Trial], list[str]]:
+    ) -> tuple[list[_BothRevisions], list[str]]:
         """A trial for each dispatch that both revisions fit, the slowest first, and why others do not."""
         if dispatches and not exists:
             return [], ["it is new, so a recording has only its own result to hold it to"]
-        trials: list[_Trial] = []
+        trials: list[_BothRevisions] = []
         unfit: dict[str, None] = {}
         for dispatch in sorted(dispatches, key=lambda one: -(one.time_us or 0)):
             try:
@@ -99,11 +99,11 @@ class Reviewer:
                 unfit[f"recorded cases are left out: {refusal}"] = None
                 continue
             trials.append(
-                _Trial(old.kernel, new.kernel, with_origin(case, {"dispatch": dispatch.index}, None))
+                _BothRevisions(old.kernel, new.kernel, with_origin(case, {"dispatch": dispatch.index}, None))
             )
         return trials, list(unfit)
 
-    def _with_reach(self, row: Row, trials: Sequence[_Trial], exists: bool) -> Row:
+    def _with_reach(self, row: Row, trials: Sequence[_BothRevisions], exists: bool) -> Row:
         """A pass says nothing of a changed line that did not run, nor of a removed one that never had."""
 
         def with_lines(side: Checkout) -> bytes:
@@ -120,7 +120,7 @@ class Reviewer:
         gaps += [reach.refusal] * bool(gaps and reach.refusal)
         return replace(row, findings=reach.findings, gaps=tuple(gaps), coverage=reach.coverage)
 
-    def _timed(self, row: Row, trial: _Trial) -> Row:
+    def _timed(self, row: Row, trial: _BothRevisions) -> Row:
         """A fault in the old revision alone is no failure: the change may be its fix."""
         kernels = {self.old.revision or str(self.old.path): trial.old, "working tree": trial.new}
         try:

@@ -13,6 +13,7 @@ import click
 
 import vkkit
 from vkkit.checking.blind_spots import without_rare_blanks
+from vkkit.checking.coverage import Coverage, joined_coverage
 from vkkit.cli import COULD_NOT_RUN, options, surveys, targets
 from vkkit.runtime.backends import AUTO
 
@@ -31,6 +32,7 @@ class _Tally:
     skipped: list[dict[str, Any]] = field(default_factory=list)  # sizes, and why the back end refused them
     findings: list[vkkit.Finding] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    coverage: Coverage | None = None
 
     def __str__(self) -> str:
         verdict = "FAIL" if self.failed else "PASS" if self.passed else "SKIP"
@@ -43,6 +45,7 @@ class _Tally:
             *map(str, self.findings[:_FINDINGS_SHOWN]),
             *(f"warning: {text}" for text in self.warnings[:_FINDINGS_SHOWN]),
             *(f"skipped: {reason}" for reason in reasons),
+            *[f"coverage: {self.coverage}"] * bool(self.coverage and not self.failed),
         ]
         return "\n     ".join([f"{verdict} {self.target:<20} {self.backend:<7} {told}", *details])
 
@@ -73,6 +76,7 @@ class _TargetChecker:
         tally.failed = sum(not case.ok for report in reports for case in report.cases)
         tally.findings = [finding for report in reports for finding in report.findings]
         tally.warnings = [text for report in reports for text in report.warnings]
+        tally.coverage = joined_coverage(report.coverage for report in reports)
         return tally, reports
 
 
@@ -97,7 +101,9 @@ def _check_one(checker: _TargetChecker, name: str, device: vkkit.Device) -> vkki
         click.echo(tally, err=True)
     _require_enough_ran([tally], device.backend)
     worst = next((report for report in reports if not report.ok), reports[0])
-    return replace(worst, cases=tuple(case for report in reports for case in report.cases))
+    return replace(
+        worst, cases=tuple(case for report in reports for case in report.cases), coverage=tally.coverage
+    )
 
 
 def _check_recording(

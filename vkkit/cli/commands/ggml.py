@@ -28,7 +28,7 @@ from vkkit.hunting.vendors import SUBGROUP_SIZE_OF
 from vkkit.reviewing.builds import HOW_TO_COMPARE, build_rows
 from vkkit.reviewing.hunts import hunted
 from vkkit.reviewing.recorded import ByVariant, kept_by_variant, recorded_suite
-from vkkit.reviewing.review import Review, Row, exit_status, row_for_json
+from vkkit.reviewing.table import ChangeTable, Row, exit_status, row_for_json
 from vkkit.reviewing.variants import Reviewer
 from vkkit.runtime.backends import DIRECT, SIMULATOR
 
@@ -174,7 +174,7 @@ class _VariantChecker:
         verdict = check_suite(name, open_suite, checkout.device, self.timeout)
         if not kept or verdict.reason:
             return verdict
-        told = f"{verdict.cases:,} cases, of which {len(kept):,} expect only the recorded result"
+        told = f"{len(kept):,} of {verdict.cases:,} cases expect only the recorded result"
         return replace(verdict, reason=told)
 
     def each(self, names: Sequence[str], jobs: int = 1) -> Iterator[OpVerdict]:
@@ -345,13 +345,13 @@ def diff(
         )
         built = [Row(f"host: {', '.join(host)}", gaps=(gap,))]
     label = against_checkout or against
-    review = Review(label, checkout.device.info, timing["mode"], tuple(changed), (*rows, *built))
+    table = ChangeTable(label, checkout.device.info, timing["mode"], tuple(changed), (*rows, *built))
     click.echo(
-        review.json() if as_json else review.markdown() if review.rows else f"no variant differs from {label}"
+        table.json() if as_json else table.markdown() if table.rows else f"no variant differs from {label}"
     )
     for path in save:
-        review.save(path)
-    raise click.exceptions.Exit(exit_status(review.rows))
+        table.save(path)
+    raise click.exceptions.Exit(exit_status(table.rows))
 
 
 @command.command("hunt")

@@ -70,7 +70,7 @@ def exit_status(rows: Iterable[Row]) -> int:
 
 
 @dataclass(frozen=True, repr=False)
-class Review(Result):
+class ChangeTable(Result):
     """What `vkkit ggml diff` prints and saves."""
 
     against: str
