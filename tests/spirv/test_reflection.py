@@ -89,6 +89,11 @@ def test_local_size_and_shared_memory_follow_the_constants(target):
     assert found.shared_bytes == 16 + 100 * 16
 
 
+def test_a_division_by_zero_that_is_not_selected_is_no_error():
+    declarations = "layout(constant_id = 0) const int N = 1; shared int tile[N == 0 ? 3 : 64 / N];"
+    assert interface(declarations, "tile[0] = 1;", constants={"N": 0}).shared_bytes == 12
+
+
 def test_a_division_by_a_constant_zero_is_named():
     with pytest.raises(vkkit.Error, match="divides by zero"):
         declarations = "layout(constant_id = 0) const int N = 1; shared int tile[64 / N];"

@@ -115,6 +115,10 @@ class ConstantValues:
         if op == "VectorShuffle":
             both = self._parts(operands[0]) + self._parts(operands[1])
             return tuple(both[index] for index in operands[2:])
+        if op == "Select" and not isinstance(chosen := self[operands[0]], tuple):
+            return self[
+                operands[1 if chosen else 2]
+            ]  # the other may divide by zero, as in n == 0 ? 0 : m / n
         function = _UNSIGNED.get(op) or _SIGNED.get(op)
         if function is None:
             raise UnsupportedError(f"vkkit cannot evaluate Op{op} on specialization constants")
