@@ -85,6 +85,12 @@ class RandomCall:
             batches, rows = self.batches(self.pick(0, 2)), self.length(40)
             w, ids = self.weights((*batches, rows), 600), rng.integers(rows, size=(*batches, 3), dtype="i4")
             return [w] if name == "dequantize" else [w, self.placed(ids)]
+        if name == "flash_attention":
+            return self.attention_arguments()
+        if name == "set_rows":
+            ids = rng.random((*self.divisors_of(shape[:2]), 6)).argsort()[..., : shape[2]].astype("i4")
+            table, x = self.floats((*shape[:2], 6, shape[3])), self.floats(shape)
+            return [self.placed(tensor) for tensor in (table, x, ids)]
         if name.startswith("mul_mat"):
             return self.product_arguments(name)
         if "n" in self.op.family.sizes and self.tuned:
@@ -107,20 +113,36 @@ class RandomCall:
 
     def further_arguments(self, name, shape):
         eps = 10 ** self.rng.uniform(-12, 1)
-        if name in ("add", "sub", "mul", "div", "swiglu"):
+        if name in ("add", "sub", "mul", "div") or "glu" in name:
             other = self.pick(shape, shape[-1:], self.divisors_of(shape), (*shape[:3], 2 * shape[3]))
-            return [self.placed(self.floats(self.pick(other, tuple(2 * n for n in shape[-3:]), shape)))]
+            y = self.placed(self.floats(self.pick(other, tuple(2 * n for n in shape[-3:]), shape)))
+            return [y, *self.rng.uniform(0.1, 9, 2 * (name == "swiglu_oai"))]
+        if name == "rms_norm_mul":
+            return [self.placed(self.floats(self.divisors_of(shape))), eps]
         if name == "soft_max":
             mask = self.floats((*self.divisors_of(shape[:2]), self.pick(1, shape[2], 5), shape[3]))
             mask[self.rng.random(mask.shape) < self.pick(0, 0.3, 1)] = -np.inf
             return [self.placed(mask) if self.group % 2 else None, self.pick(1, self.rng.normal())]
         numbers = {"add1": [self.number()], "scale": [self.number(), self.number()]}
         norms = {"norm": [eps], "rms_norm": [eps], "group_norm": [int(self.rng.integers(1, 6)), eps]}
-        return (numbers | norms).get(name, [])
+        orders = {"argsort": [bool(self.group % 2)], "top_k": [int(self.rng.integers(shape[3])) + 1]}
+        return (numbers | norms | orders).get(name, [])
+
+    def attention_arguments(self):
+        rng, (batches, heads, queries), keys = self.rng, self.batches(3), self.length(200)
+        cache = (*self.divisors_of((batches, heads)), keys)
+        k, v = self.weights(cache, 100), self.weights(cache, 150)
+        q = rng.normal(size=(batches, heads, queries, k.shape[-1])).astype("f4")
+        mask = rng.normal(size=(*self.divisors_of((batches, heads)), self.pick(1, queries, 5), keys))
+        mask[rng.random(mask.shape) < self.pick(0, 0.3, 1)] = -np.inf
+        scale = self.pick(0.1, 1, 20) / max(np.abs(k.numpy().astype("f4")).max(), 1e-9)
+        sinks = self.placed(rng.normal(size=heads).astype("f4")) if self.group & 2 else None
+        mask = self.placed(mask.astype("f4")) if self.group & 1 else None
+        return [self.placed(q), k, v, mask, scale, sinks, self.pick(0, 5), self.pick(0, 0, 4)]
 
     def product_arguments(self, name):
         x_type = "f32" if self.tuned else self.float_type()
-        if name == "mul_mat_vec_id":
+        if name.endswith("_id"):
             experts, tokens, slots = self.batches(3)
             w = self.weights((experts, int(self.rng.integers(1, 12))), 3000)
             x = self.floats((tokens, self.pick(1, slots), w.shape[-1]), x_type)
@@ -140,6 +162,8 @@ class RandomCall:
         """With a result of any type and layout, and on a folded grid one time in four."""
         arguments = self.arguments()
         result = self.op.case(*arguments).arguments["dst"]
+        if not isinstance(result, Empty):  # a table that is updated
+            return self.op.case(*arguments).given(folded=self.rng.random() < 0.25)
         dtype = result.dtype if result.dtype.integer else self.float_type()
         model = self.placed(np.zeros(result.shape, TYPES.get(dtype, np.int32)))
         case = self.op.case(*arguments, dst=Empty(model.dtype, model.shape, model.strides, model.offset))

@@ -68,6 +68,19 @@ FAULTS = [
     ("mul_mat_vec", "weight * LOAD", "round_to_f16(weight) * LOAD"),
     ("mul_mat_vec_id", "slot % x_shape.y", "0"),
     ("mul_mat", "first_k < w_shape.x", "first_k + TILE <= w_shape.x"),
+    ("flash_attention", "value_sum *= shrinkage;", ""),
+    ("flash_attention", "SINKS ? 1.0 : 0.0", "0.0"),
+    ("flash_attention", "float(head - series) + 0.5", "float(head - series) + 1.0"),
+    ("flash_attention", "weight_sum == 0.0 ? 0.0 : ", ""),
+    ("flash_attention", "at.zw / (dst_shape.zw / k_shape.zw)", "at.zw % k_shape.zw"),
+    ("flash_attention", "product * scale", "round_to_f16(product) * scale"),
+    ("geglu_erf", "0.2316419", "0.2316"),
+    ("swiglu_oai", "min(x, limit)", "clamp(x, -limit, limit)"),
+    ("set_rows", "at.yzw % ids_shape.xyz", "min(at.yzw, ids_shape.xyz - 1)"),
+    ("mul_mat_id", "while (next <", "for (bool once = true; once; once = false) if (next <"),
+    ("rms_norm_mul", "at % y_shape", "min(at, y_shape - 1)"),
+    ("top_k", "a > b", "abs(a) > abs(b)"),
+    ("argsort", " || (other == mine && column < at.x)", ""),
     ("im2col", "tap.xy * dilation", "tap.xy"),
 ]
 
@@ -78,8 +91,17 @@ def test_the_family_catches_a_fault(name, right, wrong, vulkan):
     files = {path: text.replace(right, wrong) for path, text in op.kernel.files.items() if right in text}
     assert files
     broken = op.kernel.replace(files=files)
-    reports = (vkkit.check(broken, op.family.at(**sizes), device=vulkan) for sizes in op.family.sample())
+    reports = (vkkit.check(broken, op.family.at(**sizes), device=vulkan) for sizes in op.suite())
     assert not all(reports)
+
+
+@pytest.mark.parametrize("name", ["argsort", "top_k"])
+def test_ties_may_be_broken_the_other_way(name, vulkan):
+    op = getattr(ops, name)
+    files = {path: text.replace("column < at.x", "column > at.x") for path, text in op.kernel.files.items()}
+    case, other = op.family.at(values="integers", columns=99), op.kernel.replace(files=files)
+    assert (vkkit.run(other, case, device=vulkan)["dst"] != case.expected["dst"]).any()
+    assert vkkit.check(other, case, device=vulkan).ok
 
 
 @pytest.mark.parametrize(

@@ -22,19 +22,19 @@ T = TypeVar("T")
 
 def floats(name: str, value: Any, axes: tuple[int, int] = (0, MAX_AXES)) -> Tensor:
     """The argument as a float tensor. `axes` is the fewest and the most that it may have."""
-    return _tensor(name, value, FLOATS, axes)
+    return typed(name, value, FLOATS, axes)
 
 
 def weights(name: str, value: Any, axes: tuple[int, int] = (0, MAX_AXES)) -> Tensor:
     """The argument as a float or quantized tensor."""
-    return _tensor(name, value, WEIGHTS, axes)
+    return typed(name, value, WEIGHTS, axes)
 
 
 def integers(name: str, value: Any, axes: tuple[int, int]) -> Tensor:
     array = as_array(value, name)
     if is_float(array) and array.size:
         raise UsageError(f"{name} must hold integers, but is {brief(array)}")
-    return _tensor(name, value, ("i32",), axes)
+    return typed(name, value, ("i32",), axes)
 
 
 def indices(name: str, value: Any, axes: tuple[int, int], count: int) -> Tensor:
@@ -47,7 +47,7 @@ def indices(name: str, value: Any, axes: tuple[int, int], count: int) -> Tensor:
     return tensor
 
 
-def _tensor(name: str, value: Any, types: Sequence[str], axes: tuple[int, int]) -> Tensor:
+def typed(name: str, value: Any, types: Sequence[str], axes: tuple[int, int]) -> Tensor:
     """A Tensor of one of `types` keeps its layout. Other plain numbers narrow to the first type."""
     if isinstance(value, Tensor) and value.dtype in types:
         tensor = value

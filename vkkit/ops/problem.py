@@ -20,12 +20,13 @@ class Problem:
     """The arguments of one call, the shape of its result, and its reference. It says nothing of a shader."""
 
     arguments: Mapping[str, Any]  # tensors, and the parameters that every shader for the op must read
-    result: Empty
+    result: Empty | Tensor  # a Tensor if the op updates only a part of it
     reference: Callable[[], Reference]  # only cases need it, so calls do not pay for it
     flops: float = 0
     bytes_read: int | None = None  # if not the whole of every input
     given: Mapping[str, Any] = field(default_factory=dict)  # parameters that a shader may do without
     in_place: bool = False  # whether the result may overwrite x
+    bytes_written: int | None = None  # if not the whole result
 
     def call(self, dst: Any = None) -> Case:
         """The case to run, with no reference."""
@@ -39,13 +40,16 @@ class Problem:
             reference = self.reference()
             values, tolerance = reference.stored_as(output.dtype)
         whole = sum(value.nbytes for value in self.arguments.values() if isinstance(value, Layout))
-        moved = output.nbytes + (whole if self.bytes_read is None else self.bytes_read)
+        written = output.nbytes if self.bytes_written is None else self.bytes_written
+        moved = written + (whole if self.bytes_read is None else self.bytes_read)
         case = call.expect(dst=values).within(**tolerance).work(bytes=moved, flops=self.flops or None)
         return case.judged(dst=reference.judge) if reference.judge else case
 
     def _destination(self, dst: Any) -> Layout:
         if dst is None:
             return self.result
+        if isinstance(self.result, Tensor):
+            raise UsageError("this op updates its table, so it takes no dst")
         output = dst if isinstance(dst, Empty) else self._overwritten(view(dst))
         types = FLOATS if self.result.dtype in FLOATS else (self.result.dtype,)
         if output.shape != self.result.shape or output.dtype not in types:

@@ -68,8 +68,9 @@ def _type_of(name: str, a: Any) -> str | None:
     return None if tensor is None or tensor.dtype == "f64" else str(tensor.dtype)
 
 
-def _format_of_weights(a: Any) -> str | None:
-    dtype = _type_of("w", a)
+def format_of(name: str, a: Any) -> str | None:
+    """A tensor's type as one of the formats of <vkkit/blocks.glsl>."""
+    dtype = _type_of(name, a)
     return dtype and dtype.upper()
 
 
@@ -95,7 +96,7 @@ def library_kernel(
     `w`. Constant 0 is the local size.
     """
     defines = dict(
-        ("W_FORMAT", _format_of_weights)
+        ("W_FORMAT", partial(format_of, "w"))
         if tensor == "w"
         else (f"{tensor.upper()}_TYPE", partial(_type_of, tensor))
         for tensor in (types or views).split()
@@ -112,10 +113,23 @@ def library_kernel(
     )
 
 
+def optional(name: str) -> Callable[[Any], Any]:
+    """For `Kernel.bind`: the case's tensor of that name, if it has one."""
+    return lambda a: getattr(a, name, None)
+
+
+def _has(name: str, a: Any) -> bool:
+    return hasattr(a, name)
+
+
+def with_optional(kernel: Kernel, **constants: str) -> Kernel:
+    """The kernel with each named buffer bound, and its constant true, only if the case has that tensor."""
+    told = kernel.replace(constants={constant: partial(_has, name) for name, constant in constants.items()})
+    return told.bind(**{name: optional(name) for name in constants})
+
+
 def with_optional_mask(kernel: Kernel) -> Kernel:
-    """The kernel with the constant MASKED set, and the buffer `mask` bound, only if the case has a mask."""
-    masked = kernel.replace(constants={"MASKED": lambda a: hasattr(a, "mask")})
-    return masked.bind(mask=lambda a: getattr(a, "mask", None))
+    return with_optional(kernel, mask="MASKED")
 
 
 def subgroup_size(a: Any) -> int:

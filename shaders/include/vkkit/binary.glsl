@@ -1,7 +1,7 @@
 // A whole element-wise shader of two tensors, but for its formula. One invocation takes one element.
 //
 // Include this and then write `float apply(float x, float y)`. An input that is shorter than dst along an
-// axis repeats there.
+// axis repeats there. Define PARAMETERS first to add members to the push constants.
 #ifdef TUNED
 #define INPUTS 2
 #include <vkkit/flat.glsl>
@@ -24,6 +24,9 @@ layout(push_constant) uniform Parameters {
     View x_view;
     View y_view;
     View dst_view;
+#ifdef PARAMETERS
+    PARAMETERS
+#endif
 };
 
 float apply(float x, float y);

@@ -32,7 +32,7 @@ from vkkit.ops.shader import library_kernel, per_element, rows_of, shape_of, wit
 from vkkit.ops.sums import relative_sum_error
 from vkkit.ops.tuned import rows as held_rows
 from vkkit.ops.values import LARGEST, of_kind
-from vkkit.tensor.tensor import Shape, Tensor
+from vkkit.tensor.tensor import Layout, Shape, Tensor
 from vkkit.tensor.types import Array
 
 _MASK_TYPES = {"none": None, "f16": "f16", "f32": "f32"}
@@ -50,13 +50,13 @@ _MASK_SHAPES: dict[str, Callable[[int, int, int], Shape]] = {
 _POSITIONS = {"prompt": (0, 4095), "long": (0, 1 << 20), "shifts": (-40, 40)}
 
 
-def _require_mask_fits(x: Tensor, mask: Tensor) -> None:
+def require_mask_fits(mask: Tensor, x: Layout, name: str) -> None:
     (columns, rows, *batches), (mask_columns, mask_rows, *mask_batches) = shape_of(x), shape_of(mask)
     divides = all(ours and theirs % ours == 0 for ours, theirs in zip(mask_batches, batches, strict=True))
     if mask.ndim > x.ndim or mask_columns != columns or (mask_rows != 1 and mask_rows < rows) or not divides:
         raise UsageError(
-            f"the mask {mask.shape} does not fit x {x.shape}: it needs rows of the same length, "
-            "one of them or at least as many, and batch axes that divide those of x"
+            f"the mask {mask.shape} does not fit {name} {x.shape}: it needs rows of the same length, "
+            f"one of them or at least as many, and batch axes that divide those of {name}"
         )
 
 
@@ -74,7 +74,7 @@ def _soft_max(x: Any, mask: Any = None, scale: float = 1.0) -> Problem:
     arguments = {"x": x, "scale": scale}
     if mask is not None:
         mask = arguments["mask"] = floats("mask", mask, (1, MAX_AXES))
-        _require_mask_fits(x, mask)
+        require_mask_fits(mask, x, "x")
 
     def reference() -> Reference:
         scaled = wide(x) * scale
@@ -142,6 +142,21 @@ soft_max = library_op(
 )
 
 
+def turned(x: Array, positions: Array, freq_base: float, scales: Array, halves: bool) -> Reference:
+    """The reference for rope. `scales` has a factor of the angle for each pair that is rotated."""
+    values, pairs = x.copy(), np.arange(len(scales))
+    first, second = (pairs, pairs + len(pairs)) if halves else (2 * pairs, 2 * pairs + 1)
+    frequencies = freq_base ** (-pairs / len(pairs))
+    angles: Array = positions[:, None, None] * scales * frequencies
+    points = (values[..., first] + 1j * values[..., second]) * np.exp(1j * angles)
+    values[..., first], values[..., second] = points.real, points.imag
+    # pow() loses 7 ULP for each halving of its result. A running product loses one for each pair.
+    angle_error = ULP * np.abs(angles) * (12 - 7 * np.log2(frequencies) + pairs)
+    atol = np.zeros(x.shape)
+    atol[..., first] = atol[..., second] = (1.5 * SINE + angle_error) * np.abs(points) + 2 * FLUSH
+    return Reference(values, atol=atol)
+
+
 def _rope(
     x: Any,
     positions: Any,
@@ -184,17 +199,7 @@ def _rope(
         raise UsageError(f"freq_base must be at least 1, not {freq_base}")
 
     def reference() -> Reference:
-        values, pairs = wide(x), np.arange(rotated // 2)
-        first, second = (pairs, pairs + rotated // 2) if halves else (2 * pairs, 2 * pairs + 1)
-        frequencies = freq_base ** (-2 * pairs / rotated)
-        angles: Array = wide(positions)[:, None, None] * freq_scale * frequencies
-        points = (values[..., first] + 1j * values[..., second]) * np.exp(1j * angles)
-        values[..., first], values[..., second] = points.real, points.imag
-        # pow() loses 7 ULP for each halving of its result. A running product loses one for each pair.
-        angle_error = ULP * np.abs(angles) * (12 - 7 * np.log2(frequencies) + pairs)
-        atol = np.zeros(x.shape)
-        atol[..., first] = atol[..., second] = (1.5 * SINE + angle_error) * np.abs(points) + 2 * FLUSH
-        return Reference(values, atol=atol)
+        return turned(wide(x), wide(positions), freq_base, np.full(rotated // 2, freq_scale), halves)
 
     arguments = {"x": x, "positions": positions, "freq_base": freq_base, "freq_scale": freq_scale}
     return like_x(arguments | {"dims": rotated}, reference, 3, mode=mode)

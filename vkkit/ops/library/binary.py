@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from vkkit.ops.elementwise import elementwise_op, shape_for
 from vkkit.ops.layouts import all_arranged, arranged_case
 from vkkit.ops.op import Op
 from vkkit.ops.operands import choice, floats
-from vkkit.ops.precision import DIVISION, FLUSH, ULP, Reference, repeated, silu_of, wide
+from vkkit.ops.precision import DIVISION, ULP, Reference, repeated, wide
 from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.ops.values import LARGEST, LARGEST_FACTOR, of_kind
 from vkkit.tensor.tensor import Shape, Tensor, empty
@@ -40,7 +40,7 @@ def _common_shape(x: Tensor, y: Tensor) -> Shape:
     return tuple(max(pair) if min(pair) else 0 for pair in pairs)
 
 
-def _combined(x: Any, y: Any, formula: Callable[[Array, Array], Reference], flops: int = 1) -> Problem:
+def combined(x: Any, y: Any, formula: Callable[[Array, Array], Reference], flops: int = 1) -> Problem:
     x, y = floats("x", x), floats("y", y)
     result = empty(_common_shape(x, y), x.dtype)
 
@@ -62,14 +62,21 @@ def _draw_divisors(draw: Draw, shape: Shape, dtype: str, values: str, limit: flo
     return divisors
 
 
-def _binary(
-    name: str, problem_of: ProblemMaker, limit: float, draw_y: Callable[..., Array] = _draw_any
+def binary_op(
+    name: str,
+    problem_of: ProblemMaker,
+    limit: float,
+    draw_y: Callable[..., Array] = _draw_any,
+    parameters: Mapping[str, list[float]] = {},
+    **family: Any,
 ) -> Op:
-    """Declare an op whose results stay finite for magnitudes up to `limit`."""
+    """Declare an op whose results stay finite for magnitudes up to `limit`.
 
-    def make(
-        draw: Draw, n: int, dtype: str, layout: str, broadcast: str, y_dtype: str, repeats: str, values: str
-    ) -> Case:
+    `parameters` has the choices for each of the op's numbers. `family` replaces the usual sizes and edges.
+    """
+
+    def make(draw: Draw, n: int, dtype: str, layout: str, values: str, **chosen: Any) -> Case:
+        broadcast, y_dtype, repeats = (chosen.pop(size) for size in ("broadcast", "y_dtype", "repeats"))
         shape = shape_for(n, layout, halved=broadcast == "repeated")
         short = choice("broadcast", broadcast, BROADCASTS)(shape)
         both = (*shape[:-1], short[-1]), (*short[:-1], shape[-1])  # x along the rows, and y across them
@@ -78,52 +85,32 @@ def _binary(
         )
         x = _draw_any(draw, x_shape, dtype, values, limit)
         y = draw_y(draw, y_shape, dtype if y_dtype == "same" else y_dtype, values, limit)
-        return arranged_case(problem_of(*all_arranged([x, y], layout)), layout)
+        return arranged_case(problem_of(*all_arranged([x, y], layout), **chosen), layout)
 
-    return elementwise_op(
-        name,
-        problem_of,
-        make,
-        views="x y dst",
-        shapes="x y dst",
-        edges=[
+    usual = {
+        "edges": [
             {"n": _EVEN_AXES, "layout": "strided", "broadcast": "repeated", "repeats": shorter}
             for shorter in "xy"
         ],
-        broadcast=list(BROADCASTS),
-        y_dtype=["same", "f32"],
-        repeats=["y", "both", "x"],
-    )
+        "broadcast": list(BROADCASTS),
+        "y_dtype": ["same", "f32"],
+        "repeats": ["y", "both", "x"],
+    }
+    sizes: dict[str, Any] = {**usual, **family, **parameters}
+    return elementwise_op(name, problem_of, make, views="x y dst", shapes="x y dst", **sizes)
 
 
 def _arithmetic(
     name: str, sign: str, operation: Callable[[Array, Array], Array], rtol: float, **family: Any
 ) -> Op:
     def problem_of(x: Any, y: Any) -> Problem:
-        return _combined(x, y, lambda left, right: Reference(operation(left, right), rtol))
+        return combined(x, y, lambda left, right: Reference(operation(left, right), rtol))
 
     problem_of.__doc__ = f"`x {sign} y` in the type of `x`. Along each axis, the shorter tensor repeats."
-    return _binary(name, problem_of, **family)
-
-
-def _swiglu(x: Any, y: Any = None) -> Problem:
-    """`silu(x) * y`. With no `y`, the two halves of each row of `x` are the gate and the value."""
-    if y is None:
-        both = floats("x", x)
-        if not both.ndim or both.shape[-1] % 2:
-            raise UsageError(f"with no y, the rows of x {both.shape} must have an even length")
-        half = both.shape[-1] // 2
-        x, y = both[..., :half], both[..., half:]
-
-    def formula(gate: Array, value: Array) -> Reference:
-        silu = silu_of(gate)
-        return Reference(silu.values * value, silu.rtol + ULP, (silu.atol + FLUSH) * np.abs(value))
-
-    return _combined(x, y, formula, 5)
+    return binary_op(name, problem_of, **family)
 
 
 add = _arithmetic("add", "+", np.add, ULP, limit=LARGEST)
 sub = _arithmetic("sub", "-", np.subtract, ULP, limit=LARGEST)
 mul = _arithmetic("mul", "*", np.multiply, ULP, limit=LARGEST_FACTOR)
 div = _arithmetic("div", "/", np.divide, DIVISION, limit=LARGEST_FACTOR, draw_y=_draw_divisors)
-swiglu = _binary("swiglu", _swiglu, LARGEST_FACTOR)

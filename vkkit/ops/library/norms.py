@@ -1,4 +1,4 @@
-"""rms_norm, norm and group_norm."""
+"""rms_norm, rms_norm_mul, norm and group_norm."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from vkkit.errors import UsageError
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.ops.families import library_family
-from vkkit.ops.layouts import PORTABLE_FLOATS, WITH_IN_PLACE, arranged, arranged_case
+from vkkit.ops.layouts import PORTABLE_FLOATS, WITH_IN_PLACE, all_arranged, arranged, arranged_case, spread
+from vkkit.ops.library.binary import BROADCASTS
 from vkkit.ops.op import library_op
-from vkkit.ops.operands import FLOATS, MAX_AXES, floats, real, whole
-from vkkit.ops.precision import DIVISION, FLUSH, INVERSE_ROOT, ULP, Reference, wide
+from vkkit.ops.operands import FLOATS, MAX_AXES, choice, floats, real, whole
+from vkkit.ops.precision import DIVISION, FLUSH, INVERSE_ROOT, ULP, Reference, repeated, wide
 from vkkit.ops.problem import Problem, like_x
-from vkkit.ops.rowwise import EMPTY_ROWS, row_op
-from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, shape_of
+from vkkit.ops.rowwise import EMPTY_ROWS, FOLDED_ROWS, ROW_EDGES, ROW_SIZES, row_op
+from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, rows_of, shape_of
 from vkkit.ops.sums import relative_sum_error, row_sums
 from vkkit.ops.tuned import rows as held_rows
 from vkkit.ops.values import LARGEST_FACTOR, of_kind
@@ -49,6 +51,35 @@ def _rms_norm(x: Any, eps: float = EPS) -> Problem:
         return Reference(values, atol=np.abs(values) * _scaling_error(squares))
 
     return like_x({"x": x, "eps": eps}, reference, 3)
+
+
+def _rms_norm_mul(x: Any, y: Any, eps: float = EPS) -> Problem:
+    """`rms_norm(x) * y` in one pass.
+
+    Parameters
+    ----------
+    y : array_like or Tensor
+        The weights, usually one row. They repeat, so each axis must divide that of `x`.
+    """
+    plain, y = _rms_norm(x, eps), floats("y", y, (1, MAX_AXES))
+    x = plain.arguments["x"]
+    if y.ndim > x.ndim or any(n % m if m else n for m, n in zip(shape_of(y), shape_of(x), strict=True)):
+        raise UsageError(f"each axis of y {y.shape} must divide that of x {x.shape}")
+
+    def reference() -> Reference:
+        normalized, weights = plain.reference(), repeated(wide(y), x.shape)
+        return Reference(normalized.values * weights, ULP, (normalized.atol + FLUSH) * np.abs(weights))
+
+    return like_x({**plain.arguments, "y": y}, reference, 4)
+
+
+def _rms_norm_mul_case(
+    draw: Draw, columns: int, rows: int, dtype: str, layout: str, values: str, broadcast: str, eps: float
+) -> Case:
+    shape = (*spread(rows, 3, halved=broadcast == "repeated"), columns)
+    x = of_kind(values, draw, draw(shape, dtype, -3, 4), LARGEST_FACTOR)
+    y = draw(choice("broadcast", broadcast, BROADCASTS)(shape), "f32", -2, 2)
+    return arranged_case(_rms_norm_mul(*all_arranged([x, y], layout), eps), layout)
 
 
 def _standardized(rows: Array, eps: float) -> Reference:
@@ -142,4 +173,13 @@ group_norm = library_op(
         {"channels": 4, "height": 1, "width": 2, "images": GROUPS_PER_AXIS // 2 + 2, "groups": 2},
         {"channels": 8, "height": 512, "width": 512, "images": 1, "groups": 2},
     ],
+)
+rms_norm_mul = library_op(
+    library_kernel("rms_norm_mul", views="x y dst", shapes="x y", workgroups=lambda a: rows_of(a.x)),
+    _rms_norm_mul,
+    library_family(_rms_norm_mul_case, **ROW_SIZES, broadcast=["row", "none", "repeated"], eps=_EPS_CHOICES),
+    FLOATS,
+    probe={"rows": 4 * 6 * 2, "columns": 134, "dtype": "f32"},
+    edges=[EMPTY_ROWS, *ROW_EDGES],
+    large=FOLDED_ROWS,
 )

@@ -1,4 +1,4 @@
-"""The mat-vec ops and mul_mat."""
+"""The mat-vec ops, mul_mat_id and mul_mat."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from vkkit.ops.operands import BLOCKS, MAX_AXES, WEIGHTS, choice, floats, indice
 from vkkit.ops.precision import DIVISION, ULP, Reference, peak, repeated, wide
 from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.ops.requirements import f16_matrix_shapes
-from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, shape_of
+from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, rows_of, shape_of
 from vkkit.ops.sums import products
 from vkkit.ops.tuned import matrices as tuned_matrices
 from vkkit.ops.tuned import vectors as tuned_vectors
@@ -44,7 +44,7 @@ def _require_same_length(w: Tensor, x: Tensor) -> None:
         raise UsageError(f"the rows of w {w.shape} and of x {x.shape} must have the same length")
 
 
-def _matrix_problem(w: Tensor, x: Tensor, multiply: Products) -> Problem:
+def matrix_problem(w: Tensor, x: Tensor, multiply: Products) -> Problem:
     _require_same_length(w, x)
     w_batches = (*[1] * (x.ndim - w.ndim), *w.shape[:-2])
     if w.ndim > max(x.ndim, 2) or any(
@@ -84,7 +84,7 @@ def vector_problem(w: Any, x: Any, multiply: Products) -> Problem:
     w, x = weights("w", w, (2, MAX_AXES)), floats("x", x, (1, MAX_AXES))
     if shape_of(x)[1] > MAX_COLUMNS:
         raise UsageError(f"x {x.shape} has more than {MAX_COLUMNS} vectors in a batch; use mul_mat")
-    return _matrix_problem(w, x, multiply)
+    return matrix_problem(w, x, multiply)
 
 
 def draw_operands(draw: Draw, m: int, k: int, n: int, dtype: str, x_dtype: str, batch: str) -> list[Any]:
@@ -177,7 +177,7 @@ def _mul_mat_vec_q8(w: Any, x: Any) -> Problem:
     w, x = exact.arguments["w"], exact.arguments["x"]
     if not w.dtype.quantized:
         raise UsageError(f"w is {w.dtype}, but must be quantized; use mul_mat_vec")
-    return _matrix_problem(w, x, partial(products_of_q8, _largest_minimum(w)))
+    return matrix_problem(w, x, partial(products_of_q8, _largest_minimum(w)))
 
 
 def _largest_minimum(w: Tensor) -> float:
@@ -315,6 +315,58 @@ mul_mat_vec_id = library_op(
 )
 
 
+def _mul_mat_id(w: Any, x: Any, ids: Any) -> Problem:
+    """`mul_mat_vec_id` for many tokens: the shader decodes an expert's weights once for several of them.
+
+    Parameters
+    ----------
+    w : array_like or Tensor
+        The experts' weights, floats or quantized, of shape (experts, rows, k).
+    x : array_like or Tensor
+        Of shape (tokens, slots, k), or (tokens, 1, k) if a token's slots share one vector.
+    ids : array_like of int
+        The expert of each slot, of shape (tokens, slots).
+
+    Examples
+    --------
+    >>> vkkit.ops.mul_mat_id([[[1, 2]], [[3, 4]]], [[[1, 10]], [[1, 0]]], [[1], [0]]).tolist()
+    [[[43.0]], [[1.0]]]
+    """
+    return expert_problem(w, x, ids, products)
+
+
+mul_mat_id = library_op(
+    library_kernel(
+        "mul_mat_id",
+        views="w x ids dst",
+        shapes="w ids",
+        workgroups=lambda a: math.ceil(rows_of(a.w) / a.local_size[0]) if a.dst.size else 0,
+        local_size=64,
+    ),
+    _mul_mat_id,
+    library_family(
+        _expert_case,
+        k=(1, 256),
+        m=(1, 70),
+        experts=(1, 8),
+        slots=(1, 4),
+        tokens=(1, 24),
+        shared=[True, False],
+        dtype=["f16", "f32", "q4_0"],
+        layout=LAYOUTS,
+        x_dtype=["f32", "f16"],
+    ),
+    WEIGHTS,
+    probe={"k": 35, "m": 15, "experts": 5, "slots": 3, "tokens": 11, "dtype": "f32", "x_dtype": "f32"},
+    edges=[
+        *({"dtype": "f32", size: 0} for size in ("tokens", "slots", "m", "k")),
+        {"dtype": "f32", "k": 3, "m": 2, "experts": 512, "slots": 10},  # most experts get no token
+        {"dtype": "f32", "k": 3, "m": 2, "experts": 1, "slots": 1, "tokens": 513},  # one gets all
+    ],
+    large=[{"dtype": "f32", "m": 8 * GROUPS_PER_AXIS + 1, "experts": 8, "k": 1, "slots": 1, "tokens": 2}],
+)
+
+
 def _mul_mat(w: Any, x: Any, precise: bool = False) -> Problem:
     """`x @ w.T` in f32. Neighbouring batches of `x` may share a matrix.
 
@@ -335,7 +387,7 @@ def _mul_mat(w: Any, x: Any, precise: bool = False) -> Problem:
     """
     w, x = weights("w", w, (2, MAX_AXES)), floats("x", x, (1, MAX_AXES))
     narrow = not precise and w.dtype not in ("f32", "bf16") and _suits_f16(x)
-    problem = _matrix_problem(w, x, _products_of_halves if narrow else products)
+    problem = matrix_problem(w, x, _products_of_halves if narrow else products)
     return replace(problem, given={"f16_operands": narrow})
 
 
