@@ -32,6 +32,7 @@ STYLES = {
     },
     "older": {"choose": "path=$input/$file", "depfile": ""},
 }
+STYLES["model"] = STYLES["today"]  # with the shaders of attention, the cache and the fusions
 
 
 def git(root, *arguments):
@@ -48,7 +49,7 @@ def make(root, style="today", *, built=True, inside=""):
     git(root, "add", ".")
     git(root, "commit", "-m", "Add shaders")
     if built:
-        generator = root / "build" / {"today": "Release", "older": "bin"}[style] / "vulkan-shaders-gen"
+        generator = root / "build" / ("bin" if style == "older" else "Release") / "vulkan-shaders-gen"
         generator.parent.mkdir(parents=True)
         generator.write_text(
             GENERATOR.format(variants=(shaders / "variants.txt").read_text(), **STYLES[style])

@@ -23,7 +23,18 @@ from vkkit.files import PathLike
 from vkkit.ggml.generator import PROGRAM, find_generator, list_variants
 from vkkit.ggml.git import edited_since, texts_at
 from vkkit.ggml.host import FLOAT_CONTROLS, Host
-from vkkit.ggml.hosts import elementwise, mat_mul, mat_vec, rows, weights
+from vkkit.ggml.hosts import (
+    attention,
+    elementwise,
+    gates,
+    kv_cache,
+    mat_mul,
+    mat_vec,
+    rms_norm,
+    rows,
+    sorting,
+    weights,
+)
 from vkkit.ggml.op import GgmlOp, Recipe, remakable, users_op
 from vkkit.glsl.source import read_text
 from vkkit.model.chain import Runnable
@@ -41,7 +52,18 @@ _SHADER_FOLDERS = [
 ]
 _RECIPES = {
     re.compile(pattern): recipe
-    for module in (elementwise, rows, weights, mat_vec, mat_mul)
+    for module in (
+        elementwise,
+        rows,
+        weights,
+        mat_vec,
+        mat_mul,
+        attention,
+        kv_cache,
+        gates,
+        rms_norm,
+        sorting,
+    )
     for pattern, recipe in module.RECIPES.items()
 }
 _RTE_FILES = ("rte.glsl", "rte.comp")  # only a checkout with `_rte` variants has one

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from vkkit.errors import Error, UsageError
@@ -14,7 +14,7 @@ from vkkit.ops.layouts import WITH_IN_PLACE
 from vkkit.ops.requirements import f16_matrix_shapes
 from vkkit.ops.shader import gaps, pinned_subgroup_size
 from vkkit.runtime.description import DeviceInfo, MatrixShape
-from vkkit.spirv.interface import Interface
+from vkkit.spirv.interface import Interface, Member, Struct
 
 ROW, PLANE = 512, 512 * 512  # ggml's shaders unfold an index as z * PLANE + y * ROW + x
 # The float controls that ggml's host asks for, each with the feature that allows it.
@@ -88,6 +88,13 @@ class Host:
         return any(vendor.lower() in f"{self.device.name} {self.device.driver}".lower() for vendor in vendors)
 
     @property
+    def is_gcn(self) -> bool:
+        """Whether it is AMD's GCN, whose subgroups are always 64 wide. RADV lists no size to require."""
+        device = self.device
+        only_64 = device.subgroup_size == 64 and device.subgroup_sizes in ((), (64,))
+        return self.made_by("AMD", "RADV") and "subgroupSizeControl" in device.features and only_64
+
+    @property
     def rounds_to_nearest(self) -> bool:
         """Whether conversions to f16 round to the nearest: by a float control, or in an `_rte` variant."""
         return "rte16" in self.kernel.float_controls or self.kernel.defines.get("RTE16") == "1"
@@ -117,16 +124,13 @@ class Host:
         `buffers` and `push` give values for `Kernel.bind` by the names of all known revisions, of which the
         shader declares some. `tensors` is checked against each case. `settings` go to `Kernel.replace`.
         """
-        binds = {}
+        # Buffers come last, and so win if a push constant has the name of a buffer's block.
+        binds = self._values_of(self.interface.push_constants, push)
         for binding in self.interface.bindings:
             name = next((name for name in binding.names if name in buffers), None)
             if name is None:
                 raise self._changed(f"the buffer {binding}", buffers)
             binds[name] = buffers[name]
-        for member in self.interface.push_constants:
-            if member.name not in push:
-                raise self._changed(f"the push constant `{member}`", push)
-            binds[member.name] = push[member.name]
 
         def grid(a: Any) -> Sequence[int]:
             for name, needs in tensors.items():
@@ -136,11 +140,31 @@ class Host:
 
         return self.kernel.replace(groups=grid, robust=robust, **settings).bind(**binds)
 
+    def _values_of(self, members: Sequence[Member], known: Mapping[str, Any]) -> dict[str, Any]:
+        """What to bind to each push constant. A struct's own members are known in the same way."""
+        values = {}
+        for member in members:
+            if member.name not in known:
+                raise self._changed(f"the push constant `{member}`", known)
+            value = known[member.name]
+            if isinstance(member.type, Struct):
+                value = partial(_struct, self._values_of(member.type.members, value))
+            values[member.name] = value
+        return values
+
     def _changed(self, what: str, known: Mapping[str, Any]) -> InterfaceError:
         return InterfaceError(
             f"{self.name} declares {what}, and vkkit does not know what ggml's host puts there. "
             f"It knows: {', '.join(known)}. Open it with Checkout.kernel({self.name!r}), and bind it by hand."
         )
+
+
+def _struct(members: Mapping[str, Any], a: Any) -> dict[str, Any]:
+    """The value of a struct whose members are given as to `Kernel.bind`: by name, function or value."""
+    return {
+        name: getattr(a, value) if isinstance(value, str) else value(a) if callable(value) else value
+        for name, value in members.items()
+    }
 
 
 def folded(count: int, per_group: int) -> tuple[int, int, int]:

@@ -17,7 +17,7 @@ from vkkit.model.kernel import Kernel
 from vkkit.ops.families import Sizes
 from vkkit.ops.op import Declaration, Op
 from vkkit.ops.operands import WEIGHTS
-from vkkit.ops.precision import Reference
+from vkkit.ops.precision import ULP, Reference
 from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.ops.requirements import DeviceRequirements
 from vkkit.runtime.description import DeviceInfo
@@ -119,6 +119,17 @@ def users_op(
     return ggml_op(host, kernel, problem_of, family, typical)
 
 
+def rounding_of(host: Host, result: str) -> Allowance:
+    """Unless the host asks for the nearest, Vulkan lets a conversion to f16 round either way."""
+
+    def allowance(reference: Reference, _: Problem) -> Reference:
+        if result == "f16" and not host.rounds_to_nearest:
+            return replace(reference, rtol=max(reference.rtol, ULP))
+        return replace(reference, nearest=True)
+
+    return allowance
+
+
 def adapted(problem_of: ProblemMaker, result: str, allowance: Allowance | None = None) -> ProblemMaker:
     """A library op's problem, with the variant's type of result and the error of its arithmetic."""
 
@@ -142,7 +153,7 @@ def adapted(problem_of: ProblemMaker, result: str, allowance: Allowance | None =
         return replace(
             stated,
             arguments={**stated.arguments, **foreign},
-            result=empty(stated.result.shape, result),
+            result=stated.result if isinstance(stated.result, Tensor) else empty(stated.result.shape, result),
             reference=reference,
             bytes_read=None if foreign else stated.bytes_read,
         )

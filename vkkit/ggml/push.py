@@ -57,7 +57,7 @@ def _packed_shifts(name: str, a: Any) -> int:
     return int.from_bytes(bytes(_shift(name, fastest, a) for fastest in _DIVISORS.values()), "little")
 
 
-def _divisions(number: int, name: str) -> dict[str, Any]:
+def divisions(number: int, name: str) -> dict[str, Any]:
     """The members with which a shader divides an index by the extents of a tensor."""
     members: dict[str, Any] = {f"ne{number}_Ls": partial(_packed_shifts, name)}
     for digits, fastest in _DIVISORS.items():
@@ -78,8 +78,8 @@ def unary(source: str = "x") -> dict[str, Any]:
         "misalign_offsets": lambda a: getattr(a, source).misalignment << 16 | a.dst.misalignment,
         **axes(0, source),
         **axes(1, "dst"),
-        **_divisions(0, source),
-        **_divisions(1, "dst"),
+        **divisions(0, source),
+        **divisions(1, "dst"),
         **PARAMETERS,
     }
 

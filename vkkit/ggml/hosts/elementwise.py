@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,7 @@ from vkkit.errors import UsageError
 from vkkit.ggml import push
 from vkkit.ggml.formulas import FORMULAS
 from vkkit.ggml.host import PLANE, ROW, Host, Needs, folded
-from vkkit.ggml.op import Allowance, GgmlOp, Recipe, adapted, ggml_op
+from vkkit.ggml.op import GgmlOp, Recipe, adapted, ggml_op, rounding_of
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
 from vkkit.model.family import Family
@@ -23,7 +22,6 @@ from vkkit.ops.families import Sizes
 from vkkit.ops.layouts import IN_PLACE, WITH_IN_PLACE, arranged, arranged_case, spread
 from vkkit.ops.library.binary import BROADCASTS
 from vkkit.ops.op import problem_maker
-from vkkit.ops.precision import ULP, Reference
 from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.ops.shader import shape_of
 from vkkit.tensor.types import tensor_type
@@ -39,17 +37,6 @@ def _per_element(a: Any) -> tuple[int, int, int]:
 
 def _unfolded(a: Any) -> list[int]:
     return [math.ceil(a.dst.size / ROW)]
-
-
-def _rounding(host: Host, result: str) -> Allowance:
-    """Unless the host asks for the nearest, Vulkan lets a conversion to f16 round either way."""
-
-    def allowance(reference: Reference, _: Problem) -> Reference:
-        if result == "f16" and not host.rounds_to_nearest:
-            return replace(reference, rtol=max(reference.rtol, ULP))
-        return replace(reference, nearest=True)
-
-    return allowance
 
 
 def _mapping(
@@ -82,7 +69,7 @@ def _mapping(
 
 def _unary(host: Host, op: str, dtype: str) -> GgmlOp:
     formula = FORMULAS[op]
-    problem_of = adapted(formula.problem_of, dtype, _rounding(host, dtype))
+    problem_of = adapted(formula.problem_of, dtype, rounding_of(host, dtype))
     return _mapping(host, problem_of, dtype, dtype, domain=formula.domain, parameters=formula.parameters)
 
 
@@ -92,7 +79,7 @@ def _scale(host: Host) -> GgmlOp:
 
 
 def _copy(host: Host, contiguous: str | None, source: str, result: str) -> GgmlOp:
-    copying = adapted(problem_maker(ops.cpy), result, _rounding(host, result))
+    copying = adapted(problem_maker(ops.cpy), result, rounding_of(host, result))
     return _mapping(host, copying, source, result, domain=(-1000, 1000), strided=not contiguous)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from vkkit import ops
 from vkkit.errors import UsageError
+from vkkit.ggml.epilogues import FUSED_BUFFERS, FUSED_TENSORS, fusion_flags, with_biases, with_expert_weights
 from vkkit.ggml.host import Host, Needs
 from vkkit.ggml.hosts.weights import WEIGHTS
 from vkkit.ggml.op import GgmlOp, Recipe, adapted, ggml_op
@@ -35,16 +36,9 @@ _Q8_1_X4 = 128, 144  # the elements and bytes of four blocks, which ggml stores 
 _FOLD = 64  # workgroups in z, when the rows are too many for x
 
 
-def _is_gcn(host: Host) -> bool:
-    """Whether it is AMD's GCN, whose subgroups are always 64 wide. RADV lists no size to require there."""
-    device = host.device
-    only_64 = device.subgroup_size == 64 and device.subgroup_sizes in ((), (64,))
-    return host.made_by("AMD", "RADV") and "subgroupSizeControl" in device.features and only_64
-
-
 def _rows_per_group(host: Host, dtype: str, integer: bool, columns: int) -> int:
     """ggml's table, by type and by vendor."""
-    gcn, intel = _is_gcn(host), host.made_by("Intel")
+    gcn, intel = host.is_gcn, host.made_by("Intel")
     if dtype in ("f32", "f16", "bf16"):
         return 1 if dtype == "f32" else 2
     if not integer:
@@ -105,6 +99,7 @@ def _dispatch(
         "NUM_COLS": columns,
     }
     types = {"w": dtype, "x": "f32" if integer else x_type, "ids": "i32", "dst": "f32"}
+    types |= dict.fromkeys(FUSED_TENSORS, "f32")
     subgroups = {"subgroup_size": width, "full_subgroups": True} if reduction and can_require else {}
     kernel = host.dispatch(
         buffers={
@@ -112,19 +107,19 @@ def _dispatch(
             "data_b": "x_q8_1" if integer else "x",
             "data_d": "dst",
             "data_ids": "ids",
-            **dict.fromkeys(("data_fuse0", "data_fuse1")),
+            **FUSED_BUFFERS,
         },
-        push={"ncols": lambda a: a.w.shape[-1], "fusion_flags": 0, **ROW_STRIDES, **members},
+        push={"ncols": lambda a: a.w.shape[-1], "fusion_flags": fusion_flags, **ROW_STRIDES, **members},
         tensors={name: Needs(kind) for name, kind in types.items()},
         groups=groups,
         constants=constants,
         robust=not tensor_type(dtype).quantized,
         **subgroups,
     )
-    return _after_quantizing(host, kernel) if integer else kernel
+    return after_quantizing(host, kernel) if integer else kernel
 
 
-def _after_quantizing(host: Host, product: Kernel) -> Chain:
+def after_quantizing(host: Host, product: Kernel) -> Chain:
     """A chain that runs ggml's shader to quantize x to q8_1, and then the product."""
     width = host.device.subgroup_size
     clustered = "computeFullSubgroups" in host.device.features
@@ -169,14 +164,18 @@ def _mul_mat_vec(host: Host, dtype: str, x_type: str, reduction: str | None) -> 
     }
     kernel = _dispatch(host, dtype, x_type, reduction, members, height=batches, columns=columns)
     problem_of = _with_rounding(problem_maker(ops.mul_mat_vec), vector_problem, x_type)
+    fuses = host.declares("fusion_flags")
+    problem_of = with_biases(problem_of) if fuses else problem_of
     types = (dtype, "f16" if x_type == "f16" else "f32")
 
-    def make(draw: Draw, k: int, m: int, n: int, batch: str) -> Case:
+    def make(draw: Draw, k: int, m: int, n: int, batch: str, biases: int) -> Case:
         """Batches apply only to n = 1."""
-        return problem_of(*draw_operands(draw, m, k, n, *types, batch if n == 1 else "none")).case()
+        w, x = draw_operands(draw, m, k, n, *types, batch if n == 1 else "none")
+        return problem_of(w, x, *(draw((*x.shape[:-1], m), "f32", -8, 8) for _ in range(biases))).case()
 
-    family = Family(make, k=(1, 4096), m=(1, 64), n=[1, 2, 3, 8], batch=["none", "broadcast"])
-    edges = [{"m": 1056, "k": k} for k in (67, 193)]
+    biases = [0, 1, 2] if fuses else [0]
+    family = Family(make, k=(1, 4096), m=(1, 64), n=[1, 2, 3, 8], batch=["none", "broadcast"], biases=biases)
+    edges = [{"m": 1056, "k": k, "biases": count} for k, count in ((67, 0), (193, biases[-1]))]
     return ggml_op(host, kernel, problem_of, family, {"m": 4096, "k": 14_336}, edges)
 
 
@@ -199,14 +198,24 @@ def _mul_mat_vec_id(host: Host, dtype: str, x_type: str | None, reduction: str |
     }
     kernel = _dispatch(host, dtype, x_type, reduction, members, height=slots, columns=lambda a: 1)
     problem_of = _with_rounding(problem_maker(ops.mul_mat_vec_id), expert_problem, x_type)
+    fuses = host.declares("fusion_flags")
+    problem_of = with_expert_weights(problem_of) if fuses else problem_of
 
-    def make(draw: Draw, k: int, m: int, experts: int, slots: int, shared: bool) -> Case:
+    def make(draw: Draw, k: int, m: int, experts: int, slots: int, shared: bool, fused: str) -> Case:
         k = whole_blocks(k, dtype)
         w, x = draw((experts, m, k), dtype), draw((1, 1 if shared else slots, k))
-        return problem_of(w, x, draw((1, slots), "i32", 0, experts - 1)).case()
+        shapes = {"bias": (experts, m), "scale": (1, slots)}
+        ids = draw((1, slots), "i32", 0, experts - 1)
+        more = {name: draw(shape, "f32", -8, 8) for name, shape in shapes.items() if name in fused}
+        return problem_of(w, x, ids, **more).case()
 
-    family = Family(make, k=(1, 2048), m=(1, 32), experts=(1, 16), slots=(1, 8), shared=[True, False])
-    return ggml_op(host, kernel, problem_of, family, {"k": 2048, "m": 768, "experts": 128, "slots": 8})
+    fusions = ["none", "bias", "scale", "bias-and-scale"][: 4 if fuses else 1]
+    family = Family(
+        make, k=(1, 2048), m=(1, 32), experts=(1, 16), slots=(1, 8), shared=[True, False], fused=fusions
+    )
+    typical = {"k": 2048, "m": 768, "experts": 128, "slots": 8}
+    edges = [{"experts": 5, "slots": 3, "fused": fused} for fused in fusions[1:]]
+    return ggml_op(host, kernel, problem_of, family, typical, edges)
 
 
 _SUFFIX = "_f32(_ocp)?(?P<reduction>_subgroup|_subgroup_no_shmem)?"

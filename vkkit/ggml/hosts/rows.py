@@ -1,4 +1,4 @@
-"""The norms and soft_max, which give a row or a group to each workgroup."""
+"""The norms other than rms_norm, and soft_max, which give a row or a group to each workgroup."""
 
 from __future__ import annotations
 
@@ -66,24 +66,6 @@ def _norm(host: Host, op: str) -> GgmlOp:
         )
 
     return ggml_op(host, kernel, problem_of, Family(make, **_SIZES, layout=needs.layouts), _TYPICAL, _EDGES)
-
-
-def _rms_norm(host: Host) -> GgmlOp:
-    """The shader's second operand is for a fused multiplication. That is off, so x is bound in its place."""
-    kernel = host.dispatch(
-        buffers={"data_a": "x", "data_b": "x", "data_d": "dst"},
-        push={**push.binary("x", "x"), "param1": "eps"},
-        tensors={"x": Needs("f32", "rows", aligned=False), "dst": Needs("f32", aligned=False)},
-        groups=lambda a: shape_of(a.x)[1:],
-        robust=False,
-    )
-
-    def make(draw: Draw, columns: int, rows: int, padding: int) -> Case:
-        x = arranged(draw((*spread(rows, 3), padding + columns), "f32", -3, 4), "dense")
-        return ops.rms_norm.case(x[..., padding:])
-
-    family = Family(make, **_SIZES, padding=[0, 3])
-    return ggml_op(host, kernel, problem_maker(ops.rms_norm), family, _TYPICAL, _EDGES)
 
 
 def _group_norm(host: Host) -> GgmlOp:
@@ -157,7 +139,6 @@ def _soft_max(host: Host, mask_type: str | None) -> GgmlOp:
 
 RECIPES: dict[str, Recipe] = {
     "(?P<op>norm|l2_norm)_f32": _norm,
-    "rms_norm_f32": _rms_norm,
     "group_norm_f32": _group_norm,
     "soft_max_f32(_(?P<mask_type>f16))?": _soft_max,
 }

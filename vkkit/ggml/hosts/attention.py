@@ -1,0 +1,413 @@
+"""flash_attn: scalar, with integer products (_int8), and with cooperative matrices (_cm1 and _cm2).
+
+An op is a chain, as on ggml's host. A large mask is first summarised by tile, and if the keys are split among
+workgroups, a last step merges their results. A step that a case does not need has no workgroups.
+
+The tables of tile sizes are ggml's, from ggml-vulkan.cpp: copyright The ggml authors, under the MIT licence.
+See NOTICE.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, wraps
+from typing import Any
+
+from vkkit import ops
+from vkkit.errors import UnsupportedError, UsageError
+from vkkit.ggml import push
+from vkkit.ggml.host import Host, Needs
+from vkkit.ggml.op import GgmlOp, Recipe, ggml_op
+from vkkit.ggml.products import F16_ROUNDING
+from vkkit.model.case import Case
+from vkkit.model.chain import Chain
+from vkkit.model.draw import Draw
+from vkkit.model.family import Family
+from vkkit.model.kernel import Kernel
+from vkkit.ops.attending import F32, Coarseness, attended
+from vkkit.ops.families import Sizes
+from vkkit.ops.layouts import arranged, whole_blocks
+from vkkit.ops.library.flash_attention import BATCHES, MASK_SHAPES, MASKINGS, draw_mask
+from vkkit.ops.op import problem_maker
+from vkkit.ops.problem import Problem, ProblemMaker
+from vkkit.ops.shader import optional, rows_of, shape_of
+from vkkit.tensor.tensor import Empty, Shape, Tensor, base_of, byte_span, empty
+
+# The types of keys and values, each with its number in ggml.
+_TYPE_NUMBERS = {"f16": 1, "f32": 0, "q8_0": 8, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7}
+_INPUTS = "q", "k", "v", "mask"
+_UNKNOWN_CORES = 16  # what ggml takes for a device that does not tell
+_MOST_GROUPED_QUERIES = 8
+_TILES_IN_A_WORD = 16  # of the mask's summary
+_SUMMARISED, _MASKED, _CAPPED = 1, 2, 4  # the bits of the constant Flags
+_Tile = dict[str, int]  # specialization constants by name
+
+
+def _scalar_tile(host: Host, a: Any, rows: int) -> _Tile:
+    (k_size, keys, *_), v_size = shape_of(a.k), a.v.shape[-1]
+    intel, rdna = host.made_by("Intel"), host.made_by("AMD", "RADV") and not host.is_gcn
+    width = 32 if intel or (rdna and rows < 4) else host.device.subgroup_size
+    longest_unsplit = 128 if rdna and host.device.kind != "integrated" and rows > 8 else 64
+    row_split = 1 if rows < 4 or k_size <= longest_unsplit else 4
+    narrow = width > 32 and (rows < 4 or k_size < (128 if row_split == 1 else 64))
+    odd_eights = (k_size | v_size) & 8
+    most = (4 if row_split == 1 else 8) * (1 if odd_eights or keys < 1024 or intel else 2)
+    unused_kib = 0  # of shared memory, which keeps AMD's GPUs from running too many subgroups at once
+    if host.device.limits.shared_bytes == 65_536:
+        if rdna and rows >= 64 and k_size <= 128:
+            unused_kib = 26 if k_size <= 64 else 30
+        elif host.is_gcn and rows <= 8 and k_size >= 256:
+            unused_kib = 14 if rows < 4 else 26
+    return {
+        "WorkGroupSize": width * (2 if narrow else 4),
+        "Br": min(1 << (max(rows, 1) - 1).bit_length(), most),
+        "Bc": 64 if rows == 1 or odd_eights else 32,
+        "row_split": row_split,
+        "SubGroupSize": 0 if intel else width,
+        "LIMIT_OCCUPANCY_SHMEM": unused_kib * 1024 // 16,
+        **_shared_by_subgroup_forms(host, a, width),
+    }
+
+
+def _shared_by_subgroup_forms(host: Host, a: Any, width: int) -> _Tile:
+    k_size, v_size = a.k.shape[-1], a.v.shape[-1]
+    lowest_bit = (k_size | v_size) & -(k_size | v_size)
+    staged = host.made_by("NVIDIA") and max(k_size, v_size) < 256
+    return {"D_split": min(width, 8, lowest_bit // 4), "SHMEM_STAGING": int(staged)}
+
+
+def _cm1_tile(host: Host, a: Any, rows: int) -> _Tile:
+    width = host.device.subgroup_size
+    tile = {"WorkGroupSize": 4 * width, "Br": 16, "Bc": 64, "row_split": 4, "SubGroupSize": width}
+    return tile | _shared_by_subgroup_forms(host, a, width)
+
+
+def _cm2_tile(host: Host, a: Any, rows: int) -> _Tile:
+    k_size, v_size, few = a.k.shape[-1], a.v.shape[-1], rows < 32
+    heavy = a.k.dtype.quantized or a.v.dtype.quantized or max(k_size, v_size) >= 256
+    return {
+        "WorkGroupSize": 256 if few and (k_size | v_size) % 32 == 0 else 128,
+        "Br": 32 if few or max(k_size, v_size) >= 512 else 64,
+        "Bc": 32 if few or heavy else 64,
+        "SubGroupSize": host.device.subgroup_size,
+    }
+
+
+@dataclass(frozen=True)
+class _Division:
+    """How the host divides one call."""
+
+    tile: _Tile
+    grouped: int  # the heads that are a tile's rows, or 1 if queries are
+    rows: int  # heads or queries, accordingly
+    grid: tuple[int, int, int]  # with x counting the parts too
+    parts: int  # into which the keys are split
+    keys_per_part: int
+    summarised: bool  # whether the mask is
+
+
+def _mask_shape(a: Any) -> list[int]:
+    return shape_of(a.mask) if hasattr(a, "mask") else [0] * 4
+
+
+def _plan(host: Host, tile_for: Callable[[Host, Any, int], _Tile], a: Any) -> _Division:
+    (k_size, queries, heads, batches), (_, keys, key_heads, _) = shape_of(a.q), shape_of(a.k)
+    mask_columns, mask_rows, mask_heads, _ = _mask_shape(a)
+    if (k_size | a.v.shape[-1]) % 8 or not a.q.size * a.v.size:
+        raise UsageError(f"{host.name} needs heads whose sizes are multiples of 8, and no empty tensor")
+    if hasattr(a, "mask") and mask_rows < queries:
+        raise UsageError(f"{host.name} needs a row of the mask {a.mask.shape} for each of {queries} queries")
+
+    grouped, most_grouped = heads // key_heads, min(tile_for(host, a, 512)["Br"], 32)
+    if queries > _MOST_GROUPED_QUERIES or grouped > most_grouped or mask_heads > 1:
+        grouped = 1
+    rows = grouped if grouped > 1 else queries
+    tile = tile_for(host, a, rows)
+    across = queries if grouped > 1 else math.ceil(rows / tile["Br"])
+
+    # The keys are split until each core has two workgroups.
+    wanted = 2 * getattr(a, "cores", _UNKNOWN_CORES) // (across * (heads // grouped) * batches)
+    per_part = keys
+    if wanted > 1 and (grouped == 1 or queries <= tile["Br"]):
+        per_part = math.ceil(max(1, keys // wanted) / tile["Bc"]) * tile["Bc"]
+    parts = math.ceil(keys / per_part)
+
+    large = mask_rows >= 32 and mask_rows * mask_columns > 32_768 and keys >= _TILES_IN_A_WORD * tile["Bc"]
+    summarised = large and (not host.is_gcn or max(k_size, a.v.shape[-1]) > 256)
+    grid = across * parts, heads // grouped, batches
+    return _Division(tile, grouped, rows, grid, parts, per_part, summarised)
+
+
+def _row_stride(name: str, a: Any) -> int:
+    """In blocks. Keys and values of f32 count as blocks of four."""
+    tensor = getattr(a, name)
+    return push.strides_of(tensor)[1] // (4 if name != "q" and tensor.dtype == "f32" else 1)
+
+
+def _byte_stride(name: str, axis: int, a: Any) -> int:
+    tensor = getattr(a, name)
+    return int(push.strides_of(tensor)[axis] * tensor.dtype.block_bytes)
+
+
+def _extent(name: str, axis: int, a: Any) -> int:
+    return (_mask_shape(a) if name == "mask" else shape_of(getattr(a, name)))[axis]
+
+
+def _series(a: Any) -> int:
+    """The heads whose ALiBi slopes are one geometric series."""
+    return 1 << _extent("q", 2, a).bit_length() - 1
+
+
+# ggml's result has the heads inside the queries.
+_RESULT_MEMBERS = {f"ne{number}": partial(_extent, "q", axis) for number, axis in enumerate((2, 1, 3), 1)}
+
+
+def _constants(plan: _Division, whole_tiles_of: int, a: Any) -> dict[str, int]:
+    sizes = {"HSK": a.k.shape[-1], "HSV": a.v.shape[-1]}
+    ragged = (
+        a.k.shape[-2] % plan.tile["Bc"]
+        or any(_row_stride(name, a) % 8 for name in "qkv")
+        or any(size % whole_tiles_of for size in sizes.values())
+    )
+    flags = _SUMMARISED * plan.summarised | _MASKED * hasattr(a, "mask") | _CAPPED * bool(a.softcap)
+    constants = {**plan.tile, **sizes, "Clamp": int(bool(ragged)), "Flags": flags}
+    for name, dtype in ("K", a.k.dtype), ("V", a.v.dtype):
+        if dtype not in _TYPE_NUMBERS:
+            raise UsageError(f"{name.lower()} is {dtype}, but must be one of {', '.join(_TYPE_NUMBERS)}")
+        constants[f"FaType{name}"] = _TYPE_NUMBERS[dtype]
+        constants[f"FaBlockBytes{name}"] = 16 if dtype == "f32" else dtype.block_bytes
+    return constants
+
+
+def _attending(host: Host, plan: Callable[[Any], _Division], path: str | None, integer: bool) -> Kernel:
+    def constant(name: str, a: Any) -> int:
+        return _constants(plan(a), 16 if path == "_cm2" else 8, a).get(name, 0)
+
+    def groups(a: Any) -> tuple[int, int, int]:
+        for name in "kv":
+            Needs(getattr(a, name).dtype, "rows").require(name, getattr(a, name), host.name)
+        if integer and not a.k.dtype.quantized:
+            raise UsageError(f"{host.name} needs quantized keys, not {a.k.dtype}")
+        if a.dst.strides != _heads_inside(a.dst.shape).strides:
+            raise UsageError(f"{host.name} lays out dst by itself, with the heads inside the queries")
+        return plan(a).grid
+
+    subgroups: dict[str, Any] = {}
+    if path != "_cm2" and (path == "_cm1" or not host.made_by("Intel")):
+        sizes = host.device.subgroup_sizes
+        subgroups["full_subgroups"] = True
+        subgroups["subgroup_size"] = lambda a: (
+            width if (width := plan(a).tile["SubGroupSize"]) in sizes else None
+        )
+    return host.dispatch(
+        buffers={
+            **{f"data_{name[0]}": optional(name + "_bytes" * (path == "_cm2")) for name in _INPUTS},
+            "data_s": optional("sinks"),
+            "data_o": lambda a: a.parts if plan(a).parts > 1 else a.dst,
+            "data_mask_opt": lambda a: a.mask_summary if plan(a).summarised else None,
+        },
+        push={
+            "N": lambda a: plan(a).rows,
+            "KV": partial(_extent, "k", 1),
+            **_RESULT_MEMBERS,
+            **{f"ne{name}{axis}": partial(_extent, name, axis) for name in "qkv" for axis in (2, 3)},
+            **{f"nem{axis}": partial(_extent, "mask", axis) for axis in (1, 2, 3)},
+            **{f"nb{i}1": partial(_row_stride, name) for i, name in enumerate("qkv")},
+            **{f"nb{i}{n}": partial(_byte_stride, name, n) for i, name in enumerate("qkv") for n in (2, 3)},
+            "scale": lambda a: a.scale / (a.softcap or 1),
+            "max_bias": "max_bias",
+            "logit_softcap": "softcap",
+            "mask_n_head_log2": lambda a: hasattr(a, "sinks") << 24 | _series(a),
+            "m0": lambda a: 2 ** (-a.max_bias / _series(a)),
+            "m1": lambda a: 2 ** (-a.max_bias / 2 / _series(a)),
+            "gqa_ratio": lambda a: plan(a).grouped,
+            "split_kv": lambda a: plan(a).keys_per_part,
+            "k_num": lambda a: plan(a).parts,
+        },
+        tensors={
+            "q": Needs("f32", "rows"),
+            "mask": Needs("f16"),
+            "sinks": Needs("f32"),
+            "dst": Needs("f32", "rows"),
+        },
+        groups=groups,
+        constants={one.name: partial(constant, one.name) for one in host.interface.constants if one.name},
+        robust=False,
+        **subgroups,
+    )
+
+
+def _summary_shape(plan: Callable[[Any], _Division], a: Any) -> Shape:
+    """The words of the mask's summary, with the fastest axis first. It is empty if there is none."""
+    (columns, rows, *batches), chosen = _mask_shape(a), plan(a)
+    words = math.ceil(columns / (_TILES_IN_A_WORD * chosen.tile["Bc"])) * chosen.summarised
+    return words, math.ceil(rows / chosen.tile["Br"]), *batches
+
+
+def _summarising(host: Host, plan: Callable[[Any], _Division]) -> Kernel:
+    shape = partial(_summary_shape, plan)
+
+    def words(axes: int, a: Any) -> int:
+        return math.prod(shape(a)[:axes])
+
+    def mask_stride(axis: int, a: Any) -> int:
+        return math.prod(_mask_shape(a)[:axis])
+
+    def side(name: str, a: Any) -> int:
+        return plan(a).tile[name] if plan(a).summarised else 32  # one pipeline serves all that skip the step
+
+    return host.dispatch(
+        buffers={"data_a": optional("mask"), "data_d": "mask_summary"},
+        push={
+            **{f"nem{axis}": partial(_extent, "mask", axis) for axis in (0, 1, 2)},
+            **{f"nbm{axis}": partial(mask_stride, axis) for axis in (1, 2, 3)},
+            **{f"nbd{axis}": partial(words, axis) for axis in (1, 2, 3)},
+        },
+        tensors={},
+        groups=lambda a: [*shape(a)[:2], math.prod(shape(a)[2:])],
+        constants={
+            "BLOCK_SIZE": 128,
+            "NUM_SUBGROUPS": 128 // host.device.subgroup_size,
+            **{name: partial(side, name) for name in ("Br", "Bc")},
+        },
+        robust=False,
+        **host.whole_subgroups,
+    )
+
+
+def _merging(host: Host, plan: Callable[[Any], _Division]) -> Kernel:
+    width = host.device.subgroup_size
+
+    def groups(a: Any) -> list[int]:
+        size, queries, heads, batches = shape_of(a.dst)
+        return [heads * (plan(a).parts > 1), math.ceil(size / width), queries * batches]
+
+    return host.dispatch(
+        buffers={"data_a": "parts", "data_s": optional("sinks"), "data_d": "dst"},
+        push={
+            "D": partial(_extent, "v", 0),
+            **_RESULT_MEMBERS,
+            "k_num": lambda a: plan(a).parts,
+            "sinks": lambda a: int(hasattr(a, "sinks")),
+        },
+        tensors={},
+        groups=groups,
+        constants={"BLOCK_SIZE": width},
+        robust=False,
+    )
+
+
+def _heads_inside(shape: Shape) -> Empty:
+    """ggml's layout of a result of shape ([batch,] heads, queries, size)."""
+    heads, queries, size = shape[-3:]
+    strides = queries * heads * size, size, heads * size, 1
+    return replace(empty(shape), strides=strides[-len(shape) :])
+
+
+def _as_bytes(tensor: Tensor) -> Tensor:
+    first, end = byte_span(tensor)
+    return Tensor.from_bytes(base_of(tensor), "u8", end - first, offset=first)
+
+
+def _problem_with(coarse: Coarseness, untyped: bool) -> ProblemMaker:
+    """The library's problem. It has the inputs as bytes too, if the shader declares them `untyped`."""
+    library = problem_maker(ops.flash_attention)
+
+    @wraps(library)
+    def problem_of(*arguments: Any, **named: Any) -> Problem:
+        stated = library(*arguments, **named)
+        reference = partial(attended, stated.arguments, coarse)
+        given = {name: value for name, value in stated.arguments.items() if isinstance(value, Tensor)}
+        views = {f"{name}_bytes": _as_bytes(given[name]) for name in _INPUTS if untyped and name in given}
+        return replace(
+            stated,
+            arguments={**stated.arguments, **views},
+            result=_heads_inside(stated.result.shape),
+            reference=reference,
+            bytes_read=sum(tensor.nbytes for tensor in given.values()),
+        )
+
+    return problem_of
+
+
+def _interleaved(draw: Draw, shape: Shape, dtype: str, bound: float) -> Tensor:
+    """A tensor that has the heads inside its rows, as llama.cpp's queries and cache have."""
+    *batch, heads, rows, size = shape
+    stored = arranged(draw((*batch, rows, heads, size), dtype, -bound, bound), "dense")
+    return stored.transpose(*range(len(batch)), len(batch) + 1, len(batch), len(batch) + 2)
+
+
+def _make_case(problem_of: ProblemMaker, draw: Draw, dtype: str, masking: str, **sizes: Any) -> Case:
+    v_dtype = dtype if sizes["v_dtype"] == "same" else sizes["v_dtype"]
+    (q_batch, k_batch), key_heads = BATCHES[sizes["batch"]], sizes["key_heads"]
+    keys = math.ceil(sizes["keys"] / sizes["keys_multiple"]) * sizes["keys_multiple"]
+    rows, cache = (*q_batch, key_heads * sizes["group"], sizes["queries"]), (*k_batch, key_heads, keys)
+    size = whole_blocks(sizes["size"], dtype)
+    v_size = whole_blocks(sizes["v_size"] or size, v_dtype)
+    shapes = [((*rows, size), "f32", 4), ((*cache, size), dtype, 1), ((*cache, v_size), v_dtype, 1)]
+    q, k, v = (
+        _interleaved(draw, shape, kind, bound) if sizes["interleaved"] else draw(shape, kind, -bound, bound)
+        for shape, kind, bound in shapes
+    )
+    mask = draw_mask(draw, masking, (*MASK_SHAPES[sizes["mask_shape"]](rows), keys), rows[-1], "f16")
+    sinks = draw(rows[-2], "f32", -3, 8) if sizes["with_sinks"] else None
+    return problem_of(q, k, v, mask, None, sinks, sizes["max_bias"], sizes["softcap"]).case()
+
+
+def _flash_attention(host: Host, f16acc: str | None, path: str | None, integer: str | None) -> GgmlOp:
+    if path == "_cm1" and not any(shape[:3] == (16, 16, 16) for shape in host.device.matrix_shapes):
+        raise UnsupportedError(f"{host.name} needs matrices of 16 x 16 x 16, which {host.device.name} lacks")
+    plan = partial(_plan, host, {"_cm1": _cm1_tile, "_cm2": _cm2_tile}.get(path or "", _scalar_tile))
+    steps = {
+        "summarise": _summarising(host.sibling("fa_mask_opt"), plan),
+        "attend": _attending(host, plan, path, bool(integer)),
+        "merge": _merging(host.sibling("fa_split_k_reduce"), plan),
+    }
+    scratch = {
+        "mask_summary": lambda a: empty(max(1, math.prod(_summary_shape(plan, a))), "u32"),
+        # Each part's result, and then the sum and the largest logit of each of its rows.
+        "parts": lambda a: empty(plan(a).parts * (a.dst.size + 2 * rows_of(a.dst))),
+    }
+    # All but the _fp32 forms round the operands to f16, and sum the values in it.
+    half = Coarseness(2 * F16_ROUNDING, F16_ROUNDING if f16acc else 0, F16_ROUNDING, 2.0**-21)
+    coarse = (F32 if path == "_fp32" else half)._replace(query_step=1 / 254 if integer else 0)
+    problem_of = _problem_with(coarse, untyped=path == "_cm2")
+
+    family = Family(
+        partial(_make_case, problem_of),
+        size=[64, 128, 40],
+        v_size=[0, 32],  # 0 is that of the keys
+        keys=(1, 512),
+        keys_multiple=[1, 64],
+        queries=(1, 40),
+        key_heads=(1, 3),
+        group=[1, 4, 3],
+        dtype=list(_TYPE_NUMBERS)[2 if integer else 0 :],
+        v_dtype=["same", "f16"],
+        batch=list(BATCHES),
+        interleaved=[True, False],
+        masking=[masking for masking in MASKINGS if not (f16acc and masking == "distant")],
+        mask_shape=list(MASK_SHAPES),
+        with_sinks=[False, True],
+        max_bias=[0.0, 8.0],
+        softcap=[0.0, 3.0],
+        cores=[_UNKNOWN_CORES, 0, 132],  # of the device, as the split over keys sees it; 0 never splits
+    )
+    token = {"size": 128, "keys": 512, "queries": 1, "key_heads": 2, "group": 4}
+    edges: list[Sizes] = [
+        {**token, "with_sinks": True},
+        {**token, "queries": 3, "masking": "scattered", "max_bias": 8.0, "cores": 0},
+        {"keys": 1088, "queries": 33, "key_heads": 1, "masking": "window"},  # its mask is summarised
+    ]
+    typical = {**token, "keys": 8192, "key_heads": 8}
+    return ggml_op(host, Chain(steps, scratch), problem_of, family, typical, edges)
+
+
+# ggml compiles _f16acc_fp32 but never uses it.
+RECIPES: dict[str, Recipe] = {
+    r"flash_attn_f32_f16(_dot2)?(?P<f16acc>_f16acc(?!_fp32))?(?P<path>_fp32|_cm1|_cm2)?(?P<integer>_int8)?": (
+        _flash_attention
+    )
+}
