@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from recording import programs
+from recording import programs, sized_program
 
 import vkkit
 
@@ -100,6 +100,33 @@ def test_each_execution_counts(scenario, first, client):
     assert done.replaced == {"threads": 16, "resubmit": 4, "secondary-twice": 4, "devices": 3}.get(
         scenario, 2
     )
+
+
+@pytest.fixture(scope="module")
+def sized(tmp_path_factory):
+    command = [sys.executable, sized_program.__file__]
+    return vkkit.record(command, tmp_path_factory.mktemp("sized") / "run.vkrec")
+
+
+def test_fixed_numbers_that_equal_the_recorded_grid_stay_fixed(sized):
+    loop = sized_program.SOURCE.replace("if (i < n)", "for (; i < n; i += 8)")
+    one_group = vkkit.Kernel(source=loop, groups=1)
+    assert sized.dispatches[0].groups == (1, 1, 1)
+    assert all(vkkit.check(one_group, dispatch.case).ok for dispatch in sized.dispatches)
+    done = vkkit.Patch().replace(sized.dispatches[0], one_group).run(sized.command)
+    assert (done.stdout.split(), done.replaced) == (["8", "100", "30"], 1)
+
+
+def test_a_recorded_kernel_has_the_programs_grid_in_a_check_as_in_a_patch(sized, plain):
+    small, large, _ = sized.dispatches
+    halved = pickle.loads(
+        pickle.dumps(large.kernel.replace(source=sized_program.SOURCE.replace("= 8", "= 4")))
+    )
+    checked = [int(vkkit.run(halved, one.case)["x"].sum()) for one in sized.dispatches]
+    done = vkkit.Patch().replace(small, halved).run(sized.command)
+    assert list(map(int, done.stdout.split())) == checked == [4, 52, 16]
+    of_another_pipeline = vkkit.Kernel(source=sized_program.SOURCE, groups=plain.kernel.groups)
+    assert vkkit.run(of_another_pipeline, large.case)["x"].sum() == 2 * 8
 
 
 def test_the_original_runs_where_a_replacement_does_not_hold(plain, client):

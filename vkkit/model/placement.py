@@ -25,6 +25,21 @@ class Address(NamedTuple):
     distance: int  # bytes from the target's start
 
 
+class ProgramGrid(tuple[int, ...]):
+    """The workgroups of a recorded dispatch, as the grid of its kernel.
+
+    On any dispatch of the same pipeline it stands for that dispatch's grid. Elsewhere it is just its numbers.
+    """
+
+    pipeline: str  # as in `Placement`
+
+    @classmethod
+    def of(cls, pipeline: str, groups: tuple[int, ...]) -> ProgramGrid:
+        grid = cls(groups)
+        grid.pipeline = pipeline
+        return grid
+
+
 @dataclass(frozen=True)
 class Placement:
     """Any shader that runs on the case gets these as it would in the program, whatever it calls them."""
@@ -36,6 +51,11 @@ class Placement:
     local_size: tuple[int, int, int]
     notes: tuple[str, ...] = ()  # what a check of the case cannot see
     subgroup_size: int = 0  # that the dispatch ran at, if its shader can tell
+    pipeline: str = ""  # a digest of the code and the settings that the program dispatched
+
+    def stands_for(self, grid: object) -> bool:
+        """Whether a kernel's grid means this placement's `groups`."""
+        return isinstance(grid, ProgramGrid) and grid.pipeline == self.pipeline
 
     @property
     def threads(self) -> tuple[int, ...]:

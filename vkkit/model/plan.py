@@ -167,6 +167,8 @@ class Plan(Job):
 
     def _groups(self, stage: Stage, wiring: Wiring) -> tuple[int, int, int]:
         kernel = stage.kernel
+        if stage.placement and stage.placement.stands_for(kernel.groups):
+            return stage.placement.groups
         if kernel.groups is not None:
             return _extent(stage.resolver.evaluate(kernel.groups, "groups"), "groups")
         wanted = kernel.threads

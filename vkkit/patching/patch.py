@@ -52,9 +52,9 @@ class Patch:
         """Add a kernel that runs wherever the program uses this dispatch's pipeline.
 
         The kernel gets the program's buffers by binding and its push constants by offset. It has its own
-        constants, local size and grid, which may be functions of the context. If its grid is the dispatch's,
-        it follows the program's; if it has none, it gets as many invocations as the program's shader. Other
-        fixed numbers hold only where the program's grid is the recorded one.
+        constants, local size and grid, which may be functions of the context. The grid that
+        ``dispatch.kernel`` comes with follows the program's. With none, it gets as many invocations as the
+        program's shader. Fixed numbers hold only where the program's grid is the recorded one.
 
         Parameters
         ----------

@@ -65,8 +65,7 @@ class Replacement:
 
     def is_for(self, pipeline: RecordedPipeline) -> bool:
         """Only the very code and settings that it was made for will do."""
-        keys = ("module", "entry_point", "constants", "subgroup_size", "full_subgroups")
-        return all(getattr(pipeline, key) == getattr(self.target, key) for key in keys)
+        return pipeline.identity == self.target.identity
 
 
 def given_to(groups: tuple[int, ...] | None, ranges: NumpyArray, push: bytes, device: DeviceInfo) -> Given:
@@ -154,8 +153,9 @@ class _Tracer:
                 )
         x, y, z = (trace.symbol("groups", axis) for axis in range(3))
         buffers = tuple(zip(places, places, strict=True))
+        local_size, pipeline = self.interface.local_size, pipeline_of(self._dispatch).identity
         placement = _TracedPlacement(
-            buffers, ((PUSH, b""),), (), (x, y, z), self.interface.local_size, trace=trace
+            buffers, ((PUSH, b""),), (), (x, y, z), local_size, pipeline=pipeline, trace=trace
         )
         case = with_placements(Case(), {"": placement})
         scope = Scope(case, describe, lambda: self._describe().limits.offset_alignment)
@@ -185,21 +185,15 @@ class _Tracer:
 
     def _grid(self, kernel: Kernel, stage: Stage, trace: SymbolicRun) -> list[Any]:
         own = [trace.symbol("groups", axis) for axis in range(3)]
-        recorded, was = self._dispatch.groups, self.interface.local_size
+        if stage.placement and stage.placement.stands_for(kernel.groups):
+            return own
         stated = kernel.threads if kernel.groups is None else kernel.groups
         counts = None if stated is None else _three(stage.resolver.evaluate(stated, "the grid"))
-        usual = [
-            count * (1 if kernel.groups is not None else size)
-            for count, size in zip(recorded, was, strict=True)
-        ]
-        # Numbers that are the recorded ones mean the program's grid. Others hold only for the recorded grid.
         if counts is not None and not callable(stated):
-            if counts == usual:
-                counts = None
-            else:
-                list(map(pinned, own))
-        if kernel.groups is not None:
-            return counts or own
+            list(map(pinned, own))  # fixed numbers were chosen for the recorded grid, and hold only there
+        if counts is not None and kernel.groups is not None:
+            return counts
+        was = self.interface.local_size
         local = stage.setting("local_size")
         if counts is None:
             same = [

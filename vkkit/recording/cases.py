@@ -32,6 +32,7 @@ Stated = Mapping[str, tuple[TensorType, tuple[int, ...]]]  # the type and the sh
 class Kept:
     """All that is known of one kept dispatch."""
 
+    pipeline: str  # its `identity`
     spirv: bytes
     binary: Kernel  # that module, with the program's settings and grid
     subgroup_size: int  # the pipeline's, or else the device's
@@ -154,6 +155,7 @@ def placement_of(kept: Kept, tensors: Sequence[BoundTensor]) -> Placement:
         groups=kept.groups,
         local_size=kept.interface.local_size,
         subgroup_size=kept.subgroup_size if can_tell else 0,
+        pipeline=kept.pipeline,
     )
 
 

@@ -14,6 +14,7 @@ from vkkit.errors import UnsupportedError, UsageError
 from vkkit.files import PathLike
 from vkkit.model.case import Case
 from vkkit.model.kernel import Kernel
+from vkkit.model.placement import ProgramGrid
 from vkkit.recording.archive import Archive
 from vkkit.recording.captures import Capture, spans_of
 from vkkit.recording.cases import Kept, Stated, recorded_case
@@ -94,7 +95,8 @@ class RecordedDispatch:
         pipeline = pipeline_of(self)
         if not pipeline.module:
             raise UnsupportedError(f"dispatch {self.index} has no kernel: {pipeline.problem}")
-        return binary_kernel(pipeline, module_of(self), self.name).replace(groups=self.groups)
+        grid = ProgramGrid.of(pipeline.identity, self.groups)
+        return binary_kernel(pipeline, module_of(self), self.name).replace(groups=grid)
 
     @cached_property
     def source_match(self) -> SourceMatch:
@@ -282,6 +284,7 @@ def with_contents(dispatch: RecordedDispatch, capture: Capture, read: Callable[[
     page, position = dispatch._archive.find(dispatch.index)
     ranges, spirv, pipeline = page.ranges_of(position), module_of(dispatch), pipeline_of(dispatch)
     return Kept(
+        pipeline=pipeline.identity,
         spirv=spirv,
         binary=dispatch.binary,
         subgroup_size=pipeline.subgroup_size or dispatch.device.subgroup_size,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import xxhash
@@ -56,6 +56,12 @@ class RecordedPipeline:
     problem: str | None = None  # why its tensors cannot be kept
     origin: str | None = None  # where its name is from, in words
     aliases: tuple[str, ...] = ()  # each name under which the program's files hold its code
+
+    @cached_property
+    def identity(self) -> str:
+        """A digest of its code and settings, which is the same in every run of the program."""
+        settings = self.module, self.entry_point, self.constants, self.subgroup_size, self.full_subgroups
+        return digest(repr(settings).encode())
 
     @property
     def label(self) -> str:

@@ -67,7 +67,7 @@ POINT = StoredObject(
     "kernel sizes mode median_us gb_per_s gflop_per_s ceilings", renamed={"ceilings": "_ceilings"}
 )
 PLACEMENT = StoredObject(
-    "buffers blocks groups local_size notes subgroup_size",
+    "buffers blocks groups local_size notes subgroup_size pipeline",
     {"addresses": StoredObject("holder offset target distance")},
 )
 PIPELINE = StoredObject(
