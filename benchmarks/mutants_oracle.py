@@ -57,7 +57,7 @@ class RandomCall:
 
     def placed(self, values):
         layouts = ["dense", "dense", PADDED] if self.tuned else [*LAYOUTS, PADDED]
-        flat = self.tuned and "rows" not in self.op.family.sizes and "k" not in self.op.family.sizes
+        flat = self.tuned and not {"rows", "k", "keys"} & self.op.family.sizes.keys()
         return arranged(values, "dense" if flat else self.pick(*layouts), int(self.rng.integers(3)))
 
     def floats(self, shape, dtype=None):
@@ -132,6 +132,10 @@ class RandomCall:
         rng, (batches, heads, queries), keys = self.rng, self.batches(3), self.length(200)
         cache = (*self.divisors_of((batches, heads)), keys)
         k, v = self.weights(cache, 100), self.weights(cache, 150)
+        if self.tuned:
+            shape = (*cache[:2], self.length(3000), self.shared.choice([32, 64, 128]))
+            k, v = (self.placed(self.floats(shape, "f16")) for _ in "kv")
+            keys = shape[2]
         q = rng.normal(size=(batches, heads, queries, k.shape[-1])).astype("f4")
         mask = rng.normal(size=(*self.divisors_of((batches, heads)), self.pick(1, queries, 5), keys))
         mask[rng.random(mask.shape) < self.pick(0, 0.3, 1)] = -np.inf

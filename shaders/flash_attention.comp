@@ -14,7 +14,7 @@ layout(constant_id = 2) const bool SINKS = false;
 #include <vkkit/view.glsl>
 #include <vkkit/grid.glsl>
 #include <vkkit/reduce.glsl>
-#include <vkkit/sigmoid.glsl>
+#include <vkkit/logits.glsl>
 
 #ifndef Q_TYPE
 #define Q_TYPE f32
@@ -60,27 +60,18 @@ layout(binding = 6) uniform Parameters {
 #include <vkkit/keys_values.glsl>
 
 const uint TILE = gl_WorkGroupSize.x;
-const float LOWEST_FINITE = -3.402823466e38;  // stands for -inf as a maximum, since -inf - -inf is NaN
 
 shared float weights[TILE];
-
-// ALiBi. The first heads, a power of two of them, get a geometric series. Any others get the steps between.
-float slope_of(uint head) {
-    uint series = 1u << findMSB(dst_shape.z);
-    float steps = head < series ? float(head + 1) : float(head - series) + 0.5;
-    return exp2(-max_bias * steps / float(series));
-}
 
 float logit_of(uvec3 query, uvec3 key) {
     float product = 0.0;
     for (uint i = 0; i < k_shape.x; i++) {
         product += LOAD(Q_TYPE, q[locate(q_view, uvec4(i, query))]) * key_at(k_view, uvec4(i, key));
     }
-    float logit = product * scale;
-    if (softcap != 0.0) logit = softcap * (2.0 * sigmoid(2.0 * logit / softcap) - 1.0);  // a safe tanh
+    float logit = soft_capped(product * scale, softcap);
     if (MASKED) {
         uvec4 at = uvec4(key.x, query % mask_shape.yzw);
-        logit += slope_of(query.y) * LOAD(MASK_TYPE, mask[locate(mask_view, at)]);
+        logit += slope_of(query.y, dst_shape.z, max_bias) * LOAD(MASK_TYPE, mask[locate(mask_view, at)]);
     }
     return logit;
 }
@@ -104,7 +95,7 @@ void main() {
         uint count = min(TILE, k_shape.y - first);
         float logit = me < count ? logit_of(at.yzw, uvec3(first + me, key_head)) : LOWEST_FINITE;
         float new_largest = max(largest, workgroup_max(logit));
-        weights[me] = logit > LOWEST_FINITE ? exp(logit - new_largest) : 0.0;
+        weights[me] = weight_of(logit, new_largest);
         barrier();
 
         float shrinkage = exp(largest - new_largest);

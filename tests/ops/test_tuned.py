@@ -13,6 +13,7 @@ from vkkit.ops.tuned.settings import STORED, settings_for
 
 TUNED = [name for name in ops.names() if getattr(ops, name).tuned]
 ONES = np.ones((3, 64), np.float32)
+HALVES = np.ones((1, 3, 64), np.float16)
 Q4 = vkkit.quantize(ONES, "q4_0")
 
 
@@ -61,6 +62,10 @@ def test_mul_mat_with_teams_and_deep_fetches(sizes, vulkan):
         ("mul_mat_vec", [vkkit.quantize(ONES[:, :32], "q4_0"), ONES[:, :32]], "whole word"),
         ("mul_mat_vec_q8", [vkkit.quantize(ONES, "q5_1"), ONES], "w to be one of"),
         ("mul_mat", [Q4, ONES, True], "rounded to f16"),
+        ("flash_attention", [ONES[None]] * 3, "to be f16"),
+        ("flash_attention", [ONES[None, :, :4], *[HALVES[..., :4]] * 2], "one size"),
+        ("flash_attention", [ONES[None], *[HALVES[:, :0]] * 2], "not to be empty"),
+        ("flash_attention", [np.ones((1, 9, 64)), HALVES, HALVES], "8 queries"),
     ],
 )
 def test_what_does_not_suit_is_refused_and_goes_to_the_plain_shader(name, arguments, reason, vulkan):

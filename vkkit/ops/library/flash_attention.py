@@ -20,6 +20,7 @@ from vkkit.ops.op import library_op
 from vkkit.ops.operands import FLOATS, MAX_AXES, choice, floats, real, typed
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import GROUPS_PER_AXIS, format_of, library_kernel, rows_of, with_optional
+from vkkit.ops.tuned import attention as tuned_attention
 from vkkit.ops.values import LARGEST_FACTOR, of_kind
 from vkkit.tensor.tensor import Shape, Tensor, empty
 from vkkit.tensor.types import Array
@@ -203,4 +204,5 @@ flash_attention = library_op(
         {**_SMALL, "dtype": "q4_0", "v_dtype": "q8_0", "size": 64, "layout": "strided", "batch": "shared"},
     ],
     large=[{"size": 2, "keys": 3, "queries": GROUPS_PER_AXIS + 2, "key_heads": 1}],
+    tuned=tuned_attention.flash_attention,
 )
