@@ -33,6 +33,7 @@ static void reset(CommandBuffer *commands) {
     unlock(&commands->device->lock);
     EACH (label, commands->labels) free(*label);
     CLEAR(commands->labels);
+    CLEAR(commands->begun.flushed);
     free(commands->inserted_label);
     *commands = (CommandBuffer){.handle = commands->handle, .device = commands->device, .pool = commands->pool};
 }
@@ -133,6 +134,7 @@ VkResult hook_BeginCommandBuffer(VkCommandBuffer handle, const VkCommandBufferBe
 
 VkResult hook_EndCommandBuffer(VkCommandBuffer handle) {
     CommandBuffer *commands = command_buffer_of(handle);
+    assume_dependency_ends(commands);
     close_queries(commands);
     return commands->device->next.EndCommandBuffer(handle);
 }

@@ -260,6 +260,7 @@ static void take_in(CommandBuffer *primary, CommandBuffer *secondary) {
 
 void hook_CmdExecuteCommands(VkCommandBuffer handle, uint32_t count, const VkCommandBuffer *buffers) {
     CommandBuffer *commands = command_buffer_of(handle);
+    assume_dependency_ends(commands);
     for (uint32_t i = 0; i < count; i++) {
         CommandBuffer *secondary = command_buffer_of(buffers[i]);
         if (secondary->log.dispatch_count || secondary->log.ends_suspended) close_queries(commands);

@@ -155,6 +155,12 @@ typedef struct {
     LIST(uint32_t) dynamic_offsets;
 } BoundSet;
 
+// What barriers have waited for, and no barrier has yet made later dispatches wait for.
+typedef struct {
+    bool waits, flushes_all;
+    LIST(Range) flushed;
+} Dependency;
+
 typedef struct CommandPool {
     uint32_t family;
     bool is_protected;
@@ -168,6 +174,7 @@ typedef struct CommandBuffer {
     Log log;
     VkPipeline pipeline, really_bound;  // the program's, and the one that the driver has been given
     bool conditional;
+    Dependency begun;
     BoundSet sets[MAX_SETS];
     LIST(char *) labels;  // those that are open
     char *inserted_label;
@@ -251,6 +258,9 @@ void free_pipeline(Device *, Pipeline *);
 CommandBuffer *command_buffer_of(VkCommandBuffer);
 const DeviceFunctions *before_other_work(VkCommandBuffer);
 void really_bind(CommandBuffer *, VkPipeline);
+
+// barriers.c. This is called where another command buffer takes over, whose barriers are not known.
+void assume_dependency_ends(CommandBuffer *);
 
 // results.c
 bool can_measure(const CommandBuffer *);

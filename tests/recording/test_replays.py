@@ -63,6 +63,7 @@ def test_a_sound_scenario_gives_no_alarm(scenario, kept_whole):
         ("race", "race", 2),
         ("out-of-bounds", "out-of-bounds-read", 2),
         ("missing-barrier", "missing-barrier", 1),
+        ("wrong-barrier", "missing-barrier", 1),
     ],
 )
 def test_the_fault_is_named_with_its_dispatch(scenario, kind, index, kept_whole, tmp_path):
@@ -84,6 +85,7 @@ def test_barriers_are_checked_with_no_tensors_kept(client, tmp_path):
     )
     assert found(missing) == [("missing-barrier", 1)] and missing.findings[0].figures["other_dispatch"] == 0
     assert not halves.findings and not any("barrier" in text for text in halves.not_tried)
+    assert any("the order of copies" in text for text in halves.not_tried)
     assert halves.inconclusive and not halves.ok and 'keep="all"' in repr(halves)
 
 

@@ -26,6 +26,10 @@ _CARRIED_ROWS = 1024  # of a stretch that goes on in the next page
 _PENDING = 64  # accesses to one allocation that a later one is held against
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _MAY_NOT_RUN = Flag.CONDITIONAL | Flag.LATE_BINDING | Flag.UNMEASURED
+_NEVER_SEEN = (
+    "the order of copies and of indirect grids, and whether each wait for an event, a semaphore or a fence "
+    "is for the right one"
+)
 
 
 class SharedBytes(NamedTuple):
@@ -196,6 +200,8 @@ class _Scanner:
             )
 
     def finished(self) -> BarrierScan:
+        if self._queues:
+            self.scan.gaps[_NEVER_SEEN] = None
         if any(len(queues) > 1 for queues in self._queues.values()):
             self.scan.gaps["the order of dispatches on different queues"] = None
         self.scan.suspects = sorted(self._suspects.values(), key=lambda one: (one.second, -one.first))

@@ -17,6 +17,23 @@ inline void dependent(bool with_barrier) {
     with_barrier ? expect(dst, 6, 4) : print(dst);
 }
 
+// The first barrier is meant for a copy. Only a second, from copies to shaders, passes its order on.
+inline void through_copy(bool passed_on) {
+    Gpu gpu;
+    Pipeline scale = gpu.pipeline();
+    Range middle = gpu.buffer(), dst = gpu.buffer();
+    auto cmd = gpu.begin();
+    auto shaders = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, copies = VK_PIPELINE_STAGE_TRANSFER_BIT;
+    VkMemoryBarrier first{HEAD(MEMORY_BARRIER), VK_ACCESS_SHADER_WRITE_BIT, VK_ACCESS_TRANSFER_READ_BIT};
+    VkMemoryBarrier second{HEAD(MEMORY_BARRIER), VK_ACCESS_TRANSFER_WRITE_BIT, VK_ACCESS_SHADER_READ_BIT};
+    gpu.dispatch(cmd, scale, {gpu.ramp(), middle}, {2});
+    vkCmdPipelineBarrier(cmd, shaders, copies, 0, 1, &first, 0, nullptr, 0, nullptr);
+    if (passed_on) vkCmdPipelineBarrier(cmd, copies, shaders, 0, 1, &second, 0, nullptr, 0, nullptr);
+    gpu.dispatch(cmd, scale, {middle, dst}, {3});
+    gpu.run(cmd);
+    passed_on ? expect(dst, 6, 4) : print(dst);
+}
+
 inline void halves() {
     Gpu gpu;
     Pipeline scale = gpu.pipeline();

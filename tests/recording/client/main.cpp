@@ -57,10 +57,12 @@
 // render-pass        2 2 in place, with a draw between; the second binds nothing anew
 // dynamic-rendering  the same
 // barrier            2 3, a chain: the sound twin of missing-barrier
+// two-barriers       2 3, a chain, with a barrier from shaders to copies and one from copies to shaders
 // halves             2 3 with no barrier, which write the two halves of one bound dst in one group each
 //
 // Faulty:
 // missing-barrier    2 3, a chain with no barrier
+// wrong-barrier      the same with a barrier that holds back only copies
 // nan                2 3 4 5 6, a chain whose third is root.comp, which makes NaN in its first 16 elements
 // race               the same with race.comp, which lacks a barrier in shared memory
 // out-of-bounds      the same with ahead.comp and no robustness
@@ -128,6 +130,8 @@ int main(int count, char** words) {
         {"barrier", [] { dependent(true); }},
         {"halves", halves},
         {"missing-barrier", [] { dependent(false); }},
+        {"two-barriers", [] { through_copy(true); }},
+        {"wrong-barrier", [] { through_copy(false); }},
         {"nan", [] { faulty_third("root"); }},
         {"race", [] { faulty_third("race"); }},
         {"out-of-bounds", [] { faulty_third("ahead"); }},
