@@ -30,6 +30,8 @@ SHADERS = {
     }""",
     "quantize": "SRC DST(int8_t) void main() { dst[i] = int8_t(round(src[i] * 20)); }",
     "compact": "SRC DST(uint) void main() { dst[1 + atomicAdd(dst[0], 1)] = i + uint(src[0]); }",
+    "cancels": "SRC DST(float) void main() { float v = 100 + src[i] / 64; dst[i] = v * v - 10000; }",
+    "idle": "SRC DST(float) void main() { if (src[i] > 0) dst[i] = src[i]; }",
     "mask": "SRC DST(float) void main() { dst[i] = src[i] + 1; }",
     "padding": "SRC DST(float) void main() { if (i < 32) dst[i] = src[i] + 1; }",
     "passes on": "SRC DST(float) void main() { dst[i] = src[i] + 1; }",
@@ -64,6 +66,8 @@ def main():
     run("sum", TERMS.ravel(), zeros())
     run("quantize", TERMS[0], zeros(1024, np.int8), 1024)
     run("compact", zeros(), zeros(65, np.uint32))
+    run("cancels", TERMS[0, :64] / 64, zeros())
+    run("idle", zeros(), zeros())
     run("mask", np.where(RAMP < 8, 0, -np.inf), zeros())
     garbage = np.where(RAMP < 32, 0, np.nan).astype(np.float32)
     run("padding", garbage, garbage)

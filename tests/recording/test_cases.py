@@ -56,6 +56,7 @@ def test_an_edit_that_leaves_the_old_result_in_place_fails(name, kind, index, na
     ("name", "words"),
     [
         ("in place", "48 of 64 elements are updated in place"),
+        ("idle", "the dispatch wrote nothing"),
         ("large in place", "258,048 of 262,144 elements"),
     ],
 )

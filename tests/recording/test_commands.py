@@ -42,6 +42,12 @@ def test_the_program_keeps_its_streams_its_flags_and_its_status(client, tmp_path
     assert len(vkkit.read(tmp_path / "a.vkrec").kept) == 3
 
 
+def test_check_takes_a_recording_under_any_name_and_says_how_to_check_a_part(run, plain):
+    shutil.copy(plain, "run")
+    assert "1 of 3 dispatches replayed" in run("check", "run").output
+    assert "--save part.vkrec" in run("check", f"{plain}:0:2").output
+
+
 def test_sources_name_the_kernels(run, client):
     assert run("record", "-o", "a.vkrec", "--sources", SHADERS, *client("unnamed")).exit_code == 0
     assert vkkit.read("a.vkrec").rows[0]["kernel"] == "scale"

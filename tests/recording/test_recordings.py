@@ -15,6 +15,7 @@ import pytest
 
 import vkkit
 from vkkit.recording import profile
+from vkkit.recording.keeping import selection_of
 
 FIRST_FORMAT = Path(__file__).with_name("version_1") / "scale.vkrec"
 
@@ -33,6 +34,7 @@ def kept(recording):
         ("labels", ["sec*", "third"], [1, 2]),
         ("constants", "first", [0, 1]),
         ("plain", ["first", "2:"], [0, 2]),
+        ("plain", ["1", 2], [1, 2]),
         ("resubmit", "first", [0]),
         ("resubmit", range(2, 3), [2]),
         ("secondary-twice", "2:4", [2, 3]),
@@ -58,6 +60,24 @@ def test_what_the_limit_leaves_out_is_listed(client, tmp_path):
     assert 0 < len(recording.kept) == 50 - left_out["count"] < 50 and "size limit" in left_out["reason"]
     with pytest.raises(vkkit.UsageError, match="size limit"):
         _ = recording.dispatches[-1].case
+
+
+def test_only_what_was_asked_for_is_listed_as_left_out(client, tmp_path):
+    recording = vkkit.record(client("plain"), tmp_path / "run.vkrec", keep="2:", limit=1)
+    assert [(one["first"], one["count"]) for one in recording.left_out] == [(2, 1)]
+    assert recording.dispatches[0].problem is None and "It holds no tensors" in repr(recording)
+
+
+def test_a_pattern_takes_any_of_a_kernels_names():
+    assert selection_of("add_*").names("sub_f32|add_f32") and not selection_of("add_*").names("multi_add_f32")
+
+
+def test_only_a_recording_is_replaced(tmp_path):
+    (model := tmp_path / "model.gguf").write_text("weights")
+    with pytest.raises(vkkit.FileError, match="is not a recording"):
+        vkkit.record(["true"], model)
+    assert model.read_text() == "weights"
+    assert [vkkit.record([name], tmp_path / "run").returncode for name in ("true", "false")] == [0, 1]
 
 
 def test_a_long_run_is_paged_and_summed(client, tmp_path):

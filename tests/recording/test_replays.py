@@ -182,6 +182,17 @@ def test_another_devices_rounding_is_allowed_and_its_faults_are_not(
     )
 
 
+def test_a_shader_that_magnifies_rounding_gets_a_warning_unless_it_is_further_off(kept_whole, tmp_path):
+    value = (100 + TERMS[0, :64] / 4096).astype(np.float64)
+    fused = (value * value - 10000).astype(np.float32)
+    sound, wrong = (
+        check(with_result(kept_whole("assorted"), INDEX["cancels"], result, tmp_path), device="sim")
+        for result in (fused, fused + np.float32(0.01))
+    )
+    assert not sound.findings and sound.inconclusive and "magnifies rounding" in sound.warnings[0]
+    assert found(wrong) == [("mismatch", 0)]
+
+
 def test_a_result_that_depends_on_the_order_of_atomics_is_not_checked(kept_whole, tmp_path):
     backwards = np.arange(64, -1, -1, dtype=np.uint32)
     report = check(with_result(kept_whole("assorted"), INDEX["compact"], backwards, tmp_path))

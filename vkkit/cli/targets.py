@@ -31,6 +31,11 @@ def load_target(spelled: str) -> Any:
         raise click.UsageError(f"name one dispatch, as {spelled}:INDEX; `vkkit show` lists those kept")
     if not colon:
         return _library_op(spelled)
+    if not Path(file).is_file() and file.rpartition(":")[0].lower().endswith(".vkrec"):
+        raise click.UsageError(
+            f"{spelled} is a run of dispatches. Name one, or cut the file down: "
+            f"vkkit show {spelled} --save part.vkrec"
+        )
     if not Path(file).is_file():
         raise click.UsageError(f"there is no file {file}")
     if name.removeprefix("-").isdecimal():  # no Python name is a number

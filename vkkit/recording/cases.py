@@ -231,6 +231,8 @@ def recorded_case(kept: Kept, stated: Stated) -> Case:
     outputs = [one for one in tensors if one.written]
     expected = {one.name: result_of(kept, one, arguments[one.name]) for one in outputs if finished}
     notes = [note for name, found in learnt.items() if (note := found.note(name, arguments[name].dtype))]
+    if finished and not any(found.wrote for found in learnt.values()):
+        notes.append("the dispatch wrote nothing, so any shader that changes nothing passes")
     placement = replace(placement_of(kept, tensors), notes=tuple(notes))
     for one in outputs:
         if one.name in learnt:

@@ -12,7 +12,7 @@ from vkkit.model.kernel import Kernel
 from vkkit.model.plan import Plan, planner
 from vkkit.runtime.device import Device, simulator_beside
 from vkkit.runtime.execute import Outcome, RunOptions, execute
-from vkkit.runtime.observation import Watch
+from vkkit.runtime.observation import AllowedLiberties, Watch
 from vkkit.tensor.tensor import Tensor
 from vkkit.tensor.types import Array
 
@@ -50,7 +50,12 @@ class Simulation:
 
 
 def simulate(
-    binary: Kernel, case: Case, beside: Device, work: float, workgroups: tuple[range, ...] = ()
+    binary: Kernel,
+    case: Case,
+    beside: Device,
+    work: float,
+    workgroups: tuple[range, ...] = (),
+    liberties: AllowedLiberties | None = None,
 ) -> Simulation:
     """Run a case whose tensors are all scratch. `work` is about the seconds after which to give up."""
     size = sum(one.nbytes for one in case.arguments.values() if isinstance(one, Tensor))
@@ -58,6 +63,8 @@ def simulate(
         raise UnsupportedError(
             f"its tensors have more than {MAX_SIMULATED_BYTES >> 20} MiB, too much to simulate"
         )
-    watch = Watch(work=work, footprints=True, workgroups=workgroups)
+    watch = Watch(
+        work=work, footprints=True, workgroups=workgroups, liberties=liberties or AllowedLiberties()
+    )
     options = RunOptions(max(_SECONDS_FOR_WORK * work, _LEAST_SECONDS), watch=watch)
     return Simulation(execute(planner(binary, case), simulator_beside(beside), options), workgroups)

@@ -11,6 +11,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 from vkkit.errors import UsageError
@@ -25,7 +26,7 @@ _RANGE_SLACK = 64
 _SMALL_BYTES, _SMALL_CLAIMS = 4 << 20, 16
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
 
-Keep = str | range | slice | Sequence[str | range | slice] | None
+Keep = str | int | range | slice | Sequence[str | int | range | slice] | None
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ class Selection:
         return self.each_shape or bool(self.patterns or self.ranges)
 
     def names(self, name: str) -> bool:
-        return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for pattern in self.patterns)
+        """Equal code under several names has them all, as in "a|b", and any of them will do."""
+        pairs = product({name, *name.split("|")}, self.patterns)
+        return any(one == pattern or fnmatch.fnmatchcase(one, pattern) for one, pattern in pairs)
 
     def counts(self, index: int) -> bool:
         return any(index in one for one in self.ranges)
@@ -51,6 +54,8 @@ def selection_of(keep: Keep) -> Selection:
     for one in keep if isinstance(keep, list | tuple) else ["first" if keep is None else keep]:
         if isinstance(one, str) and (ends := re.fullmatch(r"(\d*):(\d*)", one)):
             one = slice(int(ends[1] or 0), int(ends[2]) if ends[2] else None)
+        elif not isinstance(one, bool) and re.fullmatch(r"[0-9]+", str(one)):
+            one = range(index := int(str(one)), index + 1)
         match one:
             case "first" | "none":
                 each_shape |= one == "first"
@@ -62,8 +67,8 @@ def selection_of(keep: Keep) -> Selection:
                 ranges.append(range(one.start or 0, 1 << 62 if one.stop is None else one.stop, one.step or 1))
             case _:
                 raise UsageError(
-                    'keep is "first", "all", "none", a pattern of names such as "mul_mat*", a range of '
-                    f"dispatches that counts up from 0 or more, or a list of those; not {one!r}"
+                    'keep is "first", "all", "none", a pattern of names such as "mul_mat*", an index, '
+                    f"a range of dispatches that counts up from 0 or more, or a list of those; not {one!r}"
                 )
     return Selection(each_shape, tuple(patterns), tuple(ranges))
 

@@ -49,6 +49,7 @@ class Overwritten:
     learnt: bool  # whether the bytes that were written are known
     is_output: bool
     moved: int  # bytes read and written
+    wrote: bool  # false only if it is known to have written none of it
 
     def note(self, name: str, kind: TensorType) -> str | None:
         """What a check cannot see."""
@@ -96,7 +97,7 @@ def _from_changes(output: RecordedOutput) -> Overwritten:
     changed = output.changed.reshape(-1, unit).any(axis=1).repeat(unit)
     mask = changed if output.write_only else np.zeros_like(changed)
     moved = changed.size * (1 + (output.certain and not output.write_only))
-    return Overwritten(mask, ~changed, output.write_only, bool(mask.all()), output.certain, moved)
+    return Overwritten(mask, ~changed, output.write_only, bool(mask.all()), output.certain, moved, True)
 
 
 def _from_simulator(binary: Kernel, case: Case, outputs: Sequence[RecordedOutput]) -> dict[str, Overwritten]:
@@ -110,7 +111,13 @@ def _from_simulator(binary: Kernel, case: Case, outputs: Sequence[RecordedOutput
             in_place, moved = read & written, int(read.sum() + written.sum())
             is_output = one.certain or bool(written.any())
             found[one.name] = Overwritten(
-                written & ~read, in_place & ~one.changed, not in_place.any(), True, is_output, moved
+                written & ~read,
+                in_place & ~one.changed,
+                not in_place.any(),
+                True,
+                is_output,
+                moved,
+                bool(written.any()),
             )
     return found
 
@@ -152,7 +159,9 @@ def _from_driver(binary: Kernel, case: Case, output: RecordedOutput) -> Overwrit
         usual = result({})
         if ((apart != usual) | (together != usual))[written].any():
             return None
-    return Overwritten(written, np.zeros_like(written), True, True, True, int(written.sum()))
+    return Overwritten(
+        written, np.zeros_like(written), True, True, True, int(written.sum()), bool(written.any())
+    )
 
 
 def put_poison(data: Bytes, mask: Array, result: Bytes, kind: TensorType) -> None:

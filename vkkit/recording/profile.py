@@ -20,7 +20,7 @@ _REASONS = {
     Flag.OFFSET_GRID: "its grid does not start at workgroup 0 (vkCmdDispatchBase)",
     Flag.CONDITIONAL: "it is under conditional rendering, so it may not have run",
     Flag.LATE_BINDING: "one of its descriptors may change after it is bound (update-after-bind)",
-    Flag.LOST_BINDING: "one of its bindings is not a plain descriptor of a buffer",
+    Flag.LOST_BINDING: "one of its bindings was never written, or is not a plain descriptor of a buffer",
     Flag.UNMEASURED: "it is protected, runs on a device group, or ran on two queues at once",
     Flag.IN_FLIGHT: "it was not seen to finish",
     Flag.UNKNOWN_GRID: "its indirect grid could not be read",

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import tempfile
 import zipfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from vkkit.errors import FileError
 from vkkit.files import PathLike, writing_atomically
-from vkkit.recording.archive import Archive, ArchiveWriter
+from vkkit.recording.archive import SUFFIX, Archive, ArchiveWriter
 from vkkit.recording.history import ExecutionLog
 from vkkit.recording.keeping import DEFAULT_LIMIT, Keep, Keeper, Selection, limit_of, selection_of
 from vkkit.recording.launch import CommandLine, Ended, launch_of, run_with_layer
 from vkkit.recording.naming import PipelineNamer
 from vkkit.recording.pages import Page
-from vkkit.recording.profile import Profiler
+from vkkit.recording.pipelines import RecordedPipeline
+from vkkit.recording.profile import Profiler, name_of
 from vkkit.recording.recorder import RunRecorder
 from vkkit.recording.recording import Recording, recording_in, summary_of
 from vkkit.recording.sources import SourcesLike, sources_of
@@ -51,15 +54,15 @@ def record(
     command : list of str
         The program and its arguments. No shell runs it.
     path : str or Path
-        The file to write, by convention a ``.vkrec``.
+        The file to write, by convention a ``.vkrec``. Under any other name, only a recording is replaced.
     env : dict, optional
         Variables to add to this process's environment. They are stored in the file.
     cwd : str or Path, optional
         The folder to run in.
-    keep : str, range or list of those
+    keep : str, int, range or list of those
         Whose tensors to keep. "first" is the first dispatch of each kernel and shape; there are also "all"
         and "none". Any other text takes every dispatch whose name contains it, or matches it if it has a
-        wildcard. A range, or text such as "100:200", takes dispatches by their index.
+        wildcard. A number, a range, or text such as "100:200" takes dispatches by their index.
     limit : int or str
         The most bytes of tensors to store, such as "500MB". `Recording.left_out` lists the rest.
     timeout : float, optional
@@ -91,6 +94,7 @@ def record(
     remember_command(launch.command, launch.env, launch.folder)
     keeper = Keeper(selection_of(keep), limit_of(limit))
     opened = sources_of(sources)
+    _refuse_other_files(Path(path).expanduser())
     with (
         writing_atomically(path) as draft,
         zipfile.ZipFile(draft, "w") as file,
@@ -100,7 +104,7 @@ def record(
         recorder = RunRecorder(history, keeper, writer.add_tensor, PipelineNamer(opened))
         ended = run_with_layer(launch, recorder.new_handler)
         profiler = Profiler(recorder.pipelines)
-        writer.add_pages(_marking_missed(history.pages(), keeper.selection), profiler)
+        writer.add_pages(_with_reasons(history.pages(), keeper.selection, recorder.pipelines), profiler)
         time_on = Counter[int]()
         for row in profiler.profile:
             time_on[recorder.pipelines[row.pipeline].device] += 1 + int(row.total_us)
@@ -125,12 +129,27 @@ def record(
     return recording_in(archive.with_sources(opened, archive.pipelines))
 
 
+def _refuse_other_files(path: Path) -> None:
+    """A slip such as `vkkit record -o model.gguf` must not cost the user that file."""
+    with contextlib.suppress(OSError, ValueError):
+        if path.suffix.lower() == SUFFIX or not path.is_file() or not path.stat().st_size:
+            return
+        try:
+            Archive(path)
+        except FileError:
+            raise FileError(
+                f"{path} is not a recording, so it is not replaced; name a {SUFFIX} file"
+            ) from None
+
+
 def _ending(ended: Ended, lost: bool) -> str:
     return "device lost" if lost else ended.stopped_by or ("signal" if ended.returncode < 0 else "exit")
 
 
-def _marking_missed(pages: Iterator[Page], selection: Selection) -> Iterator[Page]:
-    """Flag the dispatches that a range asks for and that have no tensors."""
+def _with_reasons(
+    pages: Iterator[Page], selection: Selection, pipelines: Sequence[RecordedPipeline]
+) -> Iterator[Page]:
+    """Flag the dispatches that a range missed, and clear those that were copied only in case it took them."""
     first = 0
     for page in pages:
         indices = first + np.arange(len(page.dispatch_rows))
@@ -138,5 +157,13 @@ def _marking_missed(pages: Iterator[Page], selection: Selection) -> Iterator[Pag
             inside = (indices >= one.start) & (indices < one.stop) & ((indices - one.start) % one.step == 0)
             positions = page.dispatch_rows[inside]
             page.rows["flags"][positions[page.rows["capture_size"][positions] == 0]] |= Flag.MISSED
+        flags = page.rows["flags"]
+        if selection.ranges and not selection.each_shape:
+            positions = page.dispatch_rows
+            for at in positions[
+                flags[positions] & (Flag.OVER_LIMIT | Flag.MISSED) == Flag.OVER_LIMIT
+            ].tolist():
+                if not selection.names(name_of(pipelines[page.rows["pipeline"][at]], page, at)):
+                    flags[at] ^= Flag.OVER_LIMIT
         first += len(indices)
         yield page

@@ -270,7 +270,9 @@ class Recording(Result):
             lines.append(f"in flight: {named}" + (f" and {more:,} more" if more > 0 else ""))
         if not self._count:
             lines.append(_no_dispatches(self))
-        if self._kept_count:
+        elif not self._kept_count:
+            lines.append("It holds no tensors.")
+        else:
             lines.append(
                 f"It holds the tensors of {self._kept_count:,} of them, {size_text(self._kept_bytes)}: "
                 "your weights and your data. Mind whom you give it to."

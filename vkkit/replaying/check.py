@@ -17,6 +17,7 @@ from vkkit.progress import Progress, Reporter
 from vkkit.recording.dispatch import RecordedDispatch, kept_of, named_dispatches
 from vkkit.recording.recording import Recording, file_of, how_it_ended
 from vkkit.replaying.barriers import scan_barriers
+from vkkit.replaying.conditioning import allowing_for_conditioning
 from vkkit.replaying.conflicts import Confirmer
 from vkkit.replaying.nans import nan_finding, written_nans
 from vkkit.replaying.repeats import is_recorded_on
@@ -161,10 +162,11 @@ class _RecordingChecker:
                 self._skip(what, _NO_TIME, dispatch.index)
                 continue
             try:
-                compared = replay(Replay(kept_of(dispatch)))
+                compared = replay(again := Replay(kept_of(dispatch)))
             except CANNOT_REPLAY as error:
                 self._skip(what, str(error).removeprefix(f"{dispatch.name} "), dispatch.index)
                 continue
+            compared = allowing_for_conditioning(again, compared, self.beside, self.work)
             self._note(dispatch, place, compared)
             if compared.caveat:
                 self._skip(f"the result of {what}", compared.caveat, dispatch.index)
@@ -211,7 +213,7 @@ class _RecordingChecker:
             count=len(recording.dispatches),
             replays=tuple(map(self._replayed, self._kept)),
             not_tried=tuple(self._not_tried()),
-            warnings=(*self._ending(), *self._warnings),
+            warnings=(*self._ending(), *dict.fromkeys(self._warnings)),
             inconclusive=not faulty and verdicts.isdisjoint({SAME, CLOSE}),
         )
 

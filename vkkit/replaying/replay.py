@@ -142,7 +142,8 @@ class Replay:
         if not self.ended:
             return Compared(NOT_COMPARED, caveat="it never ended in the program, so it has no result")
         by_tensor = {
-            one: list(self._differences(outcome.job, one, results[one.name])) for one in self.outputs
+            one: list(self.differences(outcome.job, one, results[one.name], self.recorded(one)))
+            for one in self.outputs
         }
         # A shader may declare the same bytes as two types, and write only one of them.
         right = {one.span for one, found in by_tensor.items() if all(field.ok for field in found)}
@@ -157,8 +158,9 @@ class Replay:
         findings = tuple(_difference(found, outcome) for found in wrong)
         return Compared(DIFFERS if wrong else CLOSE if outputs else SAME, findings, outputs)
 
-    def _differences(self, plan: Plan, one: BoundTensor, result: Bytes) -> Iterator[Accuracy]:
-        actual, recorded = self.fields(one.name, result), self.fields(one.name, self.recorded(one))
+    def differences(self, plan: Plan, one: BoundTensor, result: Bytes, other: Bytes) -> Iterator[Accuracy]:
+        """Compare two results of an output, in each field in which they differ at all."""
+        actual, recorded = self.fields(one.name, result), self.fields(one.name, other)
         before, arithmetic = (
             self.fields(one.name, self.recorded(one, after=False)),
             arithmetic_of(self.kept.spirv),

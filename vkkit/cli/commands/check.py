@@ -15,6 +15,7 @@ import vkkit
 from vkkit.checking.blind_spots import without_rare_blanks
 from vkkit.checking.coverage import Coverage, joined_coverage
 from vkkit.cli import COULD_NOT_RUN, options, surveys, targets
+from vkkit.recording.archive import is_archive
 from vkkit.runtime.backends import AUTO
 
 _FINDINGS_SHOWN = 3
@@ -169,7 +170,7 @@ def command(
     if save and len(names) != 1:
         raise click.UsageError("--save takes the report of one target")
     budget = given.pop("budget")
-    if any(name.lower().endswith(".vkrec") for name in names):
+    if any(name.lower().endswith(".vkrec") or is_archive(Path(name)) for name in names):
         if len(names) > 1 or given["sizes"]:
             raise click.UsageError("a recording is checked alone, and takes no --size")
         _check_recording(Path(names[0]), budget, as_json, save, given)

@@ -18,8 +18,8 @@ from vkkit.results.tables import printable
     multiple=True,
     default=["first"],
     metavar="WHICH",
-    help="Whose tensors to keep: first (of each kernel and shape), all, none, a pattern of names, or "
-    "a range such as 100:200. May be repeated.  [default: first]",
+    help="Whose tensors to keep: first (of each kernel and shape), all, none, a pattern of names, "
+    "an index, or a range such as 100:200. May be repeated.  [default: first]",
 )
 @click.option("--limit", default="2GB", metavar="SIZE", show_default=True, help="The most tensors to store.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Stop the program after this long.")
