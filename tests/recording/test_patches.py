@@ -1,5 +1,6 @@
 """Programs run with other shaders. The client prints its results, so a test sees which shader made each."""
 
+import itertools
 import json
 import pickle
 import subprocess
@@ -77,6 +78,7 @@ def last_result(patch, command):
         {"size": 16, "groups": lambda a: -(-a.y.size // a.local_size[0])},
         {"size": 16, "groups": lambda a: (a.groups[0] * 2, 1)},
         {"size": 16, "groups": lambda a: int(np.ceil(a.push2 / 16))},
+        {"groups": lambda a: pow(a.count, 1, 62)},
         {"size": lambda a: min(a.count, 16), "threads": 64},
         {"size": 64, "groups": 1, "subgroup_size": lambda a: a.device.subgroup_size, "full_subgroups": True},
         {"robust": True, "target": "vulkan1.3", "optimize": True},
@@ -147,7 +149,13 @@ def test_a_function_that_needs_a_real_number_holds_only_for_that_number(plain, c
     patch = vkkit.Patch().replace(plain, edited(extra=lambda a: {2: 100}[a.factor]))
     assert last_result(patch, client("plain")) == (1, chained((2, 101), (3, 1), (4, 1))[-1].tolist())
     by_define = edited("y[i] = x[i] * K + 101;", defines={"K": lambda a: a.push0})
-    assert last_result(vkkit.Patch().replace(plain, by_define), client("plain"))[0] == 1
+    done = run(vkkit.Patch().replace(plain, by_define), client("plain"))
+    assert done.replaced == 1 and done.notes[0].endswith("as it needs factor == 2.0")
+
+
+def test_a_program_that_opens_no_device_is_not_called_another_version(plain):
+    with pytest.warns(UserWarning, match="opened no Vulkan device"):
+        vkkit.Patch().replace(plain, edited()).run(["true"])
 
 
 @pytest.mark.filterwarnings("ignore:The patch matched nothing")
@@ -191,6 +199,10 @@ def test_the_layer_enables_what_a_replacement_needs(scenario, first, client):
         ({"size": 4096}, "local size is (4096, 1, 1)"),
         ({"groups": lambda a: a.count / 3}, "must be of integers"),
         ({"groups": lambda a: a.missing}, "'missing'"),
+        ({"groups": lambda a: a.missing}, "groups, local_size"),
+        ({"groups": lambda a: 2 if isinstance(a.count, int) else 1}, "another result on stand-ins"),
+        ({"extra": lambda a: type(a.factor) is float}, "another result on stand-ins"),
+        ({"groups": lambda a, calls=itertools.count(2): next(calls)}, "another result on stand-ins"),  # noqa: B008
     ],
 )
 def test_a_mismatch_is_named_at_once(settings, words, plain):
@@ -249,6 +261,7 @@ def test_the_first_format_of_patches_opens():
         lambda one: one["rules"][0].update(groups=[1]),
         lambda one: one["modules"].update(dict.fromkeys(one["modules"], "AAAA")),
         lambda one: one.pop("target"),
+        lambda one: one.update(rules=[]),
     ],
 )
 def test_a_damaged_patch_is_refused(damage, plain, tmp_path):
@@ -274,3 +287,10 @@ def test_compare_calls_a_patch_wrong_if_the_program_fails_with_it(plain, client)
     assert not comparison.ok and "exited with 1" in repr(comparison) and comparison.plot()
     with pytest.raises(vkkit.UsageError, match="nothing to compare"):
         vkkit.Patch().replace(plain, edited()).compare(client("vulkan-1.0"))
+
+
+def test_a_program_that_stops_early_under_a_patch_is_not_faster(plain, client):
+    command = ["sh", "-c", '"$@" && "$@"; true', "sh", *client("plain")]
+    comparison = vkkit.Patch().replace(plain, edited()).compare(command, budget=0.1)
+    assert comparison.rows[0]["verdict"] == "wrong"
+    assert "made 3 dispatches, and 6 without the patch" in repr(comparison)

@@ -13,7 +13,7 @@ import vkkit
 from vkkit.patching.narrowing import narrowed
 from vkkit.patching.patch import replacements_of
 from vkkit.program_tuning import own_constants, search
-from vkkit.program_tuning.hotspots import hotspots_of, known_values
+from vkkit.program_tuning.hotspots import Hotspot, hotspots_of, known_values
 from vkkit.program_tuning.result import TunedHotspot
 from vkkit.recording.launch import launch_of
 
@@ -62,6 +62,33 @@ def test_a_winner_holds_for_the_recorded_shape(only_steady, count, client, tmp_p
         vkkit.Patch((here,)).run(client("many", 3))
 
 
+BY_LENGTH = """
+import numpy as np, vkkit
+source = '''#version 450
+layout(local_size_x = 8) in;
+layout(binding = 0) buffer Values { float x[]; };
+layout(%s) uniform Parameters { float most; };
+void main() { for (uint i = gl_LocalInvocationID.x; i < x.length(); i += 8) x[i] = min(most, x[i] + 1); }'''
+for n, most in ((8, np.inf), (16, np.inf), (8, 0.5), (8, np.inf)):
+    case = vkkit.Case(x=np.zeros(n, np.float32), most=most).expect(x=np.ones(n))
+    vkkit.run(vkkit.Kernel(source=source, groups=1, robust=True), case, device="vulkan")
+"""
+
+
+def test_changed_constants_hold_only_for_the_lengths_and_infinities_that_were_checked(tmp_path):
+    recording = vkkit.record([sys.executable, "-c", BY_LENGTH % "push_constant"], tmp_path / "run.vkrec")
+    dispatch = recording.dispatches[0]
+    (everywhere,) = replacements_of(vkkit.Patch().replace(dispatch, dispatch.binary))
+    here = narrowed(everywhere, known_values(Hotspot(dispatch, 1.0, frozenset()), only_steady=False))
+    assert vkkit.Patch((here,)).run(recording.command).replaced == 2
+
+
+def test_constants_are_not_changed_for_a_shader_with_a_uniform_block(tmp_path):
+    recording = vkkit.record([sys.executable, "-c", BY_LENGTH % "binding = 1"], tmp_path / "run.vkrec")
+    notes = [row["note"] for row in vkkit.tune(recording, budget=1).rows]
+    assert notes and all("uniform block" in note for note in notes)
+
+
 def test_a_winner_that_breaks_the_program_is_dropped(client, tmp_path):
     (hotspot,) = hotspots_of(vkkit.record(client("plain"), tmp_path / "run.vkrec"))
     (wrong,) = replacements_of(vkkit.Patch().replace(hotspot.dispatch, edited()))
@@ -105,3 +132,12 @@ def test_an_exported_shader_needs_no_other_file(client, tmp_path):
     assert path.name == "scale.comp" and "workgroups: -((-count) // 32), 1, 1" in path.read_text()
     outputs = vkkit.run(vkkit.Kernel(path, constants={0: 32}), dispatch.case)
     np.testing.assert_array_equal(outputs["binding1"], 2 * np.arange(64) + 7)
+
+
+def test_an_exported_shader_names_those_that_go_before_it(client, tmp_path):
+    dispatch = vkkit.record(client("plain"), tmp_path / "run.vkrec").dispatches[0]
+    patch = vkkit.Patch().replace(dispatch, edited(size=16))
+    patch = patch.replace(dispatch, edited(), when=lambda a: a.factor > 2)
+    general, special = (path.read_text() for path in patch.export(tmp_path))
+    assert "only where they do not hold: scale.2.comp." in general and "go first" not in special
+    assert "round down" in general and "round down" not in special

@@ -49,7 +49,8 @@ class Stage:
         self.resolver = Resolver(scope, [self])
 
     def setting_names(self) -> list[str]:
-        return [*self.kernel.defines, *(key for key in self.kernel.constants if isinstance(key, str))]
+        constants = (key for key in self.kernel.constants if isinstance(key, str))
+        return [*self.kernel.defines, *constants, *(["groups"] if self.placement else [])]
 
     def setting(self, name: str) -> Any:
         """The value of a define, a constant, `local_size`, or a name that `bind` maps to another name."""

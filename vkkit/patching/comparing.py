@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from vkkit.errors import UsageError
 from vkkit.patching.replacement import Replacement
-from vkkit.patching.running import PatchedRun, run_patched
+from vkkit.patching.running import PatchedRun, dispatch_count, run_patched
 from vkkit.progress import Progress, Reporter
 from vkkit.recording.launch import ProgramRun
 from vkkit.timing.comparison import PROGRAM, RATE, CaseComparison, Comparison, Entry
@@ -66,6 +66,16 @@ def failure_of(run: PatchedRun) -> str | None:
     return f"the program {how}. {last_words}".strip() if run.returncode or run.timed_out else None
 
 
+def _require_equal_work(runs: dict[bool, list[PatchedRun]]) -> None:
+    """A program that stops early on a wrong result takes less device time, and is not faster for it."""
+    before, after = (sorted(map(dispatch_count, runs[patched])) for patched in (False, True))
+    if after[-1] < before[0] or after[0] > before[-1]:
+        raise _PatchedRunFailed(
+            f"the program made {after[0]:,} dispatches, and {before[0]:,} without the patch, so it did other "
+            "work. If that is to be expected, compare by rate="
+        )
+
+
 def compare_program(
     replacements: Sequence[Replacement],
     launch: ProgramRun,
@@ -103,6 +113,7 @@ def compare_program(
     try:
         sample(True)
         blocks, stopped_by = take_blocks(block, lambda: time.monotonic() - started < budget)
+        _require_equal_work(runs)
     except _PatchedRunFailed as failure:
         original = Entry("original", Measurement({}, (first,), 1, "budget", 0), None, (), yardstick.clock)
         patched = Entry("patched", None, None, (str(failure),), yardstick.clock)

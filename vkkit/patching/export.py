@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from vkkit.glsl.source import INCLUDE, Source
@@ -38,7 +39,7 @@ def _inlined(
 
 def _host_settings(replacement: Replacement, rule: SwapRule) -> Iterator[str]:
     interface = reflect(replacement.modules[rule.module])
-    pushed = {member.offset: member.name for member in interface.push_constants if member.name}
+    pushed = replacement.push_names(rule)
     named = {one.id: f" ({one.name})" for one in interface.constants if one.name}
     conditions = " and ".join(written(condition, pushed, nested=True) for condition in rule.conditions)
     yield f"Where {conditions}:" if conditions else "For every dispatch:"
@@ -49,7 +50,7 @@ def _host_settings(replacement: Replacement, rule: SwapRule) -> Iterator[str]:
         yield f"- subgroups: size {rule.subgroup_size or 'any'}{', full' * rule.full_subgroups}"
 
 
-def _notes(replacement: Replacement, rules: list[SwapRule]) -> str:
+def _notes(replacement: Replacement, rules: list[SwapRule], ahead: Sequence[str]) -> str:
     kernel, target = replacement.kernel, replacement.target
     constants = ", ".join(f"{number}={int.from_bytes(bits, 'little')}" for number, bits in target.constants)
     lines = [
@@ -59,7 +60,12 @@ def _notes(replacement: Replacement, rules: list[SwapRule]) -> str:
     ]
     if kernel.float_controls:
         lines.append(f"Add these float controls to the SPIR-V: {', '.join(kernel.float_controls)}.")
-    lines += [line for rule in rules for line in _host_settings(replacement, rule)]
+    if ahead:
+        lines.append(f"These go first, so use this one only where they do not hold: {', '.join(ahead)}.")
+    settings = [line for rule in rules for line in _host_settings(replacement, rule)]
+    if any(sign in line for line in settings for sign in "/%"):
+        lines.append("The arithmetic is Python's, not C's: // and % round down, and / gives a fraction.")
+    lines += settings
     # A name comes from the program, so it must not end the comment, by a line break or by a backslash.
     plain = (" ".join(line.replace("\\", "/").split()) for line in lines)
     return "\n".join(
@@ -67,22 +73,32 @@ def _notes(replacement: Replacement, rules: list[SwapRule]) -> str:
     )
 
 
-def exported(replacement: Replacement) -> Iterator[tuple[str, str]]:
-    """The suffix and the text of a file for each of the replacement's modules."""
+def _text(replacement: Replacement, module: str, ahead: Sequence[str]) -> str:
+    """`ahead` names the files of the replacements that go before this one."""
     kernel = replacement.kernel
-    for module in replacement.modules:
-        rules = [rule for rule in replacement.rules if rule.module == module]
-        notes = _notes(replacement, rules)
-        if is_binary(kernel):
-            yield ".txt", f"// Its own shader, with other settings.\n{notes}\n"
-            continue
-        source = source_of(kernel)
-        text = "\n".join(_inlined(source, source.name, (), set(), False)) + "\n"
-        command = f"// glslc --target-env={kernel.target}{' -O' * kernel.optimize}"
-        defines = "".join(f"#define {name} {value}\n" for name, value in rules[0].defines)
-        at = version.end() if (version := _VERSION.search(text)) else 0
-        yield ".comp", f"{text[:at]}{notes}\n{command}\n{defines}{text[at:]}"
+    rules = [rule for rule in replacement.rules if rule.module == module]
+    notes = _notes(replacement, rules, ahead)
+    if is_binary(kernel):
+        return f"// Its own shader, with other settings.\n{notes}\n"
+    source = source_of(kernel)
+    text = "\n".join(_inlined(source, source.name, (), set(), False)) + "\n"
+    command = f"// glslc --target-env={kernel.target}{' -O' if kernel.optimize else ''}"
+    defines = "".join(f"#define {name} {value}\n" for name, value in rules[0].defines)
+    at = version.end() if (version := _VERSION.search(text)) else 0
+    return f"{text[:at]}{notes}\n{command}\n{defines}{text[at:]}"
 
 
-def file_stem(replacement: Replacement) -> str:
-    return re.sub(r"[^\w-]+", "_", Path(replacement.target.name).name)[:100] or "shader"
+def exported(replacements: Sequence[Replacement]) -> Iterator[tuple[str, str]]:
+    """The name and the text of a file for each module of each replacement."""
+    counts, files = Counter[str](), []
+    for position, one in enumerate(replacements):
+        stem = re.sub(r"[^\w-]+", "_", Path(one.target.name).name)[:100] or "shader"
+        for module in one.modules:
+            counts[stem] += 1
+            number = f".{counts[stem]}" if counts[stem] > 1 else ""
+            files.append(
+                (position, one, module, stem + number + (".txt" if is_binary(one.kernel) else ".comp"))
+            )
+    for position, one, module, name in files:
+        ahead = [later for at, other, _, later in files if at > position and other.is_for(one.target)]
+        yield name, _text(one, module, ahead)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +16,7 @@ from vkkit.files import PathLike, write_atomically
 from vkkit.model.chain import as_runnable
 from vkkit.model.kernel import Kernel
 from vkkit.patching.comparing import Yardstick, compare_program
-from vkkit.patching.export import exported, file_stem
+from vkkit.patching.export import exported
 from vkkit.patching.replacement import Replacement, replacement_for
 from vkkit.patching.running import PatchedRun, run_patched
 from vkkit.patching.swapping import NOT_HERE, swap_for
@@ -186,7 +185,8 @@ class Patch:
         Returns
         -------
         Comparison
-            Of "patched" against "original". It is "wrong" if the program fails only with the patch.
+            Of "patched" against "original". It is "wrong" if the program fails only with the patch, or if
+            device time is compared and the program makes another number of dispatches with it.
 
         Raises
         ------
@@ -249,16 +249,14 @@ class Patch:
         >>> vkkit.check(vkkit.Kernel(path), recording.dispatches[0].case).ok
         True
         """
-        home, counts, paths = Path(folder).expanduser(), Counter[str](), []
+        home, paths = Path(folder).expanduser(), []
         try:
             home.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FileError(f"cannot make the folder {folder}: {error.strerror}") from None
-        for replacement in self._replacements:
-            for suffix, text in exported(replacement):
-                counts[stem := file_stem(replacement)] += 1
-                paths.append(home / f"{stem}{f'.{counts[stem]}' * (counts[stem] > 1)}{suffix}")
-                write_atomically(paths[-1], text.encode(errors="replace"))
+        for name, text in exported(self._replacements):
+            paths.append(home / name)
+            write_atomically(paths[-1], text.encode(errors="replace"))
         return paths
 
     def __len__(self) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,15 +16,16 @@ from vkkit.model.context import Scope
 from vkkit.model.kernel import Kernel, state_of
 from vkkit.model.placement import PUSH, Placement, place_name
 from vkkit.model.stage import Stage
-from vkkit.patching.expressions import Expression, Given, count_parts
+from vkkit.patching.expressions import Expression, Given, count_parts, evaluate
 from vkkit.patching.layout import layout_mismatches, usage_mismatches
-from vkkit.patching.symbols import Symbol, SymbolicRun, expression_of, paths, pinned
+from vkkit.patching.symbols import PlainRun, Symbol, SymbolicRun, expression_of, paths, pinned
 from vkkit.recording.dispatch import RecordedDispatch, archive_of, interface_of, module_of, pipeline_of
 from vkkit.recording.pipelines import RecordedPipeline, digest, usage_of
 from vkkit.recording.tensor_types import binding_type
 from vkkit.recording.wire import Flag
 from vkkit.runtime.description import DeviceInfo
 from vkkit.spirv.interface import Array, Binding, Interface, Member, Pointer, Scalar, Struct, Type
+from vkkit.spirv.reflect import reflect
 from vkkit.tensor.tensor import Layout
 from vkkit.tensor.types import Array as NumpyArray
 
@@ -60,8 +62,15 @@ class Replacement:
     modules: dict[str, bytes]
 
     def __post_init__(self) -> None:
+        if {rule.module for rule in self.rules} != self.modules.keys():
+            raise ValueError("its rules and its shaders do not belong together")
         if any(digest(self.modules[rule.module]) != rule.module for rule in self.rules):
             raise ValueError("a shader does not match its checksum")
+
+    def push_names(self, rule: SwapRule) -> dict[int, str]:
+        """What the rule's shader calls its push constants, by offset."""
+        members = reflect(self.modules[rule.module]).push_constants
+        return {member.offset: member.name for member in members if member.name}
 
     def is_for(self, pipeline: RecordedPipeline) -> bool:
         """Only the very code and settings that it was made for will do."""
@@ -217,6 +226,24 @@ def _number(value: Any, what: str) -> Expression:
         raise UsageError(f"{what} must be a number, not {brief(value)}") from None
 
 
+def _agree(traced: _Traced | None, plain: _Traced | None, recorded: Given) -> bool:
+    """Whether the recorded dispatch would get the same from the rule as from the functions themselves."""
+    if traced is None or plain is None:
+        return traced is plain
+    first, second = (
+        [evaluate(one, recorded) for one in (*rule.groups, *dict(rule.constants).values())]
+        for rule in (traced.rule, plain.rule)
+    )
+    # A rule computes in float64, and a function may have done so in float32.
+    same_numbers = all(
+        one == other or (isinstance(other, float) and math.isclose(one, other, rel_tol=2**-22))
+        for one, other in zip(first, second, strict=False)
+    )
+    return same_numbers and plain.rule == dataclasses.replace(
+        traced.rule, groups=plain.rule.groups, constants=plain.rule.constants
+    )
+
+
 def replacement_for(
     dispatch: RecordedDispatch, kernel: Kernel, when: Condition | None, describe: Callable[[], DeviceInfo]
 ) -> tuple[Replacement, Given]:
@@ -229,6 +256,12 @@ def replacement_for(
     rules, modules = [], dict[str, bytes]()
     try:
         ways = list(paths(partial(tracer.run, kernel, when), tracer.recorded))
+        plain = tracer.run(kernel, when, PlainRun(tracer.recorded, ()))
+        if not _agree(ways[0][1], plain, tracer.recorded):
+            raise ValueError(
+                "its functions give another result on stand-ins than on the recorded numbers. They must "
+                "depend on the context's values alone, and not on their types or on earlier calls"
+            )
     except (ValueError, ArithmeticError) as error:
         raise UsageError(f"{refusal}: {error}") from error
     for conditions, outcome in ways:

@@ -21,6 +21,7 @@ from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.foreign import NO_DEVICE
 
 RowTime = tuple[RecordedPipeline, tuple[int, ...] | None, int | None, float]  # groups, bytes, microseconds
+_NO_DEVICE_SEEN = "The program opened no Vulkan device, or did so without vkkit's layer."
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,6 +68,7 @@ class PatchedRun:
     device_us: float | None
     device: DeviceInfo
     _row_us: tuple[RowTime, ...] = ()
+    _dispatch_count: int = 0
 
     def __repr__(self) -> str:
         ran = f"{self.replaced:,} dispatch{'es' * (self.replaced != 1)} ran a new shader"
@@ -79,6 +81,11 @@ class PatchedRun:
 def time_by_row(run: PatchedRun) -> tuple[RowTime, ...]:
     """Of a timed run, by the program's own pipelines and grids, whatever ran in their place."""
     return run._row_us
+
+
+def dispatch_count(run: PatchedRun) -> int:
+    """How many dispatches a timed run made in all. It is 0 for a run that was not timed."""
+    return run._dispatch_count
 
 
 def run_patched(
@@ -106,6 +113,7 @@ def run_patched(
     rows = tuple(
         (collector.pipelines[row.pipeline], row.groups, row.bytes, row.total_us) for row in profiler.profile
     )
+    notes = (_note(swapper, index, one, counts[index]) for index, one in enumerate(replacements))
     return PatchedRun(
         returncode=ended.returncode,
         stdout=ended.stdout,
@@ -114,14 +122,11 @@ def run_patched(
         timed_out=ended.stopped_by == "timeout",
         replaced=sum(counts),
         counts=counts,
-        notes=tuple(
-            filter(
-                None, (_note(swapper, index, one, counts[index]) for index, one in enumerate(replacements))
-            )
-        ),
+        notes=(_NO_DEVICE_SEEN,) if replacements and not collector.devices else tuple(filter(None, notes)),
         device_us=sum(row[-1] for row in rows) if timed else None,
         device=collector.devices[collector.pipelines[-1].device] if collector.pipelines else NO_DEVICE,
         _row_us=rows,
+        _dispatch_count=profiler.count,
     )
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
+import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +14,7 @@ from vkkit.errors import UnsupportedError, UsageError
 from vkkit.glsl.compile import load_binary
 from vkkit.model.scalars import scalar_bytes
 from vkkit.patching import features
-from vkkit.patching.expressions import Given, evaluate
+from vkkit.patching.expressions import Given, evaluate, written
 from vkkit.patching.layout import layout_mismatches
 from vkkit.patching.replacement import Replacement, SwapRule, given_to
 from vkkit.recording import pipelines, wire
@@ -64,6 +66,19 @@ def swap_for(replacement: Replacement, given: Given, device: DeviceInfo) -> Swap
         swap = Swap(rule, constants, groups)
         return next(_past_limits(spirv, swap, device), swap)
     return NOT_HERE
+
+
+def _with_cause(reason: str, replacement: Replacement, given: Given) -> str:
+    """Adds to NOT_HERE any condition that all the rules have and the dispatch does not meet."""
+    if reason != NOT_HERE or not replacement.rules:
+        return reason
+    first, *others = replacement.rules
+    for condition in first.conditions:
+        with contextlib.suppress(ArithmeticError):
+            if not evaluate(condition, given) and all(condition in rule.conditions for rule in others):
+                needed = textwrap.shorten(written(condition, replacement.push_names(first)), 200)
+                return f"{reason}, as it needs {needed}"
+    return reason
 
 
 def _past_limits(spirv: bytes, swap: Swap, device: DeviceInfo) -> Iterator[str]:
@@ -148,7 +163,8 @@ class Swapper:
             if isinstance(swap, Swap):
                 return self._answer(index, swap, _robustness(replacement, pipeline, device))
             reasons[index] = swap
-        self.declined = reasons | self.declined
+        for index in reasons.keys() - self.declined.keys():
+            self.declined[index] = _with_cause(reasons[index], self._replacements[index], given)
         return []
 
     def _answer(self, index: int, swap: Swap, robustness: int) -> Reply:

@@ -66,6 +66,13 @@ class SymbolicRun:
             self.conditions.append(condition)
 
 
+class PlainRun(SymbolicRun):
+    """A run on the recorded dispatch's own numbers, as in a check."""
+
+    def symbol(self, *variable: Any) -> Any:
+        return evaluate(variable, self._recorded)
+
+
 class Symbol:
     """A number that a dispatch will give."""
 
@@ -90,6 +97,8 @@ class Symbol:
 
 
 def _apply(name: str, *operands: Any) -> Any:
+    if name == "pow" and len(operands) == 3:
+        return pow(*map(pinned, operands))
     if not all(isinstance(operand, numbers.Real | np.bool_) for operand in operands):
         return OPERATIONS[name](*map(pinned, operands))
     trace = next(operand._trace for operand in operands if isinstance(operand, Symbol))

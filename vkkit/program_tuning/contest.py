@@ -25,6 +25,7 @@ from vkkit.tuning.tune import Tuner
 
 _ORIGINAL = "the recorded shader"
 _NO_CANDIDATE = "no drop-in shader fits, and no other constant gave its result"
+_UNIFORM = "no drop-in shader fits, and other constants might hold only for these values of its uniform block"
 _NO_TIME = "no drop-in shader fits, and its share of the budget ran out"
 _COARSE_OPS = (
     "SDot",
@@ -65,7 +66,11 @@ class ColdContest:
         finalists = [
             found for i, one in enumerate(offered) for found in self._drop_in(one, case, len(offered) - i)
         ]
-        finalists += self._own_constants()
+        # A patch cannot see a uniform block, so it could not keep other constants to the values checked here.
+        has_uniform = any(binding.kind == "uniform" for binding in interface_of(dispatch).bindings)
+        if has_uniform and not offered:
+            return None, _UNIFORM
+        finalists += () if has_uniform else self._own_constants()
         timed = [one for one in finalists if one.entry.speedup]
         best = max(timed, key=lambda one: one.entry.speedup or (), default=None)
         if best and best.entry.verdict == "faster":

@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from vkkit.patching.expressions import Expression, Given, evaluate
-from vkkit.recording.dispatch import RecordedDispatch, archive_of, interface_of, pipeline_of
+from vkkit.patching.replacement import given_to
+from vkkit.recording.dispatch import RecordedDispatch, archive_of, interface_of, module_of, pipeline_of
 from vkkit.recording.pipelines import RecordedPipeline
 from vkkit.recording.recording import Recording
 from vkkit.spirv.interface import Array, Pointer, Scalar, Struct, Type
+from vkkit.spirv.module import Module
 
 LEAST_SHARE = 0.005
 _MOST_ROWS = 300
@@ -73,20 +75,27 @@ def _scalars(offset: int, declared: Type) -> Iterator[Expression]:
 
 
 def known_values(hotspot: Hotspot, only_steady: bool) -> dict[Expression, Any]:
-    """The grid and the push constants of its dispatch, or only those that its other dispatches share."""
+    """The grid and the push constants of its dispatch, and the bindings' sizes if the shader reads any.
+
+    With `only_steady` it is the grid, and those push constants that its other dispatches share.
+    """
     dispatch = hotspot.dispatch
     pushes = {own := _push_of(dispatch)}
+    page, position = archive_of(dispatch).find(dispatch.index)
     if only_steady:
-        page, position = archive_of(dispatch).find(dispatch.index)
         sample = page.rows[position]
         for _, page in itertools.islice(archive_of(dispatch).pages(dispatch.index), _PAGES_SAMPLED):
             alike = (page.rows["pipeline"] == sample["pipeline"]) & (page.rows["shape"] == sample["shape"])
             pushes.update(page.bytes_of(at, "push") for at in alike.nonzero()[0].tolist())
     known: dict[Expression, Any] = {("groups", axis): count for axis, count in enumerate(dispatch.groups)}
     for variable in _scalars(0, Struct("", interface_of(dispatch).push_constants)):
+        if not math.isfinite(evaluate(variable, Given(own, None, {}, 0))):
+            _, offset, _, size = variable
+            variable = "push", offset, f"u{8 * size}", size  # by its bits, since a NaN equals nothing
         value = evaluate(variable, Given(own, None, {}, 0))
-        if math.isfinite(value) and all(
-            evaluate(variable, Given(push, None, {}, 0)) == value for push in pushes
-        ):
+        if all(evaluate(variable, Given(push, None, {}, 0)) == value for push in pushes):
             known[variable] = value
+    if not only_steady and "ArrayLength" in Module.parse(module_of(dispatch)).ops:
+        sizes = given_to(dispatch.groups, page.ranges_of(position), own, dispatch.device).sizes
+        known |= {("size", place): size for place, size in sizes.items()}
     return known
