@@ -79,7 +79,8 @@ def _rms_norm_mul_case(
     shape = (*spread(rows, 3, halved=broadcast == "repeated"), columns)
     x = of_kind(values, draw, draw(shape, dtype, -3, 4), LARGEST_FACTOR)
     y = draw(choice("broadcast", broadcast, BROADCASTS)(shape), "f32", -2, 2)
-    return arranged_case(_rms_norm_mul(*all_arranged([x, y], layout), eps), layout)
+    x, y = all_arranged([x, y], layout)
+    return arranged_case(_rms_norm_mul(x, y, eps), layout)
 
 
 def _standardized(rows: Array, eps: float) -> Reference:

@@ -10,7 +10,7 @@ import numpy as np
 from vkkit.errors import UsageError
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
-from vkkit.ops.families import library_family
+from vkkit.ops.families import Sizes, library_family
 from vkkit.ops.layouts import LAYOUTS, PORTABLE_FLOATS, arranged, arranged_case, spread
 from vkkit.ops.op import Op, library_op
 from vkkit.ops.operands import FLOATS, MAX_AXES, floats, whole
@@ -110,7 +110,10 @@ def _sorting_op(name: str, problem_of: ProblemMaker, make: Any, constants: Any =
     family = library_family(
         make, columns=(1, 600), rows=(1, 12), dtype=PORTABLE_FLOATS, layout=LAYOUTS, **sizes
     )
-    edges = [{"rows": 0}, *({"rows": 2, "columns": n, "values": "integers"} for n in (1024, 1025))]
+    edges: list[Sizes] = [
+        {"rows": 0},
+        *({"rows": 2, "columns": n, "values": "integers"} for n in (1024, 1025)),
+    ]
     large = [{"rows": LOCAL_SIZE * GROUPS_PER_AXIS // 2 + 1, "columns": 2, "dtype": "f16"}]
     probe = {"rows": 30, "columns": 67}
     return library_op(kernel, problem_of, family, FLOATS, probe=probe, edges=edges, large=large)
