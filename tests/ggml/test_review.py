@@ -73,7 +73,7 @@ def test_the_table_has_every_changed_variant(checkout, edit, tmp_path):
 def test_a_fault_away_from_the_timed_size(checkout, edit):
     edit("unary.comp", "i < ne)", "i < min(ne, 262144))")
     done = ggml("diff", checkout, "relu_f32", *QUICK)
-    assert (done.exit_code, "n=262145" in done.stdout, "1 FAIL" in done.stdout) == (1, True, True)
+    assert (done.exit_code, "n=262145" in done.stdout, "only at relu_f32" in done.stdout) == (1, True, True)
 
 
 def test_a_variant_that_the_revision_lacks(checkout, edit):

@@ -85,7 +85,8 @@ def _on_old_tensors(pairs: Sequence[Pair]) -> Suite:
         (push, sizes), placement = arguments_of(new), placements_of(old.case)[""]
         if sizes != arguments_of(old)[1] or placement.addresses:
             raise UnsupportedError(f"at dispatch {new.index} the builds bind other tensors, or use addresses")
-        placement = replace(placement, blocks=tuple((dict(placement.blocks) | {PUSH: push}).items()))
+        blocks = tuple((dict(placement.blocks) | {PUSH: push}).items())
+        placement = replace(placement, blocks=blocks, groups=new.groups)
         yield (
             new.binary,
             with_origin(with_placements(old.case, {"": placement}), {"dispatch": new.index}, None),

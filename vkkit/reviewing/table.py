@@ -78,6 +78,7 @@ class ChangeTable(Result):
     mode: str
     changed: tuple[str, ...]
     rows: tuple[Row, ...]
+    patterns: tuple[str, ...] = ()  # if only the variants that match were looked at
 
     @property
     def comparison(self) -> Comparison | None:
@@ -106,6 +107,7 @@ class ChangeTable(Result):
         told = ", ".join(
             f"{counts[status]:,} {status}" for status in (FAIL, UNCHECKED, PASS) if counts[status]
         )
+        told += f", looking only at {' '.join(self.patterns)}" * bool(self.patterns)
         names: dict[str, list[str]] = {}
         for row in self.rows:
             for text in (*row.reasons, *(f"warning: {warning}" for warning in row.warnings)):

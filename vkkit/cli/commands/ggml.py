@@ -345,7 +345,9 @@ def diff(
         )
         built = [Row(f"host: {', '.join(host)}", gaps=(gap,))]
     label = against_checkout or against
-    table = ChangeTable(label, checkout.device.info, timing["mode"], tuple(changed), (*rows, *built))
+    table = ChangeTable(
+        label, checkout.device.info, timing["mode"], tuple(changed), (*rows, *built), tuple(patterns)
+    )
     click.echo(
         table.json() if as_json else table.markdown() if table.rows else f"no variant differs from {label}"
     )
