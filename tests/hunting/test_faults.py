@@ -70,6 +70,28 @@ def test_a_round_that_met_no_tie_is_listed_as_not_tried(x):
     assert any("a tie at line 100" in text for text in not_tried) == (x != 0.5)
 
 
+@pytest.mark.parametrize("function", ["round", "roundEven"])
+@pytest.mark.parametrize("pair", [(2.5, 3.5), (2.5, -2.5)])
+def test_ties_are_found_though_taking_both_to_odd_leaves_their_sum(function, pair):
+    body = f"\n#line 100\nvec2 whole = {function}(src[i]);\ndst[i] = whole.x + whole.y;"
+    kernel, x = shader(buffers(src="vec2", dst="float"), body, threads=64), np.tile(pair, (64, 1))
+    found = vkkit.hunt(kernel, vkkit.Case(src=x).expect(dst=np.rint(x).sum(axis=1)), device="sim", budget=60)
+    assert [(one.figures["rule"], one.line) for one in found.findings] == [("tie", 100)] * (
+        function == "round"
+    )
+
+
+@pytest.mark.parametrize("scale", [128, 1000])
+def test_a_tie_is_found_that_only_scaling_makes(scale):
+    def make(draw):
+        x = draw(64, "f32", -1, 1)
+        return vkkit.Case(src=x).expect(dst=np.rint(x * np.float32(scale)))
+
+    kernel = shader(buffers(src="float", dst="float"), f"dst[i] = round(src[i] * {scale});", threads=64)
+    (finding,) = vkkit.hunt(kernel, vkkit.Family(make), device="sim", budget=60).findings
+    assert finding.figures["rule"] == "tie"
+
+
 @pytest.mark.parametrize(("largest", "warns"), [(1e-4, True), (1.0, False)])
 def test_flushed_results_are_warned_of_only_if_the_output_has_no_larger_ones(largest, warns):
     kernel = shader(buffers(src="float", dst="float16_t"), "dst[i] = float16_t(src[i]);", threads=64)

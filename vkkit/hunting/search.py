@@ -170,7 +170,9 @@ class Search:
         place = replace(self.simulators[0], worst=True)
         keys = list(map(self._key, self.boundary_sizes() if self._source.family else self._source.sample()))
         if self._source.family:
-            edges = dict.fromkeys(["halves", "ends", "magnitudes", *EDGES] if self._draws else [])
+            edges = dict.fromkeys(
+                ["halves", "ends", "magnitudes", "fractions", *EDGES] if self._draws else []
+            )
             by_value = [replace(key, edge=edge) for edge, key in zip(edges, itertools.cycle(keys))]
             large = map(self._key, distinct([*self.space.longest(_SMALL), *self.space.longest(4 * _SMALL)]))
             by_choice = [self._key({**keys[0].sizes, name: value}) for name, value in self.space.choices()]

@@ -18,7 +18,7 @@ from vkkit.hunting.timeouts import TimeoutPolicy
 from vkkit.model.case import Case
 from vkkit.model.plan import Plan
 from vkkit.runtime.execute import Outcome
-from vkkit.runtime.observation import AllowedLiberties, Fault, Liberty, Site
+from vkkit.runtime.observation import AllowedLiberties, Fault, Liberty, Site, TieBreak
 
 DEVICE_DEPENDENT = "device-dependent"
 _MOST_WARNINGS = 4
@@ -82,7 +82,10 @@ class _LibertyRuns:
         facts = self._source, self._key, self._case
         report = within_the_domain(self._key, self._case, case_report(run, self._case))
         wrong = (found for found in report.outputs.values() if not found.ok)
-        harmless = {one.name for one in wrong if is_slight(*facts, one) or is_rounding(*facts, plan, one)}
+        errs = Liberty.TIE not in allowed.kinds  # a tie is no inaccuracy, so it is never too slight to count
+        harmless = {
+            one.name for one in wrong if (errs and is_slight(*facts, one)) or is_rounding(*facts, plan, one)
+        }
         failures = (one for one in report.findings if one.kind != "mismatch" or one.tensor not in harmless)
         return _LibertyRun(allowed, plan, observed.liberties, next(failures, None))
 
@@ -157,12 +160,16 @@ class WorstDevice:
 
     def _by_ties(self, trials: _LibertyRuns, sites: set[Site]) -> Finding | None:
         """Ties are tried alone, since another liberty may move a value off its tie."""
-        if not sites:
-            return None
-        trial = trials.run(AllowedLiberties(frozenset({Liberty.TIE})))
-        for site in sorted(sites, key=str):
-            self._log.met_tie[site] = self._log.met_tie.get(site, False) or (Liberty.TIE, site) in trial.taken
-        return trials.blamed(trial) if trial.failure else None
+        met = self._log.met_tie
+        for tie_break in TieBreak if sites else ():
+            trial = trials.run(AllowedLiberties(frozenset({Liberty.TIE}), tie_break=tie_break))
+            for site in sorted(sites, key=str):
+                met[site] = met.get(site, False) or (Liberty.TIE, site) in trial.taken
+            if trial.failure:
+                return trials.blamed(trial)
+            if tie_break is TieBreak.TO_ODD and not trial.taken:  # the case has no tie
+                break
+        return None
 
     def _by_others(self, trials: _LibertyRuns, kinds: frozenset[Liberty], key: CaseKey) -> Finding | None:
         trial = trials.run(self._allowed(kinds, 1))

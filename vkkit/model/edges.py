@@ -67,6 +67,12 @@ def _halves(drawn: _UniformRows) -> Array:
     return np.where(drawn.among(0, 0, 1), np.nextafter(halves, drawn.among(-np.inf, np.inf)), halves)
 
 
+def _fractions(drawn: _UniformRows) -> Array:
+    """Odd multiples of 1/4, 1/8 and so on. Some become ties when they are scaled by a whole number."""
+    steps = 2.0 ** drawn.rng.integers(1, 16, drawn.rows.shape)
+    return np.asarray((np.floor(drawn.rows * steps) + 0.5) / steps)
+
+
 def _midpoints(drawn: _UniformRows) -> Array:
     """Exactly between two neighbouring f16 or bf16 values, where only the rounding mode decides."""
     fraction, exponent = np.frexp(drawn.rows.astype(np.float64))
@@ -106,7 +112,7 @@ _FOR_FLOATS: dict[str, Pattern] = {
 }
 # "mixed" picks one of these, or none, for each tensor. A longer list would change the cases of old seeds.
 MIXED = (*_FOR_ANY_TYPE, *_FOR_FLOATS)
-PATTERNS = {**_FOR_ANY_TYPE, **_FOR_FLOATS, "constant": _constant}
+PATTERNS = {**_FOR_ANY_TYPE, **_FOR_FLOATS, "constant": _constant, "fractions": _fractions}
 EDGES = (*PATTERNS, "mixed")
 
 

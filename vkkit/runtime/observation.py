@@ -54,7 +54,7 @@ class Invocation:
 class Liberty(enum.StrEnum):
     """A way in which Vulkan lets a device compute otherwise than the simulator usually does."""
 
-    TIE = "tie"  # round() takes a half to the odd neighbour
+    TIE = "tie"  # round() takes a half otherwise than to the even neighbour
     TRUNCATION = "truncation"  # a conversion to 16 bits that states no rounding mode goes toward zero
     FORMULA = "formula"  # a function is computed by the formula that it inherits its precision from
     ERROR = "error"  # a function or a quotient is as far off as it may be
@@ -66,10 +66,19 @@ class Liberty(enum.StrEnum):
     MEDIUMP = "mediump"  # relaxed precision is 16 bits
 
 
+class TieBreak(enum.Enum):
+    """Where `Liberty.TIE` takes a half. The first moves every tie, but its moves can cancel in a sum."""
+
+    TO_ODD = enum.auto()
+    AWAY_FROM_ZERO = enum.auto()
+    UPWARD = enum.auto()
+
+
 class AllowedLiberties(NamedTuple):
     kinds: frozenset[Liberty] = frozenset()
     exempt: frozenset[tuple[Liberty, Site]] = frozenset()
     sign: int = 1  # or -1; where a liberty can go two ways, this chooses
+    tie_break: TieBreak = TieBreak.TO_ODD
 
 
 @dataclass(frozen=True)

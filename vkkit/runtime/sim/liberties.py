@@ -11,7 +11,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from vkkit.runtime.observation import Liberty
+from vkkit.runtime.observation import Liberty, TieBreak
 from vkkit.runtime.sim import coarse, scalars
 from vkkit.runtime.sim.code import Action, SpirvOp
 from vkkit.runtime.sim.float_modes import Function, flushed, flushing_operands, flushing_result, widths_with
@@ -40,16 +40,21 @@ def _is_precise(op: SpirvOp) -> bool:
     return "NoContraction" in op.context.module.decorations(op.result)
 
 
-def _ties_to_odd(x: Scalar) -> Scalar:
+def _rounded(m: Machine, x: Scalar) -> Scalar:
     even = np.rint(x)
-    return np.where(np.abs(x - even) == 0.5, even + 2 * (x - even), even)
+    steps = {
+        TieBreak.TO_ODD: x - even,
+        TieBreak.AWAY_FROM_ZERO: np.sign(x) / 2,
+        TieBreak.UPWARD: abs(x - even),
+    }
+    return np.where(np.abs(x - even) == 0.5, x + steps[m.recorder.watch.liberties.tie_break], even)
 
 
 def _tie(op: SpirvOp) -> Variant | None:
     if op.name == "Round":
-        return lambda m, function, value: tuple(map(_ties_to_odd, value))
+        return lambda m, function, value: tuple(_rounded(m, x) for x in value)
     if op.name in scalars.NORMALISED:
-        return lambda m, function, value: (scalars.pack_normalised(op.name, value, _ties_to_odd),)
+        return lambda m, function, value: (scalars.pack_normalised(op.name, value, partial(_rounded, m)),)
     return None
 
 
