@@ -240,3 +240,35 @@ def test_the_operands_are_those_of_the_value_that_was_used_and_not_of_one_that_w
 def test_a_maximum_with_a_nan_is_harmless_where_either_answer_gives_nan():
     body = "float x = src[i]; dst[i] = isnan(x - max(x, 1)) == isnan(x) ? 0 : 1;"
     passes(_check(body, values=[NAN, 2] * 32))
+
+
+@pytest.mark.parametrize("settled", [True, False])
+@pytest.mark.parametrize(
+    "zero",
+    [
+        "!any(bvec2(settled, bits == 3))",
+        "all(bvec3(true, bits == 3, !settled))",
+        "~(bits | (settled ? ~0u : 1u))",
+        "!subgroupAny(i % 2 == 0 ? settled : bits == 3)",
+        "subgroupAll(i % 2 == 0 ? !settled : bits == 3)",
+    ],
+)
+def test_an_undefined_operand_is_harmless_where_another_settles_the_result(zero, settled):
+    declarations = "#extension GL_KHR_shader_subgroup_vote : require\n" + buffers(dst="uint")
+    body = f"bool settled = {str(settled).lower()}; uint bits = i >> i; dst[i] = uint({zero});"
+    case = Case().expect(dst=np.zeros(64, "u4"))
+    report = vkkit.check(shader(declarations, body, groups=1), case, device=SIMULATOR)
+    assert report.ok if settled else "undefined" in kinds(report)
+
+
+def test_an_undefined_constant_is_named_at_the_line_that_uses_it():
+    constants = "layout(constant_id = 9) const uint BITS = 32; const uint MASK = (1u << BITS) - 1;"
+    kernel = shader(constants + buffers(dst="uint"), f"\n#line {FIRST}\ndst[i] = i + 1 & MASK;", groups=1)
+    (finding,) = vkkit.check(kernel, Case().expect(dst=np.arange(1, 65)), device=SIMULATOR).findings[:1]
+    assert finding.line == FIRST and finding.summary.startswith("the constant 1 << 32 is undefined")
+
+
+def test_a_large_half_is_shown_in_full():
+    kernel = shader(buffers(src="float16_t", dst="uint"), "dst[i] = uint(src[i]);", groups=1)
+    case = Case(src=np.full(64, -65504, "f2")).expect(dst=np.zeros(64, "u4"))
+    assert "uint(-65504) is undefined" in repr(vkkit.check(kernel, case, device=SIMULATOR))

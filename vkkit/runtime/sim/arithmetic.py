@@ -77,18 +77,23 @@ def each(function: Formula) -> Translator:
     return lambda op: computed(op, by_component(propagating(function)))
 
 
-def _absorbing(function: Formula, absorbs: int) -> Translator:
-    """Like `each`, but where one operand equals `absorbs`, the other may be undefined, as in 0 * x."""
+def _absorbing(function: Formula, absorbs: Formula) -> Formula:
+    """Like `propagating`, but an operand that `absorbs` lets the other be undefined, as in 0 * x."""
     plain = propagating(function)
 
     def apply(a: Scalar, b: Scalar) -> Scalar:
         result = plain(a, b)
         if type(result) is not Undefined:
             return result
-        decisive = [(origin_of(scalar) == 0) & (data_of(scalar) == absorbs) for scalar in (a, b)]
+        decisive = [(origin_of(scalar) == 0) & absorbs(data_of(scalar)) for scalar in (a, b)]
         return with_origin(result.data, result.origin * ~(decisive[0] | decisive[1]))
 
-    return lambda op: computed(op, by_component(apply))
+    return apply
+
+
+_product = _absorbing(np.multiply, lambda x: x == 0)
+_and = _absorbing(np.bitwise_and, lambda x: x == 0)
+_or = _absorbing(np.bitwise_or, lambda x: ~x == 0)
 
 
 def _bit_field_insert(op: SpirvOp) -> Action:
@@ -238,7 +243,7 @@ TRANSLATORS: dict[str, Translator] = {
     **dict.fromkeys(("ISub", "FSub"), each(np.subtract)),
     **dict.fromkeys(("SNegate", "FNegate"), each(np.negative)),
     **dict.fromkeys(("FMul", "VectorTimesScalar", "MatrixTimesScalar"), each(np.multiply)),
-    "IMul": _absorbing(np.multiply, 0),
+    "IMul": on_values(by_component(_product)),
     "FDiv": each(np.divide),
     "FRem": each(np.fmod),
     "FMod": each(scalars.float_modulo),
@@ -253,12 +258,11 @@ TRANSLATORS: dict[str, Translator] = {
     "UMulExtended": pair(np.multiply, scalars.high_product),
     "SMulExtended": pair(np.multiply, as_signed(scalars.high_product)),
     **dict.fromkeys(("Not", "LogicalNot"), each(np.invert)),
-    **dict.fromkeys(("BitwiseAnd", "LogicalAnd"), _absorbing(np.bitwise_and, 0)),
-    "LogicalOr": _absorbing(np.bitwise_or, 1),
-    "BitwiseOr": each(np.bitwise_or),
+    **dict.fromkeys(("BitwiseAnd", "LogicalAnd"), on_values(by_component(_and))),
+    **dict.fromkeys(("BitwiseOr", "LogicalOr"), on_values(by_component(_or))),
     "BitwiseXor": each(np.bitwise_xor),
-    "Any": on_values(lambda value: (reduce(propagating(np.logical_or), value),)),
-    "All": on_values(lambda value: (reduce(propagating(np.logical_and), value),)),
+    "Any": on_values(lambda value: (reduce(_or, value),)),
+    "All": on_values(lambda value: (reduce(_and, value),)),
     "ShiftLeftLogical": each(shift(np.left_shift)),
     "ShiftRightLogical": each(shift(np.right_shift)),
     "ShiftRightArithmetic": each(shift(as_signed(np.right_shift))),

@@ -55,7 +55,9 @@ def cleared(scalar: Undefined, where: Scalar) -> Scalar:
 
 
 def number_text(number: Any) -> str:
-    """The shortest digits that name a NumPy scalar in its own type."""
+    """The shortest digits that name a NumPy scalar in its own type. An f16's whole part is given in full."""
+    if isinstance(number, np.float16) and 1000 <= abs(number) < np.inf:
+        number = float(number)
     return str(number).removesuffix(".0").replace("nan", "NaN")
 
 

@@ -119,14 +119,16 @@ class Recorder:
     ) -> None:
         """Report an undefined value, once for each line at which one arises."""
         kind = "uninitialised" if cause.rank == Rank.UNWRITTEN else "undefined"
-        if not self.is_new(kind, cause.site):
+        # What is computed from specialization constants has no line of its own.
+        site = use if use and cause.site.line is None else cause.site
+        if not self.is_new(kind, site):
             return
         who, figures = self.invocation(lane), {}
         message = f"{cause.text}; {who} {deed}"
         if kind == "undefined":
             figures = {"operands": cause.operands, **({} if used is None else {"used": used.item()})}
             message += self._source_of_non_finite(cause)
-        self.observed.faults.append(Fault(kind, message, cause.site, who, use, figures))
+        self.observed.faults.append(Fault(kind, message, site, who, use, figures))
 
     def _source_of_non_finite(self, cause: Provenance) -> str:
         """A sentence on where this dispatch first made an infinity or NaN such as one of the operands."""

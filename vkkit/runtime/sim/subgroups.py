@@ -135,8 +135,13 @@ def _rotate(m: Machine, op: SpirvOp, value: Value, delta: Value, *cluster: Value
 
 def _vote(function: np.ufunc) -> SubgroupFunction:
     def vote(m: Machine, op: SpirvOp, value: Value) -> Value:
-        found = _combined(m, function, data_of(value[0]), bool(function.identity), _REDUCE)
-        return (with_origin(found, _combined_origin(m, value[0])),)
+        """One defined vote can settle it, whatever the others are."""
+        (votes,), neutral = value, bool(function.identity)
+        found = _combined(m, function, data_of(votes), neutral, _REDUCE)
+        if type(votes) is not Undefined:
+            return (found,)
+        settled = _combined(m, np.logical_or, (votes.origin == 0) & (votes.data != neutral), False, _REDUCE)
+        return (with_origin(found, _combined_origin(m, votes) * ~settled),)
 
     return vote
 

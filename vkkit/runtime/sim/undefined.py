@@ -252,12 +252,13 @@ def _marked(m: Machine, op: SpirvOp, rule: Rule, given: Sequence[Value], result:
         where = where & m.mask.bits & (merged_origin(deciding) == 0)
         if not where.any():
             continue
-        text = f"{notation(op, operands)} is undefined: {rule.why}"
+        is_constant = op.result in op.context.module.globals
+        text = f"{'the constant ' * is_constant}{notation(op, operands)} is undefined: {rule.why}"
         origin = m.recorder.origins.computed(op.site, text, rule.rank, where, shown_operands(op, operands))
         data = (
             _without_new_nan(data_of(scalar), where) if rule.rank == Rank.EITHER_OPERAND else data_of(scalar)
         )
-        if rule.traps and op.result not in op.context.module.globals:  # a constant is folded, and never runs
+        if rule.traps and not is_constant:  # a constant is folded, and never runs
             m.recorder.trap(m.mask, origin)
         marked[i] = Undefined(data, np.maximum(origin, origin_of(scalar)))
     return tuple(marked)
