@@ -21,7 +21,9 @@ from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.foreign import NO_DEVICE
 
 RowTime = tuple[RecordedPipeline, tuple[int, ...] | None, int | None, float]  # groups, bytes, microseconds
-_NO_DEVICE_SEEN = "The patch did not run: the program opened no Vulkan device, or did so without vkkit's layer."
+_NO_DEVICE_SEEN = (
+    "The patch did not run: the program opened no Vulkan device, or did so without vkkit's layer."
+)
 
 
 @dataclass(frozen=True, repr=False)
