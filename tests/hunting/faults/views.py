@@ -51,11 +51,11 @@ def reversed_in_place(draw, n):
 
 
 in_place_across_workgroups = Pair(
-    head("uint n;", io="float")
+    head("uint n;", io="float").replace("buffer", "coherent buffer")
     + """void main() {
     uint i = gl_GlobalInvocationID.x, j = n - 1 - i;
     vec2 both = i < n && [[i < j @ true]] ? vec2(io[i], io[j]) : vec2(0); // <-
-    barrier();
+    memoryBarrierBuffer(); barrier();
     if (i < n && [[i < j @ true]]) { io[i] = both.y; [[io[j] = both.x; @ ]] } // <-
     }""",
     Family(reversed_in_place, n=(1, 10_000)),
