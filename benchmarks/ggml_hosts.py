@@ -240,13 +240,18 @@ def differences(op, dispatch, push_bytes, cores):
     ours = facts(planned.groups, planned.push, dict(planned.program.constants), planned.program)
     ours["float controls"] = sorted(kernel.float_controls)
     theirs["float controls"] = sorted(dispatch.binary.float_controls)
-    return {key: (value, theirs[key]) for key, value in ours.items() if value != theirs[key]}
+    pairs = {key: (value, theirs[key]) for key, value in ours.items()}
+    # NaN is unequal to itself, but prints alike.
+    return {
+        key: (one, other) for key, (one, other) in pairs.items() if one != other and str(one) != str(other)
+    }
 
 
 @functools.cache
 def op_for(checkout, name, device):
     """The op as it is set up for the recorded device, which need not be on this machine."""
-    return checkout._op(name, device)
+    here = checkout.device.info  # a recording does not list the shapes of cooperative matrices
+    return checkout._op(name, here if here.name == device.name else device)
 
 
 def compare_hosts(checkout, recordings, cores):
