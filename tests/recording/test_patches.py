@@ -145,12 +145,14 @@ def test_the_original_runs_where_a_replacement_does_not_hold(plain, client):
     assert "elsewhere not" in repr(done)
 
 
-def test_a_function_that_needs_a_real_number_holds_only_for_that_number(plain, client):
+def test_a_function_that_needs_a_real_number_holds_only_for_the_recorded_ones(plain, client):
     patch = vkkit.Patch().replace(plain, edited(extra=lambda a: {2: 100}[a.factor]))
     assert last_result(patch, client("plain")) == (1, chained((2, 101), (3, 1), (4, 1))[-1].tolist())
     by_define = edited("y[i] = x[i] * K + 101;", defines={"K": lambda a: a.push0})
-    done = run(vkkit.Patch().replace(plain, by_define), client("plain"))
-    assert done.replaced == 1 and done.notes[0].endswith("as it needs factor == 2.0")
+    patch = vkkit.Patch().replace(plain, by_define)
+    assert last_result(patch, client("plain")) == (3, chained((2, 101), (3, 101), (4, 101))[-1].tolist())
+    done = run(patch, client("rerecord"))  # its last factor is 5
+    assert done.replaced == 3 and "as it needs factor == " in done.notes[0]
 
 
 def test_a_program_that_opens_no_device_is_not_called_another_version(plain):

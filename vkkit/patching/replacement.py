@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ from vkkit.tensor.tensor import Layout
 from vkkit.tensor.types import Array as NumpyArray
 
 Condition = Callable[[Any], Any]
+_PAGES_SEARCHED = 16  # of the recording, for other dispatches of a pipeline
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,7 @@ class _Tracer:
         arguments = self._dispatch.case.arguments if self._dispatch.kept else {}
         stated = next((arguments[name] for name in (*binding.names, place) if name in arguments), None)
         if isinstance(stated, Layout) and (stated.ndim != 1 or stated.nbytes != bound):
-            pinned(size)
+            trace.require(("size", place), bound)
             return stated
         kind = stated.dtype if isinstance(stated, Layout) else binding_type(binding, 0, bound)
         return Layout(kind, (size // kind.block_bytes * kind.block_size,), (1,), 0)
@@ -199,7 +201,8 @@ class _Tracer:
         stated = kernel.threads if kernel.groups is None else kernel.groups
         counts = None if stated is None else _three(stage.resolver.evaluate(stated, "the grid"))
         if counts is not None and not callable(stated):
-            list(map(pinned, own))  # fixed numbers were chosen for the recorded grid, and hold only there
+            for axis, count in enumerate(self._dispatch.groups):  # fixed numbers were chosen for this grid
+                trace.require(("groups", axis), count)
         if counts is not None and kernel.groups is not None:
             return counts
         was = self.interface.local_size
@@ -244,6 +247,20 @@ def _agree(traced: _Traced | None, plain: _Traced | None, recorded: Given) -> bo
     )
 
 
+def _others_like(dispatch: RecordedDispatch) -> Iterator[Given]:
+    """What the program gave to the dispatches of the same pipeline, each distinct set of values once."""
+    archive, seen = archive_of(dispatch), set()
+    page, position = archive.find(dispatch.index)
+    pipeline = page.rows["pipeline"][position]
+    for _, page in itertools.islice(archive.pages(), _PAGES_SEARCHED):
+        rows = page.rows[page.dispatch_rows]
+        for position in page.dispatch_rows[rows["pipeline"] == pipeline].tolist():
+            groups, push = tuple(page.rows["groups"][position].tolist()), page.bytes_of(position, "push")
+            if (key := (page.rows["shape"][position], groups, push)) not in seen:
+                seen.add(key)
+                yield given_to(groups, page.ranges_of(position), push, dispatch.device)
+
+
 def replacement_for(
     dispatch: RecordedDispatch, kernel: Kernel, when: Condition | None, describe: Callable[[], DeviceInfo]
 ) -> tuple[Replacement, Given]:
@@ -255,7 +272,7 @@ def replacement_for(
     tracer = _Tracer(dispatch, describe)
     rules, modules = [], dict[str, bytes]()
     try:
-        ways = list(paths(partial(tracer.run, kernel, when), tracer.recorded))
+        ways = paths(partial(tracer.run, kernel, when), tracer.recorded, _others_like(dispatch))
         plain = tracer.run(kernel, when, PlainRun(tracer.recorded, ()))
         if not _agree(ways[0][1], plain, tracer.recorded):
             raise ValueError(

@@ -1,14 +1,16 @@
 """Turning a Python function into expressions, by running it on stand-ins that note what is done to them.
 
 Where the function branches on a stand-in, it is run again for the other branch. Where it needs a real number,
-as `range(n)` does, it gets the recorded dispatch's, and the result holds only where the number is the same.
+as `range(n)` does, it gets each of those in the recording, and the result holds only for those numbers.
 """
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +19,7 @@ from vkkit.patching.expressions import OPERATIONS, Expression, Given, count_part
 
 T = TypeVar("T")
 MAX_PATHS = 1000  # that are tried. Dispatches that would take others keep the program's shader.
+MAX_OTHERS = 256  # of the program's other dispatches, whose real numbers are tried too
 _MAX_BRANCHES = 200  # on one path, since a loop may go on for as long as it is told to
 
 
@@ -31,6 +34,7 @@ class SymbolicRun:
         self._recorded, self._script = recorded, script
         self.taken: list[bool] = []
         self.conditions: list[Expression] = []
+        self.has_pinned = False
         self._known: dict[Expression, bool] = {}
 
     def symbol(self, *variable: Any) -> Any:
@@ -55,7 +59,13 @@ class SymbolicRun:
                 raise
             return False
 
+    def other_branches(self) -> list[SymbolicRun]:
+        """A run for each branch that this one did not take, after the end of its script."""
+        steps = range(len(self._script), len(self.taken))
+        return [SymbolicRun(self._recorded, (*self.taken[:step], not self.taken[step])) for step in steps]
+
     def pin(self, expression: Expression) -> Any:
+        self.has_pinned = True
         count_parts(expression)
         self.require(expression, value := evaluate(expression, self._recorded))
         return value
@@ -152,27 +162,39 @@ def expression_of(value: Any) -> Expression:
 
 
 def paths(
-    function: Callable[[SymbolicRun], T], recorded: Given
-) -> Iterator[tuple[tuple[Expression, ...], T]]:
+    function: Callable[[SymbolicRun], T], recorded: Given, others: Iterable[Given]
+) -> list[tuple[tuple[Expression, ...], T]]:
     """Each way through the function: the conditions on which it is taken, and the result.
 
-    An error on the recorded dispatch's way is raised. Any other way that fails is left out.
+    If it needs a real number, it is also run on each of `others` that takes no way found so far. An error on
+    the recorded dispatch's way, which is the first, is raised. Any other way that fails is left out.
     """
-    waiting: list[tuple[bool, ...]] = [()]
-    for _ in range(MAX_PATHS):
-        if not waiting:
-            return
-        script = waiting.pop(0)
-        trace = SymbolicRun(recorded, script)
+    found: list[tuple[tuple[Expression, ...], T]] = []
+    waiting, tried = [SymbolicRun(recorded, ())], []
+    while waiting and len(tried) < MAX_PATHS:
+        tried.append(trace := waiting.pop(0))
         try:
             result = function(trace)
         except _EndlessPath:
-            if not script:
+            if not found:
                 raise ValueError(f"it branches more than {_MAX_BRANCHES} times") from None
         except Exception:
-            if not script:
+            if not found:
                 raise
         else:
-            yield tuple(trace.conditions), result
-        taken = trace.taken
-        waiting += [(*taken[:step], not taken[step]) for step in range(len(script), len(taken))]
+            found.append((tuple(trace.conditions), result))
+        waiting += trace.other_branches()
+    for given in itertools.islice(others, MAX_OTHERS) if any(trace.has_pinned for trace in tried) else ():
+        with contextlib.suppress(Exception, _EndlessPath):
+            if not any(_hold(conditions, given) for conditions, _ in found):
+                result = function(trace := SymbolicRun(given, ()))
+                if _hold(trace.conditions, given):
+                    found.append((tuple(trace.conditions), result))
+    return found
+
+
+def _hold(conditions: Iterable[Expression], given: Given) -> bool:
+    try:
+        return all(evaluate(condition, given) for condition in conditions)
+    except ArithmeticError:
+        return False
