@@ -170,7 +170,8 @@ def paths(
     the recorded dispatch's way, which is the first, is raised. Any other way that fails is left out.
     """
     found: list[tuple[tuple[Expression, ...], T]] = []
-    waiting, tried = [SymbolicRun(recorded, ())], []
+    waiting = [SymbolicRun(recorded, ())]
+    tried: list[SymbolicRun] = []
     while waiting and len(tried) < MAX_PATHS:
         tried.append(trace := waiting.pop(0))
         try:
