@@ -148,7 +148,7 @@ def test_an_output_that_is_really_unwritten(anywhere):
 
 
 def test_a_nan_names_the_first_step_that_made_one(anywhere):
-    bad = scale(STORE, "dst[i] = i == 7 ? log(-abs(src[i])) : src[i];")
+    bad = scale(STORE, "dst[i] = i == 7 ? src[i] * 1e38 * 1e38 * (k - 1) : src[i];")
     (found,) = vkkit.check(chain(4, padding=3, s1=bad), CASE, device=anywhere).findings
     assert (found.kind, found.step, found.line) == (
         "mismatch",

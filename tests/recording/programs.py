@@ -56,7 +56,7 @@ class Llama:
 
 def prepare_llama(folder):
     """Write the model and a text into `folder`."""
-    found = shutil.which("llama-bench", path=PREFIX.with_name("llama") / "bin") or shutil.which("llama-bench")
+    found = shutil.which("llama-bench")
     assert found, "llama.cpp is missing; `./dev test` installs it"
     programs, text = Path(found).parent, folder / "text.txt"
     model = random_llama.write(folder / "tiny.gguf", random_llama.SHAPES["tiny"])
