@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import settings
 from radv import manifest
@@ -14,6 +16,14 @@ def _private_cache(tmp_path_factory):
         patch.setenv("VKKIT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _interruptible():
+    """A shell starts its background jobs with interrupts ignored, and their children inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

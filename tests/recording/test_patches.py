@@ -152,7 +152,7 @@ def test_a_function_that_needs_a_real_number_holds_only_for_the_recorded_ones(pl
     patch = vkkit.Patch().replace(plain, by_define)
     assert last_result(patch, client("plain")) == (3, chained((2, 101), (3, 101), (4, 101))[-1].tolist())
     done = run(patch, client("rerecord"))  # its last factor is 5
-    assert done.replaced == 3 and "as it needs factor == " in done.notes[0]
+    assert done.replaced == 3 and "does not hold for their push constants" in done.notes[0]
 
 
 def test_a_program_that_opens_no_device_is_not_called_another_version(plain):
