@@ -39,6 +39,9 @@ def timed_sweep(checkout, names, workers, pinned):
             seconds, busy = time.perf_counter() - started, psutil.cpu_percent()
     if not all(hasattr(result, "verdicts") for result in survey.results):
         sys.exit(repr(survey))
+    for one in survey.results[0].verdicts:
+        if one.status in ("FAIL", "ERROR"):
+            print(one)
     return seconds, busy, [(one.name, one.status, one.cases) for one in survey.results[0].verdicts]
 
 
