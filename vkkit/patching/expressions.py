@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from vkkit.model.placement import unpack
@@ -76,6 +76,14 @@ def evaluate(expression: Expression, given: Given) -> Any:
                 raise OverflowError("the number is too large")
             return value
     return expression
+
+
+def all_hold(conditions: Iterable[Expression], given: Given) -> bool:
+    """Whether each condition is true. One that cannot be evaluated is not."""
+    try:
+        return all(evaluate(condition, given) for condition in conditions)
+    except ArithmeticError:
+        return False
 
 
 def count_parts(expression: Expression, depth: int = 0) -> int:

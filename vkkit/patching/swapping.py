@@ -14,7 +14,7 @@ from vkkit.errors import UnsupportedError, UsageError
 from vkkit.glsl.compile import load_binary
 from vkkit.model.scalars import scalar_bytes
 from vkkit.patching import features
-from vkkit.patching.expressions import Given, evaluate, written
+from vkkit.patching.expressions import Given, all_hold, evaluate, written
 from vkkit.patching.layout import layout_mismatches
 from vkkit.patching.replacement import Replacement, SwapRule, given_to
 from vkkit.recording import pipelines, wire
@@ -43,9 +43,9 @@ def swap_for(replacement: Replacement, given: Given, device: DeviceInfo) -> Swap
     if max(given.sizes.values(), default=0) >= 1 << 32:
         return "a binding has 4 GiB or more, and a replacement indexes with 32 bits"
     for rule in replacement.rules:
+        if not all_hold(rule.conditions, given):
+            continue
         try:
-            if not all(evaluate(condition, given) for condition in rule.conditions):
-                continue
             indirect = given.groups is None and rule.groups == _OWN_GRID
             groups = (0, 0, 0) if indirect else tuple(evaluate(count, given) for count in rule.groups)
             values = [(number, evaluate(value, given)) for number, value in rule.constants]

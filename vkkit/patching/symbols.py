@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from vkkit.patching.expressions import OPERATIONS, Expression, Given, count_parts, evaluate
+from vkkit.patching.expressions import OPERATIONS, Expression, Given, all_hold, count_parts, evaluate
 
 T = TypeVar("T")
 MAX_PATHS = 1000  # that are tried. Dispatches that would take others keep the program's shader.
@@ -185,17 +185,12 @@ def paths(
         else:
             found.append((tuple(trace.conditions), result))
         waiting += trace.other_branches()
-    for given in itertools.islice(others, MAX_OTHERS) if any(trace.has_pinned for trace in tried) else ():
+    if not any(trace.has_pinned for trace in tried):
+        return found
+    for given in itertools.islice(others, MAX_OTHERS):
         with contextlib.suppress(Exception, _EndlessPath):
-            if not any(_hold(conditions, given) for conditions, _ in found):
+            if not any(all_hold(conditions, given) for conditions, _ in found):
                 result = function(trace := SymbolicRun(given, ()))
-                if _hold(trace.conditions, given):
+                if all_hold(trace.conditions, given):
                     found.append((tuple(trace.conditions), result))
     return found
-
-
-def _hold(conditions: Iterable[Expression], given: Given) -> bool:
-    try:
-        return all(evaluate(condition, given) for condition in conditions)
-    except ArithmeticError:
-        return False
