@@ -155,6 +155,12 @@ def test_a_function_that_needs_a_real_number_holds_only_for_the_recorded_ones(pl
     assert done.replaced == 3 and "does not hold for their push constants" in done.notes[0]
 
 
+def test_a_note_names_the_unmet_condition_that_all_rules_share(plain, client):
+    patch = vkkit.Patch().replace(plain, edited(), when=lambda a: a.factor == 2.0)
+    done = run(patch, client("plain"))
+    assert done.replaced == 1 and done.notes[0].endswith("as it needs factor == 2.0")
+
+
 def test_a_program_that_opens_no_device_is_not_called_another_version(plain):
     with pytest.warns(UserWarning, match="opened no Vulkan device"):
         vkkit.Patch().replace(plain, edited()).run(["true"])
