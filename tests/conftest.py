@@ -1,4 +1,6 @@
+import os
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
@@ -8,6 +10,10 @@ import vkkit
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+# The tests count devices, so the system's drivers must not join the environment's. The loader looks for them
+# in these folders. To test on another driver, name it in VK_DRIVER_FILES.
+os.environ["XDG_DATA_DIRS"] = os.environ["XDG_CONFIG_DIRS"] = os.path.join(sys.prefix, "nowhere")
 
 
 @pytest.fixture(scope="session", autouse=True)
