@@ -111,7 +111,7 @@ VkResult hook_CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo *
     enrol(&devices, *handle, device);
     if (timing) device->watcher = start_watcher(watch, device);
     static atomic_flag exit_handled = ATOMIC_FLAG_INIT;
-    if (!atomic_flag_test_and_set(&exit_handled)) atexit(on_exit_collect);
+    if (!atomic_flag_test_and_set(&exit_handled)) at_program_exit(on_exit_collect);
     return result;
 }
 
@@ -152,7 +152,7 @@ PFN_vkVoidFunction hook_GetInstanceProcAddr(VkInstance handle, const char *name)
     return instance ? hooked(instance->get_function(handle, name), name) : NULL;
 }
 
-__attribute__((visibility("default"))) VkResult vkNegotiateLoaderLayerInterfaceVersion(Negotiation *terms) {
+EXPORTED VkResult vkNegotiateLoaderLayerInterfaceVersion(Negotiation *terms) {
     if (terms->version < 2) return VK_ERROR_INITIALIZATION_FAILED;
     terms->version = 2;
     terms->get_instance_function = hook_GetInstanceProcAddr;

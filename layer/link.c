@@ -128,6 +128,8 @@ void connect_once(void) {
     unlock(&connecting);
 }
 
+void at_program_exit(void (*handler)(void)) { atexit(handler); }
+
 void init_mutex(Mutex *mutex) { pthread_mutex_init(mutex, NULL); }
 void lock(Mutex *mutex) { pthread_mutex_lock(mutex); }
 void unlock(Mutex *mutex) { pthread_mutex_unlock(mutex); }

@@ -93,6 +93,9 @@ Part text_part(const char *);
 // One number of an answer's first part, or 0 if it has too few.
 uint64_t answered(const Answer *, size_t index);
 
+#define EXPORTED __attribute__((visibility("default")))
+void at_program_exit(void (*handler)(void));
+
 typedef pthread_mutex_t Mutex;
 #define MUTEX_INITIALIZER PTHREAD_MUTEX_INITIALIZER
 void init_mutex(Mutex *);
