@@ -1,4 +1,4 @@
-"""Opening a .npy, .npz, .safetensors or .gguf file: its header now, and each tensor when asked for."""
+"""Opening a file of tensors, or a picture: its header now, and each tensor when asked for."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from vkkit.tensor.tensor import Tensor, dense, empty
 from vkkit.tensor.types import as_array
 
 Readers = dict[str, Callable[[], Tensor]]  # for each tensor, the function that reads it
+_DECODING_BYTES = 12  # for each pixel of a picture: Pillow's four, and two copies
 
 
 def _require_memory(size: int) -> None:
@@ -110,4 +111,18 @@ def _gguf(path: Path) -> Readers:
     return readers
 
 
-FORMATS = {".npy": _npy, ".npz": _npz, ".safetensors": _safetensors, ".gguf": _gguf}
+def _picture(path: Path) -> Readers:
+    from vkkit.tensor import pictures
+
+    with path.open("rb") as file:
+        header = pictures.opened(file)
+
+    def read() -> Tensor:
+        _require_memory(path.stat().st_size + header.width * header.height * _DECODING_BYTES)
+        return dense(pictures.samples(path.read_bytes()))
+
+    return {path.stem: read}
+
+
+MODEL_FORMATS = {".npy": _npy, ".npz": _npz, ".safetensors": _safetensors, ".gguf": _gguf}
+FORMATS = MODEL_FORMATS | dict.fromkeys((".png", ".jpg", ".jpeg"), _picture)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from vkkit.errors import Error, FileError, NotFoundError
 from vkkit.files import PathLike, read_bytes
-from vkkit.tensor.formats import FORMATS, Readers
+from vkkit.tensor.formats import FORMATS, MODEL_FORMATS, Readers
 from vkkit.tensor.tensor import Tensor
 
 MAX_INDEX_BYTES = 256 << 20
@@ -75,6 +75,7 @@ def load(path: PathLike, *, filename: str | None = None, revision: str | None = 
     path : str or Path
         A .npy, .npz, .safetensors or .gguf file, a model's folder, or a Hugging Face model as "owner/name".
         The first part of a split GGUF model, or the index of a safetensors one, stands for all of it.
+        Or a .png, .jpg or .jpeg file: its one tensor is u8 or u16, and (H, W) if grey or else (H, W, C).
     filename : str, optional
         One file of the folder or model.
     revision : str, optional
@@ -83,7 +84,7 @@ def load(path: PathLike, *, filename: str | None = None, revision: str | None = 
     Returns
     -------
     Tensors
-        A mapping from names to `Tensor`. The tensor of a .npy file is named after the file.
+        A mapping from names to `Tensor`. The tensor of a .npy file or a picture is named after the file.
 
     Raises
     ------
@@ -134,11 +135,11 @@ def _open_model(path: Path) -> Readers:
 
 
 def _main_file(folder: Path) -> Path:
-    """The one file in the folder that stands for its model."""
+    """The one file in the folder that stands for its model. A picture beside it does not count."""
 
     def starts_a_model(path: Path) -> bool:
         part = _GGUF_PART.fullmatch(path.name)
-        return int(part["number"]) == 1 if part else path.suffix.lower() in FORMATS
+        return int(part["number"]) == 1 if part else path.suffix.lower() in MODEL_FORMATS
 
     usual = [folder / name for name in (_INDEX, _WHOLE) if (folder / name).exists()]
     found = (

@@ -38,7 +38,7 @@ def with_real_tensor(family: vkkit.Family, tensor: Any) -> vkkit.Family:
 
 
 def _fitted(values: Array, shape: tuple[int, ...]) -> Array:
-    """Cut or repeat the values to fill `shape`, row by row, so that a model's outliers stay in columns."""
-    if len(shape) > 1 and values.ndim > 1 and values.size:
-        values = values.take(np.arange(shape[-1]) % values.shape[-1], axis=-1)
+    """Cut or repeat the values to fill `shape`, by axis, so that outliers and pictures stay in place."""
+    for axis in range(-1, -min(len(shape), values.ndim), -1) if values.size else ():
+        values = values.take(np.arange(shape[axis]) % values.shape[axis], axis=axis)
     return np.resize(values, shape)
