@@ -48,6 +48,8 @@ if _typing.TYPE_CHECKING:
     from vkkit.runtime.device import Device as Device
     from vkkit.runtime.device import device as device
     from vkkit.runtime.device import devices as devices
+    from vkkit.spirv.samplers import sampler as sampler
+    from vkkit.tensor.images import image as image
     from vkkit.tensor.load import load as load
     from vkkit.tensor.tensor import Tensor as Tensor
     from vkkit.tensor.tensor import empty as empty
@@ -97,6 +99,8 @@ _HOMES = {
     "recording.recording": "Recording",
     "runtime.description": "DeviceInfo",
     "runtime.device": "Device device devices",
+    "spirv.samplers": "sampler",
+    "tensor.images": "image",
     "tensor.load": "load",
     "tensor.tensor": "Tensor empty quantize view",
     "timing.bench": "bench",

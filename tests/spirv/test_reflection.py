@@ -103,13 +103,13 @@ def test_a_division_by_a_constant_zero_is_named():
 @pytest.mark.parametrize(
     ("declaration", "what"),
     [
-        ("layout(binding = 0, r32f) uniform image2D thing;", "an image"),
-        ("layout(binding = 0) uniform sampler2D thing[2];", "a sampled image"),
-        ("layout(binding = 0) uniform sampler thing;", "a sampler"),
+        ("layout(binding = 0) uniform samplerCube thing;", "a cube map"),
+        ("layout(binding = 0) uniform sampler2DShadow thing[2];", "a depth image"),
+        ("layout(binding = 0) uniform sampler2DMS thing;", "a multisampled image"),
     ],
 )
-def test_images_and_samplers_are_refused_by_name(declaration, what):
-    with pytest.raises(vkkit.UnsupportedError, match=f"thing is {what}; vkkit binds buffers only"):
+def test_images_for_graphics_are_refused_by_name(declaration, what):
+    with pytest.raises(vkkit.UnsupportedError, match=f"thing is {what}, which vkkit cannot bind"):
         interface(declaration)
 
 

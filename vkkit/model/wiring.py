@@ -51,6 +51,8 @@ class Wiring:
         self._used_binds: set[BindKey] = set()
         uses = Counter(name for binding in interface.bindings for name in binding.names)
         self._ambiguous = {name for name, count in uses.items() if count > 1}
+        if any(not binding.blocks for binding in interface.bindings):
+            raise UnsupportedError("vkkit binds buffers only")
         self.wires = [self._wire(binding) for binding in interface.bindings if binding.kind == "storage"]
 
     def error(self, problem: str) -> UsageError:

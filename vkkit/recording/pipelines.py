@@ -126,6 +126,8 @@ def usage_of(spirv: bytes, entry_point: str) -> Usage:
             loads_addresses = by_address and _loads_addresses(module)
     except Error as error:
         return Usage(problem=str(error))
+    for image in (one for one in compiled.interface.bindings if not one.blocks):
+        return Usage(problem=f"{image.place} is an image or a sampler, which vkkit cannot record")
     arrays = [one.place for one in compiled.interface.bindings if one.count != 1]
     return Usage(
         tuple(sorted(set(bound.values()))),

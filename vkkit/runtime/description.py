@@ -30,6 +30,12 @@ class Limits:
         Bytes in one buffer.
     range_multiple : int
         A storage descriptor's range is a multiple of this many bytes.
+    image_size_1d, image_size_2d, image_size_3d, image_layers : int
+        Texels along an axis of an image, and layers of an arrayed one. From here on, 0 means not known.
+    buffer_texels : int
+        Texels in a texel buffer.
+    sampled_images, storage_images, samplers : int
+        How many of each a shader may bind. A texel buffer counts as an image.
 
     Examples
     --------
@@ -50,6 +56,14 @@ class Limits:
     offset_alignment: int
     buffer_bytes: int
     range_multiple: int = 1
+    image_size_1d: int = 0
+    image_size_2d: int = 0
+    image_size_3d: int = 0
+    image_layers: int = 0
+    buffer_texels: int = 0
+    sampled_images: int = 0
+    storage_images: int = 0
+    samplers: int = 0
 
 
 class MatrixShape(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +12,9 @@ from typing import NamedTuple, Self
 import numpy as np
 import numpy.typing as npt
 import xxhash
+
+from vkkit.spirv.interface import Binding, ImageType
+from vkkit.spirv.samplers import Sampler
 
 Bytes = npt.NDArray[np.uint8]
 Triple = tuple[int, int, int]
@@ -103,9 +106,16 @@ class Slot(NamedTuple):
 
     set: int
     binding: int
-    kind: str  # the descriptor type: "storage" or "uniform"
+    kind: str  # the descriptor type, as in `Binding.kind`
     writable: bool  # its buffer is written in this dispatch, through this slot or another
     descriptors: int = 1  # more for an array of descriptors
+    image: ImageType | None = None  # as the shader declares an image or a texel buffer
+    uses: frozenset[str] = frozenset()  # as in `Binding.uses`
+
+    @classmethod
+    def of(cls, binding: Binding, writable: bool, descriptors: int) -> Slot:
+        place = binding.set, binding.binding
+        return cls(*place, binding.kind, writable, descriptors, binding.image, binding.uses)
 
 
 @dataclass(frozen=True)
@@ -149,8 +159,38 @@ class BufferDescriptor(NamedTuple):
         return self.size - self.guard
 
 
-Descriptor = BufferDescriptor  # the union of all types of resource that a binding can hold
+class ImageDescriptor(NamedTuple):
+    """A range of a buffer that holds the texels of an image or of a texel buffer: x fastest, with no gaps.
+
+    Every command sees those bytes and the image as one thing. A back end that needs a real image copies
+    between the two, and does so outside a timed pass unless that pass uses the bytes in both ways.
+    """
+
+    buffer: int
+    offset: int
+    size: int
+    format: str  # a key of IMAGE_FORMATS
+    texels: Triple  # along x, y and z; the layers of an arrayed image are its last axis
+    dim: str  # as in `ImageType`
+    arrayed: bool = False
+    sampler: Sampler | None = None  # for a slot of the kind "combined_image"
+
+    @property
+    def extent(self) -> int:
+        """The bytes that the shader may access."""
+        return self.size
+
+
+Descriptor = BufferDescriptor | ImageDescriptor | Sampler
 Bindings = tuple[tuple[Descriptor, ...], ...]  # for each slot of a program, its descriptors
+
+
+def bound_memory(
+    slots: Sequence[Slot], bindings: Bindings
+) -> Iterator[tuple[Slot, BufferDescriptor | ImageDescriptor]]:
+    """Each descriptor that names bytes of a buffer, which is each but a sampler, with its slot."""
+    for slot, descriptors in zip(slots, bindings, strict=True):
+        yield from ((slot, one) for one in descriptors if not isinstance(one, Sampler))
 
 
 class Fill(NamedTuple):

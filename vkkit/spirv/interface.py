@@ -187,6 +187,42 @@ class Block:
 
 
 @dataclass(frozen=True)
+class ImageType:
+    """The type of an image or of a texel buffer, as a shader declares it.
+
+    Attributes
+    ----------
+    dim : str
+        "1d", "2d", "3d", or "buffer" for a texel buffer.
+    arrayed : bool
+        Whether it has layers.
+    numeric : str
+        What the shader reads and writes: "float", "int" or "uint".
+    format : str or None
+        Its format qualifier, such as "rgba16f", if it has one.
+    bits : int
+        The width of the numbers that the shader reads and writes.
+
+    Examples
+    --------
+    >>> source = "#version 450\\nlayout(binding = 0, r32ui) uniform uimage2D counts; void main() {}"
+    >>> vkkit.Kernel(source=source).compile().interface.bindings[0].image
+    ImageType(dim='2d', arrayed=False, numeric='uint', format='r32ui', bits=32)
+    """
+
+    dim: str
+    arrayed: bool
+    numeric: str
+    format: str | None = None
+    bits: int = 32
+
+    @property
+    def axes(self) -> int:
+        """The number of coordinates, of which the layer is the last."""
+        return {"2d": 2, "3d": 3}.get(self.dim, 1) + self.arrayed
+
+
+@dataclass(frozen=True)
 class Binding:
     """One binding of a descriptor set.
 
@@ -195,13 +231,25 @@ class Binding:
     set, binding : int
         The numbers of the set and of the binding.
     kind : str
-        "storage" or "uniform".
+        The descriptor type. For a buffer it is "storage" or "uniform". The others are "storage_image",
+        "sampled_image", "combined_image" (with its sampler), "sampler", "storage_texel_buffer" and
+        "uniform_texel_buffer".
     blocks : tuple of Block
-        The blocks that are declared on it.
+        The blocks that are declared on it, if it is a buffer.
     asks_length : bool
         Whether the shader calls ``.length()`` on it.
     count : int or None
-        The number of descriptors: 1, the length of an array of buffers, or None if that has no length.
+        The number of descriptors: 1, the length of an array of them, or None if that has no length.
+    is_array : bool
+        Whether it is an array of descriptors.
+    image : ImageType or None
+        The type of an image or of a texel buffer.
+    variables : tuple of str
+        The names of the images or samplers that are declared on it.
+    uses : frozenset of str
+        What the code does with an image or a sampler: "read", "write", "atomic", "sample" and "gather".
+    samples : tuple of tuple of int
+        For a sampler, the set and the binding of each image that the code combines it with.
 
     Examples
     --------
@@ -215,16 +263,30 @@ class Binding:
     blocks: tuple[Block, ...]
     asks_length: bool
     count: int | None = 1
+    is_array: bool = field(default=False, repr=False)
+    image: ImageType | None = field(default=None, repr=False)
+    variables: tuple[str, ...] = field(default=(), repr=False)
+    uses: frozenset[str] = field(default=frozenset(), repr=False)
+    samples: tuple[tuple[int, int], ...] = field(default=(), repr=False)
 
     @property
     def written(self) -> bool:
         """Whether any instruction can write to it, whatever its qualifiers say."""
-        return any(block.written for block in self.blocks)
+        return any(block.written for block in self.blocks) or not self.uses.isdisjoint(("write", "atomic"))
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The names by which a case can bind it: those of all its blocks."""
-        return tuple(dict.fromkeys(name for block in self.blocks for name in block.names))
+        """The names by which a case can bind it: those of all its blocks or variables."""
+        return tuple(dict.fromkeys(name for block in self.blocks for name in block.names)) or self.variables
+
+    @property
+    def glsl_type(self) -> str:
+        """The GLSL type of an image or a sampler, such as "usampler2DArray", or "" for a buffer."""
+        if (image := self.image) is None:
+            return "" if self.blocks else "sampler"
+        prefix = {"float": "", "int": "i", "uint": "u"}[image.numeric] + "64" * (image.bits == 64)
+        stem = "image" if "storage" in self.kind else "texture" if "sampled" in self.kind else "sampler"
+        return f"{prefix}{stem}{image.dim.title()}{'Array' * image.arrayed}"
 
     @property
     def place(self) -> str:
@@ -237,7 +299,10 @@ class Binding:
             for block in self.blocks
         )
         role = "uniform" if self.kind == "uniform" else "written" if self.written else "read"
-        return f"{self.place} ({role}): {' | '.join(views)}"
+        qualifier = f"layout({self.image.format}) " if self.image and self.image.format else ""
+        declared = " | ".join(views) or f"{qualifier}{self.glsl_type} {' | '.join(self.variables)}".strip()
+        length = f"[{self.count or ''}]" if self.is_array else ""
+        return f"{self.place} ({role}): {declared}{length}"
 
 
 @dataclass(frozen=True)

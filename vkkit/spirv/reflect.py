@@ -11,6 +11,7 @@ from vkkit.errors import UnsupportedError
 from vkkit.spirv.access import find_access
 from vkkit.spirv.constants import ConstantValues
 from vkkit.spirv.entry_points import entry_point
+from vkkit.spirv.image_bindings import image_binding, shared_binding
 from vkkit.spirv.interface import (
     Array,
     Binding,
@@ -28,13 +29,6 @@ from vkkit.spirv.module import STORAGE_CLASS, Decorations, Instruction, Module, 
 _MAX_TYPE_PARTS = 100_000  # n nested structs, each with two members of the next, have 2^n parts
 # Slang wraps an array or a matrix in a struct of one member, which its source does not have.
 _WRAPPERS = ("_Array_", "_MatrixStorage_")
-_RESOURCES = {
-    "TypeImage": "an image",
-    "TypeSampledImage": "a sampled image",
-    "TypeSampler": "a sampler",
-    "TypeTensorARM": "an ARM tensor",
-    "TypeAccelerationStructureKHR": "an acceleration structure",
-}
 _FLOAT_ENCODINGS = {0: "bf16", 4214: "f8e4m3", 4215: "f8e5m2"}
 
 
@@ -65,12 +59,6 @@ class _Reflector:
     def interface(self) -> Interface:
         module = self.module
         entry = entry_point(module)
-        for variable, pointee in self.variables["UniformConstant"]:
-            op, words = module.globals[pointee]
-            what = _RESOURCES.get(module.globals[words[1]].op if "Array" in op else op, "no buffer")
-            raise UnsupportedError(
-                f"{module.name(variable) or 'a variable'} is {what}; vkkit binds buffers only"
-            )
         if module.all("UntypedVariableKHR"):
             raise UnsupportedError("vkkit cannot bind the variables of SPV_KHR_untyped_pointers")
         local_size, local_size_ids = self.local_size()
@@ -160,9 +148,12 @@ class _Reflector:
                 if before and before.kind != kind:
                     raise UnsupportedError(f"{before.place} is both a uniform and a storage buffer")
                 asks_length = variable in self.access.length_asked or bool(before and before.asks_length)
-                found[key] = Binding(
-                    *key, kind, (*(before.blocks if before else ()), block), asks_length, count
-                )
+                blocks = (*(before.blocks if before else ()), block)
+                found[key] = Binding(*key, kind, blocks, asks_length, count, op != "TypeStruct")
+        for variable, pointee in self.variables["UniformConstant"]:
+            made = image_binding(self.module, variable, pointee, self.values.scalar)
+            key = made.set, made.binding
+            found[key] = shared_binding(found[key], made) if key in found else made
         return tuple(found[key] for key in sorted(found))
 
     def constants(self) -> tuple[Constant, ...]:

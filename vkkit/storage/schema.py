@@ -27,7 +27,8 @@ class StoredObject:
 LIMITS = StoredObject(
     "workgroup_count workgroup_size workgroup_invocations shared_bytes push_bytes storage_range "
     "uniform_range storage_buffers uniform_buffers descriptor_sets offset_alignment buffer_bytes "
-    "range_multiple"
+    "range_multiple image_size_1d image_size_2d image_size_3d image_layers buffer_texels sampled_images "
+    "storage_images samplers"
 )
 DEVICE = StoredObject(
     "backend name kind driver subgroup_size memory_bytes features subgroup_sizes",

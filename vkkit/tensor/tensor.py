@@ -8,16 +8,18 @@ import threading
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from vkkit.errors import UsageError
 from vkkit.forks import delaying_forks
+from vkkit.spirv.samplers import Sampler
 from vkkit.tensor import blocks
 from vkkit.tensor.types import Array, Bytes, TensorType, as_array, tensor_type
 
 Shape = tuple[int, ...]
+L = TypeVar("L", bound="Layout")
 
 # One array for each base that is being pickled, by `memory_key`. See `Tensor.__getstate__`.
 _PICKLED_BASES: weakref.WeakValueDictionary[tuple[int, int], Bytes] = weakref.WeakValueDictionary()
@@ -37,6 +39,16 @@ def as_shape(shape: int | Sequence[int]) -> Shape:
 def dense_strides(shape: Shape) -> Shape:
     """The strides of elements that lie in row-major order with no gaps."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True)
+class ImageSettings:
+    """What `vkkit.image` says of a tensor. The defaults are those of a bare array."""
+
+    format: str | None = None
+    sampler: Sampler = field(default_factory=Sampler)
+    packed: int | None = None  # the axis, which is not negative
+    unused: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +76,7 @@ class Layout:
     shape: Shape
     strides: Shape
     offset: int
+    _image: ImageSettings | None = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         block = self.dtype.block_size
@@ -95,6 +108,27 @@ class Layout:
     def nbytes(self) -> int:
         """The bytes that the elements take, without the gaps between them."""
         return byte_count(self, self.size)
+
+
+def image_settings(value: object) -> ImageSettings | None:
+    """What `vkkit.image` has said of a case's value, or None if that did not make it."""
+    return value._image if isinstance(value, Layout) else None
+
+
+def with_image(layout: L, settings: ImageSettings | None) -> L:
+    """The same tensor with these settings."""
+    return replace(layout, _image=settings)
+
+
+def _as_image(layout: Layout, text: str) -> str:
+    """The text of a tensor, inside a call of `vkkit.image` if that made it."""
+    if (image := layout._image) is None:
+        return text
+    given = {**vars(image.sampler), "packed": image.packed, "unused": image.unused}
+    usual = {**vars(Sampler()), "packed": None, "unused": 0.0}
+    parts = [text, *([repr(image.format)] if image.format else [])]
+    parts += [f"{name}={value!r}" for name, value in given.items() if value != usual[name]]
+    return f"vkkit.image({', '.join(parts)})"
 
 
 def byte_count(layout: Layout, elements: int) -> int:
@@ -130,7 +164,7 @@ class Empty(Layout):
     """
 
     def __repr__(self) -> str:
-        return f"vkkit.empty({self.shape}, {self.dtype!r})"
+        return _as_image(self, f"vkkit.empty({self.shape}, {self.dtype!r})")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -269,7 +303,8 @@ class Tensor(Layout):
         >>> vkkit.view(np.zeros(8, np.float32)[1::2]).copy()
         Tensor(f32, shape=(4,))
         """
-        return Tensor.from_bytes(blocks_of(self).copy(order="C"), self.dtype, self.shape)
+        made = Tensor.from_bytes(blocks_of(self).copy(order="C"), self.dtype, self.shape)
+        return with_image(made, self._image)
 
     def transpose(self, *axes: Any) -> Tensor:
         """Permute the axes, as NumPy's `transpose` does.
@@ -329,7 +364,7 @@ class Tensor(Layout):
     def __repr__(self) -> str:
         plain = self.strides == dense_strides(self.shape) and not self.offset
         placed = "" if plain else f", strides={self.strides}, offset={self.offset}"
-        return f"Tensor({self.dtype}, shape={self.shape}{placed})"
+        return _as_image(self, f"Tensor({self.dtype}, shape={self.shape}{placed})")
 
 
 def base_of(tensor: Tensor) -> Bytes:
@@ -471,7 +506,7 @@ def empty(shape: int | Sequence[int] | None = None, dtype: Any = None, *, like: 
     dtype : str or NumPy type, optional
         By default "f32", or the type of `like`. A structured type stands for an array of structs.
     like : array or Tensor, optional
-        In place of `shape`: a view whose shape, strides and offset the output takes.
+        In place of `shape`: a view whose shape, strides and offset the output takes, or an image.
 
     Returns
     -------
@@ -495,4 +530,4 @@ def empty(shape: int | Sequence[int] | None = None, dtype: Any = None, *, like: 
         raise UsageError("empty() takes either a shape or like=")
     layout = like if isinstance(like, Layout) else view(like)
     kind = layout.dtype if dtype is None else tensor_type(dtype)
-    return Empty(kind, layout.shape, layout.strides, layout.offset)
+    return Empty(kind, layout.shape, layout.strides, layout.offset, _image=layout._image)
