@@ -6,10 +6,11 @@ dependencies:
   - python=3.11
   - pip
   - shaderc>=2026.3
-  - spirv-tools>=2026.4  # older ones fail to optimise NV_cooperative_matrix2 shaders
+  - spirv-tools>=2026.4
   - libvulkan-loader
-  - vulkan-validation-layers
   - mesa-lavapipe>=26.2
+  # This file cannot name a package that only some systems have. `./dev` adds those from vkkit/conda_forge.py:
+  # the validation layer, and MoltenVK on macOS. If conda made your environment, `vkkit setup` gets them.
   # For the tests alone: they rebuild the editor's bundle, and build programs in C++.
   - nodejs>=20
   - cmake

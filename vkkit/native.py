@@ -5,20 +5,23 @@ from __future__ import annotations
 import ctypes
 import ctypes.util
 import os
+import platform
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-# A virtual environment made from a conda one has its native files under the base prefix.
-PREFIXES = tuple(
-    Path(prefix, "Library" if sys.platform == "win32" else "")
-    for prefix in dict.fromkeys((sys.prefix, sys.base_prefix))
-    if prefix not in ("/usr", "/usr/local")  # the system finds these itself, and would list a driver twice
-)
+from vkkit.cache import cache_folder
+
+# In `fetched_folder()` on Linux, these folders hold links to the loader, and to the C++ runtime.
+LOADER_LINKS, CXX_LINKS = "links-loader", "links-c++"
+_CXX_RUNTIME = "libstdc++.so.6"
 _LIBRARY_FILE = {"win32": "bin/{}.dll", "darwin": "lib/lib{}.1.dylib"}.get(sys.platform, "lib/lib{}.so.1")
 # Neither macOS's linker nor the PATH of a program started from the Dock has Homebrew in it.
 _HOMEBREW = (Path("/opt/homebrew"), Path("/usr/local")) if sys.platform == "darwin" else ()
+_DRIVERS = ("share/vulkan/icd.d/*.json", "bin/*_icd*.json")
+_LAYERS = ("share/vulkan/explicit_layer.d/*.json", "bin/VkLayer_*.json")
 
 _PACKAGES = {  # that provide each part on conda-forge, Debian and Homebrew
     "compiler": ("shaderc", "libshaderc1 glslc", "shaderc"),
@@ -32,13 +35,30 @@ def how_to_install(part: str) -> str:
     """The commands that install "compiler", "driver", "layer" or "spirv-tools" on this system."""
     conda, debian, homebrew = _PACKAGES[part]
     system = {"win32": "the Vulkan SDK from vulkan.lunarg.com", "darwin": f"`brew install {homebrew}`"}
-    return f"`conda install -c conda-forge {conda}`, or {system.get(sys.platform, f'`apt install {debian}`')}"
+    own = system.get(sys.platform, f"`apt install {debian}`")
+    return f"run `vkkit setup`, or use `conda install -c conda-forge {conda}` or {own}"
+
+
+def fetched_folder() -> Path:
+    """Where `vkkit setup` puts its packages. Machines of several kinds may share one home folder."""
+    return cache_folder().absolute() / f"tools-{sys.platform}-{platform.machine().lower()}"
+
+
+def _prefixes() -> list[Path]:
+    """The folders that may hold conda's packages: the Python environment, then what `vkkit setup` fetched."""
+    # A virtual environment made from a conda one has its native files under the base prefix.
+    return [
+        Path(prefix, "Library" if sys.platform == "win32" else "")
+        for prefix in dict.fromkeys((sys.prefix, sys.base_prefix, str(fetched_folder())))
+        if prefix
+        not in ("/usr", "/usr/local")  # the system finds these itself, and would list a driver twice
+    ]
 
 
 def _roots() -> list[Path]:
-    """The folders to search before the system's: the Python environment, the Vulkan SDK, then Homebrew."""
+    """The folders to search before the system's: those of conda's packages, the Vulkan SDK, then Homebrew."""
     sdk = os.environ.get("VULKAN_SDK")
-    return [*PREFIXES, *([Path(sdk)] if sdk else []), *_HOMEBREW]
+    return [*_prefixes(), *([Path(sdk)] if sdk else []), *_HOMEBREW]
 
 
 def find_library(*stems: str) -> str | None:
@@ -66,16 +86,51 @@ def with_paths(environment: Mapping[str, str], name: str, paths: Iterable[Path])
     return {**environment, name: os.pathsep.join(dict.fromkeys(listed))} if listed else dict(environment)
 
 
+def loaded_from(library: str) -> str:
+    """The file behind a name that the dynamic linker has resolved, or the name if that cannot be told."""
+    maps = Path("/proc/self/maps")
+    if Path(library).is_absolute() or not maps.exists():
+        return library
+    stem = library.partition(".so")[0]
+    paths = (line.split(maxsplit=5)[-1] for line in maps.read_text(errors="replace").splitlines())
+    return next((path for path in paths if Path(path).name.startswith(stem)), library)
+
+
+def _manifests(*patterns: str) -> list[Path]:
+    """The drivers' or layers' manifests among conda's packages. Of two with one name, the first counts."""
+    found: dict[str, Path] = {}
+    for prefix in _prefixes():
+        for path in (path for pattern in patterns for path in sorted(prefix.glob(pattern))):
+            found.setdefault(path.name, path)
+    return list(found.values())
+
+
 def finding_drivers(environment: Mapping[str, str]) -> dict[str, str]:
     """A copy of the environment that adds conda's drivers and layers, which the loader would not find."""
+    added = {
+        "VK_ADD_DRIVER_FILES": _manifests(*_DRIVERS),
+        "VK_ADD_LAYER_PATH": [manifest.parent for manifest in _manifests(*_LAYERS)],
+        "LD_LIBRARY_PATH": _fetched_libraries(),
+    }
+    for name, paths in added.items():
+        environment = with_paths(environment, name, paths)
+    return dict(environment)
 
-    def installed(*patterns: str) -> list[Path]:
-        return [path for prefix in PREFIXES for pattern in patterns for path in sorted(prefix.glob(pattern))]
 
-    drivers = installed("share/vulkan/icd.d/*.json", "bin/*_icd*.json")
-    layers = installed("share/vulkan/explicit_layer.d/*.json", "bin/VkLayer_*.json")
-    with_drivers = with_paths(environment, "VK_ADD_DRIVER_FILES", drivers)
-    return with_paths(with_drivers, "VK_ADD_LAYER_PATH", [manifest.parent for manifest in layers])
+def _fetched_libraries() -> list[Path]:
+    """The folders of the fetched loader, and of the fetched C++ runtime if it is newer than this process's.
+
+    A process has one C++ runtime. If that is an old system's, the fetched layer and driver fail to load.
+    """
+    loader, runtime = fetched_folder() / LOADER_LINKS, fetched_folder() / CXX_LINKS
+    if not loader.is_dir():
+        return []
+
+    def version(library: Path | str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", Path(library).resolve().name)]
+
+    newer = not _loads(_CXX_RUNTIME) or version(runtime / _CXX_RUNTIME) > version(loaded_from(_CXX_RUNTIME))
+    return [loader, runtime] if newer else [loader]
 
 
 def find_program(name: str) -> str | None:

@@ -39,7 +39,9 @@ def test_glslc_serves_where_there_is_no_library(without):
 
 def test_no_compiler_names_the_package(without):
     without("find_library", "find_program")
-    with pytest.raises(vkkit.Error, match=r"no GLSL compiler.*conda-forge shaderc.*apt install libshaderc1"):
+    with pytest.raises(
+        vkkit.Error, match=r"no GLSL compiler.*vkkit setup.*conda-forge shaderc.*apt install libshaderc1"
+    ):
         scale().compile()
 
 
@@ -48,7 +50,7 @@ def test_no_driver_names_the_package_once_and_a_later_call_finds_it(monkeypatch,
     with monkeypatch.context() as patch:
         patch.setenv("VK_DRIVER_FILES", str(tmp_path / "absent.json"))  # the loader then looks nowhere else
         with pytest.raises(
-            vkkit.Error, match=r"no Vulkan driver.*mesa-lavapipe.*mesa-vulkan-drivers"
+            vkkit.Error, match=r"no Vulkan driver.*vkkit setup.*mesa-lavapipe.*mesa-vulkan-drivers"
         ) as caught:
             vkkit.check(scale(), SCALES.at(), device=device)
     assert str(caught.value).count("conda install") == 1
@@ -76,7 +78,7 @@ def test_each_system_has_its_names_in_the_vulkan_sdk(tmp_path, platform, file, a
     """The library is this machine's, under that system's name."""
     (tmp_path / file).parent.mkdir()
     (tmp_path / file).symlink_to(compiling.find_compiler("shaderc").location)
-    script = f"""import ctypes.util, shutil, sys
+    script = f"""import ctypes.util, shutil, sys, vkkit.cache
 sys.platform, sys.prefix, sys.base_prefix = {platform!r}, "/nowhere", "/nowhere"
 from vkkit import native
 print(native.find_library("shaderc", "shaderc_shared"), native.how_to_install("compiler"))"""

@@ -96,7 +96,7 @@ def find_compiler(name: str) -> Compiler:
     if name != "shaderc" and (program := find_program("glslc")):
         return Glslc(program)
     wanted = {"shaderc": "libshaderc", "glslc": "glslc"}.get(name, "GLSL compiler (libshaderc or glslc)")
-    raise SetupError(f"found no {wanted}. Install it: {how_to_install('compiler')}.")
+    raise SetupError(f"found no {wanted}. To get one, {how_to_install('compiler')}.")
 
 
 def run_cached(compiler: Compiler, source: Source, options: Options) -> CompilerOutput:

@@ -14,6 +14,7 @@ from typing import Any
 from vkkit.forks import delaying_forks
 from vkkit.glsl.options import TARGETS, CompilerOutput, Options, fingerprint_files
 from vkkit.glsl.source import MAX_INCLUDE_DEPTH, NOT_FOUND, TOO_DEEP, Source
+from vkkit.native import loaded_from
 
 _COMPUTE_SHADER = 2  # shaderc_shader_kind
 _PERFORMANCE = 2  # shaderc_optimization_level
@@ -68,7 +69,7 @@ class Shaderc:
             function = getattr(self._library, "shaderc_" + name)
             function.restype, function.argtypes = result, arguments
         self._compiler = self._library.shaderc_compiler_initialize()
-        self.location = _loaded_from(library)
+        self.location = loaded_from(library)
         self.fingerprint = fingerprint_files(Path(self.location))
 
     def run(self, source: Source, options: Options) -> CompilerOutput:
@@ -125,15 +126,6 @@ class Shaderc:
 
 def _encoded(text: str) -> bytes:
     return text.encode(errors="replace")  # a file's name need not be Unicode
-
-
-def _loaded_from(library: str) -> str:
-    """The file behind a name that the dynamic linker resolved."""
-    maps = Path("/proc/self/maps")
-    if Path(library).is_absolute() or not maps.exists():
-        return library
-    paths = (line.split(maxsplit=5)[-1] for line in maps.read_text(errors="replace").splitlines())
-    return next((path for path in paths if "libshaderc" in Path(path).name), library)
 
 
 def _run_on_large_stack(work: Callable[[], CompilerOutput]) -> CompilerOutput:

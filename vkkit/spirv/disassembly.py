@@ -43,7 +43,7 @@ def disassemble(spirv: bytes) -> list[Line]:
     """The module's instructions, less those that only hold source text and line numbers."""
     program = find_program("spirv-dis")
     if program is None:
-        raise SetupError(f"found no spirv-dis. Install it: {how_to_install('spirv-tools')}.")
+        raise SetupError(f"found no spirv-dis. To get it, {how_to_install('spirv-tools')}.")
     module = Module.parse(spirv)
     files = {found.words[0]: found.text(1) for found in module.all("String")}
     shown, places = [], []
