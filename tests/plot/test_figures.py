@@ -12,7 +12,7 @@ import vkkit
 from vkkit.checking.charts import error_chart
 from vkkit.plot.style import RED
 from vkkit.workbench.channel import jsonable
-from vkkit.workbench.tabs.output import OutputView
+from vkkit.workbench.tabs.output_view import OutputView
 
 
 def report_with(shape, wrong):

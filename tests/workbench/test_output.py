@@ -10,7 +10,7 @@ import vkkit
 from vkkit.checking.report import Grid
 from vkkit.plot.draw import chart_figure
 from vkkit.workbench.channel import jsonable
-from vkkit.workbench.tabs.output import OutputView
+from vkkit.workbench.tabs.output_view import OutputView
 
 FAULTY = """#version 450
 layout(local_size_x = 64) in;

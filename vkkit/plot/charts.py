@@ -13,8 +13,10 @@ from vkkit.tensor.types import Array
 
 EXCESS = "error / tolerance"
 DRAWABLE = 1e300  # larger values overflow the arithmetic of an axis
-_LEAST_EXCESS = 1e-4  # the bottom of the logarithmic scale
+LEAST_EXCESS = 1e-4  # the bottom of the logarithmic scale
 _EXCESS_TOPS = (10, 1e4, 1e8, 1e12)  # only a few, so that the axis rarely moves from one edit to the next
+_LEAST_RANGE = 1e-3  # of the values' magnitude
+_PASSING_SHARE = 1 / 32  # of the colour range: the most that a difference within the tolerance may take
 Range = tuple[float, float]
 
 
@@ -52,7 +54,22 @@ class Cells:
     kind: str = "cells"
 
 
-Chart = Points | Cells
+@dataclass(frozen=True)
+class Picture:
+    """A window of an image, drawn with square texels. Texels that fail, or are not finite, are orange."""
+
+    title: str
+    png: str  # in base 64
+    rows: tuple[int, int]  # the window's first, and its end
+    columns: tuple[int, int]  # likewise
+    block: tuple[int, int]  # the rows and columns of texels that each pixel stands for
+    range: Range  # the values of black and white, or the ends of the scale of errors
+    errors: bool = False
+    marks: Array | None = None  # (row, column) of wrong texels, to be drawn large enough to see at any size
+    kind: str = "picture"
+
+
+Chart = Points | Cells | Picture
 
 
 def finite_range(*arrays: Array, margin: float = 0) -> Range:
@@ -69,6 +86,43 @@ def cell_edges(length: int, step: int) -> Array:
     return np.array([*range(0, length, step), length])
 
 
+def padded(values: Array, rows: int, columns: int) -> Array:
+    """The matrix padded with zeros to a multiple of `rows` and of `columns`."""
+    return np.pad(values, [(0, -values.shape[0] % rows), (0, -values.shape[1] % columns)])
+
+
+def worst_of_cells(
+    excess: Array, most_rows: int, most_columns: int
+) -> tuple[tuple[Array, Array], Array, Array]:
+    """Divide a matrix into cells. Return each cell's worst (row, column), and the cells' edges."""
+    rows, columns = excess.shape
+    down, across = -(-rows // most_rows), -(-columns // most_columns)
+    picked_rows, picked_columns = [], []
+    for top in range(0, rows, down):
+        band = excess[top : top + down]
+        cells = padded(band.max(axis=0, keepdims=True), 1, across).reshape(-1, across)
+        worst = cells.argmax(axis=1) + np.arange(0, columns, across)
+        picked_columns.append(worst)
+        picked_rows.append(top + band[:, worst].argmax(axis=0))
+    picks = np.array(picked_rows), np.array(picked_columns)
+    return picks, cell_edges(rows, down), cell_edges(columns, across)
+
+
+def shared_range(actual: Array, expected: Array, passes: Array) -> tuple[float, float]:
+    """One range for the output and the reference. It stays near the latter's, despite wild outputs.
+
+    It is wide enough that rounding errors look alike, even where all the values are nearly equal.
+    """
+    low, high = finite_range(expected)
+    widest_low, widest_high = finite_range(actual, expected)
+    low, high = max(widest_low, low - 2 * (high - low)), min(widest_high, high + 2 * (high - low))
+    passes = passes & (np.abs(actual) < DRAWABLE) & (np.abs(expected) < DRAWABLE)
+    rounding = float(np.abs(actual[passes] - expected[passes]).max(initial=0))
+    least = max(rounding / _PASSING_SHARE, _LEAST_RANGE * max(abs(low), abs(high)) * bool(rounding))
+    padding = max(0.0, least - (high - low)) / 2
+    return low - padding, high + padding
+
+
 def cell_centres(edges: Array) -> Array:
     """The index in the middle of each cell."""
     return np.asarray((edges[:-1] + edges[1:] - 1) / 2)
@@ -77,11 +131,11 @@ def cell_centres(edges: Array) -> Array:
 def excess_points(title: str, x_label: str, x: Array, excess: Array, x_range: Range) -> Points:
     """The error chart along one axis, with a dashed line at the tolerance."""
     largest = excess[np.isfinite(excess)].max(initial=0)
-    y_range = _LEAST_EXCESS, next((top for top in _EXCESS_TOPS if top > largest), _EXCESS_TOPS[-1])
+    y_range = LEAST_EXCESS, next((top for top in _EXCESS_TOPS if top > largest), _EXCESS_TOPS[-1])
     y = excess.astype(np.float64).clip(*y_range)
     return Points(title, x_label, x, y, excess > 1, x_range, y_range, True, level=1, y_label=EXCESS)
 
 
 def excess_cells(title: str, excess: Array, rows: Array, columns: Array) -> Cells:
     """The error chart over two axes. All failing cells look alike, so their excess is cut off at 2."""
-    return Cells(title, excess.clip(_LEAST_EXCESS, 2), rows, columns, (_LEAST_EXCESS, 1), errors=True)
+    return Cells(title, excess.clip(LEAST_EXCESS, 2), rows, columns, (LEAST_EXCESS, 1), errors=True)

@@ -10,11 +10,13 @@ from matplotlib import colormaps
 from matplotlib.colors import LinearSegmentedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from vkkit.plot.charts import EXCESS, Cells, Chart, Points, cell_centres
+from vkkit.plot.charts import EXCESS, Cells, Chart, Picture, Points, cell_centres
+from vkkit.plot.pictures import WRONG, pixels_of
 from vkkit.plot.style import BLUE, GREY, RED, colour_bar, legend, new_figure, tidy, whole_ticks
 
 _BLUES = LinearSegmentedColormap.from_list("passing", colormaps["Blues"](np.linspace(0.03, 0.75, 16)))
 _MOST_MARKS = 512  # more failing cells than this are plain to see without marks
+_THINNEST = 8  # a picture that is longer than this for its breadth is stretched
 # A marker on the edge of the axes is drawn whole, and the layout makes no room for it.
 _UNCLIPPED = {"clip_on": False, "in_layout": False, "zorder": 3}
 
@@ -28,6 +30,8 @@ def chart_figure(title: str, footer: str, charts: Sequence[Chart], widths: Seque
         axes.set_title(chart.title, fontsize=9, parse_math=False)
         if isinstance(chart, Points):
             _draw_points(axes, chart)
+        elif isinstance(chart, Picture):
+            _draw_picture(axes, chart)
         else:
             _draw_cells(axes, chart)
     return figure
@@ -93,3 +97,23 @@ def _draw_cells(axes: Any, chart: Cells) -> None:
         colour_bar(mesh, f"{EXCESS}; orange fails", extend="max")
     else:
         colour_bar(mesh, "")
+
+
+def _draw_picture(axes: Any, chart: Picture) -> None:
+    pixels, (top, bottom), (left, right) = pixels_of(chart), chart.rows, chart.columns
+    height, width = np.multiply(pixels.shape[:2], chart.block)  # the last blocks may reach past the window
+    extent = np.array([left, left + width, top + height, top]) - 0.5
+    axes.imshow(pixels, extent=extent, interpolation="nearest", aspect="auto")
+    axes.set_box_aspect(np.clip((bottom - top) / (right - left), 1 / _THINNEST, _THINNEST))
+    if chart.marks is not None:
+        axes.plot(*chart.marks.T[::-1], "s", color=np.divide(WRONG, 255), markersize=2, **_UNCLIPPED)
+    axes.set(xlim=(left - 0.5, right - 0.5), ylim=(bottom - 0.5, top - 0.5))
+    whole_ticks(axes.xaxis)
+    whole_ticks(axes.yaxis)
+    low, high = chart.range
+    key = (
+        "deeper blue is nearer to 1; orange fails"
+        if chart.errors
+        else f"black is {low:.3g}, white {high:.3g}"
+    )
+    tidy(axes, key, "", grid=False)

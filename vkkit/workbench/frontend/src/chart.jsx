@@ -7,6 +7,9 @@ const MARGIN = { left: 46, right: 10, top: 20, bottom: 20 };
 const DIGIT = 6; // pixels; at least the mean width of a label's characters
 const DRAG = 5; // pixels; less is a click
 
+const REACH = 3; // pixels; a click on a picture takes the worst texel this near, and a mark is this wide
+const THINNEST = 8; // a picture that is longer than this for its breadth is stretched
+
 // From a share of the colour range to RGBA. Values use viridis, at five points.
 const VALUE_COLOURS = scaleLinear(
   [0, 0.25, 0.5, 0.75, 1],
@@ -22,6 +25,10 @@ const VALUE_COLOURS = scaleLinear(
 const ERROR_COLOURS = scaleLinear([
   [40, 130, 200, 16],
   [40, 130, 200, 220],
+]);
+const GREYS = scaleLinear([
+  [0, 0, 0, 255],
+  [255, 255, 255, 255],
 ]);
 
 /** Values outside the domain go to its ends. One that is not finite arrives as null, and goes to the upper end. */
@@ -45,6 +52,13 @@ function tickText(value, large = 1e9) {
   return format(size && (size < 0.00999 || size >= large) ? ".9~e" : ",.10~r")(value).replace("e+", "e");
 }
 
+/** The largest width and height within this room that keep a picture's texels square. */
+function fitted({ rows, columns }, width, height) {
+  const aspect = Math.min(Math.max((rows[1] - rows[0]) / (columns[1] - columns[0]), 1 / THINNEST), THINNEST);
+  const across = Math.max(1, Math.min(width, height / aspect));
+  return [across, across * aspect];
+}
+
 export function Chart({ chart, focus, onPick, onZoom }) {
   const box = useRef();
   const [[width, height], setSize] = useState([0, 0]);
@@ -57,12 +71,16 @@ export function Chart({ chart, focus, onPick, onZoom }) {
     return () => observer.disconnect();
   }, []);
 
-  const cells = chart.kind === "cells";
+  const isPicture = chart.kind === "picture";
+  const cells = isPicture || chart.kind === "cells";
   const ends = (edges) => [edges[0] - 0.5, edges.at(-1) - 0.5];
   const xRange = cells ? ends(chart.columns) : chart.x_range;
   // Half of the last label may stand beyond the axis.
   const overhang = Math.max(MARGIN.right, (DIGIT * tickText(Math.ceil(xRange[1])).length) / 2);
-  const [left, right, top, bottom] = [MARGIN.left, width - overhang, MARGIN.top, height - MARGIN.bottom];
+  const { left, top } = MARGIN;
+  const room = [width - overhang - left, height - MARGIN.bottom - top];
+  const [across, down] = isPicture ? fitted(chart, ...room) : room;
+  const [right, bottom] = [left + across, top + down];
   const x = clampedScale(xRange, [left, right]);
   const y = cells
     ? clampedScale(ends(chart.rows), [top, bottom])
@@ -88,6 +106,8 @@ export function Chart({ chart, focus, onPick, onZoom }) {
     setDrag(null);
     if (onZoom && Math.hypot(to[0] - from[0], to[1] - from[1]) > DRAG) {
       onZoom({ rows: span(y, 1), columns: span(x, 0) });
+    } else if (isPicture) {
+      onPick?.({ rows: texelsNear(y, to[1]), columns: texelsNear(x, to[0]) });
     } else if (cells) {
       onPick?.({
         rows: cellAt(chart.rows, y.invert(to[1])),
@@ -112,7 +132,7 @@ export function Chart({ chart, focus, onPick, onZoom }) {
       </text>
       {yTicks(Math.max(3, (bottom - top) / 35)).map((tick) => (
         <g transform={`translate(0 ${y(tick)})`}>
-          <line class="vk-grid" x1={left - 3} x2={right} />
+          <line class="vk-grid" x1={left - 3} x2={isPicture ? left : right} />
           <text x={left - 6} dy="0.32em" text-anchor="end">
             {tickText(tick, chart.logarithmic ? 1e5 : 1e9)}
           </text>
@@ -128,7 +148,11 @@ export function Chart({ chart, focus, onPick, onZoom }) {
       ))}
       <line class="vk-axis" x1={left} x2={right} y1={bottom} y2={bottom} />
       {cells ? (
-        <Cells {...{ chart, x, y, focus, right }} />
+        <>
+          {isPicture ? <Picture {...{ chart, x, y }} /> : <Cells {...{ chart, x, y }} />}
+          {focus && <circle class="vk-ring" cx={x(focus[1])} cy={y(focus[0])} r={6} />}
+          <Key chart={chart} right={Math.min(Math.max(right, left + TITLE_AND_KEY), left + room[0])} />
+        </>
       ) : (
         <Points {...{ chart, x, y, focus, top, bottom }} />
       )}
@@ -159,6 +183,15 @@ export function Chart({ chart, focus, onPick, onZoom }) {
 function cellAt(edges, position) {
   const cell = edges.findLastIndex((edge) => edge - 0.5 <= position);
   return edges.slice(cell, cell + 2);
+}
+
+/** The span of the texel at a pixel, and of its neighbours if they are too small to aim at. */
+function texelsNear(scale, pixel) {
+  const [low, high] = scale.domain();
+  const [start, end] = scale.range();
+  const reach = Math.floor((REACH * (high - low)) / (end - start));
+  const texel = Math.round(scale.invert(pixel));
+  return [Math.max(texel - reach, low + 0.5), Math.min(texel + reach + 1, high + 0.5)];
 }
 
 function Selection({ drag: [from, to], rows }) {
@@ -193,40 +226,31 @@ function Points({ chart, x, y, focus, top, bottom }) {
 const filled = (edges) => (edges.at(-1) - edges[0]) / (edges[1] - edges[0]);
 
 const KEY = 48; // the colour key's width
+const TITLE_AND_KEY = 210; // pixels; above a narrower picture they would meet
 
-function Cells({ chart, x, y, focus, right }) {
-  const { rows, columns, values, range } = chart;
-  const share = clampedScale(range, [0, 1], chart.errors);
-  const wrong = (value) => value === null || (chart.errors && value > 1);
-  const pictures = useMemo(() => {
-    // d3 writes every result into the same array, so each is copied.
-    const colourOf = (part) => [...(chart.errors ? ERROR_COLOURS : VALUE_COLOURS)(part)];
-    const steps = Array.from({ length: 32 }, (_, i) => colourOf(i / 31));
-    const colours = values.map((row) => row.map((value) => colourOf(share(value))));
-    return { key: picture([steps]), cells: picture(colours) };
-  }, [chart]);
-  const box = (row, column) => {
-    const [left, top] = [x(columns[column] - 0.5), y(rows[row] - 0.5)];
-    // The last cell may be a sliver, and a wrong one must still show.
-    const [width, height] = [x(columns[column + 1] - 0.5) - left, y(rows[row + 1] - 0.5) - top];
-    return `M${left} ${top}h${Math.max(width, 3)}v${Math.max(height, 3)}H${left}z`;
-  };
-  const marks = values.flatMap((row, i) => row.map((value, j) => (wrong(value) ? box(i, j) : ""))).join("");
+const coloursOf = (chart) =>
+  chart.errors ? ERROR_COLOURS : chart.kind === "picture" ? GREYS : VALUE_COLOURS;
+// d3 writes every result into the same array, so each is copied.
+const colourOf = (chart, share) => [...coloursOf(chart)(share)];
+
+function frameOf(x, y) {
   const [left, top] = [x(-Infinity), y(-Infinity)];
-  const frame = { x: left, y: top, width: x(Infinity) - left, height: y(Infinity) - top };
-  const [low, high] = range.map((end) => tickText(Number(end.toPrecision(2))));
+  return { x: left, y: top, width: x(Infinity) - left, height: y(Infinity) - top };
+}
+
+function Key({ chart, right }) {
+  const steps = () => Array.from({ length: 32 }, (_, i) => colourOf(chart, i / 31));
+  const key = useMemo(() => dataUrl([steps()]), [coloursOf(chart)]);
+  const [low, high] = chart.range.map((end) =>
+    tickText(Number.isInteger(end) && Math.abs(end) < 1e5 ? end : Number(end.toPrecision(2))),
+  );
   const keyEnd = right - DIGIT * high.length - 4;
   return (
     <>
-      <svg {...frame} viewBox={`0 0 ${filled(columns)} ${filled(rows)}`} preserveAspectRatio="none">
-        <image href={pictures.cells} width={columns.length - 1} height={rows.length - 1} />
-      </svg>
-      <path class="vk-wrong" d={marks} />
-      {focus && <circle class="vk-ring" cx={x(focus[1])} cy={y(focus[0])} r={6} />}
       <text x={keyEnd - KEY - 4} y={12} text-anchor="end">
         {low}
       </text>
-      <image href={pictures.key} preserveAspectRatio="none" x={keyEnd - KEY} y={5} width={KEY} height={7} />
+      <image href={key} preserveAspectRatio="none" x={keyEnd - KEY} y={5} width={KEY} height={7} />
       <text x={right} y={12} text-anchor="end">
         {high}
       </text>
@@ -234,8 +258,59 @@ function Cells({ chart, x, y, focus, right }) {
   );
 }
 
+function Cells({ chart, x, y }) {
+  const { rows, columns, values, range } = chart;
+  const share = clampedScale(range, [0, 1], chart.errors);
+  const wrong = (value) => value === null || (chart.errors && value > 1);
+  const cells = useMemo(
+    () => dataUrl(values.map((row) => row.map((value) => colourOf(chart, share(value))))),
+    [chart],
+  );
+  const box = (row, column) => {
+    const [left, top] = [x(columns[column] - 0.5), y(rows[row] - 0.5)];
+    // The last cell may be a sliver, and a wrong one must still show.
+    const [width, height] = [x(columns[column + 1] - 0.5) - left, y(rows[row + 1] - 0.5) - top];
+    return `M${left} ${top}h${Math.max(width, 3)}v${Math.max(height, 3)}H${left}z`;
+  };
+  const marks = values.flatMap((row, i) => row.map((value, j) => (wrong(value) ? box(i, j) : ""))).join("");
+  return (
+    <>
+      <svg {...frameOf(x, y)} viewBox={`0 0 ${filled(columns)} ${filled(rows)}`} preserveAspectRatio="none">
+        <image href={cells} width={columns.length - 1} height={rows.length - 1} />
+      </svg>
+      <path class="vk-wrong" d={marks} />
+    </>
+  );
+}
+
+function Picture({ chart, x, y }) {
+  // In pixels of the file. The last block of texels may be a part of one.
+  const [height, width] = [chart.rows, chart.columns].map(
+    ([start, end], i) => (end - start) / chart.block[i],
+  );
+  const mark = ([row, column]) =>
+    `M${x(column) - REACH / 2} ${y(row) - REACH / 2}h${REACH}v${REACH}h${-REACH}z`;
+  return (
+    <>
+      <svg
+        class="vk-picture"
+        {...frameOf(x, y)}
+        viewBox={`0 0 ${width} ${height}`}
+        preserveAspectRatio="none"
+      >
+        <image
+          href={`data:image/png;base64,${chart.png}`}
+          width={Math.ceil(width)}
+          height={Math.ceil(height)}
+        />
+      </svg>
+      <path class="vk-wrong" d={chart.marks?.map(mark).join("")} />
+    </>
+  );
+}
+
 /** A data URL with one pixel for each colour. */
-function picture(colours) {
+function dataUrl(colours) {
   const canvas = Object.assign(document.createElement("canvas"), {
     width: colours[0].length,
     height: colours.length,

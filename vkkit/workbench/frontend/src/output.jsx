@@ -4,6 +4,7 @@ import { useAnswer } from "./link.js";
 import { Sources, follow, writtenBy } from "./trace.jsx";
 
 const CLOSE_UP = [12, 24]; // rows and columns
+const TEXELS_CLOSE_UP = [16, 16];
 const around = (centre, width, length) => {
   const start = Math.max(0, Math.min(centre - width / 2, length - width));
   return [start, start + width];
@@ -44,6 +45,23 @@ function Tensors({ shown: { choices, name, step }, onChoose }) {
   );
 }
 
+function Channels({ shown: { channels, channel }, onChoose }) {
+  const names = [..."rgba".slice(0, channels)];
+  return (
+    <select
+      aria-label="Channel"
+      title="With all channels, the pictures leave out alpha, but the error does not"
+      value={channel ?? -1}
+      onChange={(e) => onChoose(e.target.value < 0 ? null : Number(e.target.value))}
+    >
+      <option value={-1}>{names.join("")}</option>
+      {names.map((name, i) => (
+        <option value={i}>{name}</option>
+      ))}
+    </select>
+  );
+}
+
 export function Output({ bench }) {
   const { state } = bench;
   const shown = useShown(bench, bench.forms.output ?? {});
@@ -56,9 +74,10 @@ export function Output({ bench }) {
         <p class="vk-note">{shown?.note}</p>
       </div>
     );
-  const { name, step, plane, extent, window, focus, neighbours } = shown;
+  const { name, step, picture, plane, channel, extent, window, focus, neighbours } = shown;
+  const tensor = { name, step, picture };
   const zoomed = window.some(([start, stop], axis) => stop - start < extent[axis]);
-  const choose = (more) => setChosen({ name, step, plane, window: zoomed ? window : null, ...more });
+  const choose = (more) => setChosen({ ...tensor, plane, channel, window: zoomed ? window : null, ...more });
   const isLine = shown.charts[0].kind === "points";
   const only = (index) => [index, index + 1];
   const ask = (choice) => bench.command("show", { tab: "output", chosen_for: shown.serial, ...choice });
@@ -66,25 +85,37 @@ export function Output({ bench }) {
   const trace = state["study:trace"];
   const traced = bench.isCurrent(trace) && (trace.error ?? (trace.element && writtenBy(trace)));
 
-  /** A wrong element is followed back to the invocation that wrote it. */
+  /** A texel, or a wrong element, is followed back to the invocation that wrote it. */
   async function pick(focus) {
     choose({ focus });
-    const picked = await ask({ name, step, plane, window, focus });
-    if (picked?.wrong && bench.isCurrent(picked)) follow(bench, { output: name, step, at: picked.at });
+    const picked = await ask({ ...tensor, plane, channel, window, focus });
+    if ((picked?.wrong || picked?.picture) && bench.isCurrent(picked))
+      follow(bench, { output: name, step, at: picked.at });
   }
 
   async function zoomToWorst() {
-    const worst = await ask(shown.hidden ? {} : { name, step });
+    const worst = await ask(shown.hidden ? {} : tensor);
     if (!worst?.focus) return;
-    const close = worst.focus.map((centre, axis) => around(centre, CLOSE_UP[axis], worst.extent[axis]));
-    setChosen({ name: worst.name, step: worst.step, plane: worst.plane, window: close });
+    const close = worst.focus.map((centre, axis) =>
+      around(centre, (worst.picture ? TEXELS_CLOSE_UP : CLOSE_UP)[axis], worst.extent[axis]),
+    );
+    setChosen({
+      name: worst.name,
+      step: worst.step,
+      picture: worst.picture,
+      plane: worst.plane,
+      window: close,
+    });
   }
 
   return (
-    <div class="vk-column vk-output" data-old={!bench.isCurrent(shown)}>
+    <div class="vk-column vk-output" data-old={!bench.isCurrent(shown)} data-picture={picture}>
       <div class="vk-row">
         <Tensors shown={shown} onChoose={setChosen} />
         <code>{shown.type}</code>
+        {shown.channels > 1 && (
+          <Channels shown={shown} onChoose={(channel) => choose({ channel, focus: focus.map(only) })} />
+        )}
         {shown.leading.length > 0 && "slice"}
         {shown.leading.map((length, axis) => (
           <input
@@ -114,13 +145,24 @@ export function Output({ bench }) {
         >
           Trace
         </button>
+        {picture !== null && (
+          <button onClick={() => setChosen({ name, step, picture: !picture, at: shown.at })}>
+            {picture ? "As matrix" : "As picture"}
+          </button>
+        )}
         <button onClick={zoomToWorst}>Zoom to worst</button>
-        <button disabled={!zoomed} onClick={() => setChosen({ name, step })}>
+        <button
+          disabled={!zoomed}
+          onClick={() => setChosen(picture ? { ...tensor, plane, channel } : tensor)}
+        >
           Show all
         </button>
       </div>
       <Sources bench={bench} />
-      <div class="vk-charts" title="Click to look at an element, drag to zoom">
+      <div
+        class="vk-charts"
+        title={`Click to ${picture ? "trace a texel" : "look at an element"}, drag to zoom`}
+      >
         {shown.charts.map((chart) => (
           <Chart
             chart={chart}
@@ -136,9 +178,9 @@ export function Output({ bench }) {
             <th>{title}</th>
             {neighbours.map((element) => (
               <td
-                aria-selected={element.column === focus[1]}
+                aria-selected={element.marked}
                 class={element.bad && field !== "reference" ? "vk-bad" : ""}
-                onClick={() => pick([only(focus[0]), only(element.column)])}
+                onClick={() => pick(element.place.map(only))}
               >
                 {element[field]}
               </td>

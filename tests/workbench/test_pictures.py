@@ -1,0 +1,91 @@
+"""An output as a picture, on real results with one planted fault."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+
+import vkkit
+from vkkit.checking.report import Grid
+from vkkit.plot.draw import chart_figure
+from vkkit.plot.pictures import WRONG, pixels_of
+from vkkit.workbench.channel import jsonable
+from vkkit.workbench.tabs.output_view import OutputView
+
+COPY = """#version 450
+layout(local_size_x = 256) in;
+layout(binding = 0) readonly buffer Src { float src[]; };
+layout(binding = 1) writeonly buffer Dst { float dst[]; };
+layout(push_constant) uniform Push { uint n; uint fault; float value; };
+void main() {
+    uint i = gl_GlobalInvocationID.x;
+    if (i < n) dst[i] = i == fault ? value : src[i];
+}
+"""
+
+
+def levels(shape):
+    return np.random.default_rng(0).integers(0, 256, shape)
+
+
+def picture(device, values, at, value=-1.0):
+    fault = int(np.ravel_multi_index(at, values.shape))
+    case = vkkit.Case(src=values, n=values.size, fault=fault, value=value).expect(dst=values)
+    return OutputView(
+        vkkit.check(vkkit.Kernel(source=COPY), case, device=device).outputs["dst"], picture=True
+    )
+
+
+@pytest.mark.parametrize("value", [-1.0, math.nan])
+@pytest.mark.parametrize(
+    ("shape", "at", "texel"),
+    [
+        ((1, 1), (0, 0), [0, 0]),
+        ((1, 5000, 1), (0, 4999, 0), [0, 4999]),
+        ((997, 1, 2), (500, 0, 1), [500, 0]),
+        ((1001, 1203, 4), (1000, 1202, 3), [1000, 1202]),
+        ((3, 1, 9, 5, 3), (2, 0, 8, 1, 2), [8, 1]),
+        ((2, 6, 9, 5), (1, 4, 8, 1), [8, 1]),
+    ],
+)
+def test_one_wrong_channel_is_never_lost(vulkan, shape, at, texel, value):
+    view = picture(vulkan, levels(shape) / 255, at, value).view()
+    assert (view["at"], list(view["focus"]), view["wrong"]) == (list(at), texel, True)
+    error = view["charts"][2]
+    assert error.marks.tolist() == [texel]
+    wrong = np.argwhere((pixels_of(error) == WRONG).all(axis=2))
+    assert wrong.tolist() == [(np.array(texel) // error.block).tolist()]
+    assert [near["index"] for near in view["neighbours"] if near["bad"]] == [", ".join(map(str, at))]
+    assert len(json.dumps(jsonable(view), allow_nan=False)) < 1_500_000
+    assert len(chart_figure("", "", view["charts"]).axes) == 3
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_colours_channels_slices_and_windows(vulkan, white):
+    codes = levels((2, 20, 30, 4))
+    found = picture(vulkan, codes / 255 * white, (1, 6, 7, 3))
+    output, reference, _ = found.view()["charts"]
+    for shown in (output, reference):  # the fault is in alpha
+        np.testing.assert_array_equal(pixels_of(shown), codes[1, :, :, :3])
+
+    view = found.view(plane=[0], channel=2, window=[(4, 8), (5, 15)], focus=[(5, 6), (9, 10)])
+    np.testing.assert_array_equal(
+        pixels_of(view["charts"][0]), codes[0, 4:8, 5:15, [2, 2, 2]].transpose(1, 2, 0)
+    )
+    assert view["at"] == [0, 5, 9, 2]
+    assert [near["index"] for near in view["neighbours"]] == [f"0, 5, {x}, 2" for x in range(6, 13)]
+
+    assert [found.view(plane=[1], channel=c)["any_wrong"] for c in (0, 3, None, 9)] == [
+        False,
+        True,
+        True,
+        True,
+    ]
+    assert found.view(plane=[1], focus=[(6, 7), (7, 8), (1, 2)])["at"] == [1, 6, 7, 1]
+
+
+def test_workgroups_write_texels(vulkan):
+    found = picture(vulkan, levels((20, 30, 4)) / 255, (9, 17, 2))
+    (by_group, by_lane), _ = found.by_invocation(Grid("", (4, 3, 1), (8, 8, 1)))
+    assert (by_group.x[by_group.bad].tolist(), by_lane.x[by_lane.bad].tolist()) == ([6], [9])
