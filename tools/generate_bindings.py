@@ -33,10 +33,14 @@ COMMANDS = """
     GetPhysicalDeviceQueueFamilyProperties GetPipelineExecutableInternalRepresentationsKHR
     GetPipelineExecutableStatisticsKHR GetQueryPoolResults MapMemory
     QueueSubmit QueueWaitIdle ResetCommandPool UpdateDescriptorSets
+    BindImageMemory CmdCopyBufferToImage CmdCopyImageToBuffer CreateBufferView CreateImage CreateImageView
+    CreateSampler DestroyBufferView DestroyImage DestroyImageView DestroySampler GetImageMemoryRequirements
+    GetPhysicalDeviceFormatProperties2
 """  # fmt: skip
 
 # Structures that are reached only through pNext.
 CHAINED = """
+    FormatProperties3
     MemoryAllocateFlagsInfo PhysicalDeviceSubgroupSizeControlProperties PhysicalDeviceVulkan11Features
     PhysicalDeviceVulkan11Properties PhysicalDeviceVulkan12Features PhysicalDeviceVulkan12Properties
     PipelineRobustnessCreateInfo PipelineShaderStageRequiredSubgroupSizeCreateInfo
@@ -54,7 +58,7 @@ EXTENSIONS = """
     KHR_shader_subgroup_uniform_control_flow KHR_shader_untyped_pointers KHR_workgroup_memory_explicit_layout
     KHR_zero_initialize_workgroup_memory NV_cooperative_matrix2 NV_cooperative_matrix_decode_vector
     NV_cooperative_vector NV_shader_sm_builtins NV_shader_subgroup_partitioned
-    VALVE_shader_mixed_float_dot_product
+    VALVE_shader_mixed_float_dot_product EXT_image_robustness EXT_shader_image_atomic_int64
 """
 
 # Enumerations whose values the back end names.
@@ -65,7 +69,8 @@ ENUMS = """
     MemoryHeapFlagBits MemoryPropertyFlagBits PhysicalDeviceType PipelineBindPoint PipelineCreateFlagBits
     PipelineExecutableStatisticFormatKHR PipelineRobustnessBufferBehavior PipelineShaderStageCreateFlagBits
     PipelineStageFlagBits QueryResultFlagBits QueryType QueueFlagBits Result ShaderStageFlagBits
-    SubgroupFeatureFlagBits
+    SubgroupFeatureFlagBits FormatFeatureFlagBits2 ImageAspectFlagBits ImageLayout ImageType
+    ImageUsageFlagBits ImageViewType PipelineRobustnessImageBehavior
 """
 
 VULKAN_NOTICE = "Generated from vk.xml. Copyright 2015-2026 The Khronos Group Inc. Apache-2.0 OR MIT."

@@ -115,7 +115,7 @@ class _Blame:
         return amended(finding, step=writer, summary=finding.summary + _STORED_HERE * later)
 
     def _unwritten_scratch(self, gap: Gap, findings: Sequence[Finding]) -> Finding:
-        size, reader = self._ledger.plan.placed[gap.tensor].operand.layout.size, self._steps[gap.reader]
+        size, reader = self._ledger.plan.placed[gap.tensor].operand.logical.size, self._steps[gap.reader]
         facts: dict[str, Any] = {"subgroup_size": simulated_size(self._reruns.as_checked)}
         for found in findings[:1]:
             facts |= {"sizes": found.sizes, "seed": found.seed, "only_at": found.only_at}

@@ -67,6 +67,7 @@ def run_case(
     if not outcome.observed.finished:
         return CaseRun(outcome, [], {}, list(fault_findings(outcome)))
 
+    case = outcome.job.case
     # With no reference, whatever the shader can write is taken to be a result.
     written = [name for name in case.arguments if name in outcome.job.written and not case.expected]
     outputs = [

@@ -107,8 +107,8 @@ def run(
     Returns
     -------
     dict of str to ndarray
-        Each output by name: bf16 and quantized ones as float32, and structs as a structured array. The dict
-        also has `.device` and `.printed`.
+        Each output by name: bf16 and quantized ones as float32, and structs as a structured array. Those of
+        an array of descriptors are "parts[0]" and so on. The dict also has `.device` and `.printed`.
 
     Raises
     ------

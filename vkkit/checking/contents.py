@@ -21,14 +21,17 @@ _CHUNK = 1 << 22  # bytes that are compared at once
 
 
 def stored_blocks(outcome: Outcome[Plan], name: str) -> Array:
-    """A tensor as the run left it: its elements, or its blocks if it is quantized."""
+    """A tensor as the run left it: its elements, its blocks if it is quantized, or an image's texels."""
     placed = outcome.job.placed[name]
     return blocks_in(placed.operand.layout, outcome.buffers[placed.buffer], placed.start)
 
 
 def stored_values(outcome: Outcome[Plan], name: str) -> Array:
     """A tensor's values in its own type, or in float32 if that is quantized."""
-    blocks, layout = stored_blocks(outcome, name), outcome.job.placed[name].operand.layout
+    blocks, operand = stored_blocks(outcome, name), outcome.job.placed[name].operand
+    if operand.texels:
+        return operand.texels.values(blocks)
+    layout = operand.layout
     return Tensor.from_bytes(blocks, layout.dtype, layout.shape).numpy() if layout.dtype.quantized else blocks
 
 
@@ -49,12 +52,22 @@ def element_bytes(plan: Plan, name: str, index: Sequence[int]) -> Range:
     """Where an element lies, or the block that holds it."""
     placed = plan.placed[name]
     layout = placed.operand.layout
+    if texels := placed.operand.texels:
+        x, y, z, channel = texels.texel_of(index)
+        index = z, y, x, channel % texels.format.parts
     start = placed.start + byte_count(layout, sum(map(operator.mul, index, layout.strides)))
     return Range(placed.buffer, start, layout.dtype.block_bytes)
 
 
 def poisoned(outcome: Outcome[Plan], name: str) -> Array | None:
     """A mask of the tensor's elements that still hold poison, or None if there are none."""
+    mask, texels = _poisoned_in_memory(outcome, name), outcome.job.placed[name].operand.texels
+    if mask is None or texels is None:
+        return mask
+    return used if (used := texels.from_grid(mask)).any() else None
+
+
+def _poisoned_in_memory(outcome: Outcome[Plan], name: str) -> Array | None:
     placed = outcome.job.placed[name]
     layout, blocks = placed.operand.layout, stored_blocks(outcome, name)
     if isinstance(layout, Tensor) and placements_of(outcome.job.case) and is_float(blocks):
@@ -137,6 +150,9 @@ def first_index(mask: Array) -> tuple[int, ...]:
 
 
 def _input_changed(placed: Placed, blocks: Array) -> Finding:
+    if texels := placed.operand.texels:  # a change to an unused lane counts for the elements of its texel
+        used = texels.from_grid(blocks)
+        blocks = used if used.any() else texels.from_grid(blocks.any(axis=-1, keepdims=True))
     count, index = int(np.count_nonzero(blocks)), first_index(blocks)
     unit = "blocks" if placed.operand.layout.dtype.quantized else "elements"
     summary = (

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from vkkit.checking import computation as c
 from vkkit.checking.computation import ANYTHING, NEVER, Computation, Factor
+from vkkit.spirv.image_uses import image_uses
 from vkkit.spirv.module import STORAGE_CLASS, Instruction, Module, well_formed
 
 _MOST_STEPS = 20_000  # instructions that are read before a shader counts as one that cannot be followed
@@ -21,6 +22,7 @@ _CONTAINERS = ("TypeVector", "TypeMatrix", "TypeArray", "TypeCooperativeMatrixKH
 _CHAINS = ("AccessChain", "InBoundsAccessChain")
 _LOADS = ("Load", "CooperativeMatrixLoadKHR")
 _STORES = ("Store", "CooperativeMatrixStoreKHR", "CooperativeMatrixStoreTensorNV")
+_IMAGE_READS = ("ImageRead", "ImageFetch", "ImageGather", "ImageSample")
 _PRODUCTS = ("FMul", "VectorTimesScalar", "MatrixTimesScalar", "OuterProduct")
 _DOTS = ("Dot", "MatrixTimesVector", "VectorTimesMatrix", "MatrixTimesMatrix")
 # The operands that are the labels of the next blocks.
@@ -227,6 +229,12 @@ class _CodeReader:
             self._load(*words[:3])
         elif op in _STORES:
             self._store(words[0], words[1])
+        elif op.startswith(_IMAGE_READS):
+            self._read_texel(*words[:3])
+        elif op == "ImageWrite":
+            is_float = self._module.value_types[words[2]] in self._widths
+            for binding in self._images(words[0]):
+                self._keep(binding, self._value(words[2]) if is_float else ANYTHING, 0)
         elif op == "FunctionCall":
             self._values[words[1]], self._keys[words[1]] = self.call(words[2], words[3:]), -self._steps
         elif op == "AtomicFAddEXT":
@@ -267,6 +275,25 @@ class _CodeReader:
         if value:
             self._values[result] = value
 
+    def _images(self, value: int) -> list[str]:
+        """The bindings of the images that a value may be."""
+        uses = image_uses(self._module)
+        variables = uses.variables[value] - {one for one, images in uses.sampled.items() if images}
+        return ["{}.{}".format(*self._module.place(variable)) for variable in sorted(variables)]
+
+    def _read_texel(self, type_id: int, result: int, image: int) -> None:
+        self._keys[result] = -self._steps
+        if type_id in self._widths and (bindings := self._images(image)):
+            given = [c.single(Factor(c.BUFFER, one), frozenset({one})) for one in bindings]
+            self._values[result] = c.either(
+                *given, *(self.stored[one] for one in bindings if one in self.stored)
+            )
+
+    def _keep(self, binding: str, value: Computation, element: int) -> None:
+        """Note a store to a binding, at the index whose key is `element`."""
+        stored = value._replace(terms=frozenset(_seen_from(element, term) for term in value.terms))
+        self.stored[binding] = c.either(stored, self.stored.get(binding, stored))
+
     def _pushed(self, pointer: _VariablePart, type_id: int) -> Computation | None:
         form = self._format(type_id)
         if not form or len(pointer.indices) != 1:
@@ -290,8 +317,7 @@ class _CodeReader:
             self.lost_a_store = True
             return
         if binding := self._binding(pointer.variable):
-            stored = value._replace(terms=frozenset(_seen_from(element, term) for term in value.terms))
-            self.stored[binding] = c.either(stored, self.stored.get(binding, stored))
+            self._keep(binding, value, element)
         before = self._contents.get(pointer.variable)
         if pointer.indices:  # the other elements keep their values
             value, key = c.either(value, before.value) if before else value, 0

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import numbers
 import struct
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,13 +17,25 @@ from vkkit.checking import computation as c
 from vkkit.checking.computation import ANYTHING, Computation, Term
 from vkkit.checking.dataflow import stored_by
 from vkkit.checking.sampling import sample_of
-from vkkit.model.memory import Placed
+from vkkit.model.memory import Operand, Placed
 from vkkit.model.plan import Plan
-from vkkit.runtime.job import BufferDescriptor, Dispatch, Program
-from vkkit.tensor.tensor import Empty, Layout, Tensor, blocks_of
+from vkkit.runtime.image_support import is_filtered, samplers_of
+from vkkit.runtime.job import Dispatch, ImageDescriptor, Program, bound_memory
+from vkkit.spirv.samplers import Sampler
+from vkkit.tensor.tensor import Empty, Layout, Tensor, blocks_of, dense
+from vkkit.tensor.texels import Texels
 from vkkit.tensor.types import Array, is_float
 
 _SUBGROUP = 32  # a sum that invocations share counts as split into at most this many parts
+
+
+class Filtered(NamedTuple):
+    """An image that is sampled with a linear filter."""
+
+    binding: str  # its name in the computation
+    texels: Texels
+    grid: Array | None  # its values before the run, if it has any
+    samplers: list[Sampler]
 
 
 @dataclass(frozen=True)
@@ -34,6 +48,8 @@ class Evidence:
     push: bytes = b""
     invocations: int = 1  # of a workgroup
     loop_limit: int = 0  # the largest integer that may end a loop
+    filtered: tuple[Filtered, ...] = ()
+    formats: frozenset[str | None] = frozenset()  # of all that is read; None for floats that are no image
 
     def does(self, *traits: str) -> bool:
         """Whether the computation has one of these traits."""
@@ -133,21 +149,52 @@ class Evidence:
 def evidence_for(plan: Plan, name: str) -> Evidence:
     """The evidence for the output `name` of a plan. A field has that of all the stores to its struct."""
     name = plan.placed.owner(name) or name
-    layouts = (field.operand.layout for placed in plan.placed.values() for field in placed.fields.values())
-    inputs = tuple(layout for layout in layouts if isinstance(layout, Tensor))
+    fields = {key: field.operand for placed in plan.placed.values() for key, field in placed.fields.items()}
+    layouts = {key: _as_read(operand) for key, operand in fields.items()}
+    inputs = tuple(layout for layout in layouts.values() if isinstance(layout, Tensor))
     integers = (int(value) for value in plan.case.arguments.values() if isinstance(value, numbers.Integral))
     programs = {dispatch.program for dispatch in plan.dispatches}
     limit = max([*integers, *(computations_of(program)[1] for program in programs)], default=0)
+    read = (one for one in fields.values() if isinstance(one.layout, Tensor) or one.role == "scratch")
+    formats = frozenset(
+        one.texels and one.texels.format.name for one in read if one.texels or not one.layout.dtype.integer
+    )
+    common = Evidence(inputs=inputs, loop_limit=limit, filtered=tuple(_filtered(plan)), formats=formats)
     if len(plan.dispatches) != 1:
         writers = (_written(plan, dispatch, name) for dispatch in reversed(plan.dispatches))
         last = next(filter(None, writers), ANYTHING)
-        return Evidence(_of_chain(programs).having(*last.traits & {c.GATED}), inputs=inputs, loop_limit=limit)
+        return replace(common, computation=_of_chain(programs).having(*last.traits & {c.GATED}))
     (dispatch,) = plan.dispatches
-    tensors = {key: placed.operand.layout for key, placed in _bound_tensors(plan, dispatch)}
-    computation = _written(plan, dispatch, name) or ANYTHING
-    return Evidence(
-        computation, tensors, inputs, dispatch.push, math.prod(dispatch.program.local_size), limit
+    bound = [(key, placed.operand) for key, placed in _bound_tensors(plan, dispatch)]
+    counts = Counter(key for key, _ in bound)  # a binding that is an array has no one tensor
+    return replace(
+        common,
+        computation=_written(plan, dispatch, name) or ANYTHING,
+        tensors={key: layouts.get(one.name, one.layout) for key, one in bound if counts[key] == 1},
+        push=dispatch.push,
+        invocations=math.prod(dispatch.program.local_size),
     )
+
+
+def _as_read(operand: Operand) -> Layout:
+    """A tensor in its own shape, with the values that a shader reads from it."""
+    if operand.texels is None or not isinstance(operand.layout, Tensor):
+        return operand.logical
+    return dense(operand.texels.from_grid(operand.texels.format.decode(blocks_of(operand.layout))))
+
+
+def _filtered(plan: Plan) -> Iterator[Filtered]:
+    operands = {(placed.buffer, placed.start): placed.operand for placed in plan.placed.values()}
+    for dispatch in plan.dispatches:
+        for slot, image in bound_memory(dispatch.program.slots, dispatch.bindings):
+            if isinstance(image, ImageDescriptor) and is_filtered(dispatch, slot, image):
+                operand = operands[image.buffer, image.offset]
+                texels, layout = operand.texels, operand.layout
+                assert texels is not None
+                grid = None
+                if isinstance(layout, Tensor) and operand.role != "scratch":
+                    grid = texels.format.decode(blocks_of(layout))
+                yield Filtered(f"{slot.set}.{slot.binding}", texels, grid, samplers_of(dispatch, slot, image))
 
 
 def _written(plan: Plan, dispatch: Dispatch, name: str) -> Computation | None:
@@ -175,14 +222,13 @@ def _of_chain(programs: set[Program]) -> Computation:
 
 
 def _bound_tensors(plan: Plan, dispatch: Dispatch) -> Iterator[tuple[str, Placed]]:
-    """Each binding that holds the start of one tensor alone, with that tensor."""
-    for slot, (descriptor, *_) in zip(dispatch.program.slots, dispatch.bindings, strict=True):
-        if isinstance(descriptor, BufferDescriptor):
-            inside = [
-                placed
-                for placed in plan.placed.values()
-                if placed.buffer == descriptor.buffer
-                and 0 <= placed.start - descriptor.offset < descriptor.extent
-            ]
-            if len(inside) == 1:
-                yield f"{slot.set}.{slot.binding}", inside[0]
+    """Each descriptor that holds the start of one tensor alone: its binding, and that tensor."""
+    for slot, descriptor in bound_memory(dispatch.program.slots, dispatch.bindings):
+        inside = [
+            placed
+            for placed in plan.placed.values()
+            if placed.buffer == descriptor.buffer
+            and 0 <= placed.start - descriptor.offset < descriptor.extent
+        ]
+        if len(inside) == 1:
+            yield f"{slot.set}.{slot.binding}", inside[0]

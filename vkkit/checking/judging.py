@@ -16,6 +16,7 @@ from vkkit.checking.case_run import CaseRun, run_case
 from vkkit.checking.contents import stored_values
 from vkkit.checking.evidence import Evidence, evidence_for
 from vkkit.checking.finding import Finding, amended, index_text, new_finding, place_text
+from vkkit.checking.image_outputs import clamped, codes_apart, format_tolerance, is_coarse, rounding_hints
 from vkkit.checking.judges import nearest_answer
 from vkkit.checking.locating import cautions_of, simulated_size, with_first_non_finite
 from vkkit.checking.measure import Measured, measure
@@ -28,17 +29,20 @@ from vkkit.model.case import (
     judges_of,
     recording_notes,
     references_of,
+    spread_like,
     tolerance_for,
     tolerances_of,
 )
 from vkkit.model.chain import Runnable
+from vkkit.model.context import layout_of
 from vkkit.model.memory import INPUT_GUARD
 from vkkit.model.plan import Plan
 from vkkit.runtime.device import Device
 from vkkit.runtime.execute import Outcome, RunOptions
 from vkkit.spirv.loops import ENDLESS_MESSAGES
 from vkkit.tensor.structs import field_arrays
-from vkkit.tensor.tensor import Tensor
+from vkkit.tensor.tensor import Tensor, image_settings
+from vkkit.tensor.texels import Texels
 from vkkit.tensor.types import Array, tensor_type
 
 
@@ -51,7 +55,9 @@ def require_references(case: Case) -> None:
     if not case.expected:
         raise UsageError("the case has nothing to compare with; give references with case.expect(name=...)")
     for name in filter(None, tolerances_of(case)):
-        if not any(f"{field}.".startswith(f"{name}.") for field in references_of(case)):
+        known = (f"{field}." for field in references_of(case))
+        is_element = name.endswith("]") and name.partition("[")[0] in case.expected
+        if not is_element and not any(field.startswith((f"{name}.", f"{name}[")) for field in known):
             raise UsageError(
                 f"within() names the output {name!r}, but the case expects {', '.join(references_of(case))}"
             )
@@ -88,7 +94,13 @@ def _paired_fields(plan: Plan, case: Case, name: str) -> tuple[list[str], list[s
 
 
 def _measured(
-    case: Case, name: str, kind: Any, actual: Array, unwritten: Array | None, evidence: Callable[[], Evidence]
+    case: Case,
+    name: str,
+    kind: Any,
+    actual: Array,
+    unwritten: Array | None,
+    evidence: Callable[[], Evidence],
+    texels: Texels | None = None,
 ) -> Measured:
     reference = references_of(case)[name]
     expected = reference.numpy() if isinstance(reference, Tensor) else reference
@@ -97,7 +109,24 @@ def _measured(
     tolerance = tolerance_for(case, name)
     if judge := judges_of(case).get(name):
         expected, tolerance = nearest_answer(judge, name, actual, expected), Tolerance(atol=0.0)
+    elif texels and is_coarse(texels):
+        expected = clamped(texels, expected)
+        tolerance = tolerance or format_tolerance(texels, expected, _is_rounded(reference), evidence())
     return measure(name, kind, actual, expected, unwritten, tolerance, evidence)
+
+
+def _is_rounded(reference: Array | Tensor) -> bool:
+    """Whether the reference for a normalised image holds codes, or values that were rounded to codes."""
+    settings = image_settings(reference)
+    return layout_of(reference).dtype.integer or bool(settings and settings.format)
+
+
+def _steps_excused(case: Case, measured: Measured, outcome: Outcome[Plan]) -> Iterator[str]:
+    name = measured.accuracy.name
+    texels, reference = outcome.job.placed[name].operand.texels, references_of(case)[name]
+    by_default = not tolerance_for(case, name) and name not in judges_of(case)
+    if texels and texels.format.normalised and measured.accuracy.ok and by_default and _is_rounded(reference):
+        yield from codes_apart(name, texels, stored_values(outcome, name), np.asarray(reference))
 
 
 def check_case(
@@ -119,14 +148,17 @@ def aborted_report(error: ShaderError, case: Case) -> CaseReport:
 
 def case_report(run: CaseRun, case: Case) -> CaseReport:
     outcome, plan = run.outcome, run.outcome.job
-    measured = {}
+    case, measured = spread_like(case, plan.case), {}
     paired = [_paired_fields(plan, case, name) for name in case.expected if name in run.outputs]
     for name in (field for compared, _ in paired for field in compared):
-        kind = plan.placed[name].operand.layout.dtype
+        operand, unwritten = plan.placed[name].operand, run.unwritten.get(name)
         values, evidence = stored_values(outcome, name), partial(evidence_for, plan, name)
-        measured[name] = _measured(case, name, kind, values, run.unwritten.get(name), evidence)
+        measured[name] = _measured(
+            case, name, operand.logical.dtype, values, unwritten, evidence, operand.texels
+        )
     outputs = {name: found.accuracy for name, found in measured.items()}
     unseen = [spot for found in measured.values() for spot in blind_spots(found, case)]
+    unseen += [text for found in measured.values() for text in _steps_excused(case, found, outcome)]
     unpaired = (text for _, texts in paired for text in texts)
     warnings = (*_endless_loops(plan), *unpaired, *(spot for spot in unseen if isinstance(spot, str)))
     warnings = (*recording_notes(case), *_other_subgroups(outcome), *warnings, *cautions_of(outcome).values())
@@ -214,7 +246,7 @@ def _mismatches(case: Case, measured: Measured, outcome: Outcome[Plan]) -> Itera
         f"{name} starts {count} bytes into its binding, and the kernel never asks for a.{name}.misalignment"
         for name, count in outcome.job.ignored_misalignments().items()
     )
-    summary = ". ".join([mismatch.summary, *hints])
+    summary = ". ".join([mismatch.summary, *hints, *rounding_hints(outcome.job)])
     mismatch = amended(mismatch, summary=summary, subgroup_size=simulated_size(outcome))
     if found.max_abs != np.inf:
         yield mismatch

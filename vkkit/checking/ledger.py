@@ -45,7 +45,7 @@ class Ledger:
         self._stored_by: dict[str, Array] = {}  # for each block, the last step that changed it
         self._first_to_show: dict[tuple[object, ...], int] = {}
         self._holding: dict[str, set[str]] = {}  # the keys of NON_FINITE among each tensor's values
-        self._outputs = set(output_names(reruns.case) if reruns.case.expected else self.plan.written)
+        self._outputs = set(output_names(self.plan.case) if reruns.case.expected else self.plan.written)
         self._scratch = set(scratch_names(self.plan))
         self._last_writer = {name: at for at, one in enumerate(self.plan.accesses) for name in one.written}
         for step, run in enumerate(reruns.steps_filled()):
@@ -84,7 +84,7 @@ class Ledger:
 
     def _note_gaps(self, step: int) -> None:
         for name in self.plan.accesses[step].bound:
-            layout = self.plan.placed[name].operand.layout
+            layout = self.plan.placed[name].operand.logical
             if name not in self._scratch or not layout.size:
                 continue
             if not self.writers[name]:

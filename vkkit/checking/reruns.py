@@ -130,5 +130,7 @@ def differing(one: Array, other: Array) -> Array:
 
 def by_element(plan: Plan, name: str, blocks: Array) -> Array:
     """An array with an entry for each block of a tensor, as one with an entry for each element."""
+    if texels := plan.placed[name].operand.texels:
+        return texels.from_grid(blocks)
     kind = plan.placed[name].operand.layout.dtype
     return blocks.repeat(kind.block_size, axis=-1) if kind.quantized else blocks

@@ -42,6 +42,6 @@ def step_outputs(kernel: Runnable, case: Case, device: Device, timeout: float) -
                 if not plan.placed[name].operand.layout.dtype.struct:  # a step may store part of a struct
                     unwritten = np.asarray(unwritten & ~stored[name])
                 found.append(
-                    StepOutput(dispatch.label, field, placed.operand.layout.dtype, values, unwritten)
+                    StepOutput(dispatch.label, field, placed.operand.logical.dtype, values, unwritten)
                 )
     return found

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +15,7 @@ from vkkit.errors import UsageError
 from vkkit.model.frozen import Frozen, merged
 from vkkit.model.placement import Placement
 from vkkit.tensor.structs import field_arrays
-from vkkit.tensor.tensor import Empty, Layout, Tensor
+from vkkit.tensor.tensor import Empty, Layout, Tensor, empty, image_settings
 from vkkit.tensor.types import Array, as_array
 
 Judge = Callable[[Array], Any]  # takes an output, and says which of its elements are right
@@ -77,8 +79,9 @@ class Case(Frozen):
     Parameters
     ----------
     **arguments
-        By the names in the shader. A buffer takes an array, a `Tensor` or a `vkkit.empty`. A member of a
-        push-constant or uniform block takes a number, a sequence, or a dict for a struct.
+        By the names in the shader. A buffer or an image takes an array, a `Tensor`, a `vkkit.image` or a
+        `vkkit.empty`, and an array of descriptors a list of these. A member of a push-constant or uniform
+        block takes a number, a sequence, or a dict for a struct.
 
     Attributes
     ----------
@@ -130,7 +133,8 @@ class Case(Frozen):
         **outputs : array or Tensor
             In any precision. A reference also gives its output's shape. A name that is an argument too is
             updated in place, unless that argument is a `vkkit.empty`. An array of structs takes a structured
-            array, whose fields are matched with the members by name.
+            array, whose fields are matched with the members by name. An array of descriptors takes a list,
+            and its outputs are then called "parts[0]" and so on.
 
         Returns
         -------
@@ -148,7 +152,7 @@ class Case(Frozen):
         Case(x=float64[3]).expect(x=float64[3])
         """
         references = {}
-        for name, value in outputs.items():
+        for name, value in _with_lists_spread(outputs).items():
             if name in self._scratch:
                 raise UsageError(f"{name} is scratch, which has no reference")
             reference = value if isinstance(value, Tensor) else as_array(value, f"the reference for {name}")
@@ -335,6 +339,63 @@ class Case(Frozen):
         return f"Case({listed(plain)}){''.join(calls)}"
 
 
+def element_name(name: str, index: int) -> str:
+    """What one tensor of an array of descriptors is called."""
+    return f"{name}[{index}]"
+
+
+def _with_lists_spread(references: Mapping[str, Any]) -> dict[str, Any]:
+    """A list that cannot be one array is for an array of descriptors. Its elements get names of their own."""
+    found = {}
+    for name, value in references.items():
+        tensors = isinstance(value, list | tuple) and all(hasattr(one, "shape") for one in value)
+        if tensors and (len({one.shape for one in value}) > 1 or any(map(image_settings, value))):
+            found |= {element_name(name, i): one for i, one in enumerate(value)}
+        else:
+            found[name] = value
+    return found
+
+
+def spread(case: Case, name: str) -> Case:
+    """A copy in which each element of the argument or the reference `name` is one of its own."""
+
+    def elements(value: Any) -> list[Any]:
+        if isinstance(value, Empty):
+            return [empty(value.shape[1:], value.dtype)] * value.shape[0]
+        return [
+            as_array(one, name) if isinstance(one, list | tuple) else normalised_value(name, one)
+            for one in value
+        ]
+
+    def table(values: Mapping[str, Any]) -> dict[str, Any]:
+        pairs = (
+            [(element_name(name, i), one) for i, one in enumerate(elements(value))]
+            if key == name
+            else [(key, value)]
+            for key, value in values.items()
+        )
+        return dict(itertools.chain.from_iterable(pairs))
+
+    arguments, expected = table(case.arguments), table(case.expected)
+    added = [key for key in {**expected, **arguments} if key.startswith(f"{name}[")]
+    judges = {one: judge for key, judge in case._judges.items() for one in (added if key == name else [key])}
+    scratch, recorded = (
+        tuple(one for key in names for one in (added if key == name else [key]))
+        for names in (case._scratch, case._recorded)
+    )
+    return case._with(
+        arguments=arguments, expected=expected, _judges=judges, _scratch=scratch, _recorded=recorded
+    )
+
+
+def spread_like(case: Case, other: Case) -> Case:
+    """The case with those of its values spread that are spread in `other`."""
+    for name in {**case.arguments, **case.expected}:
+        if element_name(name, 0) in {**other.arguments, **other.expected}:
+            case = spread(case, name)
+    return case
+
+
 def with_origin(case: Case, sizes: Mapping[str, Any], seed: int | None) -> Case:
     """A copy that records the sizes and the seed that a family made it with."""
     return case._with(sizes=dict(sizes), seed=seed)
@@ -411,7 +472,7 @@ def tolerances_of(case: Case) -> Mapping[str | None, Tolerance]:
 def tolerance_for(case: Case, output: str) -> Tolerance | None:
     """The tolerance that is stated for one output or field, or None if the default applies."""
     while output and output not in case._tolerances:
-        output = output.rpartition(".")[0]
+        output = re.sub(r"(^|[.[])[^.[]*$", "", output)  # without its last field or index
     return case._tolerances.get(output or None)
 
 

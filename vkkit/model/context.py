@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from vkkit.errors import Error, UsageError
-from vkkit.model.case import Case, brief, host_values, placements_of
+from vkkit.model.case import Case, brief, element_name, host_values, placements_of, spread
 from vkkit.model.memory import buffer_range
 from vkkit.runtime.description import DeviceInfo
 from vkkit.tensor.tensor import Layout, byte_span, empty
+from vkkit.tensor.texels import Texels
+from vkkit.tensor.types import Array
 
 MISSING: Any = object()
 _PLACEHOLDER_ADDRESS = 1 << 32  # stands in until the buffers are allocated
@@ -21,26 +25,44 @@ class UnknownName(UsageError, AttributeError):
     """The context has no such name. As an AttributeError, it lets `getattr` fall back to a default."""
 
 
+def layout_of(value: Layout | Array) -> Layout:
+    """A tensor's layout. An array counts as dense, and its booleans as bytes."""
+    if isinstance(value, Layout):
+        return value
+    return empty(value.shape, "u8" if value.dtype == bool else value.dtype)
+
+
 class Scope:
     """The values of one run by name: the case's, and a chain's scratch. It records which are used."""
 
     def __init__(self, case: Case, describe: Callable[[], DeviceInfo], alignment: Callable[[], int]) -> None:
-        self.describe = describe
+        self.case, self.describe = case, describe
         self.alignment = alignment
         self.values: dict[str, Any] = {**case.sizes, **host_values(case), **case.expected, **case.arguments}
         self.placements = placements_of(case)
         self.layouts: dict[str, Layout] = {}  # of the tensors whose type is settled
+        self.texels: dict[str, Texels] = {}  # of those that are bound as images
         self.addresses: Mapping[str, int] = {}  # of each tensor, once its buffer is allocated
         self.used: set[str] = set()  # the names that were looked up
         self.addressed: dict[str, None] = {}  # tensors whose address was asked for, in that order
         self.realigned: set[str] = set()  # tensors whose misalignment was asked for
+        for name in [key[:-3] for key in self.values if key.endswith("[0]")]:
+            self.values.setdefault(name, partial(self._elements, name))
 
     def layout(self, name: str) -> Layout:
-        """A tensor's layout. An array counts as dense, and its booleans as bytes."""
-        value = self.layouts.get(name, self.values[name])
-        if isinstance(value, Layout):
-            return value
-        return empty(value.shape, "u8" if value.dtype == bool else value.dtype)
+        """A tensor's layout, with its type on the device if that is settled."""
+        return layout_of(self.layouts.get(name, self.values[name]))
+
+    def spread(self, name: str) -> None:
+        """Make each element of one of the case's values a value of its own, for an array of descriptors."""
+        self.case = spread(self.case, name)
+        values = {**self.case.expected, **self.case.arguments}
+        self.values |= {key: value for key, value in values.items() if key.startswith(f"{name}[")}
+        self.values[name] = partial(self._elements, name)
+
+    def _elements(self, name: str, context: Context) -> list[Any]:
+        names = map(partial(element_name, name), itertools.count())
+        return [getattr(context, one) for one in itertools.takewhile(self.values.__contains__, names)]
 
 
 class TensorFacts:
@@ -69,6 +91,16 @@ class TensorFacts:
         self._scope.realigned.add(self._name)
         skipped = buffer_range(self._layout, self._scope.alignment()).misalignment
         return skipped // self.dtype.block_bytes * self.dtype.block_size
+
+    @property
+    def extent(self) -> tuple[int, int, int]:
+        """The texels of an image along x, y and z. The layers of an arrayed image are its last axis."""
+        if self._name not in self._scope.texels:
+            raise UsageError(
+                f"{self._name} has no extent until it is bound as an image, which is after the defines and "
+                "the constants are known. Use its shape"
+            )
+        return self._scope.texels[self._name].size
 
     @property
     def address(self) -> int:

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vkkit.runtime.description import Limits
-from vkkit.runtime.job import Buffer, BufferDescriptor, Segment, whole_words
+from vkkit.runtime.job import Buffer, BufferDescriptor, ImageDescriptor, Segment, whole_words
 from vkkit.tensor.structs import field_layouts
 from vkkit.tensor.tensor import Layout, Tensor, base_of, byte_span
+from vkkit.tensor.texels import Texels
 
 FRONT_GUARD_BYTES = 4096  # a multiple of every device's offset alignment
 GUARD_BYTES = 16384
@@ -34,6 +35,12 @@ class Operand:
     home: Hashable  # operands share a buffer if this is equal
     shift: int = 0  # bytes; for a member of a block, its offset
     padding: frozenset[str] = frozenset()  # of structs: the fields that the shader does not declare
+    texels: Texels | None = None  # of an image, whose `layout` is then that of its texels in memory
+
+    @property
+    def logical(self) -> Layout:
+        """The type and the shape that the case and the results know."""
+        return self.texels.logical if self.texels else self.layout
 
 
 @dataclass(frozen=True)
@@ -131,6 +138,15 @@ class Arrangement:
         # No API binds 0 bytes. One byte holds no element of the usual types, so .length() is 0.
         size = max(extent, 1 if exact else guarded)
         return BufferDescriptor(placed.buffer, offset, size, size - extent, found.misalignment)
+
+    def image(self, name: str, combined: bool) -> ImageDescriptor:
+        """`combined` says that the descriptor holds the image's sampler too."""
+        placed = self.placed[name]
+        texels = placed.operand.texels
+        assert texels is not None
+        place = placed.buffer, placed.start, placed.operand.layout.nbytes
+        sampler = texels.settings.sampler if combined else None
+        return ImageDescriptor(*place, texels.format.name, texels.size, texels.dim, texels.arrayed, sampler)
 
     def add_uniform(self, data: bytes) -> BufferDescriptor:
         segment = Segment(0, len(data), np.frombuffer(data, np.uint8))

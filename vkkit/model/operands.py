@@ -8,14 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from vkkit.errors import UsageError
-from vkkit.model.case import Case, output_names, scratch_of
-from vkkit.model.context import Scope
+from vkkit.model.case import output_names, scratch_of
+from vkkit.model.context import Scope, layout_of
 from vkkit.model.elements import converted, stored_type
+from vkkit.model.image_operands import in_memory, texels_for
 from vkkit.model.memory import Operand
 from vkkit.model.structs import padding_fields, stored_struct
-from vkkit.spirv.interface import Array, Type
+from vkkit.spirv.interface import Array, ImageType, Type
 from vkkit.tensor.tensor import (
     Empty,
+    ImageSettings,
     Layout,
     Tensor,
     base_of,
@@ -23,7 +25,9 @@ from vkkit.tensor.tensor import (
     byte_count,
     byte_span,
     dense,
+    dense_strides,
     empty,
+    image_settings,
     memory_key,
     with_base,
 )
@@ -35,8 +39,10 @@ MemberPlace = tuple[Hashable, int]  # a key for a block's buffer, and a member's
 class Operands:
     """The tensors that the steps of one run bind, by name, each with its type on the device."""
 
-    def __init__(self, case: Case, scope: Scope, scratch: Collection[str]) -> None:
-        self._case, self._scope, self._scratch = case, scope, scratch
+    def __init__(self, scope: Scope, scratch: Collection[str]) -> None:
+        self._scope, self._scratch = scope, scratch
+        self._image_types: dict[str, list[ImageType]] = {}
+        self._as_buffers: dict[str, Layout] = {}  # how the tensors that are bound as buffers lie there
         self._narrowed: dict[Hashable, Bytes] = {}
         self.found: dict[str, Operand] = {}
 
@@ -46,7 +52,7 @@ class Operands:
         `block` is given if the tensor is one of several members of a block.
         """
         known = self.found.get(name)
-        reference_only = not known and name in self._case.expected and name not in self._case.arguments
+        reference_only = not known and self._has_only_reference(name)
         kind = self._scope.layout(name).dtype
         if declared:
             kind = (stored_struct if kind.struct else stored_type)(name, kind, declared, reference_only)
@@ -60,14 +66,51 @@ class Operands:
         elif block and (known.home, known.shift) != block:
             raise UsageError(f"{name} is one member of a block, so it cannot be bound in another place too")
         _require_room(name, known.layout, declared)
+        self._as_buffers.setdefault(name, known.layout)
+        self._require_same_bytes(known)
+
+    def declare_image(self, name: str, declared: ImageType) -> None:
+        """Record that a tensor is bound to an image. A later step may be the first to tell its format."""
+        types = self._image_types.setdefault(name, [])
+        if declared in types:
+            return
+        types.append(declared)
+        value, reference = self._scope.values[name], self._scope.case.expected.get(name)
+        given = layout_of(value)
+        seen_as = given.dtype if reference is None else layout_of(reference).dtype
+        settings = image_settings(value) or image_settings(reference) or ImageSettings()
+        texels = texels_for(name, given, seen_as, settings, types)
+        layout = in_memory(name, texels, texels.logical if self._has_only_reference(name) else value)
+        self.found[name] = Operand(name, layout, self._role(name), name, texels=texels)
+        self._scope.layouts[name], self._scope.texels[name] = texels.logical, texels
+        self._require_same_bytes(self.found[name])
+
+    def _require_same_bytes(self, operand: Operand) -> None:
+        """A tensor can be both a buffer and an image only if its elements lie alike in the two."""
+        texels, buffer = operand.texels, self._as_buffers.get(operand.name)
+        if texels is None or buffer is None:
+            return
+        in_order = texels.settings.packed in (None, len(texels.shape) - 1)
+        is_dense = buffer.strides == dense_strides(buffer.shape) and not buffer.offset
+        same_type = buffer.dtype == operand.layout.dtype == texels.dtype
+        if not (in_order and is_dense and same_type and operand.layout.size == texels.logical.size):
+            raise UsageError(
+                f"{operand.name} is bound both as a buffer and as an image of {texels.format.name}, "
+                "whose texels do not lie as the buffer's elements do"
+            )
+
+    def _has_only_reference(self, name: str) -> bool:
+        return name in self._scope.case.expected and name not in self._scope.case.arguments
+
+    def _role(self, name: str) -> str:
+        if name in self._scratch or name in scratch_of(self._scope.case):
+            return "scratch"
+        return "output" if name in output_names(self._scope.case) else "input"
 
     def _operand(
         self, name: str, kind: TensorType, reference_only: bool, block: MemberPlace | None
     ) -> Operand:
-        value = self._scope.values[name]
-        role = "output" if name in output_names(self._case) else "input"
-        if name in self._scratch or name in scratch_of(self._case):
-            role = "scratch"
+        value, role = self._scope.values[name], self._role(name)
         home: Hashable = name  # tensors with the same home share a buffer
         layout: Layout
         if reference_only:

@@ -18,9 +18,9 @@ from vkkit.model.stage import Stage
 from vkkit.model.wiring import Wiring
 from vkkit.runtime.backends import Abilities
 from vkkit.runtime.device import Device, choose
-from vkkit.runtime.job import Dispatch, Job, Program, Slot
+from vkkit.runtime.job import BufferDescriptor, Descriptor, Dispatch, Job, Program, Slot
 from vkkit.runtime.loading import JobTarget
-from vkkit.spirv.interface import Array, Scalar
+from vkkit.spirv.interface import Array, Binding, Scalar
 from vkkit.tensor.tensor import byte_span
 
 
@@ -46,24 +46,29 @@ class Plan(Job):
     ) -> None:
         self._with_addresses = partial(Plan, runnable, case, target, poison)
         limits, describe = target
-        self.case, self._limits = case, limits
+        self._limits = limits
         self._scope = scope = Scope(case, describe, lambda: limits.offset_alignment)
         scope.addresses = addresses or {}
         self.stages = stages_of(runnable, scope)
         if any(stage.placement for stage in self.stages):
             adopt_recorded(case, scope)
         scratch = runnable.scratch if isinstance(runnable, Chain) else {}
-        operands = Operands(case, scope, scratch)
+        operands = Operands(scope, scratch)
         for stage in self.stages:
             stage.require_local_size()
-        self._wirings = [Wiring(stage, case, scratch, operands) for stage in self.stages]
+        self._wirings = [Wiring(stage, scratch, operands) for stage in self.stages]
         for stage, wiring in zip(self.stages, self._wirings, strict=True):
             # A dry run, to learn which tensors are reached by address.
             wiring.push()
             for binding in stage.interface.bindings:
                 if binding.kind == "uniform":
-                    wiring.uniform(binding)
+                    wiring.uniforms(binding)
+                elif binding.kind == "sampler":
+                    wiring.samplers(binding)
             wiring.require_binds_used()
+        self.case = case = scope.case  # with a name for each tensor of an array of descriptors
+        for name in scope.addressed.keys() & scope.texels.keys():
+            raise UsageError(f"{name} is bound as an image, which has no address")
         doubles = any("Float64" in stage.interface.capabilities for stage in self.stages)
         for name in [name for name in scope.addressed if name not in operands.found]:
             # No binding gives this tensor a type. Float64 data becomes f32 unless a shader has doubles.
@@ -139,31 +144,40 @@ class Plan(Job):
         }
 
     def _dispatch(self, stage: Stage, wiring: Wiring) -> Dispatch:
-        wires = {wire.binding: wire for wire in wiring.wires}
-        descriptors = {}
-        for binding in stage.interface.bindings:
-            if binding.kind == "uniform":
-                descriptors[binding] = self._memory.add_uniform(wiring.uniform(binding))
-                continue
-            name = wires[binding].names[-1]
-            unused = name not in self._scope.used and not self.placed[name].operand.layout.size
-            exact = binding.asks_length or (stage.kernel.robust and not unused)
-            descriptors[binding] = self._memory.descriptor(name, exact)
-            if (
-                stage.placement
-                and descriptors[binding].lead
-                and name in dict(stage.placement.buffers).values()
-            ):
-                raise UnsupportedError(
-                    f"the program bound {name} at {byte_span(self.placed[name].operand.layout)[0]:,} bytes "
-                    "into memory that it shares, and the device binds only at multiples of "
-                    f"{self._limits.offset_alignment}"
-                )
-        written = {found.buffer for binding, found in descriptors.items() if binding.written}
-        slots = tuple(Slot(b.set, b.binding, b.kind, d.buffer in written) for b, d in descriptors.items())
-        bindings = tuple((descriptor,) for descriptor in descriptors.values())
-        program = stage.program(slots)
+        bound = {binding: self._descriptors(stage, wiring, binding) for binding in stage.interface.bindings}
+        buffers = {wire.binding: {self.placed[name].buffer for name in wire.names} for wire in wiring.wires}
+        written = {index for binding, indices in buffers.items() if binding.written for index in indices}
+        slots = tuple(
+            Slot.of(binding, not written.isdisjoint(buffers.get(binding, ())), len(descriptors))
+            for binding, descriptors in bound.items()
+        )
+        program, bindings = stage.program(slots), tuple(map(tuple, bound.values()))
         return Dispatch(stage.label, program, bindings, wiring.push(), self._groups(stage, wiring))
+
+    def _descriptors(self, stage: Stage, wiring: Wiring, binding: Binding) -> Sequence[Descriptor]:
+        if binding.kind == "uniform":
+            return [self._memory.add_uniform(data) for data in wiring.uniforms(binding)]
+        if binding.kind == "sampler":
+            return wiring.samplers(binding)
+        names = next(wire.names for wire in wiring.wires if wire.binding is binding)
+        if binding.image:
+            return [self._memory.image(name, binding.kind == "combined_image") for name in names]
+        return [self._buffer(stage, binding, name) for name in (names if binding.is_array else names[-1:])]
+
+    def _buffer(self, stage: Stage, binding: Binding, name: str) -> BufferDescriptor:
+        layout = self.placed[name].operand.layout
+        unused = name not in self._scope.used and not layout.size
+        found = self._memory.descriptor(name, binding.asks_length or (stage.kernel.robust and not unused))
+        if (
+            stage.placement
+            and found.lead
+            and name.partition("[")[0] in dict(stage.placement.buffers).values()
+        ):
+            raise UnsupportedError(
+                f"the program bound {name} at {byte_span(layout)[0]:,} bytes into memory that it shares, "
+                f"and the device binds only at multiples of {self._limits.offset_alignment}"
+            )
+        return found
 
     def _groups(self, stage: Stage, wiring: Wiring) -> tuple[int, int, int]:
         kernel = stage.kernel
@@ -178,8 +192,8 @@ class Plan(Job):
         x, y, z = (-(-count // size) for count, size in zip(threads, stage.interface.local_size, strict=True))
         return x, y, z
 
-    def _first_output(self, wiring: Wiring) -> int:
-        """The default number of invocations: the size of the first output that this step writes.
+    def _first_output(self, wiring: Wiring) -> int | tuple[int, int, int]:
+        """The default number of invocations: the size or extent of the first output that this step writes.
 
         Failing that, it is of a scratch tensor that it writes, the case's first output, or a written input.
         """
@@ -194,7 +208,8 @@ class Plan(Job):
         first = candidates[0]
         if outputs and self.placed[first].operand.role == "input":
             first = outputs[0]
-        return self.placed[first].operand.layout.size
+        operand = self.placed[first].operand
+        return operand.texels.size if operand.texels else operand.layout.size
 
 
 def planner(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -117,6 +118,9 @@ class DeviceInfo:
         The sizes that a kernel can require.
     matrix_shapes : tuple of MatrixShape
         The cooperative-matrix products that it offers.
+    image_formats : dict or None
+        For each image format, what the device can do with it, such as "storage images" and "linear
+        filtering". It is None on the simulator, which has all, and in a result that was read from a file.
 
     Examples
     --------
@@ -135,6 +139,9 @@ class DeviceInfo:
     features: frozenset[str] = field(default=frozenset(), repr=False)
     subgroup_sizes: tuple[int, ...] = field(default=(), repr=False)
     matrix_shapes: tuple[MatrixShape, ...] = field(default=(), repr=False)
+    image_formats: Mapping[str, frozenset[str]] | None = field(
+        default=None, repr=False, compare=False, metadata={"transient": True}
+    )
 
     @property
     def abilities(self) -> Abilities:

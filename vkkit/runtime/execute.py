@@ -12,7 +12,7 @@ from vkkit.arguments import DEFAULT_TIMEOUT
 from vkkit.errors import in_step
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device
-from vkkit.runtime.job import Bytes, Dispatch, Fill, Range, whole_words
+from vkkit.runtime.job import BufferDescriptor, Bytes, Descriptor, Dispatch, Fill, Range, whole_words
 from vkkit.runtime.loading import Work, load_jobs, under_layer
 from vkkit.runtime.matrix_units import simulated_at
 from vkkit.runtime.observation import MORE_PRINTED, Observed, Watch
@@ -124,10 +124,13 @@ def _without_guards(command: Command) -> Command:
     """Shrink each descriptor to its tensor, since the layer reports only accesses outside a descriptor."""
     if not isinstance(command, Launch):
         return command
-    bindings = tuple(
-        tuple(d._replace(size=min(d.size, max(1, whole_words(d.extent))), guard=0) for d in descriptors)
-        for descriptors in command.bindings
-    )
+
+    def shrunk(one: Descriptor) -> Descriptor:
+        if not isinstance(one, BufferDescriptor):
+            return one
+        return one._replace(size=min(one.size, max(1, whole_words(one.extent))), guard=0)
+
+    bindings = tuple(tuple(map(shrunk, descriptors)) for descriptors in command.bindings)
     return command._replace(bindings=bindings)
 
 

@@ -111,11 +111,12 @@ class Slot(NamedTuple):
     descriptors: int = 1  # more for an array of descriptors
     image: ImageType | None = None  # as the shader declares an image or a texel buffer
     uses: frozenset[str] = frozenset()  # as in `Binding.uses`
+    samples: tuple[tuple[int, int], ...] = ()  # as in `Binding.samples`
 
     @classmethod
     def of(cls, binding: Binding, writable: bool, descriptors: int) -> Slot:
         place = binding.set, binding.binding
-        return cls(*place, binding.kind, writable, descriptors, binding.image, binding.uses)
+        return cls(*place, binding.kind, writable, descriptors, binding.image, binding.uses, binding.samples)
 
 
 @dataclass(frozen=True)

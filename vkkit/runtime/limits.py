@@ -9,7 +9,8 @@ from typing import NamedTuple
 from vkkit import host
 from vkkit.errors import ShaderError, UnsupportedError
 from vkkit.runtime.description import DeviceInfo, Limits
-from vkkit.runtime.job import Copy, Dispatch, Job
+from vkkit.runtime.image_support import require_image_support
+from vkkit.runtime.job import BufferDescriptor, Copy, Dispatch, ImageDescriptor, Job, bound_memory
 
 # By the field of Limits: what it counts, and what to do about it.
 _UNITS = {
@@ -24,9 +25,27 @@ _UNITS = {
     "storage_range": ("bytes at binding {}", " Split the tensor, or use its address."),
     "uniform_range": ("bytes at binding {}", " Split the tensor, or use its address."),
     "buffer_bytes": ("bytes in one buffer", ""),
+    "image_size_1d": ("texels in the 1D image at binding {}", ""),
+    "image_size_2d": ("texels along an axis of the 2D image at binding {}", ""),
+    "image_size_3d": ("texels along an axis of the 3D image at binding {}", ""),
+    "image_layers": ("layers in the image at binding {}", ""),
+    "buffer_texels": ("texels in the texel buffer at binding {}", ""),
+    "sampled_images": ("sampled images", ""),
+    "storage_images": ("storage images", ""),
+    "samplers": ("samplers", ""),
 }
+# The kinds of descriptor that count towards each limit, as Vulkan counts them.
+_COUNTED = {
+    "storage_buffers": ("storage",),
+    "uniform_buffers": ("uniform",),
+    "sampled_images": ("sampled_image", "combined_image", "uniform_texel_buffer"),
+    "storage_images": ("storage_image", "storage_texel_buffer"),
+    "samplers": ("sampler", "combined_image"),
+}
+_IMAGE_SPACE = ("image_size_1d", "image_size_2d", "image_size_3d", "image_layers", "buffer_texels")
+_UNKNOWN_IF_ZERO = (*_IMAGE_SPACE, "sampled_images", "storage_images", "samplers")
 # The resources of which a call needs more only because its tensors are large.
-TENSOR_SPACE = ("storage_range", "uniform_range", "buffer_bytes", "memory")
+TENSOR_SPACE = ("storage_range", "uniform_range", "buffer_bytes", "memory", *_IMAGE_SPACE)
 
 
 class Need(NamedTuple):
@@ -50,7 +69,7 @@ def exceeded(job: Job, limits: Limits) -> Iterator[Need]:
         for resource, amount, where in (*_amounts(dispatch), ("buffer_bytes", largest, None)):
             limit = getattr(limits, resource)
             limit = limit["xyz".index(str(where))] if isinstance(limit, tuple) else limit
-            if amount > limit:
+            if amount > limit and (limit or resource not in _UNKNOWN_IF_ZERO):
                 yield Need(dispatch.label, resource, amount, limit, where)
 
 
@@ -62,11 +81,18 @@ def _amounts(dispatch: Dispatch) -> Iterator[tuple[str, int, object]]:
     yield "workgroup_invocations", math.prod(program.local_size), None
     yield "shared_bytes", program.shared_bytes, None
     yield "push_bytes", program.push_bytes, None
-    for kind in ("storage", "uniform"):
-        yield f"{kind}_buffers", sum(slot.descriptors for slot in program.slots if slot.kind == kind), None
-    for slot, descriptors in zip(program.slots, dispatch.bindings, strict=True):
-        yield "descriptor_sets", slot.set + 1, None
-        yield f"{slot.kind}_range", max(descriptor.extent for descriptor in descriptors), slot.binding
+    for resource, kinds in _COUNTED.items():
+        yield resource, sum(slot.descriptors for slot in program.slots if slot.kind in kinds), None
+    yield "descriptor_sets", max((slot.set + 1 for slot in program.slots), default=0), None
+    for slot, found in bound_memory(program.slots, dispatch.bindings):
+        if isinstance(found, BufferDescriptor):
+            yield f"{slot.kind}_range", found.extent, slot.binding
+        elif found.dim == "buffer":
+            yield "buffer_texels", found.texels[0], slot.binding
+        else:
+            axes = int(found.dim[0])
+            yield f"image_size_{found.dim}", max(found.texels[:axes]), slot.binding
+            yield "image_layers", math.prod(found.texels[axes:]), slot.binding
 
 
 def out_of_memory(problem: str, device: DeviceInfo, need: int, limit: int) -> ShaderError:
@@ -79,13 +105,15 @@ def enforce_limits(job: Job, device: DeviceInfo) -> None:
     Raise UnsupportedError for one that only this back end cannot express.
     """
     _require_abilities(job, device)
+    for dispatch in job.dispatches:
+        require_image_support(dispatch, device)
     for need in exceeded(job, device.limits):
         problem = f"{need.step} needs {need.amount:,} {need.unit}; {device} allows {need.limit:,}."
         figures = {"resource": need.resource, "need": need.amount, "limit": need.limit}
         raise ShaderError(problem + _UNITS[need.resource][1], "limit", device, need.step, figures)
     for dispatch in job.dispatches:
-        for slot, descriptors in zip(dispatch.program.slots, dispatch.bindings, strict=True):
-            for size in (found.size for found in descriptors if found.size % device.limits.range_multiple):
+        for slot, found in bound_memory(dispatch.program.slots, dispatch.bindings):
+            if isinstance(found, BufferDescriptor) and (size := found.size) % device.limits.range_multiple:
                 raise UnsupportedError(
                     f"{dispatch.label} needs exactly {size:,} bytes at binding {slot.binding}; "
                     f"{device} binds only multiples of {device.limits.range_multiple}"
@@ -112,7 +140,9 @@ def _require_abilities(job: Job, device: DeviceInfo) -> None:
 
 def _require_memory(job: Job, device: DeviceInfo) -> None:
     """The host holds a copy of each written buffer, and every buffer if the device shares its memory."""
-    total = sum(buffer.size for buffer in job.buffers)
+    bound = (found for one in job.dispatches for _, found in bound_memory(one.program.slots, one.bindings))
+    images = {one[:3] for one in bound if isinstance(one, ImageDescriptor) and one.dim != "buffer"}
+    total = sum(buffer.size for buffer in job.buffers) + sum(size for *_, size in images)
     written = sum(buffer.size for buffer in job.buffers if buffer.written)
     dedicated = device.kind not in ("cpu", "integrated")
     places: tuple[tuple[object, int, int], ...] = (

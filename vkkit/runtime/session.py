@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import logging
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -166,7 +166,7 @@ class Session:
         """A job's command, with handles in place of its program and of its buffers' indices."""
 
         def by_handle(part: Any) -> Any:  # a range, a descriptor or None
-            return part and part._replace(buffer=handles[part.buffer])
+            return part._replace(buffer=handles[part.buffer]) if hasattr(part, "buffer") else part
 
         if isinstance(command, Fill):
             return Fill(by_handle(command.target), command.word)
@@ -182,7 +182,9 @@ class Session:
         raise_if_stopped()
         launches = sum(isinstance(command, Launch) for one in passes for command in one.commands)
         with span("simulate" if watch else "dispatch", launches=launches) as details:
-            submitted: Submitted = self.worker.call("submit", passes, watch, timeout=timeout)
+            submitted: Submitted = self._with_room(
+                partial(self.worker.call, "submit", passes, watch, timeout=timeout), "its images", 0
+            )
             if submitted.microseconds:
                 details["device_us"] = sum(submitted.microseconds)
         return submitted
@@ -246,19 +248,24 @@ class Session:
         return allocation
 
     def _allocate(self, size: int) -> _DeviceBuffer:
-        """Allocate a buffer. If the device is full, free idle buffers until it fits."""
         handle = next(self._handles)
+        address = self._with_room(
+            partial(self.worker.call, "allocate", handle, size), f"{size:,} bytes", size
+        )
+        log.debug("allocate buffer %d: %d bytes", handle, size)
+        self.allocated_bytes += size
+        self.peak_bytes = max(self.peak_bytes, self.allocated_bytes)
+        return _DeviceBuffer(handle, size, address)
+
+    def _with_room(self, call: Callable[[], Any], what: str, size: int) -> Any:
+        """Make a call that allocates. If the device is full, free idle buffers until it succeeds."""
         while True:
             try:
-                address = self.worker.call("allocate", handle, size)
-                log.debug("allocate buffer %d: %d bytes", handle, size)
-                self.allocated_bytes += size
-                self.peak_bytes = max(self.peak_bytes, self.allocated_bytes)
-                return _DeviceBuffer(handle, size, address)
+                return call()
             except OutOfMemory:
                 if not (idle := self._idle()):
                     used = self.allocated_bytes
-                    problem = f"no room for {size:,} bytes beside the {used:,} that this call holds already"
+                    problem = f"no room for {what} beside the {used:,} bytes that this call holds already"
                     raise out_of_memory(f"{self.info} has {problem}", self.info, used + size, used) from None
                 self._free(idle[0])
 

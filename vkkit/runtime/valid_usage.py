@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from vkkit.errors import UsageError
-from vkkit.runtime.job import Copy, Dispatch, Fill, Job
+from vkkit.runtime.job import Copy, Dispatch, Fill, Job, bound_memory
 
 
 def require_valid_usage(job: Job) -> None:
@@ -18,7 +18,7 @@ def _problems(job: Job, command: Dispatch | Copy | Fill) -> Iterator[str]:
     # `words` are the ranges that must be aligned to 32-bit words.
     if isinstance(command, Dispatch):
         words = [command.indirect] if command.indirect else []
-        ranges = [*words, *(descriptor[:3] for bound in command.bindings for descriptor in bound)]
+        ranges = [*words, *(one[:3] for _, one in bound_memory(command.program.slots, command.bindings))]
     else:
         words = [command.target] if isinstance(command, Fill) else []
         ranges = [*command] if isinstance(command, Copy) else [*words]

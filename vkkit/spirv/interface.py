@@ -221,6 +221,12 @@ class ImageType:
         """The number of coordinates, of which the layer is the last."""
         return {"2d": 2, "3d": 3}.get(self.dim, 1) + self.arrayed
 
+    def __str__(self) -> str:
+        kind = (
+            "texel buffer" if self.dim == "buffer" else f"{self.dim.upper()}{' arrayed' * self.arrayed} image"
+        )
+        return f"a {kind} of {'64-bit ' * (self.bits == 64)}{self.numeric}s"
+
 
 @dataclass(frozen=True)
 class Binding:

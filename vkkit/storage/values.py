@@ -15,7 +15,18 @@ import numpy as np
 
 from vkkit.errors import UsageError
 from vkkit.model.case import brief
-from vkkit.tensor.tensor import Empty, Layout, Tensor, as_shape, base_of, memory_key
+from vkkit.spirv.samplers import Sampler, sampler
+from vkkit.tensor.images import image
+from vkkit.tensor.tensor import (
+    Empty,
+    Layout,
+    Tensor,
+    as_shape,
+    base_of,
+    image_settings,
+    memory_key,
+    with_image,
+)
 from vkkit.tensor.types import OLD_Q8_1, Bytes, tensor_type
 
 
@@ -57,6 +68,13 @@ class Blobs:
 def encode_whole(value: Any, blobs: Blobs, name: str) -> Any:
     """Any value but a function, with its exact type. `name` stands for it in errors."""
     match value:
+        case Sampler():
+            return {"sampler": [value.filter, value.address, value.border, value.normalized]}
+        case Layout() if settings := image_settings(value):
+            parts = [with_image(value, None), settings.format, settings.sampler, settings.packed]
+            return {
+                "image": [*(encode_whole(part, blobs, name) for part in parts), encode_plain(settings.unused)]
+            }
         case Layout():
             layout = [
                 _described(value.dtype.storage) if value.dtype.struct else str(value.dtype),
@@ -95,6 +113,11 @@ def decode(stored: Any, blobs: Mapping[str, Bytes] = {}) -> Any:
             return {name: decode(part, blobs) for name, part in table.items()}
         case {"float": text}:
             return float(text)
+        case {"sampler": [filter, address, border, normalized]}:
+            return sampler(filter=filter, address=address, border=border, normalized=normalized)
+        case {"image": described}:
+            pixels, format, sampled, packed, unused = (decode(part, blobs) for part in described)
+            return image(pixels, format, packed=packed, unused=unused, **vars(sampled))
         case {"function": True}:
             return not_stored
         case {"tensor": [kind, shape, strides, offset], "blob": blob}:

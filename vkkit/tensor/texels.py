@@ -121,10 +121,11 @@ class Texels:
     def stored(self, values: Array) -> Array:
         """The tensor's values, which `rounded_to` has passed, as they lie in memory."""
         chosen, unused = self.format, self.settings.unused
+        are_codes = not is_float(values)
         if self.settings.packed is None:  # a missing alpha is opaque
-            unused = int(chosen.largest_codes[-1]) if chosen.normalised and self.dtype.integer else 1
+            unused = int(chosen.largest_codes[-1]) if chosen.normalised and are_codes else 1
         grid = self.to_grid(values, 0 if math.isnan(unused) else unused)
-        stored = chosen.from_codes(grid) if self.dtype.integer else chosen.encode(grid)
+        stored = chosen.from_codes(grid) if are_codes else chosen.encode(grid)
         if math.isnan(unused) and self._padded[1] != self.shape:
             poison = np.full(2, LANE_POISON, "<u4").view(chosen.storage)[0]
             stored = np.where(self.unused_lanes, poison, stored)

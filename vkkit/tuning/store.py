@@ -13,7 +13,8 @@ import xxhash
 from vkkit import cache
 from vkkit.model.case import Case, atol_by_element, references_of, tolerances_of
 from vkkit.runtime.description import DeviceInfo
-from vkkit.runtime.job import Dispatch, Job
+from vkkit.runtime.job import Descriptor, Dispatch, ImageDescriptor, Job, bound_memory
+from vkkit.spirv.samplers import Sampler
 from vkkit.tuning.knobs import Settings
 from vkkit.tuning.tuning import Trial
 
@@ -67,7 +68,8 @@ def _tuple_text(parts: Iterable[Any]) -> str:
 
 def _dispatch_text(dispatch: Dispatch) -> str:
     """This spelling is part of format version 1. It must not follow the names in the code."""
-    p, bound = dispatch.program, [found for descriptors in dispatch.bindings for found in descriptors]
+    p = dispatch.program
+    bound = [found for _, found in bound_memory(p.slots, dispatch.bindings)]
     slots = _tuple_text(f"Slot(set={s[0]}, binding={s[1]}, kind={s[2]!r}, writable={s[3]})" for s in p.slots)
     ranges = _tuple_text(f"Range(buffer={d.buffer}, offset={d.offset}, size={d.size})" for d in bound)
     return (
@@ -76,4 +78,13 @@ def _dispatch_text(dispatch: Dispatch) -> str:
         f"push_bytes={p.push_bytes}, subgroup_size={p.subgroup_size!r}, full_subgroups={p.full_subgroups}, "
         f"robust={p.robust!r}, prints={p.prints}), ranges={ranges}, push={dispatch.push!r}, "
         f"groups={dispatch.groups}, extents={tuple(d.extent for d in bound)})"
-    )
+    ) + "".join(_image_text(one) for descriptors in dispatch.bindings for one in descriptors)
+
+
+def _image_text(descriptor: Descriptor | None) -> str:
+    """What an image or a sampler adds to the text of a dispatch. A buffer adds nothing."""
+    if isinstance(descriptor, ImageDescriptor):
+        return f" {descriptor.format}{descriptor.texels}{_image_text(descriptor.sampler)}"
+    if isinstance(descriptor, Sampler):
+        return f" {descriptor.filter}{descriptor.address}{descriptor.border}{descriptor.normalized}"
+    return ""

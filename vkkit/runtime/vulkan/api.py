@@ -90,7 +90,11 @@ class Commands:
         def checked(*arguments: Any) -> None:
             if (result := function(*arguments)) < 0:
                 full = result in (VK.ERROR_OUT_OF_DEVICE_MEMORY, VK.ERROR_OUT_OF_HOST_MEMORY)
-                kind = OutOfMemory if full and name in ("AllocateMemory", "CreateBuffer") else Failure
+                kind = (
+                    OutOfMemory
+                    if full and name in ("AllocateMemory", "CreateBuffer", "CreateImage")
+                    else Failure
+                )
                 raise kind(f"vk{name} returned {enum_name('VkResult', result)}")
 
         command = checked if ffi.typeof(function).result.cname == "int32_t" else function

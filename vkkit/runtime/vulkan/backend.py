@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from vkkit.errors import UnsupportedError
-from vkkit.runtime.job import Copy, Fill, Program
+from vkkit.runtime.job import Copy, Fill, Program, Range, bound_memory
+from vkkit.runtime.mirrors import Mirrors, Transfer
 from vkkit.runtime.observation import Observed, Watch
 from vkkit.runtime.seam import (
     WINDOW_BYTES,
@@ -21,10 +22,12 @@ from vkkit.runtime.seam import (
     WorkerSettings,
     durations,
 )
-from vkkit.runtime.vulkan.api import NULL, VK, array, ffi, struct
+from vkkit.runtime.vulkan.api import NULL, VK, ffi, struct
+from vkkit.runtime.vulkan.descriptors import DescriptorWriter
 from vkkit.runtime.vulkan.gpu import Gpu
+from vkkit.runtime.vulkan.images import VulkanImage
 from vkkit.runtime.vulkan.memory import DEVICE, STAGING, UNIFIED, Allocation
-from vkkit.runtime.vulkan.pipeline import DESCRIPTOR_TYPES, VulkanPipeline
+from vkkit.runtime.vulkan.pipeline import VulkanPipeline
 
 _COMPUTE, _BOTTOM = VK.PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
 _ANY_STAGE = _COMPUTE | VK.PIPELINE_STAGE_TRANSFER_BIT | VK.PIPELINE_STAGE_DRAW_INDIRECT_BIT
@@ -53,6 +56,7 @@ class VulkanBackend(Backend):
         self._placement = DEVICE if settings.staged or self.info.kind == "discrete" else UNIFIED
         self._buffers: dict[int, Allocation] = {}
         self._pipelines: dict[int, VulkanPipeline] = {}
+        self._images = Mirrors(partial(VulkanImage, gpu), lambda handle: self._pipelines[handle].slots)
         self._pool = gpu.vk.create("CommandPool", gpu.device, queueFamilyIndex=gpu.family)
         self._command_buffer = ffi.new("VkCommandBuffer*")
         request = struct("CommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=1)
@@ -63,6 +67,7 @@ class VulkanBackend(Backend):
         return self._buffers[handle].address
 
     def free(self, handle: int) -> None:
+        self._images.free(handle)
         self._buffers.pop(handle).destroy()
 
     def prepare(self, handle: int, program: Program) -> dict[str, float]:
@@ -86,7 +91,13 @@ class VulkanBackend(Backend):
         assert allocation.mapped is not None
         return allocation, allocation.mapped
 
+    def _transfer_now(self, transfers: Sequence[Transfer]) -> None:
+        if transfers:
+            with self._recording() as cmd:
+                self._record(cmd, transfers, {}, set())
+
     def write(self, handle: int, offset: int, data: memoryview) -> None:
+        self._transfer_now(self._images.before_host(Range(handle, offset, len(data)), writes=True))
         target = self._buffers[handle]
         if target.mapped is not None:
             target.mapped[offset : offset + len(data)] = data
@@ -97,6 +108,7 @@ class VulkanBackend(Backend):
             self._copy(cmd, staging, target, size=len(data), dstOffset=offset)
 
     def read(self, handle: int, offset: int, into: memoryview) -> None:
+        self._transfer_now(self._images.before_host(Range(handle, offset, len(into)), writes=False))
         source = self._buffers[handle]
         if source.mapped is not None:
             into[:] = source.mapped[offset : offset + len(into)]
@@ -113,7 +125,9 @@ class VulkanBackend(Backend):
             raise UnsupportedError(f"{self.info.name} has no timestamps on its compute queue")
         with ExitStack() as cleanup:
             launches = {found for one in passes for found in one.commands if isinstance(found, Launch)}
-            sets, wide = self._descriptor_sets(launches, cleanup), self._needing_wide_barrier(launches)
+            steps, wide = self._images.scheduled(passes), self._needing_wide_barrier(launches)
+            pipelines = {launch: self._pipelines[launch.pipeline] for launch in launches if launch.bindings}
+            sets = DescriptorWriter(gpu, self._buffers, self._images, cleanup).sets(pipelines)
             if timestamps:
                 queries = vk.create(
                     "QueryPool", gpu.device, queryType=VK.QUERY_TYPE_TIMESTAMP, queryCount=timestamps
@@ -123,7 +137,7 @@ class VulkanBackend(Backend):
                 if timestamps:
                     vk.CmdResetQueryPool(cmd, queries, 0, timestamps)
                 query = itertools.count()
-                for commands, timed in passes:
+                for commands, timed in steps:
                     if timed:  # at the bottom of the pipe, a timestamp waits for all that came before it
                         vk.CmdWriteTimestamp(cmd, _BOTTOM, queries, next(query))
                     self._record(cmd, commands, sets, wide)
@@ -155,7 +169,7 @@ class VulkanBackend(Backend):
         self._vk.CmdCopyBuffer(cmd, source.buffer, target.buffer, 1, struct("BufferCopy", **region))
 
     def _record(
-        self, cmd: Any, commands: Sequence[Command], sets: dict[Launch, Any], wide: set[Launch]
+        self, cmd: Any, commands: Sequence[Command | Transfer], sets: dict[Launch, Any], wide: set[Launch]
     ) -> None:
         vk, buffers = self._vk, self._buffers
         for previous, command in itertools.pairwise((None, *commands)):
@@ -169,6 +183,9 @@ class VulkanBackend(Backend):
                 source, target = command
                 region = {"srcOffset": source.offset, "dstOffset": target.offset, "size": source.size}
                 self._copy(cmd, buffers[source.buffer], buffers[target.buffer], **region)
+            elif isinstance(command, Transfer):
+                image, to_image = command
+                self._images[image].record_copy(cmd, buffers[image.buffer].buffer, to_image)
             elif isinstance(command, Launch):
                 if command is not previous:
                     self._bind(cmd, command, sets.get(command))
@@ -182,8 +199,7 @@ class VulkanBackend(Backend):
         bound = [
             (launch, slot, descriptor.buffer)
             for launch in launches
-            for slot, descriptors in zip(self._pipelines[launch.pipeline].slots, launch.bindings, strict=True)
-            for descriptor in descriptors
+            for slot, descriptor in bound_memory(self._pipelines[launch.pipeline].slots, launch.bindings)
         ]
         written = {buffer for _, slot, buffer in bound if slot.writable}
         readers = {launch for launch, slot, buffer in bound if slot.kind == "uniform" and buffer in written}
@@ -197,56 +213,6 @@ class VulkanBackend(Backend):
         if launch.push:
             stage = VK.SHADER_STAGE_COMPUTE_BIT
             vk.CmdPushConstants(cmd, pipeline.layout, stage, 0, len(launch.push), launch.push)
-
-    def _descriptor_sets(self, launches: set[Launch], cleanup: ExitStack) -> dict[Launch, Any]:
-        vk, device = self._vk, self._gpu.device
-        pipelines = {launch: self._pipelines[launch.pipeline] for launch in launches if launch.bindings}
-        if not pipelines:
-            return {}
-        count = sum(len(descriptors) for launch in pipelines for descriptors in launch.bindings)
-        sizes = [
-            struct("DescriptorPoolSize", type=kind, descriptorCount=count)
-            for kind in DESCRIPTOR_TYPES.values()
-        ]
-        pool = vk.create(
-            "DescriptorPool",
-            device,
-            maxSets=sum(len(pipeline.set_layouts) for pipeline in pipelines.values()),
-            poolSizeCount=len(sizes),
-            pPoolSizes=array("VkDescriptorPoolSize", sizes),
-        )
-        cleanup.callback(vk.DestroyDescriptorPool, device, pool, NULL)
-        return {launch: self._written_sets(launch, pipeline, pool) for launch, pipeline in pipelines.items()}
-
-    def _written_sets(self, launch: Launch, pipeline: VulkanPipeline, pool: Any) -> Any:
-        layouts = array("VkDescriptorSetLayout", pipeline.set_layouts)
-        sets = ffi.new("VkDescriptorSet[]", len(layouts))
-        request = struct(
-            "DescriptorSetAllocateInfo",
-            descriptorPool=pool,
-            descriptorSetCount=len(layouts),
-            pSetLayouts=layouts,
-        )
-        self._vk.AllocateDescriptorSets(self._gpu.device, request, sets)
-        writes = [
-            struct(
-                "WriteDescriptorSet",
-                dstSet=sets[slot.set],
-                dstBinding=slot.binding,
-                dstArrayElement=element,
-                descriptorCount=1,
-                descriptorType=DESCRIPTOR_TYPES[slot.kind],
-                pBufferInfo=struct(
-                    "DescriptorBufferInfo", buffer=self._buffers[handle].buffer, offset=offset, range=size
-                ),
-            )
-            for slot, descriptors in zip(pipeline.slots, launch.bindings, strict=True)
-            for element, (handle, offset, size, *_) in enumerate(descriptors)
-        ]
-        self._vk.UpdateDescriptorSets(
-            self._gpu.device, len(writes), array("VkWriteDescriptorSet", writes), 0, NULL
-        )
-        return sets
 
     def _durations(self, queries: Any, count: int) -> list[float]:
         gpu = self._gpu

@@ -11,6 +11,7 @@ from vkkit.runtime.description import DeviceInfo, Limits, MatrixShape
 from vkkit.runtime.observation import MOST_PRINTED_LINES
 from vkkit.runtime.seam import DEVICE_KINDS, HOW_TO_INSTALL, LAYER, WorkerSettings
 from vkkit.runtime.vulkan.api import NULL, REGISTRY, VK, Commands, Failure, array, chain, ffi, struct, text
+from vkkit.runtime.vulkan.formats import offered_formats
 from vkkit.runtime.vulkan.matrices import offered_products
 from vkkit.spirv.matrices import SUBGROUP_SCOPE
 
@@ -22,10 +23,11 @@ _CORE_FEATURES = ("PhysicalDeviceVulkan11Features", "PhysicalDeviceVulkan12Featu
 _ALSO_WANTED = {
     *("scalarBlockLayout", "uniformBufferStandardLayout", "shaderSubgroupExtendedTypes"),
     *("subgroupBroadcastDynamicId", "vulkanMemoryModelAvailabilityVisibilityChains"),
+    "shaderStorageImageExtendedFormats",
 }
 # Robust access for the whole device would slow every kernel and hide its faults, so it is off by default.
-_ROBUSTNESS = {"robustBufferAccess", "robustBufferAccess2"}
-_NEVER = {"robustImageAccess2", "nullDescriptor", "cooperativeMatrixRobustBufferAccess"}
+_ROBUSTNESS = {"robustBufferAccess", "robustBufferAccess2", "robustImageAccess", "robustImageAccess2"}
+_NEVER = {"nullDescriptor", "cooperativeMatrixRobustBufferAccess"}
 
 
 def _flags(structure: Any) -> list[str]:
@@ -211,6 +213,14 @@ class Gpu:
                 descriptor_sets=limits.maxBoundDescriptorSets,
                 offset_alignment=limits.minStorageBufferOffsetAlignment,
                 buffer_bytes=v11.maxMemoryAllocationSize,
+                image_size_1d=limits.maxImageDimension1D,
+                image_size_2d=limits.maxImageDimension2D,
+                image_size_3d=limits.maxImageDimension3D,
+                image_layers=limits.maxImageArrayLayers,
+                buffer_texels=limits.maxTexelBufferElements,
+                sampled_images=limits.maxPerStageDescriptorSampledImages,
+                storage_images=limits.maxPerStageDescriptorStorageImages,
+                samplers=limits.maxPerStageDescriptorSamplers,
             ),
             memory_bytes=max(local_heaps, default=0),
             features=frozenset(self.features),
@@ -218,6 +228,7 @@ class Gpu:
             if control.requiredSubgroupSizeStages & VK.SHADER_STAGE_COMPUTE_BIT
             else (),
             matrix_shapes=self._matrix_shapes(),
+            image_formats=offered_formats(self.vk, self.physical, self.features),
         )
 
     def _matrix_shapes(self) -> tuple[MatrixShape, ...]:

@@ -20,10 +20,30 @@ STAGING = (_VISIBLE | _CACHED, _VISIBLE)
 _USAGE = (
     VK.BUFFER_USAGE_STORAGE_BUFFER_BIT
     | VK.BUFFER_USAGE_UNIFORM_BUFFER_BIT
+    | VK.BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT
+    | VK.BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT
     | VK.BUFFER_USAGE_INDIRECT_BUFFER_BIT
     | VK.BUFFER_USAGE_TRANSFER_SRC_BIT
     | VK.BUFFER_USAGE_TRANSFER_DST_BIT
 )
+
+
+def allocate_memory(
+    gpu: Gpu, needs: Any, preferences: tuple[int, ...], addressable: bool = False
+) -> tuple[Any, int]:
+    """Memory for these VkMemoryRequirements, and the first of `preferences` that it could have."""
+    index, properties = next(
+        (index, wanted)
+        for wanted in preferences
+        for index in range(gpu.memory.memoryTypeCount)
+        if needs.memoryTypeBits >> index & 1
+        and gpu.memory.memoryTypes[index].propertyFlags & wanted == wanted
+    )
+    flags = struct("MemoryAllocateFlagsInfo", flags=VK.MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT * addressable)
+    request = struct("MemoryAllocateInfo", pNext=flags, allocationSize=needs.size, memoryTypeIndex=index)
+    memory = ffi.new("VkDeviceMemory*")
+    gpu.vk.AllocateMemory(gpu.device, request, NULL, memory)
+    return memory[0], properties
 
 
 class Allocation:
@@ -38,22 +58,11 @@ class Allocation:
         self.buffer: Any = vk.create("Buffer", device, size=size, usage=usage)
         needs = struct("MemoryRequirements")
         vk.GetBufferMemoryRequirements(device, self.buffer, needs)
-        index, properties = next(
-            (index, wanted)
-            for wanted in preferences
-            for index in range(gpu.memory.memoryTypeCount)
-            if needs.memoryTypeBits >> index & 1
-            and gpu.memory.memoryTypes[index].propertyFlags & wanted == wanted
-        )
-        flags = struct("MemoryAllocateFlagsInfo", flags=VK.MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT * addressable)
-        request = struct("MemoryAllocateInfo", pNext=flags, allocationSize=needs.size, memoryTypeIndex=index)
-        memory = ffi.new("VkDeviceMemory*")
         try:
-            vk.AllocateMemory(device, request, NULL, memory)
+            self._memory, properties = allocate_memory(gpu, needs, preferences, addressable)
         except OutOfMemory:
             vk.DestroyBuffer(device, self.buffer, NULL)
             raise
-        self._memory = memory[0]
         vk.BindBufferMemory(device, self.buffer, self._memory, 0)
         if addressable:
             self.address = vk.GetBufferDeviceAddress(

@@ -14,6 +14,16 @@ from vkkit.runtime.vulkan.requirements import require_support
 DESCRIPTOR_TYPES = {
     "storage": VK.DESCRIPTOR_TYPE_STORAGE_BUFFER,
     "uniform": VK.DESCRIPTOR_TYPE_UNIFORM_BUFFER,
+    "storage_image": VK.DESCRIPTOR_TYPE_STORAGE_IMAGE,
+    "sampled_image": VK.DESCRIPTOR_TYPE_SAMPLED_IMAGE,
+    "combined_image": VK.DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER,
+    "sampler": VK.DESCRIPTOR_TYPE_SAMPLER,
+    "storage_texel_buffer": VK.DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER,
+    "uniform_texel_buffer": VK.DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER,
+}
+_ROBUST_IMAGES = {  # by the feature that allows each, best first
+    "robustImageAccess2": VK.PIPELINE_ROBUSTNESS_IMAGE_BEHAVIOR_ROBUST_IMAGE_ACCESS_2,
+    "robustImageAccess": VK.PIPELINE_ROBUSTNESS_IMAGE_BEHAVIOR_ROBUST_IMAGE_ACCESS,
 }
 _STATISTIC_FIELDS = ("b32", "i64", "u64", "f64")  # by VkPipelineExecutableStatisticFormatKHR
 
@@ -101,7 +111,10 @@ class VulkanPipeline:
             if "robustBufferAccess2" in features
             else VK.PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_ROBUST_BUFFER_ACCESS
         )
-        return struct("PipelineRobustnessCreateInfo", storageBuffers=behaviour, uniformBuffers=behaviour)
+        images = next((value for feature, value in _ROBUST_IMAGES.items() if feature in features), 0)
+        return struct(
+            "PipelineRobustnessCreateInfo", storageBuffers=behaviour, uniformBuffers=behaviour, images=images
+        )
 
     def statistics(self) -> dict[str, float]:
         if not self._has_statistics:

@@ -40,6 +40,8 @@ class WgpuPipeline:
     def __init__(self, device: Any, program: Program) -> None:
         if program.subgroup_size or program.full_subgroups:
             raise UnsupportedError("wgpu cannot require a subgroup size or full subgroups")
+        if any(slot.kind not in ("storage", "uniform") for slot in program.slots):
+            raise UnsupportedError("wgpu is given no images or samplers")
         self._device = device
         code, places = _code(program)
         indices = {slot[:2]: index for index, slot in enumerate(program.slots)}

@@ -1,0 +1,90 @@
+"""The error that linear filtering may put into an output.
+
+A device works out a sample's position to a few bits below the texel (`subTexelPrecisionBits`), and blends in
+no more precision than the format has. So a sample is off by a share of the step between neighbouring texels.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from vkkit.checking import computation as c
+from vkkit.checking.computation import Term
+from vkkit.checking.evidence import Evidence, Filtered
+from vkkit.checking.sampling import sample_of
+from vkkit.tensor.types import Array
+
+_POSITION = 2.0**-8  # of a texel. Vulkan allows 2^-4, but Direct3D asks for this, and devices have it
+_BLEND = {16: 2.0**-10, 32: 2.0**-22}  # the relative error of blending floats, by their bits
+_BLEND_STEPS = 0.75  # of a normalised format, for each axis: a device may blend in fixed point, axis by axis
+_MOST_TAPS = 16  # samples that a computation's terms may show as one
+
+
+def filtering_error(evidence: Evidence, reference: Array) -> float:
+    """The absolute error that any element of the output may have from the filtered images."""
+    return sum(_error_from(image, evidence, _spread(sample_of(reference))) for image in evidence.filtered)
+
+
+def _spread(values: Array) -> float:
+    finite = values[np.isfinite(values)]
+    return float(finite.max()) - float(finite.min()) if finite.size else 0.0
+
+
+def _error_from(image: Filtered, evidence: Evidence, output_spread: float) -> float:
+    """The error of a sample, times the gain from the image to the output."""
+    chosen, axes = image.texels.format, int(image.texels.dim[0])
+    blend = _BLEND.get(chosen.bits[0], 2.0 ** (5 - min(chosen.bits))) if not chosen.normalised else 0.0
+    steps = axes * _BLEND_STEPS / int(chosen.largest_codes[0]) if chosen.normalised else 0.0
+    if image.grid is None:  # a chain's scratch, whose values are not known
+        return (axes * _POSITION + blend + steps) * output_spread
+    grid = np.where(np.isfinite(image.grid), image.grid, 0).astype(np.float32)
+    peak, spread = float(np.abs(grid).max()), _spread(grid)
+    error = _POSITION * sum(_largest_steps(image, grid, axes)) + blend * peak + steps
+    observed = output_spread / spread if spread else 1.0
+    terms = [term for term in evidence.computation.terms if _is_of(term, image.binding)]
+    gains = [_gain(term, image.binding, evidence) for term in terms]
+    if evidence.does(c.OPAQUE) or any(
+        term.has(c.UNKNOWN, c.HIDDEN, c.CALL) for term in evidence.computation.terms
+    ):
+        return error * max(observed, sum(gain for gain in gains if not math.isnan(gain)))
+    known = sum(gains)
+    if math.isnan(known) or any(term.summed for term in terms):
+        return error * max(observed, 0.0 if math.isnan(known) else known)
+    return error * min(max(known, observed), _MOST_TAPS * known)
+
+
+def _largest_steps(image: Filtered, grid: Array, axes: int) -> Iterator[float]:
+    """For each axis, the largest difference between two texels that a sampler may blend."""
+    for axis in range(axes):
+        along = np.moveaxis(grid, 2 - axis, 0)
+        modes = {sampler.address[axis] for sampler in image.samplers}
+        differences = [np.diff(along, axis=0)]
+        if "repeat" in modes:
+            differences.append(along[-1] - along[0])
+        if "border" in modes:  # whose channels are 0 or 1
+            colours = {0} if {sampler.border for sampler in image.samplers} == {"transparent"} else {0, 1}
+            differences += [along[[0, -1]] - colour for colour in colours]
+        yield max(float(np.abs(one).max(initial=0)) for one in differences)
+
+
+def _is_of(term: Term, binding: str) -> bool:
+    return any(factor[:2] == (c.BUFFER, binding) for factor in term.factors)
+
+
+def _gain(term: Term, binding: str, evidence: Evidence) -> float:
+    """The most by which a term multiplies an error in a sample, or NaN if a factor's size is not known."""
+    factors = list(term.factors)
+    own = [factor for factor in factors if factor[:2] == (c.BUFFER, binding)]
+    factors.remove(own[0])
+    gain = term.scale * len(own)
+    for factor in factors:
+        if factor.kind == c.PUSHED and (pushed := abs(evidence.pushed(factor.name))):
+            gain *= pushed**factor.power
+        elif factor.kind == c.BUFFER and (values := evidence.values(factor.name)) is not None:
+            gain *= float(np.abs(sample_of(values)).max())
+        else:
+            return math.nan
+    return gain if math.isfinite(gain) else math.nan
