@@ -11,7 +11,7 @@ from vkkit.errors import UsageError
 from vkkit.model.chain import Runnable, kernels_of
 from vkkit.runtime import matrix_units
 from vkkit.runtime.description import Limits, MatrixShape
-from vkkit.runtime.job import Job, Program
+from vkkit.runtime.job import Job, Program, Triple
 from vkkit.runtime.limits import exceeded
 from vkkit.spirv.matrices import SUBGROUP_SCOPE, matrix_products, matrix_types
 from vkkit.spirv.module import Module
@@ -34,6 +34,12 @@ def _limits(count: tuple[int, ...], size: tuple[int, ...], invocations: int, **s
     return Limits(count, size, invocations, **{**dict.fromkeys(others, _NO_LIMIT), **stated})
 
 
+def _images(sizes: Triple, layers: int, buffer_texels: int) -> dict[str, int]:
+    """`sizes` are the most texels along an axis of a 1D, a 2D and a 3D image."""
+    names = "image_size_1d", "image_size_2d", "image_size_3d", "image_layers", "buffer_texels"
+    return dict(zip(names, (*sizes, layers, buffer_texels), strict=True))
+
+
 _CUBE = (1024, 1024, 1024)
 # docs/hunting.md gives the source of each profile's figures.
 # fmt: off
@@ -44,6 +50,7 @@ PROFILES = {
             (65_535, 65_535, 65_535), (128, 128, 64), 128, shared_bytes=16 * _KIB, push_bytes=128,
             storage_range=128 * _MIB, uniform_range=16 * _KIB, storage_buffers=4, uniform_buffers=12,
             descriptor_sets=4, offset_alignment=256, buffer_bytes=1 << 30,
+            sampled_images=16, storage_images=4, samplers=16, **_images((4096, 4096, 256), 256, 1 << 16),
         ),
     ),
     "amd": Profile(
@@ -51,6 +58,7 @@ PROFILES = {
         _limits(
             (_ALL_32_BITS, 65_535, 65_535), _CUBE, 1024, shared_bytes=64 * _KIB, push_bytes=256,
             storage_range=_ALL_32_BITS, descriptor_sets=32, offset_alignment=4, buffer_bytes=(1 << 32) - 4,
+            **_images((32_768, 32_768, 16_384), 8192, 1 << 29),
         ),
         (32, 64), matrix_units.AMD,
     ),
@@ -59,7 +67,7 @@ PROFILES = {
         _limits(
             ((1 << 31) - 1, 65_535, 65_535), _CUBE, 1024, shared_bytes=48 * _KIB, push_bytes=256,
             storage_range=_ALL_32_BITS, uniform_range=1 << 30, descriptor_sets=32, offset_alignment=4,
-            buffer_bytes=1 << 32,
+            buffer_bytes=1 << 32, **_images((16_384, 16_384, 2048), 2048, 1 << 27),
         ),
         (8, 16, 32), matrix_units.INTEL_ALCHEMIST + matrix_units.INTEL_BATTLEMAGE, "Intel Arc",
     ),
@@ -68,6 +76,7 @@ PROFILES = {
         _limits(
             ((1 << 31) - 1, 65_535, 65_535), (1024, 1024, 64), 1024, shared_bytes=48 * _KIB, push_bytes=256,
             storage_range=_ALL_32_BITS, uniform_range=64 * _KIB, descriptor_sets=32, offset_alignment=16,
+            **_images((32_768, 32_768, 16_384), 2048, 1 << 28),
         ),
         (32,), matrix_units.NVIDIA,
     ),
@@ -76,7 +85,8 @@ PROFILES = {
         _limits(
             (1 << 30, 1 << 30, 1 << 30), _CUBE, 1024, shared_bytes=32 * _KIB, push_bytes=4096,
             storage_range=_ALL_32_BITS, storage_buffers=31, uniform_buffers=31, descriptor_sets=8,
-            offset_alignment=16, buffer_bytes=1 << 32,
+            offset_alignment=16, buffer_bytes=1 << 32, sampled_images=256, storage_images=256, samplers=16,
+            **_images((16_384, 16_384, 2048), 2048, 1 << 26),
         ),
         (),
     ),
@@ -85,6 +95,7 @@ PROFILES = {
         _limits(
             (65_535, 65_535, 65_535), _CUBE, 2048, shared_bytes=32 * _KIB, push_bytes=256,
             storage_range=128 * _MIB, uniform_range=64 * _KIB, offset_alignment=4, buffer_bytes=1 << 32,
+            **_images((16_384, 16_384, 2048), 2048, 1 << 27),
         ),
         (64, 128),
     ),
@@ -93,7 +104,7 @@ PROFILES = {
         _limits(
             (65_535, 65_535, 65_535), (_NO_LIMIT, _NO_LIMIT, _NO_LIMIT), _NO_LIMIT, shared_bytes=32 * _KIB,
             push_bytes=256, storage_range=_ALL_32_BITS, uniform_range=64 * _KIB, offset_alignment=16,
-            buffer_bytes=_ALL_32_BITS,
+            buffer_bytes=_ALL_32_BITS, **_images((65_536, 65_536, 65_536), 65_536, _NO_LIMIT),
         ),
     ),
 }

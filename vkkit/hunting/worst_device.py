@@ -41,6 +41,7 @@ _RULES = {
     Liberty.FLUSHED_OPERAND: _FLUSHES,
     Liberty.FLUSHED_RESULT: _FLUSHES,
     Liberty.MEDIUMP: "a device may give mediump and lowp values 16 bits",
+    Liberty.SAMPLER: "most devices keep only 8 bits of a position between two texels",
 }
 
 

@@ -64,7 +64,7 @@ BACKENDS = {
         overhead="The time includes the bounds and loop checks that wgpu adds.",
     ),
     DIRECT: Abilities(driver=True, exact=True, layers=True, descriptor_arrays=True, statistics=True),
-    SIMULATOR: Abilities(exact=True, observes=True),
+    SIMULATOR: Abilities(exact=True, observes=True, descriptor_arrays=True),
 }
 DRIVER_BACKENDS = tuple(name for name, abilities in BACKENDS.items() if abilities.driver)
 IMPLEMENTATIONS = {  # of the seam's Backend, which only a worker imports

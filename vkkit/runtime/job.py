@@ -160,6 +160,18 @@ class BufferDescriptor(NamedTuple):
         return self.size - self.guard
 
 
+class UnusedLanes(NamedTuple):
+    """The channels of an image that hold no element of its tensor. Texels are counted as they lie in memory.
+
+    They are the channels from `first` on, of each texel `t` with `t // stride % period == period - 1`.
+    """
+
+    stride: int
+    period: int
+    first: int
+    poison: int  # the 32-bit word whose bytes such a channel holds if its value is not to be relied on
+
+
 class ImageDescriptor(NamedTuple):
     """A range of a buffer that holds the texels of an image or of a texel buffer: x fastest, with no gaps.
 
@@ -175,6 +187,7 @@ class ImageDescriptor(NamedTuple):
     dim: str  # as in `ImageType`
     arrayed: bool = False
     sampler: Sampler | None = None  # for a slot of the kind "combined_image"
+    unused_lanes: UnusedLanes | None = None
 
     @property
     def extent(self) -> int:

@@ -64,6 +64,7 @@ class Liberty(enum.StrEnum):
     FLUSHED_OPERAND = "flushed-operand"
     FLUSHED_RESULT = "flushed-result"
     MEDIUMP = "mediump"  # relaxed precision is 16 bits
+    SAMPLER = "sampler"  # it takes a position to the nearest 256th of a texel
 
 
 class TieBreak(enum.Enum):
@@ -93,6 +94,7 @@ class Watch:
     workgroups: tuple[range, ...] = ()  # run only these, in ascending order; x counts fastest
     element: Range | None = None  # record each store to these bytes
     follow: Invocation | None = None  # record this invocation's assignments, and stop when it ends
+    unused_lanes: float | None = None  # from -1 to 1: a share of a large value, read in place of their poison
     steps: tuple[str, ...] = ()  # in a chain, the name of each dispatch, for writes and line counts
 
     # `execute` fills these in, from the device, the timeout and the job.
@@ -193,7 +195,7 @@ class LineCounts:
     divergence : float
         The share of its runs by a subgroup in which some of the invocations were inactive.
     bytes_read, bytes_written : int
-        Its traffic with buffers.
+        Its traffic with buffers and images.
     shared_bytes : int
         Bytes of shared memory that it read and wrote.
     step : str or None
@@ -231,6 +233,9 @@ class Observed:
 
     faults: list[Fault] = field(default_factory=list)
     cautions: list[Fault] = field(default_factory=list)  # which become warnings
+    # Branches and indices that a texel's unused lane decided. Each is a fault if the results depend on it.
+    suspicions: list[Fault] = field(default_factory=list)
+    discarded: dict[int, Fault] = field(default_factory=dict)  # by buffer: the first store outside its image
     printed: list[str] = field(default_factory=list)  # by debugPrintfEXT; then MORE_PRINTED, if any were lost
     non_finite: list[Fault] = field(default_factory=list)  # of kind "NaN" or "infinity", in order of time
     writes: list[Write] = field(default_factory=list)  # to the watched element

@@ -1,12 +1,12 @@
 """Faults of the kinds that shader authors have shipped, each with a sound twin."""
 
-from hunting.faults import arithmetic, grids, growth, matrices, memory, sharing, values, views
+from hunting.faults import arithmetic, grids, growth, images, matrices, memory, sharing, values, views
 from hunting.faults.pair import Pair
 from hunting.faults.sound import SOUND
 
 PAIRS = {
     name: pair
-    for module in (grids, growth, views, values, arithmetic, sharing, memory, matrices)
+    for module in (grids, growth, views, values, arithmetic, sharing, memory, matrices, images)
     for name, pair in vars(module).items()
     if isinstance(pair, Pair)
 }

@@ -20,7 +20,7 @@ cell
 
 Imports run one way. From the bottom: values (`lanes`, `types`, `semantics`, `pointee`, `grid`, `origins`),
 what a run keeps track of (`handoffs`, `ordering`, `races`, `waiting`, `recorder`, `lineage`, `state`),
-storage (`access`, `variables`, `memory`, `regions`), `machine`, `code`, `fragments`, what changes a result
-(`undefined`, `float_modes`, `liberties`, `ranges`), the translators, `reach`, `shader`, `dispatch` and
-`backend`.
+storage (`access`, `variables`, `memory`, `regions`, `texels`, `descriptor_arrays`), `machine`, `code`,
+`fragments`, `handles`, `sampling`, what changes a result (`undefined`, `float_modes`, `liberties`, `ranges`),
+the translators, `reach`, `shader`, `dispatch` and `backend`.
 """

@@ -28,6 +28,10 @@ _MATRIX_FEATURES = (
     *("", "WorkgroupScope", "FlexibleDimensions", "Reductions", "Conversions", "PerElementOperations"),
     *("TensorAddressing", "BlockLoads", "DecodeVector"),
 )
+_DESCRIPTOR_KINDS = (
+    *("UniformBuffer", "StorageBuffer", "SampledImage", "StorageImage"),
+    *("UniformTexelBuffer", "StorageTexelBuffer"),
+)
 # Generous, so that the simulator runs whatever a real device would. Profiles say where a kernel fits.
 _INFO = DeviceInfo(
     backend="sim",
@@ -43,11 +47,19 @@ _INFO = DeviceInfo(
         push_bytes=256,
         storage_range=1 << 30,
         uniform_range=64 << 10,
-        storage_buffers=64,
+        storage_buffers=1024,
         uniform_buffers=64,
         descriptor_sets=8,
         offset_alignment=16,
         buffer_bytes=1 << 30,
+        image_size_1d=1 << 16,
+        image_size_2d=1 << 16,
+        image_size_3d=1 << 16,
+        image_layers=1 << 16,
+        buffer_texels=1 << 30,
+        sampled_images=1024,
+        storage_images=1024,
+        samplers=1024,
     ),
     features=frozenset(
         {
@@ -57,6 +69,15 @@ _INFO = DeviceInfo(
             *("bufferDeviceAddress", "scalarBlockLayout", "shaderIntegerDotProduct", "pipelineRobustness"),
             *("subgroupSizeControl", "computeFullSubgroups", "shaderSubgroupExtendedTypes"),
             *("shaderBufferFloat32AtomicAdd", "shaderSharedFloat32AtomicAdd", "shaderBufferInt64Atomics"),
+            *("shaderStorageImageExtendedFormats", "shaderImageGatherExtended", "shaderImageInt64Atomics"),
+            *("shaderStorageImageReadWithoutFormat", "shaderStorageImageWriteWithoutFormat"),
+            *("shaderImageFloat32Atomics", "shaderImageFloat32AtomicAdd"),
+            *("robustImageAccess", "runtimeDescriptorArray"),
+            *(
+                f"shader{kind}Array{how}Indexing"
+                for kind in _DESCRIPTOR_KINDS
+                for how in ("Dynamic", "NonUniform")
+            ),
             *("variablePointers", "variablePointersStorageBuffer"),
             *(
                 "vulkanMemoryModel",

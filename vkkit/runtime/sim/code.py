@@ -17,6 +17,7 @@ from vkkit.spirv.constants import ConstantValues
 from vkkit.spirv.float_controls import declared_controls
 from vkkit.spirv.matrices import matrix_pointers
 from vkkit.spirv.module import Module
+from vkkit.spirv.non_uniform import marked_non_uniform
 
 Action = Callable[[Machine], Any]  # executes one instruction, and returns its result if it has one
 Terminator = Callable[[Machine], Sequence[tuple[int, Mask | None]]]  # returns each next block with its lanes
@@ -89,6 +90,7 @@ class TranslationContext:
         self.float_controls = set(declared_controls(module))
         self.explicit_model = "VulkanMemoryModel" in module.capabilities  # or else GLSL's memory model
         self.variable_pointers = any(name.startswith("VariablePointers") for name in module.capabilities)
+        self.non_uniform = marked_non_uniform(module)
         self.matrix_pointers = matrix_pointers(module)
         # A matrix reads and writes any array as its own components, so cells must be as small as those.
         self.matrix_components = [self.types[words[1]] for _, words in module.all("TypeCooperativeMatrixKHR")]

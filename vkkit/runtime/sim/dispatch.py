@@ -1,4 +1,4 @@
-"""Running one dispatch: its buffers are bound, and its workgroups run a batch at a time."""
+"""Running one dispatch: its descriptors are bound, and its workgroups run a batch at a time."""
 
 import copy
 import math
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from vkkit.runtime.job import BufferDescriptor, Range
+from vkkit.runtime.job import BufferDescriptor, Descriptor, ImageDescriptor, Range, Slot, bound_memory
 from vkkit.runtime.observation import Watch, add_reached
 from vkkit.runtime.seam import Launch
 from vkkit.runtime.sim.code import StopRun
@@ -14,14 +14,18 @@ from vkkit.runtime.sim.grid import Batch, DispatchGrid
 from vkkit.runtime.sim.lanes import Array
 from vkkit.runtime.sim.machine import Machine
 from vkkit.runtime.sim.memory import TrackedMemory
-from vkkit.runtime.sim.ordering import MemoryOrder, Ordering
+from vkkit.runtime.sim.ordering import MemoryOrder
 from vkkit.runtime.sim.races import MAX_INVOCATIONS
 from vkkit.runtime.sim.recorder import Recorder
 from vkkit.runtime.sim.regions import AddressRegion, BufferRegion
 from vkkit.runtime.sim.shader import TranslatedShader
+from vkkit.runtime.sim.texels import ImageRegion
 from vkkit.runtime.sim.types import aligned, refuse
 from vkkit.runtime.sim.waiting import WaitsForWorkgroup
+from vkkit.spirv.image_formats import IMAGE_FORMATS
+from vkkit.spirv.samplers import Sampler
 
+Bound = BufferRegion | ImageRegion | Sampler  # what a descriptor becomes
 _BATCH_LANES = 1 << 15  # enough to hide Python's cost for each action, and few enough to stay in the cache
 _BATCH_SHARED_BYTES = 4 << 20
 
@@ -42,20 +46,35 @@ def grid_of(shader: TranslatedShader, launch: Launch, step: int, watch: Watch) -
     return grid
 
 
+def _cell_size(shader: TranslatedShader, slot: Slot, bound: BufferDescriptor | ImageDescriptor) -> int:
+    if isinstance(bound, ImageDescriptor):
+        return IMAGE_FORMATS[bound.format].storage.itemsize
+    return shader.cell_sizes.get(slot[:2], 8)
+
+
+def _region(bound: Descriptor, memories: Mapping[int, TrackedMemory], robust: bool) -> Bound:
+    if isinstance(bound, Sampler):
+        return bound
+    if isinstance(bound, ImageDescriptor):
+        return ImageRegion(memories[bound.buffer], bound, robust)
+    return BufferRegion(memories[bound.buffer], bound, robust)
+
+
 def _bind(
-    shader: TranslatedShader, launch: Launch, buffers: Mapping[int, Array], watch: Watch, order: Ordering
-) -> tuple[dict[tuple[int, int], BufferRegion], AddressRegion, dict[int, TrackedMemory]]:
+    shader: TranslatedShader, launch: Launch, buffers: Mapping[int, Array], watch: Watch, order: MemoryOrder
+) -> tuple[dict[tuple[int, int], list[Bound]], AddressRegion, dict[int, TrackedMemory]]:
     """The regions that the shader reaches by descriptor and by address. Aliases share one TrackedMemory."""
-    program, descriptors = shader.program, [descriptor for (descriptor,) in launch.bindings]
-    slots = list(zip(program.slots, descriptors, strict=True))
+    program, slots = shader.program, list(bound_memory(shader.program.slots, launch.bindings))
     tensors = watch.tensors or [Range(handle, 0, data.size) for handle, data in buffers.items()]
     tensors = tensors if shader.address_cell_size else []
     memories = {}
-    for handle in {d.buffer for d in descriptors} | {tensor.buffer for tensor in tensors}:
-        own = [slot for slot, bound in slots if bound.buffer == handle]
-        cell_size = min([shader.address_cell_size or 8, *(shader.cell_sizes.get(s[:2], 8) for s in own)])
-        written = shader.writes_by_address or any(slot.writable for slot in own)
-        memories[handle] = memory = TrackedMemory(buffers[handle], cell_size, order if written else None)
+    for handle in {bound.buffer for _, bound in slots} | {tensor.buffer for tensor in tensors}:
+        own = [(slot, bound) for slot, bound in slots if bound.buffer == handle]
+        cell_size = min([shader.address_cell_size or 8, *(_cell_size(shader, *pair) for pair in own)])
+        written = shader.writes_by_address or any(slot.writable for slot, _ in own)
+        of_images = any(slot.writable for slot, _ in own) and all(slot.image for slot, _ in own)
+        ordering = order.images if of_images else order.buffers if written else None
+        memories[handle] = memory = TrackedMemory(buffers[handle], cell_size, ordering)
         memory.poison = watch.poison.get(handle)
         memory.buffer = watch.written.get(handle) if watch.follow else None
         if watch.footprints and handle in watch.written:
@@ -65,7 +84,8 @@ def _bind(
         if watch.element and watch.element.buffer == handle:
             memory.watched = watch.element
     bindings = {
-        slot[:2]: BufferRegion(memories[bound.buffer], bound, program.robust) for slot, bound in slots
+        slot[:2]: [_region(one, memories, program.robust) for one in descriptors]
+        for slot, descriptors in zip(program.slots, launch.bindings, strict=True)
     }
     return bindings, AddressRegion(memories, tensors), memories
 
@@ -78,8 +98,8 @@ def run_dispatch(
     deadline: float,
 ) -> None:
     """Run every workgroup, or raise StopRun. `buffers` are by handle, and are changed in place."""
-    bound = zip(shader.program.slots, launch.bindings, strict=True)
-    written = buffers if shader.writes_by_address else [one.buffer for slot, (one,) in bound if slot.writable]
+    bound = bound_memory(shader.program.slots, launch.bindings)
+    written = buffers if shader.writes_by_address else [one.buffer for slot, one in bound if slot.writable]
     contents = {handle: buffers[handle].copy() for handle in written}
     seen = {name: copy.copy(value) for name, value in vars(recorder.observed).items()}
     try:
@@ -101,8 +121,9 @@ def _run_batches(
     lanes: int,
 ) -> None:
     """A batch has at most so many `lanes`, but at least one workgroup."""
-    grid, order = recorder.grid, MemoryOrder(recorder.grid, shader.context.explicit_model)
-    bindings, addresses, memories = _bind(shader, launch, buffers, recorder.watch, order.buffers)
+    writes_images = any(slot.image and slot.writable for slot in shader.program.slots)
+    grid, order = recorder.grid, MemoryOrder(recorder.grid, shader.context.explicit_model, writes_images)
+    bindings, addresses, memories = _bind(shader, launch, buffers, recorder.watch, order)
     push_bytes = np.frombuffer(launch.push.ljust(aligned(len(launch.push))), np.uint8)
     push = BufferRegion(TrackedMemory(push_bytes), BufferDescriptor(0, 0, len(launch.push)))
     total, shared_bytes = math.prod(grid.groups), max(shader.program.shared_bytes, 1)

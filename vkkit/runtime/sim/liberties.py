@@ -1,7 +1,8 @@
 """Computing otherwise than usual, in the ways that Vulkan allows a device, as `Watch.liberties` asks.
 
-Each `Liberty` has a function here that takes an instruction, and gives a `Variant` if it applies. Variants
-work on plain scalars; whatever is undefined in the usual result stays so.
+Each `Liberty` of arithmetic has a function here that takes an instruction, and gives a `Variant` if it
+applies. Variants work on plain scalars; whatever is undefined in the usual result stays so. The instructions
+of `images` take their own.
 """
 
 from __future__ import annotations
@@ -209,12 +210,12 @@ class Liberties:
 
     def taken(self, m: Machine, function: Function, given: Sequence[Value], usual: Value) -> Value:
         """The result with every liberty that the watch allows here. Each that changes it is recorded."""
-        op, allowed = self._op, m.recorder.watch.liberties
+        op = self._op
         if not self._variants:
             return usual
         plain, result = [tuple(map(data_of, value)) for value in given], tuple(map(data_of, usual))
         for liberty, variant in self._variants:
-            if liberty in allowed.kinds and (liberty, op.site) not in allowed.exempt:
+            if is_allowed(m, op, liberty):
                 changed = variant(m, _remembering(function, plain, result), *plain)
                 function = partial(variant, m, function)
                 for i, (old, new) in enumerate(zip(result, changed, strict=True)):
@@ -232,17 +233,14 @@ class Liberties:
     ) -> None:
         """Keep the largest change that a liberty makes on a line, as its example."""
         op = self._op
-        if not (unsigned(old.data) != unsigned(new)).any():
+        if not (largest := _largest_change(m, op, liberty, old, new)):
             return
-        changes = _change(old.data, new) * (m.mask.bits & (old.origin == 0))
-        lane = int(changes.argmax())
-        if not m.recorder.is_largest_change(liberty, op.site, changes[lane]):
-            return
+        lane, change = largest
         operands = operands_of(op, given, at)
         shown = [in_lane(x, lane) for x in shown_operands(op, operands)]
         text = notation(op, operands).format(*map(number_text, shown)) if given else "a variable"
         before, after = (self._result_text(in_lane(x, lane)) for x in (old.data, new))
-        figures = {"operands": tuple(x.item() for x in shown), "change": float(changes[lane])}
+        figures = {"operands": tuple(x.item() for x in shown), "change": change}
         figures |= {"instruction": op.name, "type": op.dtype.name}
         m.recorder.took(liberty, op.site, lane, f"{text} may be {after} instead of {before}", figures)
 
@@ -250,6 +248,41 @@ class Liberties:
         if self._op.name.startswith("Pack"):
             return f"{int(result):#010x}"
         return number_text(signed(result) if self._op.type.scalar_types[0].signed else result)
+
+
+def is_allowed(m: Machine, op: SpirvOp, liberty: Liberty) -> bool:
+    allowed = m.recorder.watch.liberties
+    return liberty in allowed.kinds and (liberty, op.site) not in allowed.exempt
+
+
+def _largest_change(
+    m: Machine, op: SpirvOp, liberty: Liberty, old: Scalar, new: Scalar
+) -> tuple[int, float] | None:
+    """The lane and the size of a liberty's largest change, unless it has made one as large on this line."""
+    if not (unsigned(data_of(old)) != unsigned(new)).any():
+        return None
+    changes = _change(data_of(old), new) * (m.mask.bits & (origin_of(old) == 0))
+    lane = int(changes.argmax())
+    return (
+        (lane, float(changes[lane]))
+        if m.recorder.is_largest_change(liberty, op.site, changes[lane])
+        else None
+    )
+
+
+def record_change(
+    m: Machine, op: SpirvOp, liberty: Liberty, text: str, operands: Sequence[Scalar], old: Scalar, new: Scalar
+) -> None:
+    """Record a liberty that an image instruction took. `text` has {} for each of the plain `operands`."""
+    if largest := _largest_change(m, op, liberty, old, new):
+        lane, change = largest
+        shown = [in_lane(x, lane) for x in operands]
+        before, after = in_lane(data_of(old), lane), in_lane(new, lane)
+        text = (text + " may be {} instead of {}").format(*map(number_text, (*shown, after, before)))
+        figures = {"operands": tuple(x.item() for x in shown), "change": change}
+        m.recorder.took(
+            liberty, op.site, lane, text, figures | {"instruction": op.name, "type": after.dtype.name}
+        )
 
 
 def _remembering(function: Function, operands: Sequence[Value], result: Value) -> Function:

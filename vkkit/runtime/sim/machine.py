@@ -19,7 +19,9 @@ from vkkit.runtime.sim.variables import Variable
 class Machine(RunState):
     values: dict[int, Any]  # the Value or pointer of each result id
     push: BufferRegion
-    bindings: Mapping[tuple[int, int], BufferRegion]  # by set and binding
+    bindings: Mapping[
+        tuple[int, int], Sequence[Any]
+    ]  # by set and binding: each descriptor's region or Sampler
     addresses: AddressRegion
     deadline: float  # by `time.monotonic`
     shared: dict[int | None, TrackedMemory] = field(default_factory=dict)  # by `pointers.shared_key`

@@ -6,7 +6,6 @@ Each lane accesses the elements that it holds, a slot at a time, so they are che
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from vkkit.runtime.sim.access import PointerAccess
 from vkkit.runtime.sim.code import SpirvOp, Translator, charge
 from vkkit.runtime.sim.flow import call_function
 from vkkit.runtime.sim.fragments import Fragments
-from vkkit.runtime.sim.lanes import Array, Mask, Scalar, Value, in_lane, select, signed, unsigned
+from vkkit.runtime.sim.lanes import Array, Scalar, Value, in_lane, select, signed, unsigned
 from vkkit.runtime.sim.machine import Machine
 from vkkit.runtime.sim.pointee import Pointee
 from vkkit.runtime.sim.pointers import BY_ADDRESS, accessed, target_of
@@ -26,13 +25,6 @@ _ROW_MAJOR, _COLUMN_MAJOR = range(2)
 _ALIGNMENT = 16  # bytes; the most that Vulkan asks of a matrix's pointer or stride
 _VIEW, _DECODER, _VECTOR_DECODER = 0x1, 0x2, 0x4  # the bits of tensor addressing operands
 _ACTIONS_PER_SLOT = 25  # what one slot's access costs
-
-
-@contextmanager
-def _only(m: Machine, lanes: Mask) -> Iterator[None]:
-    active, m.mask = m.mask, lanes
-    yield
-    m.mask = active
 
 
 def _defined(m: Machine, op: SpirvOp, value: Value) -> Value:
@@ -64,7 +56,7 @@ class _MatrixPointer:
     def address(self, offsets: Array) -> Array:
         """Buffer addresses, for a function that decodes."""
         if not isinstance(self._root, BufferRegion) and self._element.storage != BY_ADDRESS:
-            raise refuse("decoding a matrix through a variable pointer")
+            raise refuse("decoding a matrix through a variable pointer or an array of descriptors")
         start = self._root.address if isinstance(self._root, BufferRegion) else 0
         return np.asarray(unsigned(offsets + self._offset + start))
 
@@ -137,7 +129,7 @@ class _Strided:
         pointer, offsets = self._begin(m)
         for slot, (at, scalar) in enumerate(zip(offsets, m.values[self._op.operands[1]], strict=True)):
             if lanes := m.mask.split(self._fragments.stores(m, slot))[0]:
-                with _only(m, lanes):
+                with m.only(lanes):
                     pointer.store(at, scalar)
 
 
@@ -212,7 +204,7 @@ class _ThroughLayout:
         for slot, old in enumerate(m.values[self._op.operands[1]]):
             place, scalar = self._place(m, pointer, tensor, slot), constant
             if lanes := m.mask.split(place.unclipped & (place.inside | (tensor.clamp_mode > CONSTANT)))[0]:
-                with _only(m, lanes):
+                with m.only(lanes):
                     if self._decoders:
                         loaded = self._decoder(m, tensor, place, slot).element(m, pointer, place)
                     else:
@@ -226,7 +218,7 @@ class _ThroughLayout:
         for slot, scalar in enumerate(m.values[self._op.operands[1]]):
             place = self._place(m, pointer, tensor, slot)
             if lanes := m.mask.split(place.unclipped & place.inside & self._fragments.stores(m, slot))[0]:
-                with _only(m, lanes):
+                with m.only(lanes):
                     pointer.store(place.number * np.int64(self._matrix.smallest_scalar), scalar)
 
 

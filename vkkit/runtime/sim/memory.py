@@ -1,4 +1,4 @@
-"""Bytes that invocations share: buffers, push constants and workgroup memory."""
+"""Bytes that invocations share: buffers, images, push constants and workgroup memory."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from vkkit.runtime.sim.waiting import Polls
 
 Update = Callable[..., Any]  # from an atomic's old value and operands to the new value
 _SERIALS = itertools.count()
-_DECLARE = "declare the buffer coherent"
+_DECLARE = "declare the {} coherent"
 _GAPS = {
     OrderGap.UNACQUIRED: "an atomic hands it over, but no barrier that acquires follows that atomic",
     OrderGap.INVISIBLE: f"they are ordered, but nothing makes the write visible to the read: {_DECLARE}",
@@ -43,12 +43,13 @@ _GAPS = {
 }
 
 
-def _gap_text(gap: OrderGap, together: bool, shared: bool) -> str:
+def _gap_text(gap: OrderGap, together: bool, storage: str) -> str:
     """Why two accesses race. They are `together` if they come from one workgroup."""
     if gap == OrderGap.UNORDERED:
         return "no barrier lies between them" if together else "nothing orders workgroups"
-    advice = gap == OrderGap.UNFENCED and not shared
-    return _GAPS[gap] + ": barrier() orders a coherent buffer only after memoryBarrierBuffer()" * advice
+    kind = "image" if storage == "Image" else "buffer"
+    advice = f": barrier() orders a coherent {kind} only after memoryBarrier{kind.title()}()"
+    return _GAPS[gap].format(kind) + advice * (gap == OrderGap.UNFENCED and storage != "Workgroup")
 
 
 class TrackedMemory:
@@ -94,7 +95,7 @@ class TrackedMemory:
         other = state.batch.grid.invocation(race.other)
         together = other.workgroup == state.recorder.invocation(lane).workgroup
         rival = f"{other} {race.verb} at {site_text(race.site, access.site)}"
-        gap = _gap_text(race.gap, together, access.pointee.storage == "Workgroup")
+        gap = _gap_text(race.gap, together, access.pointee.storage)
         text = f"{access.text(lane)}, which {rival}; {gap}"
         if access.pointee.collective:
             text += ". Any invocation that shares a cooperative matrix may load or store any of its elements"

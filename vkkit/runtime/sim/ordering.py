@@ -15,6 +15,7 @@ column for each lane, and says that what came before that time is covered.
 from __future__ import annotations
 
 import enum
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -232,17 +233,20 @@ class Ordering:
 
 
 class MemoryOrder:
-    """The ordering of buffers, and that of shared memory. A fence says which of them it orders."""
+    """The ordering of buffers, of shared memory and of images. A fence says which of them it orders."""
 
-    def __init__(self, grid: DispatchGrid, explicit: bool) -> None:
+    def __init__(self, grid: DispatchGrid, explicit: bool, writes_images: bool) -> None:
         self.buffers, self.shared = Ordering(grid, DEVICE, explicit), Ordering(grid, WORKGROUP, explicit)
+        self.images = Ordering(grid, DEVICE, explicit)
+        self._kept = [self.buffers, self.shared, *[self.images] * writes_images]
 
     def begin(self, batch: Batch) -> None:
-        self.buffers.begin(batch)
-        self.shared.begin(batch)
+        for ordering in self._kept:
+            ordering.begin(batch)
 
     def _fenced(self, fence: Fence) -> list[Ordering]:
-        return [self.buffers] * fence.buffers + [self.shared] * fence.shared if fence.scope >= 0 else []
+        named = fence.buffers, fence.shared, fence.images
+        return list(itertools.compress(self._kept, named)) if fence.scope >= 0 else []
 
     def release(self, mask: Mask, fence: Fence) -> None:
         for ordering in self._fenced(fence) if fence.releases else ():
@@ -253,10 +257,10 @@ class MemoryOrder:
             ordering.acquire(mask, fence)
 
     def barrier(self, mask: Mask, scope: int) -> None:
-        self.buffers.barrier(mask, scope)
-        self.shared.barrier(mask, scope)
+        for ordering in self._kept:
+            ordering.barrier(mask, scope)
 
     def atomic(self, atomic: AtomicAccess, own: Ordering) -> None:
-        """A flag in either storage class can hand over data in both."""
-        for ordering in (self.buffers, self.shared):
+        """A flag in any storage class can hand over data in all."""
+        for ordering in self._kept:
             ordering.atomic(atomic, ordering is own)

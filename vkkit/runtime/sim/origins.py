@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import bisect
 import enum
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +29,10 @@ class Rank(enum.IntEnum):
     UNDERFLOW = 2
     OUT_OF_RANGE = 3  # an infinity, a NaN, a tie, or an underflow that has been divided by
     EITHER_OPERAND = 4  # the device chooses between a number and a NaN; the data is the number
-    UNWRITTEN = 5
-    UNDEFINED = 6
+    UNUSED_LANE = 5  # of a packed texel; it holds any value, so only a result that depends on it is wrong
+    UNWRITTEN = 6
+    STRAY = 7  # read from outside an image
+    UNDEFINED = 8
 
 
 class Provenance(NamedTuple):
@@ -38,6 +40,7 @@ class Provenance(NamedTuple):
     site: Site
     text: str
     operands: tuple[Any, ...] = ()
+    texel: Mapping[str, Any] | None = None  # a finding's figures, if the operands are coordinates in an image
 
 
 def rank_of(origin: Scalar) -> Scalar:
@@ -64,6 +67,7 @@ def number_text(number: Any) -> str:
 class Origins:
     def __init__(self) -> None:
         self._entries: dict[tuple[Site, str, int | None], int] = {}  # each with its count of operands
+        self._texels: dict[tuple[Site, str], Mapping[str, Any]] = {}
         self.forget_operands()
 
     def forget_operands(self) -> None:
@@ -79,8 +83,18 @@ class Origins:
         """The origin of a value that came from nowhere. `text` has at most one {}, for `number`."""
         return self._origin((site, text, None), Rank.UNWRITTEN, number)
 
-    def computed(self, site: Site, text: str, rank: Rank, where: Array, operands: Sequence[Scalar]) -> Array:
+    def computed(
+        self,
+        site: Site,
+        text: str,
+        rank: Rank,
+        where: Array,
+        operands: Sequence[Scalar],
+        texel: Mapping[str, Any] | None = None,
+    ) -> Array:
         """The origin of a result in the lanes of `where`, and 0 in others. `text` has {} for each operand."""
+        if texel:
+            self._texels[site, text] = texel
         lanes, numbers = np.flatnonzero(where), np.zeros(where.size, np.uint32)
         if self._lanes < _MOST_LANES and len(self._firsts) < _MOST_EXECUTIONS:
             self._firsts.append(self._lanes + 1)
@@ -94,9 +108,10 @@ class Origins:
         rank, (site, text, count) = Rank(rank_of(origin)), list(self._entries)[entry]
         if count is None:
             return Provenance(rank, site, text.format(number))
+        texel = self._texels.get((site, text))
         if not number:
-            return Provenance(rank, site, text.format(*["..."] * count))
+            return Provenance(rank, site, text.format(*["..."] * count), (), texel)
         at = bisect.bisect_right(self._firsts, number) - 1
         operands = [in_lane(packed, number - self._firsts[at]) for packed in self._operands[at]]
         shown = text.format(*map(number_text, operands))
-        return Provenance(rank, site, shown, tuple(operand.item() for operand in operands))
+        return Provenance(rank, site, shown, tuple(operand.item() for operand in operands), texel)

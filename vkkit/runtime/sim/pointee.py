@@ -33,11 +33,13 @@ class Pointee(NamedTuple):
     reach: int = OWN
     alignment: int = 0  # that a buffer address is declared to have
     collective: bool = False  # as an element of a cooperative matrix
+    descriptors: bool = False  # it is a whole array of them
+    name: str = ""  # of an image, whose path ends in coordinates: "src({}, {})"
 
     @property
     def variable(self) -> str:
         """The path up to its first index."""
-        return self.path.partition("[")[0]
+        return (self.name or self.path).partition("[")[0]
 
     def text(self, indices: Value, lane: int) -> str:
         """The path with one lane's indices filled in."""

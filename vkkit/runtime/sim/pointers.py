@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from vkkit.runtime.sim import handles
 from vkkit.runtime.sim.access import PointerAccess
 from vkkit.runtime.sim.code import Action, SpirvOp, Translator
+from vkkit.runtime.sim.descriptor_arrays import RegionArray, require_uniform
 from vkkit.runtime.sim.grid import BUILT_INS
-from vkkit.runtime.sim.lanes import Scalar, Value, propagating, signed, unsigned
+from vkkit.runtime.sim.lanes import Scalar, Value, data_of, propagating, signed, unsigned
 from vkkit.runtime.sim.machine import Machine
 from vkkit.runtime.sim.memory import Update
 from vkkit.runtime.sim.pointee import DynamicAxis, Pointee
@@ -40,6 +42,9 @@ def declare(op: SpirvOp) -> None:
         # Which buffer a variable pointer reaches is not known yet, so it is taken for a coherent one.
         if variable or is_coherent(op.context.module.decorations(op.result)):
             pointee = pointee._replace(reach=DEVICE)
+        is_bound = storage == handles.STORAGE or "Binding" in op.context.module.decorations(op.result)
+        if is_bound and op.context.module.globals[target].op.endswith("Array"):
+            pointee = pointee._replace(descriptors=True)
         op.context.pointees.setdefault(op.result, pointee)
 
 
@@ -81,7 +86,9 @@ def _variable(op: SpirvOp) -> Action:
             return lambda m: (m.push,)
         case "StorageBuffer" | "Uniform":
             slot = module.place(op.result)
-            return lambda m: (m.bindings[slot],)
+            return lambda m: (RegionArray(m.bindings[slot]) if pointee.descriptors else m.bindings[slot][0],)
+        case handles.STORAGE:
+            return handles.variable(op)
     raise refuse(f"variables of the storage class {pointee.storage}")
 
 
@@ -94,7 +101,10 @@ def _chain(op: SpirvOp, indices: Sequence[int]) -> tuple[Pointee, list[int]]:
         part, scalars = inside.part(number)
         # A cooperative matrix runs on along the last array, and through the next rows of an array of arrays.
         of_matrix = position == len(indices) and op.result in op.context.matrix_pointers
-        if inside.members:
+        if pointee.descriptors:  # this index chooses the memory, and moves nothing within it
+            path, offset, scalars, axes = pointee.path + "[{}]", 0, 0, (DynamicAxis(0, 0, 0),)
+            dynamic.append(index)
+        elif inside.members:
             path, offset = f"{pointee.path}.{inside.names[number]}".removeprefix("."), inside.offsets[number]
         elif literal and number < inside.count and not of_matrix:
             path, offset = f"{pointee.path}[{number}]", number * inside.stride
@@ -108,6 +118,7 @@ def _chain(op: SpirvOp, indices: Sequence[int]) -> tuple[Pointee, list[int]]:
             first_scalar=pointee.first_scalar + scalars,
             first_byte=pointee.first_byte + offset,
             axes=axes,
+            descriptors=False,
             reach=DEVICE if inside.members and inside.coherent[number] else pointee.reach,
         )
         in_array = not inside.members
@@ -116,10 +127,23 @@ def _chain(op: SpirvOp, indices: Sequence[int]) -> tuple[Pointee, list[int]]:
 
 def _access_chain(op: SpirvOp) -> Action:
     base, *indices = op.operands
-    if op.context.pointees[base].addressed:
+    whole = op.context.pointees[base]
+    if whole.addressed:
         return chain_by_address(op, indices)
     op.context.pointees[op.result], dynamic = _chain(op, indices)
-    return lambda m: sum([m.values[index] for index in dynamic], m.values[base])
+
+    def into_memory(m: Machine) -> Any:
+        return sum([m.values[index] for index in dynamic], m.values[base])
+
+    chain = handles.element(op, dynamic) if whole.storage == handles.STORAGE else into_memory
+    if not (whole.descriptors and indices) or op.context.non_uniform & {op.result, indices[0]}:
+        return chain
+
+    def checked(m: Machine) -> Any:
+        require_uniform(m, op.site, whole.variable, *m.values[indices[0]])
+        return chain(m)
+
+    return checked
 
 
 def chain_by_address(op: SpirvOp, indices: Sequence[int]) -> Action:
@@ -137,7 +161,9 @@ def chain_by_address(op: SpirvOp, indices: Sequence[int]) -> Action:
     return lambda m: (advanced(*m.values[base], *(m.values[index][0] for index in dynamic)),)
 
 
-def target_of(op: SpirvOp, pointer: int) -> Callable[[Machine], tuple[Variable | MemoryRegion, Value]]:
+def target_of(
+    op: SpirvOp, pointer: int
+) -> Callable[[Machine], tuple[Variable | MemoryRegion | RegionArray, Value]]:
     """A function that gives what a pointer points into, and its indices, at run time."""
     pointee = op.context.pointees[pointer]
     if pointee.addressed:
@@ -146,6 +172,8 @@ def target_of(op: SpirvOp, pointer: int) -> Callable[[Machine], tuple[Variable |
 
 
 def _load(op: SpirvOp) -> Action:
+    if op.context.pointees[op.operands[0]].storage == handles.STORAGE:
+        return handles.load(op)
     pointee, site, target = accessed(op, op.operands[1:])[0], op.site, target_of(op, op.operands[0])
 
     def load(m: Machine) -> Any:
@@ -179,7 +207,14 @@ def _array_length(op: SpirvOp) -> Action:
         raise refuse("the length of an array behind a variable pointer")
     block = op.context.pointees[pointer].type
     start, stride = block.offsets[member], block.members[member].stride
-    return lambda m: (np.uint32(max(0, m.values[pointer][0].size - start) // stride),)
+
+    def length(m: Machine) -> Value:
+        root, *chosen = m.values[pointer]
+        regions = root.regions if chosen else [root]
+        lengths = np.array([max(0, region.size - start) // stride for region in regions], np.uint32)
+        return (lengths.take(data_of(chosen[0]), mode="clip") if chosen else lengths[0],)
+
+    return length
 
 
 def _atomic(update: Update | None, first_value: int = 3, defines: bool = False) -> Translator:
@@ -193,7 +228,7 @@ def _atomic(update: Update | None, first_value: int = 3, defines: bool = False) 
             root, indices = target(m)
             operands = tuple(m.values[operand][0] for operand in op.operands[first_value:])
             access = PointerAccess(m, op.site, pointee, indices, writes=update is not None)
-            if not isinstance(root, MemoryRegion):
+            if isinstance(root, Variable):
                 raise refuse(f"an atomic on a variable of the storage class {pointee.storage}")
             m.order.release(m.mask, fence)
             found = root.atomic(access, update, operands, bool(op.result), defines)

@@ -34,13 +34,19 @@ from vkkit.runtime.sim.lanes import (
     origin_of,
     signed,
 )
-from vkkit.runtime.sim.origins import Origins, Provenance, Rank
+from vkkit.runtime.sim.origins import Origins, Provenance, Rank, rank_of
 from vkkit.runtime.sim.pointee import Pointee
 from vkkit.runtime.sim.types import Type
 
 MAX_FAULTS = 64
 MAX_EVENTS = 20_000  # writes to one element, or assignments by one invocation
 _SHOWN_SCALARS = 64
+# The findings for values that were fetched, and not computed.
+_KINDS = {
+    Rank.UNUSED_LANE: "uninitialised",
+    Rank.UNWRITTEN: "uninitialised",
+    Rank.STRAY: "out-of-bounds-read",
+}
 
 
 class Recorder:
@@ -98,15 +104,29 @@ class Recorder:
         here = self.origin(site, text, number)
         return Undefined(scalar.data, np.where(scalar.origin == NEVER_WRITTEN, here, scalar.origin))
 
-    def use(self, site: Site, mask: Mask, scalar: Scalar, how: str, steers: bool = False) -> Scalar:
-        """Return a scalar's plain data, and report a fault if it is undefined in an active lane."""
+    def discarded(self, buffer: int, site: Site, lane: int, text: str) -> None:
+        """Note the first store that missed an image. `buffer` is the handle of its memory."""
+        index, who = self.watch.written.get(buffer), self.invocation(lane)
+        if index is not None:
+            self.observed.discarded.setdefault(index, Fault("discarded", f"{who} {text}", site, who))
+
+    def use(
+        self, site: Site, mask: Mask, scalar: Scalar, how: str, steers: bool = False, stores: bool = False
+    ) -> Scalar:
+        """Return a scalar's plain data, and report a fault if it is undefined in an active lane.
+
+        The use of an unused lane is only a suspicion, unless it `stores` the value where it is a result.
+        """
         origins = origin_of(scalar)
         if self.watch.follows_range:
             self._steered = np.maximum(self._steered, origins * mask.bits) if steers else self._steered
-        elif data_of(scalar) is not scalar and (lane := mask.first(origins != 0)) is not None:
-            cause = self.origins.cause(int(in_lane(origins, lane)))
-            stored = in_lane(data_of(scalar), lane)
-            self._undefined(cause, lane, f"then {how} at {site_text(site, cause.site)}", site, stored)
+        elif data_of(scalar) is not scalar:
+            unused = rank_of(origins) == Rank.UNUSED_LANE
+            for where, certain in (((origins != 0) & ~unused, True), (unused, stores)):
+                if (lane := mask.first(where)) is not None:
+                    cause = self.origins.cause(int(in_lane(origins, lane)))
+                    deed = f"then {how} at {site_text(site, cause.site)}"
+                    self._undefined(cause, lane, deed, site, in_lane(data_of(scalar), lane), certain)
         return data_of(scalar)
 
     def trap(self, mask: Mask, origins: Array) -> None:
@@ -115,20 +135,31 @@ class Recorder:
             self._undefined(self.origins.cause(int(origins[lane])), lane, "does so")
 
     def _undefined(
-        self, cause: Provenance, lane: int, deed: str, use: Site | None = None, used: Any = None
+        self,
+        cause: Provenance,
+        lane: int,
+        deed: str,
+        use: Site | None = None,
+        used: Any = None,
+        certain: bool = True,
     ) -> None:
         """Report an undefined value, once for each line at which one arises."""
-        kind = "uninitialised" if cause.rank == Rank.UNWRITTEN else "undefined"
+        kind = _KINDS.get(cause.rank, "undefined")
         # What is computed from specialization constants has no line of its own.
         site = use if use and cause.site.line is None else cause.site
-        if not self.is_new(kind, site):
+        if not self.is_new(kind, site, certain):
             return
         who, figures = self.invocation(lane), {}
         message = f"{cause.text}; {who} {deed}"
         if kind == "undefined":
             figures = {"operands": cause.operands, **({} if used is None else {"used": used.item()})}
             message += self._source_of_non_finite(cause)
-        self.observed.faults.append(Fault(kind, message, site, who, use, figures))
+        elif cause.texel:
+            figures = {**cause.texel, "index": cause.operands}
+        if cause.rank == Rank.STRAY:  # the read has had a caution, which this replaces
+            self.observed.cautions = [one for one in self.observed.cautions if one.site != site]
+        found = self.observed.faults if certain else self.observed.suspicions
+        found.append(Fault(kind, message, site, who, use, figures))
 
     def _source_of_non_finite(self, cause: Provenance) -> str:
         """A sentence on where this dispatch first made an infinity or NaN such as one of the operands."""
@@ -167,7 +198,7 @@ class Recorder:
     def _cause_of_store(self, site: Site, lane: int, origin: int) -> Fault | None:
         """What went wrong on the way to the value that was stored, or else to a branch before it."""
         origin = origin or in_lane(self._steered, lane)
-        if not origin or (cause := self.origins.cause(int(origin))).rank == Rank.UNWRITTEN:
+        if not origin or (cause := self.origins.cause(int(origin))).rank in _KINDS:
             return None
         return Fault(
             "cause", cause.text, cause.site, self.invocation(lane), site, {"operands": cause.operands}

@@ -55,7 +55,7 @@ class MemoryRegion(abc.ABC):
             else:  # every lane reads the same read-only bytes, so one read serves them all
                 part = [memory.read(access, mask, offset + i, dtype) for i, dtype in scalars]
             value = part if value is None else list(map(select, [mask.bits] * len(part), part, value))
-        return tuple([_name_unwritten(access, scalar) for scalar in value or pointee.type.zeros])
+        return tuple([self._name_unwritten(access, scalar) for scalar in value or pointee.type.zeros])
 
     def store(self, state: RunState, site: Site, pointee: Pointee, indices: Value, value: Value) -> None:
         access = PointerAccess(state, site, pointee, indices, writes=True)
@@ -63,7 +63,7 @@ class MemoryRegion(abc.ABC):
             at = mask.pack(offset)
             for i, scalar in zip(pointee.type.scalar_offsets, value, strict=True):
                 if memory.origins is None:
-                    scalar = state.recorder.use(site, mask, scalar, "stores it in a buffer")
+                    scalar = state.recorder.use(site, mask, scalar, "stores it in a buffer", stores=True)
                 memory.write(access, mask, at + i, rearranged(mask.pack, scalar))
 
     def atomic(
@@ -74,23 +74,24 @@ class MemoryRegion(abc.ABC):
         for memory, mask, offset in self._resolve_and_count(access):
             at = mask.pack(offset)
             use = access.state.recorder.use
-            given = (use(access.site, mask, scalar, "uses it in an atomic") for scalar in operands)
+            given = (
+                use(access.site, mask, scalar, "uses it in an atomic", stores=True) for scalar in operands
+            )
             found = memory.update(access, mask, at, update, tuple(map(mask.pack, given)), reads)
             result = select(mask.bits, rearranged(mask.unpack, found), result)
             if defines:
                 memory.mark_defined(at, access.pointee.type.dtypes[0])
-        return (_name_unwritten(access, result),)
+        return (self._name_unwritten(access, result),)
 
-
-def _name_unwritten(access: PointerAccess, scalar: Scalar) -> Scalar:
-    """Make this load the origin in the lanes that read what was never written."""
-    if type(scalar) is not Undefined:
-        return scalar
-    head, index, tail = access.pointee.path.rpartition("{}")
-    # An origin has room for one number, which goes to the last index.
-    path = head.replace("{}", "...") + index + tail
-    text, number = f"{path} is read, but nothing has written it", access.indices[-1] if index else 0
-    return access.state.recorder.name_unwritten(scalar, access.site, text, number)
+    def _name_unwritten(self, access: PointerAccess, scalar: Scalar) -> Scalar:
+        """Make this load the origin in the lanes that read what was never written."""
+        if type(scalar) is not Undefined:
+            return scalar
+        head, index, tail = access.pointee.path.rpartition("{}")
+        # An origin has room for one number, which goes to the last index.
+        path = head.replace("{}", "...") + index + tail
+        text, number = f"{path} is read, but nothing has written it", access.indices[-1] if index else 0
+        return access.state.recorder.name_unwritten(scalar, access.site, text, number)
 
 
 class BufferRegion(MemoryRegion):

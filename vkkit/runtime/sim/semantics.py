@@ -15,7 +15,7 @@ _BY_SPIRV_NUMBER = {0: DEVICE, 1: DEVICE, 5: DEVICE, 2: WORKGROUP, 3: SUBGROUP}
 
 # The bits of memory semantics.
 _ACQUIRE, _RELEASE, _BOTH = 0x2, 0x4, 0x18
-_BUFFERS, _SHARED, _MAKE_AVAILABLE, _MAKE_VISIBLE = 0x40, 0x100, 0x2000, 0x4000
+_BUFFERS, _SHARED, _IMAGES, _MAKE_AVAILABLE, _MAKE_VISIBLE = 0x40, 0x100, 0x800, 0x2000, 0x4000
 # The bits of memory operands.
 _ALIGNED, _POINTER_AVAILABLE, _POINTER_VISIBLE, _NON_PRIVATE = 0x2, 0x8, 0x10, 0x20
 
@@ -33,12 +33,13 @@ class Fence(NamedTuple):
     acquires: bool
     buffers: bool  # whether it orders accesses to buffers
     shared: bool
+    images: bool
     makes_available: bool
     makes_visible: bool
 
 
 def fence_of(scope: int, semantics: int) -> Fence:
-    bits = _RELEASE | _BOTH, _ACQUIRE | _BOTH, _BUFFERS, _SHARED, _MAKE_AVAILABLE, _MAKE_VISIBLE
+    bits = _RELEASE | _BOTH, _ACQUIRE | _BOTH, _BUFFERS, _SHARED, _IMAGES, _MAKE_AVAILABLE, _MAKE_VISIBLE
     return Fence(scope_of(scope), *(bool(semantics & bit) for bit in bits))
 
 

@@ -14,6 +14,8 @@ from vkkit.runtime.sim import (
     barriers,
     composites,
     extended,
+    handles,
+    images,
     matrices,
     matrix_memory,
     pointers,
@@ -36,6 +38,7 @@ _TRANSLATORS: dict[str, Translator] = {
     **arithmetic.TRANSLATORS,
     **barriers.TRANSLATORS,
     **composites.TRANSLATORS,
+    **images.TRANSLATORS,
     **matrices.TRANSLATORS,
     **matrix_memory.TRANSLATORS,
     **pointers.TRANSLATORS,
@@ -137,7 +140,7 @@ class TranslatedShader:
         if op.name not in _TRANSLATORS:
             raise refuse(f"Op{op.name}")
         action = undefined.checked(op, _TRANSLATORS[op.name](op))
-        if op.name == "Load":
+        if op.name == "Load" and self.context.pointees[op.operands[0]].storage != handles.STORAGE:
             action = relaxed_load(op, action)
         if op.type_id:
             pointers.declare(op)

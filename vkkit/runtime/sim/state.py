@@ -1,5 +1,7 @@
 """The part of a running batch that a load or store needs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from vkkit.runtime.sim.grid import Batch
@@ -14,3 +16,10 @@ class RunState:
     mask: Mask  # the lanes that execute the current instruction
     order: MemoryOrder
     recorder: Recorder
+
+    @contextmanager
+    def only(self, lanes: Mask) -> Iterator[None]:
+        """Leave only these of the active lanes active, until the block ends."""
+        active, self.mask = self.mask, lanes
+        yield
+        self.mask = active

@@ -17,6 +17,7 @@ DType = np.dtype[Any]
 # By FPEncoding, the name of the type in ml_dtypes.
 _ENCODINGS = {0: "bfloat16", 4214: "float8_e4m3fn", 4215: "float8_e5m2", 4225: "float4_e2m1fn"}
 _MOST_MATRIX_ELEMENTS = 1 << 20
+HANDLE_SCALARS = 2  # in an image or a sampler: see `handles`
 
 
 def refuse(what: str) -> UnsupportedError:
@@ -178,6 +179,11 @@ class Types:
                 count = 5 * axes + 1 if op == "TypeTensorLayoutNV" else 2 * axes + 4
                 word = Type(np.dtype(np.uint32))
                 return Type(element=word, count=count, stride=word.size, parameters=tuple(parameters))
+            case "TypeImage" | "TypeSampler" | "TypeSampledImage":
+                word = Type(np.dtype(np.uint32))
+                return Type(
+                    element=word, count=HANDLE_SCALARS << (op == "TypeSampledImage"), stride=word.size
+                )
         raise refuse(f"floats of encoding {words[2]}" if op == "TypeFloat" else f"Op{op}")
 
     def _matrix(self, component: Type, scope: int, rows: int, columns: int, use: int) -> Type:

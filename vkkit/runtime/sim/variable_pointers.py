@@ -11,10 +11,12 @@ import numpy as np
 from vkkit.runtime.sim.access import PointerAccess
 from vkkit.runtime.sim.arithmetic import each
 from vkkit.runtime.sim.code import Action, SpirvOp, Translator
+from vkkit.runtime.sim.descriptor_arrays import RegionArray
 from vkkit.runtime.sim.lanes import Scalar, Value, propagating, signed, unsigned
 from vkkit.runtime.sim.machine import Machine
 from vkkit.runtime.sim.pointee import Pointee
 from vkkit.runtime.sim.pointers import VARIABLE_STORAGE, chain_by_address
+from vkkit.runtime.sim.types import refuse
 from vkkit.spirv.module import Module
 
 # For each instruction that takes pointers as values, its words that may be such.
@@ -49,6 +51,8 @@ def as_number(op: SpirvOp, action: Action) -> Action:
 
     def number(m: Machine) -> Value:
         region, *indices = action(m)
+        if isinstance(region, RegionArray):
+            raise refuse("a variable pointer into an array of descriptors")
         offset = PointerAccess(m, op.site, unbounded, tuple(indices), writes=False).offset(in_bytes=True)
         return (unsigned(np.add(offset, m.pointed.start_of(region), dtype=np.int64)),)
 
