@@ -170,7 +170,7 @@ vec4 sampled(texture2D picture, sampler how, vec2 p) {
 @pytest.mark.parametrize("optimised", [False, True])
 def test_arrays_of_descriptors_and_images_in_functions(optimised, tmp_path):
     body = """vec4 sum = vec4(0);
-    for (uint k = 0; k <= i % 3; k++) sum += sampled(pictures[k], samplers[i & 1], vec2(i * 0.013, i * 0.007));
+    for (uint k = 0; k <= i % 3; k++) sum += sampled(pictures[k], samplers[i & 1], i * vec2(0.013, 0.007));
     uint part = gl_WorkGroupID.x;
     sum.x += parts[part].values[i % parts[part].values.length()] + parts[nonuniformEXT(i % 3)].values[1];
     imageStore(dst[nonuniformEXT(i & 1)], int(i / 2), sum);"""

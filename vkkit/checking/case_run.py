@@ -18,8 +18,9 @@ from vkkit.checking.contents import (
 )
 from vkkit.checking.evidence import computations_of
 from vkkit.checking.finding import Finding
-from vkkit.checking.locating import fault_findings, with_lines, with_writer
+from vkkit.checking.locating import fault_findings, with_discarded_store, with_lines, with_writer
 from vkkit.checking.reruns import scratch_fills
+from vkkit.checking.unused_lanes import confirmed_suspicions
 from vkkit.model.case import Case, output_names, references_of, scratch_of, tolerance_for
 from vkkit.model.chain import Chain, Runnable
 from vkkit.model.memory import POISON
@@ -63,6 +64,7 @@ def run_case(
     if not all(tolerance_for(case, name) for name in case.expected):
         plan = partial(_reading_ahead, plan)
     outcome = execute(plan, device, options)
+    outcome.observed.faults += list(confirmed_suspicions(outcome, options, partial(execute, plan, device)))
     set_aside_accepted(kernel, outcome.observed)
     if not outcome.observed.finished:
         return CaseRun(outcome, [], {}, list(fault_findings(outcome)))
@@ -90,7 +92,8 @@ def run_case(
             if second is not None and (first & second).any():
                 unwritten[name] = first & second
 
-    findings = [*fault_findings(outcome), *(unwritten_finding(*pair) for pair in unwritten.items())]
+    missing = (with_discarded_store(unwritten_finding(*pair), outcome) for pair in unwritten.items())
+    findings = [*fault_findings(outcome), *missing]
     for finding, byte in stray_writes(outcome, outputs):
         if outcome.device.abilities.observes:  # it can run again, and see who writes that byte
             watching = RunOptions(options.timeout, watch=Watch(element=byte), download=False)

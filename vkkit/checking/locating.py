@@ -57,6 +57,15 @@ def with_writer(finding: Finding, plan: Plan, writes: Sequence[Write]) -> Findin
     return amended(finding, writer=str(last.invocation), **where)
 
 
+def with_discarded_store(unwritten: Finding, outcome: Outcome[Plan]) -> Finding:
+    """Give an image's unwritten elements the line of the first store that fell outside it, if one did."""
+    plan = outcome.job
+    if not (store := outcome.observed.discarded.get(plan.placed[unwritten.tensor or ""].buffer)):
+        return unwritten
+    summary = f"{unwritten.summary}. A store at {place_text(*store.site)} is discarded: {store.message}"
+    return amended(unwritten, summary=summary, **location_of(plan, store.invocation, store.site, None))
+
+
 def with_cause(mismatch: Finding, plan: Plan, cause: Fault) -> Finding:
     """Move a mismatch to the line at which its element's value left its range or became undefined."""
     if (mismatch.file, mismatch.line) == cause.site and not mismatch.writer:

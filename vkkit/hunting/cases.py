@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vkkit.model.case import Case, recording_notes
+from vkkit.model.case import Case, recording_notes, with_lanes_poisoned
 from vkkit.model.draw import Draw
 from vkkit.model.family import Cases, Family, each_case
 from vkkit.results.tables import settings_text
@@ -61,6 +61,7 @@ class CaseSource:
         self.family = cases if isinstance(cases, Family) else None
         self._single = isinstance(cases, Case)
         self._fixed = [] if self.family else list(each_case(cases))
+        self.poisoned: set[str] = set()  # the keys of the cases that `case` has added poison to
         numbered = {"case": list(range(len(self._fixed)))}
         self.domains: Domains = self.family.sizes if self.family else numbered
         self.smallest = {name: ascending(list(domain))[0] for name, domain in self.domains.items()}
@@ -74,6 +75,14 @@ class CaseSource:
         return self.family.sample() if self.family else [{"case": i} for i in range(len(self._fixed))]
 
     def case(self, key: CaseKey) -> Case:
+        """The case as a hunt runs it, with poison in the unused lanes of packed texels."""
+        plain = self._plain(key)
+        case = with_lanes_poisoned(plain)
+        if case is not plain:
+            self.poisoned.add(str(key))
+        return case
+
+    def _plain(self, key: CaseKey) -> Case:
         if self.family is None:
             return self._fixed[int(key.sizes["case"])]
         with warnings.catch_warnings():

@@ -269,7 +269,7 @@ def _id(what: str, given: Index, extent: Triple) -> Triple:
 def _checked_element(plan: Plan, name: str, index: Index) -> Range:
     if plan.placed.owner(name) is None:
         raise UsageError(f"there is no tensor {name!r}. There is: {', '.join(plan.placed)}")
-    layout, at = plan.placed[name].operand.layout, _integers("the index", index)
+    layout, at = plan.placed[name].operand.logical, _integers("the index", index)
     if not isinstance(index, Sequence) and 0 <= at[0] < layout.size:
         at = list(map(int, np.unravel_index(at[0], layout.shape)))
     if len(at) != layout.ndim or not all(0 <= i < count for i, count in zip(at, layout.shape, strict=True)):

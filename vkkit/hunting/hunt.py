@@ -30,6 +30,7 @@ from vkkit.runtime.device import Device, DeviceLike, as_device, simulator_beside
 from vkkit.runtime.loading import target_of
 
 _SHRINK_SHARE = 0.2  # of the budget, even when the search has used it all
+_POISONED = "poison in the unused lanes of packed texels"
 
 
 def _driver(kernel: Runnable, device: Device, log: Log) -> RunPlace | None:
@@ -65,7 +66,8 @@ def _reproduction(runner: CaseRunner, failure: Attempt) -> str:
     """One line of Python that fails as the attempt did."""
     place, case = failure.place, runner.source.expression(failure.key)
     device = _simulator_of(runner, failure) if place.simulated else place.device.backend
-    if (runner.enforced and failure.kinds == {"limit"}) or failure.kinds == {DEVICE_DEPENDENT}:
+    only_hunts_show = failure.kinds == {DEVICE_DEPENDENT} or str(failure.key) in runner.source.poisoned
+    if only_hunts_show or (runner.enforced and failure.kinds == {"limit"}):
         limits = f", limits={sorted(runner.enforced)}" * bool(runner.enforced)
         return f"vkkit.hunt(kernel, {case}{limits}{f', device={device!r}' * place.simulated})"
     where = "validate=True" if place.validation else f"device={device!r}"
@@ -215,7 +217,7 @@ def _hunt(runner: CaseRunner, owner: Device, seed: int, share: Share) -> Hunt:
         coverage=coverage_of([log.reached]),
         runs=log.runs.total(),
         seconds=runner.elapsed,
-        tried=tuple(log.tried(domains)),
+        tried=(*log.tried(domains), *[_POISONED] * bool(source.poisoned)),
         not_tried=tuple(log.not_tried(domains)),
         warnings=tuple(dict.fromkeys([*source.notes, *log.all_warnings()])),
         seed=seed,

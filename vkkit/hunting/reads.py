@@ -55,7 +55,7 @@ def reads_of(plan: Plan, reader: int, loads: Sequence[Load]) -> tuple[Read, ...]
     for load in loads:
         for placed, step in (pair for pair in fields if pair[0].buffer == load.buffer):
             name = placed.operand.name
-            for index, value in _elements(placed, load):
+            for index, value in (_texel_elements if placed.operand.texels else _elements)(placed, load):
                 reads.pop((name, index), None)
                 reads[name, index] = Read(name, index, plan.dispatches[step].label, value, *load.site)
     return tuple(reads.values())
@@ -78,3 +78,20 @@ def _elements(placed: Placed, load: Load) -> Iterator[tuple[tuple[int, ...], flo
                 tuple(index),
                 value if value is None else (int if layout.dtype.integer else float)(str(value)),
             )
+
+
+def _texel_elements(placed: Placed, load: Load) -> Iterator[tuple[tuple[int, ...], float | int | None]]:
+    """The same for an image, in its tensor's own shape. A load from an unused lane has no element."""
+    texels, layout = placed.operand.texels, placed.operand.layout
+    assert texels
+    chosen, size = texels.format, layout.dtype.block_bytes
+    parts = np.frombuffer(load.data, chosen.storage, len(load.data) // size)
+    for number, part in enumerate(parts, (load.offset - placed.start) // size):
+        if not 0 <= number < layout.size:
+            continue
+        z, y, x, first = map(int, np.unravel_index(number, layout.shape))
+        stored = np.full(chosen.parts, part)
+        values = chosen.codes(stored) if texels.dtype.integer else chosen.decode(stored)
+        for channel in range(chosen.channels) if chosen.bit_fields else [first]:
+            if (index := texels.index_of(x, y, z, channel)) is not None:
+                yield index, (int if texels.dtype.integer else float)(str(values[channel]))

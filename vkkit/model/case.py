@@ -14,6 +14,7 @@ import numpy as np
 from vkkit.errors import UsageError
 from vkkit.model.frozen import Frozen, merged
 from vkkit.model.placement import Placement
+from vkkit.tensor.images import with_poisoned_lanes
 from vkkit.tensor.structs import field_arrays
 from vkkit.tensor.tensor import Empty, Layout, Tensor, empty, image_settings
 from vkkit.tensor.types import Array, as_array
@@ -394,6 +395,13 @@ def spread_like(case: Case, other: Case) -> Case:
         if element_name(name, 0) in {**other.arguments, **other.expected}:
             case = spread(case, name)
     return case
+
+
+def with_lanes_poisoned(case: Case) -> Case:
+    """A copy whose packed inputs have poison in their unused lanes, or the case itself if none changes."""
+    arguments = {name: with_poisoned_lanes(value) for name, value in case.arguments.items()}
+    same = all(arguments[name] is value for name, value in case.arguments.items())
+    return case if same else case._with(arguments=arguments)
 
 
 def with_origin(case: Case, sizes: Mapping[str, Any], seed: int | None) -> Case:

@@ -49,7 +49,7 @@ def texels_for(
             f"{name} has the shape {layout.shape}, with {channels} in each texel, but {chosen.name} has "
             f"{chosen.channels} channels. They go last; or pack four to a texel with vkkit.image(packed=)."
         )
-    if settings.packed is not None and not math.isnan(settings.unused):
+    if settings.packed is not None and settings.unused and not math.isnan(settings.unused):
         rounded_to(chosen, np.full(LANES, settings.unused), f"each unused lane of {name}")
     x, y, z = [*extent[::-1], 1, 1][:3]
     settings = replace(settings, format=chosen.name)

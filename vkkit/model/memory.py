@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vkkit.runtime.description import Limits
-from vkkit.runtime.job import Buffer, BufferDescriptor, ImageDescriptor, Segment, whole_words
+from vkkit.runtime.job import Buffer, BufferDescriptor, ImageDescriptor, Segment, UnusedLanes, whole_words
 from vkkit.tensor.structs import field_layouts
 from vkkit.tensor.tensor import Layout, Tensor, base_of, byte_span
-from vkkit.tensor.texels import Texels
+from vkkit.tensor.texels import LANE_POISON, Texels
 
 FRONT_GUARD_BYTES = 4096  # a multiple of every device's offset alignment
 GUARD_BYTES = 16384
@@ -146,7 +146,10 @@ class Arrangement:
         assert texels is not None
         place = placed.buffer, placed.start, placed.operand.layout.nbytes
         sampler = texels.settings.sampler if combined else None
-        return ImageDescriptor(*place, texels.format.name, texels.size, texels.dim, texels.arrayed, sampler)
+        unused = UnusedLanes(*texels.last_texels, LANE_POISON) if texels.last_texels else None
+        return ImageDescriptor(
+            *place, texels.format.name, texels.size, texels.dim, texels.arrayed, sampler, unused
+        )
 
     def add_uniform(self, data: bytes) -> BufferDescriptor:
         segment = Segment(0, len(data), np.frombuffer(data, np.uint8))

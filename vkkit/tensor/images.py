@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,7 @@ from vkkit.errors import UsageError
 from vkkit.spirv.image_formats import image_format
 from vkkit.spirv.samplers import sampler
 from vkkit.tensor.tensor import Empty, ImageSettings, Tensor, dense, empty, image_settings, with_image
-from vkkit.tensor.texels import host_type, rounded_to
+from vkkit.tensor.texels import LANES, host_type, rounded_to
 from vkkit.tensor.types import as_array
 
 
@@ -26,7 +27,7 @@ def image(
     border: str = "transparent",
     normalized: bool = True,
     packed: int | None = None,
-    unused: float = 0.0,
+    unused: float | None = None,
 ) -> Tensor | Empty:
     """Give an array the format, the sampler or the packing that it is to have as an image.
 
@@ -46,9 +47,9 @@ def image(
     packed : int, optional
         Makes `pixels` a tensor of any shape, with four elements along this axis in each texel. Its last axis
         runs along x, the one before along y, and all others along z.
-    unused : float
-        What an input holds in the lanes of a packed texel that lie past the end of the axis. NaN stands for
-        poison, in any format.
+    unused : float, optional
+        What the host promises to put in the lanes of a packed texel that lie past the end of the axis. NaN
+        stands for poison, in any format. Without a promise they hold zero, and in a hunt poison.
 
     Returns
     -------
@@ -73,9 +74,11 @@ def image(
         if not isinstance(packed, numbers.Integral) or not -values.ndim <= packed < values.ndim:
             raise UsageError(f"packed={packed!r} is no axis of the shape {values.shape}")
         packed = int(packed) % values.ndim
-    if not isinstance(unused, numbers.Real):
+    if not isinstance(unused, numbers.Real | None):
         raise UsageError(f"unused is a number, not {unused!r}")
-    settings = ImageSettings(chosen and chosen.name, sampled, packed, float(unused))
+    settings = ImageSettings(
+        chosen and chosen.name, sampled, packed, None if unused is None else float(unused)
+    )
     if isinstance(values, Empty):
         kind = host_type(chosen, values.dtype) if chosen else values.dtype
         return with_image(empty(values.shape, kind), settings)
@@ -83,13 +86,14 @@ def image(
     return with_image(dense(rounded_to(chosen, values, "the image") if chosen else values), settings)
 
 
-def has_unused_lanes(value: object) -> bool:
-    """Whether a case's value is a packed input whose last texels are not full."""
-    if not isinstance(value, Tensor) or (settings := image_settings(value)) is None:
-        return False
-    return settings.packed is not None and value.shape[settings.packed] % 4 != 0
-
-
-def with_poisoned_lanes(tensor: Tensor) -> Tensor:
-    """The same packed input, with poison in its unused lanes."""
-    return with_image(tensor, replace(image_settings(tensor) or ImageSettings(), unused=np.nan))
+def with_poisoned_lanes(value: Any) -> Any:
+    """A case's value with poison in the unused lanes of which nothing is promised; itself if it has none."""
+    if isinstance(value, list | tuple):
+        parts = list(map(with_poisoned_lanes, value))
+        return value if all(map(operator.is_, parts, value)) else parts
+    settings = image_settings(value) if isinstance(value, Tensor) else None
+    if not settings or settings.packed is None or settings.unused is not None:
+        return value
+    return (
+        with_image(value, replace(settings, unused=np.nan)) if value.shape[settings.packed] % LANES else value
+    )

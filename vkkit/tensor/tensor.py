@@ -48,7 +48,7 @@ class ImageSettings:
     format: str | None = None
     sampler: Sampler = field(default_factory=Sampler)
     packed: int | None = None  # the axis, which is not negative
-    unused: float = 0.0
+    unused: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +125,7 @@ def _as_image(layout: Layout, text: str) -> str:
     if (image := layout._image) is None:
         return text
     given = {**vars(image.sampler), "packed": image.packed, "unused": image.unused}
-    usual = {**vars(Sampler()), "packed": None, "unused": 0.0}
+    usual = {**vars(Sampler()), "packed": None, "unused": None}
     parts = [text, *([repr(image.format)] if image.format else [])]
     parts += [f"{name}={value!r}" for name, value in given.items() if value != usual[name]]
     return f"vkkit.image({', '.join(parts)})"

@@ -118,9 +118,21 @@ class Texels:
         """A grid that is true where a channel holds no element of the tensor."""
         return self.to_grid(np.zeros(self.shape, bool), True)
 
+    @property
+    def last_texels(self) -> tuple[int, int, int] | None:
+        """Where the texels with unused lanes are, if there are any.
+
+        That is how many texels apart in memory the neighbours along the padded axis are, how many that axis
+        has, and the lanes that the last of them uses.
+        """
+        (axis, shape), packed = self._padded, self.settings.packed is not None
+        if shape == self.shape:
+            return None
+        return math.prod(shape[axis + 1 :]), shape[axis] // LANES if packed else 1, self.shape[axis] % LANES
+
     def stored(self, values: Array) -> Array:
         """The tensor's values, which `rounded_to` has passed, as they lie in memory."""
-        chosen, unused = self.format, self.settings.unused
+        chosen, unused = self.format, self.settings.unused or 0
         are_codes = not is_float(values)
         if self.settings.packed is None:  # a missing alpha is opaque
             unused = int(chosen.largest_codes[-1]) if chosen.normalised and are_codes else 1

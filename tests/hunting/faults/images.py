@@ -48,7 +48,8 @@ unused_lanes_summed = Pair(
         "r32f",
         "",
         "float sum = 0;",
-        "sum += dot([[mix(vec4(0), texel, lessThan(c + ivec4(0, 1, 2, 3), ivec4(channels))) @ texel]], vec4(1));",
+        "bvec4 used = lessThan(c + ivec4(0, 1, 2, 3), ivec4(channels));"
+        "sum += dot([[mix(vec4(0), texel, used) @ texel]], vec4(1));",
         "sum",
     ),
     Family(channel_sums, channels=(5, 64), **_SMALL),
@@ -62,7 +63,8 @@ unused_lanes_compared = Pair(
         "r32i",
         "i",
         "float peak = -1; int at = 0;",
-        "for (int k = 0; k < [[min(4, channels - c) @ 4]]; k++) if (texel[k] > peak) peak = texel[k], at = c + k;",
+        "for (int k = 0; k < [[min(4, channels - c) @ 4]]; k++)"
+        "    if (texel[k] > peak) peak = texel[k], at = c + k;",
         "at",
     ),
     Family(channel_peaks, channels=(4, 64), **_SMALL),
@@ -157,7 +159,9 @@ def _staged(qualifier, fence, says):
 image_fenced_as_a_buffer = _staged(
     "coherent", "[[memoryBarrierImage @ memoryBarrierBuffer]]();", "only after memoryBarrierImage()"
 )
-image_shared_without_coherent = _staged("[[coherent @ ]]", "memoryBarrierImage();", "declare the image coherent")
+image_shared_without_coherent = _staged(
+    "[[coherent @ ]]", "memoryBarrierImage();", "declare the image coherent"
+)
 
 
 def histogram(draw, n):
@@ -252,7 +256,7 @@ def _from_parts(index):
 
 
 descriptor_chosen_without_nonuniform = Pair(
-    _from_parts("[[nonuniformEXT @ ]](i % 3)"),
+    _from_parts(" [[nonuniformEXT @ ]](i % 3)"),
     Family(interleaved, n=(1, 1000)),
     "undefined",
     smallest={"n": 1},
@@ -280,7 +284,7 @@ too_deep_for_a_3d_image = Pair(
         ivec3 p = ivec3(gl_GlobalInvocationID);
         if (p.z < imageSize(dst).z) imageStore(dst, p, imageLoad(src, p));
     }""",
-    Family(stacked, depth=(1, 4000)),
+    Family(stacked, depth=[8, 2048, 2049]),
     "limit",
     smallest={"depth": 2049},
     says="Adreno 740 allows 2,048",

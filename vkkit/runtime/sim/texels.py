@@ -207,19 +207,16 @@ class ImageRegion(MemoryRegion):
         if not inside:
             return
         with state.only(inside):
-            unused = self._unused(access)
             channels = [self._checked(access, i, x) for i, x in enumerate(value[: self.format.channels])]
-            needed = [
-                with_origin(data_of(x), origin_of(x) * ~idle)
-                for x, idle in zip(channels, unused, strict=True)
-            ]
+            pairs = list(zip(channels, self._unused(access), strict=True))
+            needed = [with_origin(data_of(x), origin_of(x) * ~idle) for x, idle in pairs]
             how = f"stores it in {access.pointee.variable}"
             data = [state.recorder.use(access.site, inside, x, how, stores=True) for x in needed]
             encoded = self.format.encode(np.stack(np.broadcast_arrays(*data), -1)).view(self._texel.dtypes[0])
             stored = list(np.moveaxis(encoded, -1, 0))
             if self.format.kind == "float" and np.isinf(encoded).any():
                 state.recorder.non_finite(access.site, inside, "imageStore", [tuple(needed)], tuple(stored))
-            for i, (scalar, idle) in enumerate(zip(channels, unused, strict=True) if len(stored) > 1 else ()):
+            for i, (scalar, idle) in enumerate(pairs if len(stored) > 1 else ()):
                 stored[i] = select(idle & (origin_of(scalar) != 0), self._poison, stored[i])
             if state.recorder.watch.follows_range:  # the origins stay in memory
                 sources = [[x] for x in needed] if len(stored) > 1 else [needed]
