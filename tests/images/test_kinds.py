@@ -7,7 +7,7 @@ from image_shaders import COPY, bilinear, copy_kernel, kernel, noise
 import vkkit
 from vkkit.spirv.image_formats import IMAGE_FORMATS
 
-DRIVERS = ["vulkan"]
+DRIVERS = ["vulkan", "wgpu"]
 on_drivers = pytest.mark.parametrize("device", DRIVERS)
 
 
@@ -40,7 +40,7 @@ def test_coordinates_of_every_dimension(device, dim, shape):
     place = np.zeros((*shape, 4))
     place[..., : len(shape)] = np.moveaxis(np.indices(shape)[::-1], 0, -1)
     case = vkkit.Case(src=src).expect(dst=src[..., ::-1] + place)
-    if device == "wgpu" and dim in ("1DArray", "Buffer"):
+    if device == "wgpu" and dim in ("1DArray", "2DArray", "Buffer"):
         with pytest.raises(vkkit.UnsupportedError, match="wgpu"):
             vkkit.check(shader, case, device=device)
         device = "auto"
@@ -87,6 +87,7 @@ def test_a_sampled_image_takes_its_format_from_the_array(device, dtype, prefix, 
         "layout(binding = 2, rgba32f) uniform writeonly image2D dst;",
         f"imageStore(dst, p.xy, vec4(texelFetch({prefix}sampler2D(src, how), p.xy, 0)));",
     )
+    device = "auto" if (device, dtype) == ("wgpu", "u2") else device  # WebGPU has no rgba16
     passes(shader, vkkit.Case(src=src).expect(dst=np.dstack([src / scale, np.ones((4, 6))])), device)
 
 
@@ -142,8 +143,7 @@ def test_texel_coordinates_and_the_border_of_an_integer_image():
 
 def test_texel_buffers_and_atomics():
     shader = kernel(
-        "layout(binding = 0) uniform usamplerBuffer keys;"
-        "layout(binding = 1, r32ui) uniform uimage2D counts;",
+        "layout(binding = 0) uniform usamplerBuffer keys;layout(binding = 1, r32ui) uniform uimage2D counts;",
         "uvec2 key = texelFetch(keys, p.x).xy; imageAtomicAdd(counts, ivec2(key), 1);",
         threads=lambda a: a.keys.extent,
     )
@@ -201,3 +201,63 @@ def test_robust_kernels_read_zeros_outside_an_image():
     shader = copy_kernel("r32f", "imageStore(dst, p.xy, imageLoad(src, p.xy + 1));").replace(robust=True)
     src = noise(3, 4)
     passes(shader, vkkit.Case(src=src).expect(dst=np.pad(src, (0, 1))[1:, 1:]))
+
+
+@pytest.mark.parametrize("name", IMAGE_FORMATS)
+def test_wgpu_reads_and_writes_the_formats_that_it_offers(name):
+    chosen, offered = IMAGE_FORMATS[name], vkkit.device("wgpu").info.image_formats.get(name, ())
+    codes = np.random.default_rng(0).integers(0, 256, (3, 5, chosen.texel_bytes), np.uint8)
+    values = np.nan_to_num(chosen.decode(codes.view(chosen.storage)), posinf=1, neginf=-1)
+    prefix = {"float": "", "int": "i", "uint": "u"}[chosen.numeric]
+    if "sampled images" in offered:
+        shader = kernel(
+            f"layout(binding = 0) uniform {prefix}texture2D src;"
+            f"layout(binding = 1) buffer Seen {{ {prefix}vec4 seen[]; }};",
+            "seen[p.y * 5 + p.x] = texelFetch(src, p.xy, 0);",
+            extensions=["EXT_samplerless_texture_functions"],
+            threads=(5, 3),
+        )
+        wide = np.zeros((3, 5, 4))
+        wide[..., 3], wide[..., : chosen.channels] = 1, values
+        passes(shader, vkkit.Case(src=vkkit.image(values, name)).expect(seen=wide), "wgpu")
+    if "storage images" in offered:
+        passes(copy_kernel(name), vkkit.Case(src=values).expect(dst=values), "wgpu")
+    elif chosen.bits[0] < 64:
+        with pytest.raises(
+            vkkit.UnsupportedError, match=f"{name}, which .* lacks for storage images. r.* would work"
+        ):
+            vkkit.check(copy_kernel(name), vkkit.Case(src=values).expect(dst=values), device="wgpu")
+
+
+@on_drivers
+@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize(("dim", "shape"), [("1D", (64,)), ("2DArray", (3, 5, 7)), ("3D", (3, 5, 16))])
+def test_sizes_fetches_and_samples_in_each_dimension(device, optimize, dim, shape):
+    at, vector = ("p.x", "int") if dim == "1D" else ("p", "ivec3")
+    place = {
+        "1D": "(p.x + 0.5) / size",
+        "3D": "(p + 0.5) / size",
+        "2DArray": "vec3((p.xy + 0.5) / size.xy, p.z)",
+    }
+    shader = kernel(
+        f"layout(binding = 0) uniform texture{dim} src; layout(binding = 1) uniform sampler how;"
+        f"layout(binding = 2, rgba32f) uniform image{dim} dst;",
+        f"{vector} size = textureSize(sampler{dim}(src, how), 0), last = imageSize(dst) - 1;"
+        f"vec4 sum = textureLod(sampler{dim}(src, how), {place[dim]}, 0) + imageLoad(dst, {at});"
+        f"imageStore(dst, {at}, sum + 2 * texelFetch(sampler{dim}(src, how), last - {at}, 0));",
+        optimize=optimize,
+    )
+    src, dst = noise(*shape, 4), noise(*shape, 4, seed=1)
+    mirrored = np.flip(src, tuple(range(len(shape)))).astype(np.float64)
+    device = "auto" if (device, dim) == ("wgpu", "2DArray") else device
+    passes(shader, vkkit.Case(src=src, dst=dst).expect(dst=2 * mirrored + src + dst), device)
+
+
+def test_what_naga_would_drop_goes_to_vulkan():
+    shader = kernel(
+        "layout(binding = 0) uniform texture2D src; layout(binding = 1, r32f) uniform image2D dst;",
+        "imageStore(dst, p.xy, texelFetchOffset(src, p.xy, 0, ivec2(1, 0)));",
+        extensions=["EXT_samplerless_texture_functions"],
+    )
+    src = noise(3, 5)
+    assert passes(shader, vkkit.Case(src=src).expect(dst=src[:, 1:]), "auto").device.backend == "vulkan"

@@ -39,6 +39,29 @@ def is_filtered(dispatch: Dispatch, slot: Slot, image: ImageDescriptor) -> bool:
     return "sample" in slot.uses and any(one.filter == "linear" for one in samplers_of(dispatch, slot, image))
 
 
+def padded_row(image: ImageDescriptor) -> int:
+    """The bytes of a row in a copy that WebGPU makes, which are a multiple of 256."""
+    return -(-image.texels[0] * IMAGE_FORMATS[image.format].texel_bytes // 256) * 256
+
+
+def beyond_webgpu(dispatch: Dispatch, device: DeviceInfo) -> Iterator[tuple[Slot, str]]:
+    """Each image or sampler that wgpu has no way to bind, and what it is."""
+    for slot, (first, *_) in zip(dispatch.program.slots, dispatch.bindings, strict=True):
+        if isinstance(first, Sampler) and ("border" in first.address or not first.normalized):
+            yield slot, "a sampler with a border, or one that is not normalized"
+        elif isinstance(first, ImageDescriptor) and slot.image:
+            if slot.kind == "combined_image":
+                yield slot, "an image that is combined with its sampler"
+            if first.dim == "buffer" or first.arrayed:  # naga misreads the layers of SPIR-V's images
+                yield slot, str(slot.image)
+            if slot.kind == "storage_image" and (not slot.image.format or "atomic" in slot.uses):
+                yield slot, "a storage image with atomics, or with no format qualifier"
+            if slot.kind == "sampled_image" and slot.writable:
+                yield slot, "an image that one dispatch both samples and writes"
+            if padded_row(first) * first.texels[1] * first.texels[2] > device.limits.storage_range:
+                yield slot, "so large an image"
+
+
 def require_image_support(dispatch: Dispatch, device: DeviceInfo) -> None:
     """Raise UnsupportedError for what this device cannot do, and UsageError for what none can."""
     for slot, image in bound_memory(dispatch.program.slots, dispatch.bindings):

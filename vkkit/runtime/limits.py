@@ -9,7 +9,7 @@ from typing import NamedTuple
 from vkkit import host
 from vkkit.errors import ShaderError, UnsupportedError
 from vkkit.runtime.description import DeviceInfo, Limits
-from vkkit.runtime.image_support import require_image_support
+from vkkit.runtime.image_support import beyond_webgpu, require_image_support
 from vkkit.runtime.job import BufferDescriptor, Copy, Dispatch, ImageDescriptor, Job, bound_memory
 
 # By the field of Limits: what it counts, and what to do about it.
@@ -130,6 +130,9 @@ def _require_abilities(job: Job, device: DeviceInfo) -> None:
         unaligned = source.offset % 4 or target.offset % 4 or target.size % 4
         if not device.abilities.exact and (source.buffer == target.buffer or unaligned):
             raise WrongBackend(f"{device} copies only whole 32-bit words, and only between two buffers")
+    for dispatch in () if device.abilities.exact else job.dispatches:
+        for slot, what in beyond_webgpu(dispatch, device):
+            raise WrongBackend(f"{device} cannot bind {what} (binding {slot.binding})")
     for program in (dispatch.program for dispatch in job.dispatches):
         if program.glsl is not None and not device.abilities.glsl:
             raise WrongBackend('compiler="naga" gives no SPIR-V, so only the wgpu back end runs it')

@@ -10,9 +10,10 @@ from typing import NamedTuple, TypeAlias
 
 from vkkit.errors import Error, ShaderError, UnsupportedError, UsageError
 from vkkit.native import how_to_install
+from vkkit.runtime.backends import Abilities
 from vkkit.runtime.description import DeviceInfo, Limits
 from vkkit.runtime.device import Device, absent_backends, choose, direct, session_of
-from vkkit.runtime.job import Job
+from vkkit.runtime.job import Job, Program
 from vkkit.runtime.limits import WrongBackend, enforce_limits
 from vkkit.runtime.seam import LAYER, PRINTF
 from vkkit.runtime.session import J, Loaded, Session
@@ -74,6 +75,13 @@ def load_jobs(
                 yield session, loaded
                 return
     raise _combined_error(refusals, absent_backends(device))
+
+
+def make_pipeline(program: Program, device: Device) -> dict[str, float]:
+    """Make a pipeline on a back end that takes SPIR-V as it is. Return the driver's statistics for it."""
+    session = session_of(next(choose(device, Abilities(exact=True))))
+    with session.locked():
+        return session.pipeline(program, owner=0)[1]
 
 
 def _info_for_kernels(device: Device, candidate: DeviceInfo) -> DeviceInfo:

@@ -114,7 +114,7 @@ class Session:
         self._buffers, self._pipelines, self.allocated_bytes = {}, {}, 0
         self.worker = Worker(self._settings)
 
-    def _pipeline(
+    def pipeline(
         self, program: Program, owner: int, meanwhile: Meanwhile = None
     ) -> tuple[int, dict[str, float]]:
         """The handle of the program's pipeline, and the driver's statistics for it."""
@@ -137,7 +137,7 @@ class Session:
         # Pipelines come first, so that nothing is uploaded for a shader that the back end refuses.
         for dispatch in job.dispatches:
             with in_step(dispatch.label if len(job.dispatches) > 1 else None):
-                self._pipeline(dispatch.program, owner, partial(job.while_compiling, dispatch.program))
+                self.pipeline(dispatch.program, owner, partial(job.while_compiling, dispatch.program))
 
         def place(job: Job) -> list[tuple[_DeviceBuffer, tuple[Command, ...]]]:
             return [self._place(one, i, replica if i in private else 0) for i, one in enumerate(job.buffers)]
@@ -152,7 +152,7 @@ class Session:
             handles,
             tuple(reset for _, reset in placed),
             tuple(self._command(command, handles, owner) for command in job.commands),
-            tuple(self._pipeline(dispatch.program, owner)[1] for dispatch in job.dispatches),
+            tuple(self.pipeline(dispatch.program, owner)[1] for dispatch in job.dispatches),
         )
 
     def unload(self, handles: Collection[int]) -> None:
@@ -175,7 +175,7 @@ class Session:
         program = command.program
         log.debug("dispatch %s: %s workgroups of %s", command.label, command.groups, program.local_size)
         bindings = tuple(tuple(map(by_handle, descriptors)) for descriptors in command.bindings)
-        pipeline, _ = self._pipeline(program, owner)
+        pipeline, _ = self.pipeline(program, owner)
         return Launch(pipeline, bindings, command.push, command.groups, by_handle(command.indirect))
 
     def submit(self, passes: Sequence[Pass], timeout: float, watch: Watch | None = None) -> Submitted:

@@ -32,7 +32,7 @@ def lower_for_naga(
 ) -> Lowered:
     """Rewrite a module for naga, or raise UnsupportedError if that cannot be done.
 
-    Specialization constants become plain ones. Storage bindings in `writable` become read-write, and the
+    Specialization constants become plain ones. Bindings in `writable` become read-write, and the
     rest read-only. naga allows only one block on a binding, so each block gets a binding of its own.
     """
     module = Module.parse(spirv)

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from vkkit.spirv.image_uses import image_uses
 from vkkit.spirv.module import DECORATION, Instruction, Module
 
 _CAPABILITIES = """
     Shader Float16 Float64 Int64 StorageBuffer16BitAccess UniformAndStorageBuffer16BitAccess
     GroupNonUniform GroupNonUniformArithmetic GroupNonUniformVote GroupNonUniformShuffle
+    Image1D Sampled1D ImageQuery StorageImageExtendedFormats
 """
 _OPS = """
     Capability Extension ExtInstImport MemoryModel EntryPoint ExecutionMode ExecutionModeId Name MemberName
@@ -33,6 +35,8 @@ _OPS = """
     Switch Return ReturnValue Unreachable ExtInst GroupNonUniformAll GroupNonUniformAny GroupNonUniformIAdd
     GroupNonUniformFAdd GroupNonUniformFMin GroupNonUniformFMax GroupNonUniformShuffle
     GroupNonUniformShuffleXor SMod CopyLogical InBoundsAccessChain
+    TypeImage TypeSampler TypeSampledImage SampledImage Image ImageRead ImageWrite ImageFetch
+    ImageSampleExplicitLod ImageQuerySize ImageQuerySizeLod
 """
 # GLSL.std.450 by number: round to inversesqrt, min to smoothstep, fma, packing, geometry, bit scans.
 _FUNCTIONS = {*range(1, 33), *range(37, 47), 48, 49, 50, 58, 62, *range(66, 70), 73, 74, 75}
@@ -40,6 +44,9 @@ _DECORATIONS = """
     Block BufferBlock ArrayStride MatrixStride ColMajor BuiltIn Binding DescriptorSet Offset NonWritable
     NonReadable Restrict SpecId RelaxedPrecision
 """
+# Where each instruction has its image operands, and those that naga keeps: Lod, SignExtend and ZeroExtend.
+_IMAGE_OPERANDS = {"ImageRead": 4, "ImageWrite": 3, "ImageFetch": 4, "ImageSampleExplicitLod": 4}
+_KEPT_OPERANDS = 0x2 | 0x1000 | 0x2000
 DEBUG = {"Source", "SourceContinued", "SourceExtension", "String", "Line", "NoLine", "ModuleProcessed"}
 
 # naga takes the sign from an operand's type, where SPIR-V takes it from the operation. Optimisers mix them.
@@ -79,7 +86,22 @@ def obstacles(module: Module) -> Iterator[str]:
     for mode, _ in module.execution_modes:
         if mode not in ("LocalSize", "LocalSizeId"):
             yield f"the execution mode {mode}"
+    yield from _descriptor_obstacles(module)
     yield from _type_obstacles(module)
+
+
+def _descriptor_obstacles(module: Module) -> Iterator[str]:
+    for result, (op, words) in module.globals.items():
+        if op == "Variable" and "Binding" in module.decorations(result):
+            pointee = module.globals[words[0]].words[2]
+            if "Array" in module.globals[pointee].op:
+                yield "an array of descriptors"
+    for op, position in _IMAGE_OPERANDS.items():
+        if any(mask & ~_KEPT_OPERANDS for _, words in module.all(op) for mask in words[position:][:1]):
+            yield f"Op{op} with an offset or a gradient"
+    images = image_uses(module).variables
+    if any(images.get(words[1]) for _, words in module.all("FunctionParameter")):
+        yield "an image or a sampler as the parameter of a function"
 
 
 def _type_obstacles(module: Module) -> Iterator[str]:

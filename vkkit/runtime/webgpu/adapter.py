@@ -10,11 +10,13 @@ from wgpu.backends.wgpu_native.extras import set_instance_extras
 from vkkit.runtime.adapters import Adapter, pick_adapter
 from vkkit.runtime.description import DeviceInfo, Limits
 from vkkit.runtime.seam import WorkerSettings
+from vkkit.runtime.webgpu.textures import FILTERABLE, READ_WRITE, offered_formats
 
 _KINDS = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "CPU": "cpu"}
 _FEATURES = {
     *("immediates", "timestamp-query", "subgroup", "subgroup-barrier"),
     *("shader-f16", "shader-f64", "shader-int64"),
+    *(READ_WRITE, FILTERABLE),
 }
 MAPPABLE = "mappable-primary-buffers"
 _SUBGROUP_PROBE = """
@@ -42,7 +44,15 @@ def open_device(settings: WorkerSettings) -> tuple[Any, DeviceInfo, list[str]]:
     device = adapters[index].request_device_sync(required_features=list(features))
     subgroup_size = _subgroup_size(device) if "subgroup" in features else 0
     info = DeviceInfo(
-        "wgpu", names[index], kind, driver, subgroup_size, _limits(device.limits), 0, frozenset(features)
+        "wgpu",
+        names[index],
+        kind,
+        driver,
+        subgroup_size,
+        _limits(device.limits),
+        0,
+        frozenset(features),
+        image_formats=offered_formats(features),
     )
     return device, info, names
 
@@ -62,6 +72,12 @@ def _limits(limits: dict[str, int]) -> Limits:
         offset_alignment=limits["min-storage-buffer-offset-alignment"],
         buffer_bytes=limits["max-buffer-size"],
         range_multiple=4,
+        image_size_1d=limits["max-texture-dimension-1d"],
+        image_size_2d=limits["max-texture-dimension-2d"],
+        image_size_3d=limits["max-texture-dimension-3d"],
+        sampled_images=limits["max-sampled-textures-per-shader-stage"],
+        storage_images=limits["max-storage-textures-per-shader-stage"],
+        samplers=limits["max-samplers-per-shader-stage"],
     )
 
 

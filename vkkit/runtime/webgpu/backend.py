@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import wgpu
 from wgpu.backends.wgpu_native._ffi import lib
 
 from vkkit.errors import UnsupportedError
-from vkkit.runtime.job import Copy, Fill, Program
+from vkkit.runtime.job import Copy, Descriptor, Fill, ImageDescriptor, Program, Range
+from vkkit.runtime.mirrors import Mirrors, Steps, Transfer
 from vkkit.runtime.observation import Observed, Watch
 from vkkit.runtime.seam import (
     WINDOW_BYTES,
@@ -25,6 +27,8 @@ from vkkit.runtime.seam import (
 )
 from vkkit.runtime.webgpu.adapter import MAPPABLE, open_device
 from vkkit.runtime.webgpu.pipeline import WgpuPipeline
+from vkkit.runtime.webgpu.textures import WgpuImage, create_sampler
+from vkkit.spirv.samplers import Sampler
 
 _PATTERN_BYTES = 4 << 20
 
@@ -36,6 +40,8 @@ class WgpuBackend(Backend):
         self._unified = MAPPABLE in self.info.features
         self._buffers: dict[int, Any] = {}
         self._pipelines: dict[int, WgpuPipeline] = {}
+        make = partial(WgpuImage, self._device, self.info)
+        self._images = Mirrors(make, lambda handle: self._pipelines[handle].slots)
         self._patterns: dict[int, Any] = {}
         self._microseconds_per_tick = lib.wgpuQueueGetTimestampPeriod(self._device.queue._internal) / 1000
         self._outbound = self._device.create_buffer(size=WINDOW_BYTES, usage="MAP_WRITE|COPY_SRC")
@@ -52,6 +58,7 @@ class WgpuBackend(Backend):
         return 0
 
     def free(self, handle: int) -> None:
+        self._images.free(handle)
         self._buffers.pop(handle).destroy()
 
     def prepare(self, handle: int, program: Program) -> dict[str, float]:
@@ -62,6 +69,7 @@ class WgpuBackend(Backend):
         del self._pipelines[handle]
 
     def write(self, handle: int, offset: int, data: memoryview) -> None:
+        self._transfer_now(self._images.before_host(Range(handle, offset, len(data)), writes=True))
         target = self._buffers[handle]
         mapped, start = (target, offset) if self._unified else (self._outbound, 0)
         mapped.map_sync("WRITE", start, len(data))
@@ -71,11 +79,17 @@ class WgpuBackend(Backend):
             self._copy_now(mapped, 0, target, offset, len(data))
 
     def read(self, handle: int, offset: int, into: memoryview) -> None:
+        self._transfer_now(self._images.before_host(Range(handle, offset, len(into)), writes=False))
         source = self._buffers[handle]
         if not self._unified:
             self._copy_now(source, offset, self._inbound, 0, len(into))
             source, offset = self._inbound, 0
         _read_mapped(source, offset, into)
+
+    def _transfer_now(self, transfers: Sequence[Transfer]) -> None:
+        if transfers:
+            self._device.queue.submit([self._record([Steps(tuple(transfers))], None).finish()])
+            self._device._poll_wait()
 
     def _copy_now(self, *arguments: Any) -> None:
         encoder = self._device.create_command_encoder()
@@ -88,13 +102,15 @@ class WgpuBackend(Backend):
             raise UnsupportedError(f"wgpu has no timestamps on {self.info.name}")
         try:
             queries = self._device.create_query_set(type="timestamp", count=stamps) if stamps else None
-            encoder = self._record(passes, queries)
+            encoder = self._record(self._images.scheduled(passes), queries)
             if stamps:
                 resolved = self._device.create_buffer(size=8 * stamps, usage="QUERY_RESOLVE|COPY_SRC")
                 encoder.resolve_query_set(queries, 0, stamps, resolved, 0)
                 encoder.copy_buffer_to_buffer(resolved, 0, self._inbound, 0, 8 * stamps)
             recorded = encoder.finish()
         except wgpu.GPUValidationError as error:
+            for handle in self._buffers:  # the transfers that were planned have not been made
+                self._images.free(handle)
             raise UnsupportedError(f"wgpu refused the dispatch: {error}") from None
         self._device.queue.submit([recorded])
         self._device._poll_wait()
@@ -104,14 +120,14 @@ class WgpuBackend(Backend):
         _read_mapped(self._inbound, 0, ticks)
         return Submitted(durations(ticks.cast("Q"), None, self._microseconds_per_tick), Observed())
 
-    def _record(self, passes: Sequence[Pass], queries: Any) -> Any:
+    def _record(self, passes: Sequence[Steps], queries: Any) -> Any:
         encoder = self._device.create_command_encoder()
         groups: dict[Launch, list[Any]] = {}
         stamp = itertools.count()
         for commands, timed in passes:
             # Only a compute pass takes timestamps, and it cannot hold transfers. So parts alternate: even
             # ones are compute passes, which may be empty, and each odd one is a single transfer.
-            parts: list[list[Command]] = [[]]
+            parts: list[list[Command | Transfer]] = [[]]
             for command in commands:
                 if isinstance(command, Launch):
                     parts[-1].append(command)
@@ -129,8 +145,11 @@ class WgpuBackend(Backend):
                     compute.end()
         return encoder
 
-    def _transfer(self, encoder: Any, command: Command) -> None:
-        if isinstance(command, Fill):
+    def _transfer(self, encoder: Any, command: Command | Transfer) -> None:
+        if isinstance(command, Transfer):
+            image, to_image = command
+            self._images[image].record_copy(encoder, self._buffers[image.buffer], to_image)
+        elif isinstance(command, Fill):
             self._fill(encoder, command)
         elif isinstance(command, Copy):
             (source, start, size), (target, offset, _) = command
@@ -166,11 +185,20 @@ class WgpuBackend(Backend):
             previous = launch
 
     def _bind_groups(self, launch: Launch) -> list[Any]:
-        resources = [
-            {"buffer": self._buffers[d.buffer], "offset": d.offset, "size": d.size}
-            for (d,) in launch.bindings
-        ]
-        return self._pipelines[launch.pipeline].bind_groups(resources)
+        return self._pipelines[launch.pipeline].bind_groups(
+            [self._resource(one) for (one,) in launch.bindings]
+        )
+
+    def _resource(self, descriptor: Descriptor) -> Any:
+        if isinstance(descriptor, Sampler):
+            return create_sampler(self._device, descriptor)
+        if isinstance(descriptor, ImageDescriptor):
+            return self._images[descriptor].view
+        return {
+            "buffer": self._buffers[descriptor.buffer],
+            "offset": descriptor.offset,
+            "size": descriptor.size,
+        }
 
 
 def _read_mapped(buffer: Any, offset: int, into: memoryview) -> None:

@@ -10,13 +10,15 @@ import wgpu
 
 from vkkit.errors import CompileError, Diagnostic, UnsupportedError
 from vkkit.runtime.job import Program, Slot
+from vkkit.runtime.webgpu.textures import layout_of
 from vkkit.spirv.entry_points import only_entry_point
 from vkkit.spirv.naga import Place, lower_for_naga
 
 
 def _layout_entry(binding: int, slot: Slot) -> dict[str, Any]:
     kind = "uniform" if slot.kind == "uniform" else "storage" if slot.writable else "read-only-storage"
-    return {"binding": binding, "visibility": "COMPUTE", "buffer": {"type": kind}}
+    holds = {"buffer": {"type": kind}} if slot.kind in ("storage", "uniform") else layout_of(slot)
+    return {"binding": binding, "visibility": "COMPUTE", **holds}
 
 
 def _reason(error: Exception) -> str:
@@ -30,7 +32,7 @@ def _code(program: Program) -> tuple[str | bytes, Mapping[Place, Place]]:
     if program.glsl is not None:
         return program.glsl, {slot[:2]: slot[:2] for slot in program.slots}
     constants = {number: int.from_bytes(value, "little") for number, value in program.constants}
-    writable = {slot[:2] for slot in program.slots if slot.writable or slot.kind == "uniform"}
+    writable = {slot[:2] for slot in program.slots if slot.writable or "storage" not in slot.kind}
     return lower_for_naga(
         only_entry_point(program.spirv, program.entry_point), constants, program.local_size, writable
     )
@@ -40,12 +42,10 @@ class WgpuPipeline:
     def __init__(self, device: Any, program: Program) -> None:
         if program.subgroup_size or program.full_subgroups:
             raise UnsupportedError("wgpu cannot require a subgroup size or full subgroups")
-        if any(slot.kind not in ("storage", "uniform") for slot in program.slots):
-            raise UnsupportedError("wgpu is given no images or samplers")
-        self._device = device
+        self._device, self.slots = device, program.slots
         code, places = _code(program)
         indices = {slot[:2]: index for index, slot in enumerate(program.slots)}
-        # For each set, its bindings and the index of the slot that each takes its buffer from.
+        # For each set, its bindings and the index of the slot that each takes its resource from.
         self._sets = [
             {
                 binding: indices[origin]
@@ -72,7 +72,7 @@ class WgpuPipeline:
                 raise CompileError((Diagnostic("naga", None, _reason(error)),)) from None
             raise UnsupportedError(f"wgpu refused the shader: {_reason(error)}") from None
 
-    def bind_groups(self, resources: Sequence[Mapping[str, Any]]) -> list[Any]:
+    def bind_groups(self, resources: Sequence[Any]) -> list[Any]:
         """From one resource for each of the program's slots."""
         return [
             self._device.create_bind_group(
