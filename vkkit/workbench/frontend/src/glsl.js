@@ -30,9 +30,13 @@ const QUALIFIERS = [
     "binding set push_constant constant_id std140 std430 scalar buffer_reference buffer_reference_align",
   ),
   ...joined("local_size_", "x y z", "- _id"),
+  ...joined("r rg rgba", "8 16", "- _snorm i ui"),
+  ...joined("r rg rgba", "16f 32f 32i 32ui"),
+  ...words("r11f_g11f_b10f rgb10_a2 rgb10_a2ui r64i r64ui"),
 ];
 const TYPES = [
-  ...words("void bool int uint float double coopmat tensorLayoutNV tensorViewNV"),
+  ...words("void bool int uint float double coopmat tensorLayoutNV tensorViewNV sampler"),
+  ...joined("- i u", "image sampler texture", "1D 2D 3D 1DArray 2DArray Buffer"),
   ...joined("int uint", "8 16 32 64", "_t"),
   ...joined("float16 float32 float64 bfloat16", "_t"),
   ...joined("- b i u d f16 f32 f64 bf16 i8 u8 i16 u16 i32 u32 i64 u64", "vec", "2 3 4"),
@@ -51,7 +55,11 @@ const FUNCTIONS = [
   ...joined("pack unpack", "Half2x16 Float2x16 Double2x32 Unorm2x16 Snorm2x16 Unorm4x8 Snorm4x8 16 32"),
   ...words("unpack8 pack64"),
   ...joined("atomic", "Add Min Max And Or Xor Exchange CompSwap Load Store"),
-  ...joined("memoryBarrier subgroupMemoryBarrier", "- Buffer Shared"),
+  ...joined("image", "Load Store Size"),
+  ...joined("imageAtomic", "Add Min Max And Or Xor Exchange CompSwap"),
+  ...joined("texelFetch texture textureLod textureGrad textureGather", "- Offset"),
+  "textureSize",
+  ...joined("memoryBarrier subgroupMemoryBarrier", "- Buffer Shared Image"),
   ...joined("subgroup", "- Inclusive Exclusive Clustered", "Add Mul Min Max And Or Xor"),
   ...joined("subgroup", "Barrier Elect All Any AllEqual Broadcast BroadcastFirst InverseBallot Rotate"),
   ...joined("subgroupBallot", "- BitExtract BitCount InclusiveBitCount ExclusiveBitCount FindLSB FindMSB"),
@@ -82,10 +90,13 @@ const EXTENSIONS = [
     "control_flow_attributes debug_printf scalar_block_layout integer_dot_product bfloat16",
   ),
   ...joined("GL_EXT_buffer_reference", "- 2"),
+  ...joined("GL_EXT_", "nonuniform_qualifier samplerless_texture_functions shader_image_load_formatted"),
   ...words("GL_KHR_cooperative_matrix GL_KHR_memory_scope_semantics GL_NV_cooperative_matrix2"),
 ];
 const SNIPPETS = {
   "storage buffer": "layout(binding = ${0}) readonly buffer ${Name} { float ${name}[]; };",
+  "storage image": "layout(binding = ${0}, ${rgba32f}) writeonly uniform image2D ${name};",
+  "sampled image": "layout(binding = ${0}) uniform sampler2D ${name};",
   "push constants": "layout(push_constant) uniform Push { uint ${n}; };",
   "specialization constant": "layout(constant_id = ${0}) const uint ${NAME} = ${1};",
 };
