@@ -11,7 +11,7 @@ from vkkit.checking.report import Grid
 from vkkit.plot.draw import chart_figure
 from vkkit.plot.pictures import WRONG, pixels_of
 from vkkit.workbench.channel import jsonable
-from vkkit.workbench.tabs.output_view import OutputView
+from vkkit.workbench.tabs.output_view import OutputView, is_picture
 
 COPY = """#version 450
 layout(local_size_x = 256) in;
@@ -89,3 +89,36 @@ def test_workgroups_write_texels(vulkan):
     found = picture(vulkan, levels((20, 30, 4)) / 255, (9, 17, 2))
     (by_group, by_lane), _ = found.by_invocation(Grid("", (4, 3, 1), (8, 8, 1)))
     assert (by_group.x[by_group.bad].tolist(), by_lane.x[by_lane.bad].tolist()) == ([6], [9])
+
+
+FILL = """#version 450
+layout(local_size_x = 1) in;
+layout(binding = 0, {format}) writeonly uniform {type} dst;
+void main() {{ imageStore(dst, {place}(gl_GlobalInvocationID), vec4(1.0)); }}
+"""
+
+
+@pytest.mark.parametrize(
+    ("declared", "shape", "packed", "seen_as"),
+    [
+        ("r32f image2D ivec2", (5, 3), None, ((), (5, 3), 1)),
+        ("rgba8 image2D ivec2", (5, 3, 3), None, ((), (5, 3), 3)),
+        ("r32f image3D ivec3", (2, 5, 3), None, ((2,), (5, 3), 1)),
+        ("rg16f image2DArray ivec3", (6, 5, 3, 2), None, ((6,), (5, 3), 2)),
+        ("rgba32f image3D ivec3", (2, 6, 5, 3), 1, ((2, 6), (5, 3), 1)),
+        ("rgba32f image1D int", (5, 4), None, None),
+    ],
+)
+def test_an_image_is_a_picture_unasked(vulkan, declared, shape, packed, seen_as):
+    source = FILL.format(**dict(zip(("format", "type", "place"), declared.split(), strict=True)))
+    expected = np.ones(shape)
+    expected.flat[-1] = 0.25
+    case = vkkit.Case().expect(dst=vkkit.image(expected, packed=packed))
+    report = vkkit.check(vkkit.Kernel(source=source), case, device=vulkan)
+    assert is_picture(report.outputs["dst"], None) == bool(seen_as)
+    assert len([axes for axes in report.plot().axes if axes.images]) == (3 if seen_as else 0)
+    if seen_as:
+        view = OutputView(report.outputs["dst"], picture=True).view()
+        assert (view["leading"], view["extent"], view["channels"]) == seen_as
+        assert view["at"] == [length - 1 for length in shape]
+        assert report.plot().axes[2].lines[0].get_xydata().tolist() == [[2, 4]]

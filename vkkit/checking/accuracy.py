@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, cast
 
 from vkkit.checking.tolerance import NMSE_DEVIATIONS
 from vkkit.errors import UsageError
 from vkkit.model.case import Tolerance
 from vkkit.results.tables import rounded_up
+from vkkit.tensor.texels import Texels
 from vkkit.tensor.types import Array
 
 
@@ -118,6 +119,7 @@ class Accuracy:
     sample: tuple[Element, ...] = field(repr=False)
     error_map: ErrorMap = field(repr=False)
     _arrays: Any = field(default=None, repr=False, compare=False, metadata={"transient": True})
+    _picture_axes: int = field(default=0, repr=False, compare=False, metadata={"transient": True})
 
     @property
     def size(self) -> int:
@@ -188,3 +190,17 @@ class Accuracy:
             if (nmse := max(self.nmse, share * share)) < 1:
                 limits.append(f"nmse={rounded_up(nmse)}")
         return limits
+
+
+def of_image(accuracy: Accuracy, texels: Texels | None) -> Accuracy:
+    """The same, marked as that of an image if `texels` has rows and columns to draw."""
+    if texels is None or len(texels.shape) < 2 or (texels.dim in ("1d", "buffer") and not texels.arrayed):
+        return accuracy
+    texel_axes = int(texels.dim[0]) + texels.arrayed
+    has_channels = texels.settings.packed is None and len(texels.shape) > texel_axes
+    return replace(accuracy, _picture_axes=2 + has_channels)
+
+
+def picture_axes(accuracy: Accuracy) -> int:
+    """How many of an image's last axes make a picture: 2 for (H, W), or 3 for (H, W, C). 0 for a buffer."""
+    return accuracy._picture_axes

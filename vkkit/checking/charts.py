@@ -1,4 +1,4 @@
-"""The two charts of a report: an output against its reference, and where in the output the errors are."""
+"""The charts of a report: an output against its reference, and where in the output the errors are."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from vkkit.checking.accuracy import Accuracy
+from vkkit.checking.accuracy import Accuracy, picture_axes
+from vkkit.errors import UsageError
 from vkkit.plot import charts
+from vkkit.plot.pictures import pictures, worst_channel
 
 
 def reference_chart(output: Accuracy) -> charts.Points:
@@ -29,8 +31,7 @@ def error_chart(output: Accuracy) -> charts.Chart:
     (height, width), (down, across) = output.error_map.extent, output.error_map.cell
     rows, columns = charts.cell_edges(height, down), charts.cell_edges(width, across)
     excess = np.array(output.error_map.excess)
-    unwritten = f", {output.unwritten:,} unwritten" if output.unwritten else ""
-    title = f"{output.name}: {output.wrong:,} wrong{unwritten} of {output.size:,}, within {output.tolerance}"
+    title = counts_text(output)
     if height <= 1:
         note = f" (each mark is the worst of {across:,} elements)" if across > 1 else ""
         x = charts.cell_centres(columns)[: excess.size]
@@ -41,3 +42,23 @@ def error_chart(output: Accuracy) -> charts.Chart:
     return replace(
         charts.excess_cells(title, excess, rows, columns), x_label="column" + note, y_label=y_label
     )
+
+
+def counts_text(output: Accuracy) -> str:
+    unwritten = f", {output.unwritten:,} unwritten" if output.unwritten else ""
+    return f"{output.name}: {output.wrong:,} wrong{unwritten} of {output.size:,}, within {output.tolerance}"
+
+
+def image_charts(output: Accuracy) -> list[charts.Picture]:
+    """The slice of an image that has its worst element. There are none if the report lacks the arrays."""
+    if not (axes := picture_axes(output)):
+        return []
+    try:
+        arrays = output.arrays()
+    except UsageError:
+        return []
+    lead = output.worst[0].at[:-axes]
+    actual, expected, excess = (np.atleast_3d(array[lead]) for array in arrays)
+    height, width, _ = excess.shape
+    drawn = pictures(actual, expected, worst_channel(excess), slice(0, height), slice(0, width))
+    return [replace(one, title=f"{one.title}, slice {list(lead)}") for one in drawn] if lead else drawn

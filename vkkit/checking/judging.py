@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from vkkit.checking.accuracy import Accuracy
+from vkkit.checking.accuracy import Accuracy, of_image
 from vkkit.checking.blame import blamed_report
 from vkkit.checking.blind_spots import blind_spots
 from vkkit.checking.case_run import CaseRun, run_case
@@ -156,7 +156,9 @@ def case_report(run: CaseRun, case: Case) -> CaseReport:
         measured[name] = _measured(
             case, name, operand.logical.dtype, values, unwritten, evidence, operand.texels
         )
-    outputs = {name: found.accuracy for name, found in measured.items()}
+    outputs = {
+        name: of_image(found.accuracy, plan.placed[name].operand.texels) for name, found in measured.items()
+    }
     unseen = [spot for found in measured.values() for spot in blind_spots(found, case)]
     unseen += [text for found in measured.values() for text in _steps_excused(case, found, outcome)]
     unpaired = (text for _, texts in paired for text in texts)

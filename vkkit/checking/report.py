@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from vkkit.checking.accuracy import Accuracy
-from vkkit.checking.charts import error_chart, reference_chart
+from vkkit.checking.charts import counts_text, error_chart, image_charts, reference_chart
 from vkkit.checking.coverage import Coverage
 from vkkit.checking.finding import Finding
 from vkkit.errors import UsageError
@@ -203,6 +203,7 @@ class Report(Result):
         matplotlib.figure.Figure
             Each mark or cell of the map is the worst of the elements under it, so no wrong one is lost.
             If the case fails although its outputs are right, as with a race, it shows the findings.
+            An image is drawn as pictures: the output, the reference and the error.
 
         Raises
         ------
@@ -227,6 +228,8 @@ class Report(Result):
         shown = (
             case.outputs[output] if output else max(case.outputs.values(), key=lambda o: (not o.ok, o.excess))
         )
+        if pictures := image_charts(shown):
+            return chart_figure(title, f"{counts_text(shown)}. {footer}", pictures)
         return chart_figure(title, footer, [reference_chart(shown), error_chart(shown)], widths=(4, 6))
 
     def _headline(self) -> list[str]:

@@ -12,6 +12,7 @@ from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
 from vkkit.runtime.device import Device
 from vkkit.runtime.execute import RunOptions
+from vkkit.tensor.texels import Texels
 from vkkit.tensor.types import Array, TensorType
 
 
@@ -24,6 +25,7 @@ class StepOutput:
     dtype: TensorType
     values: Array
     unwritten: Array  # a mask of the elements that no step has written so far
+    texels: Texels | None  # if it is an image
 
 
 def step_outputs(kernel: Runnable, case: Case, device: Device, timeout: float) -> list[StepOutput]:
@@ -41,7 +43,6 @@ def step_outputs(kernel: Runnable, case: Case, device: Device, timeout: float) -
                 unwritten = np.zeros(values.shape, bool) if poison is None else poison
                 if not plan.placed[name].operand.layout.dtype.struct:  # a step may store part of a struct
                     unwritten = np.asarray(unwritten & ~stored[name])
-                found.append(
-                    StepOutput(dispatch.label, field, placed.operand.logical.dtype, values, unwritten)
-                )
+                kind, texels = placed.operand.logical.dtype, placed.operand.texels
+                found.append(StepOutput(dispatch.label, field, kind, values, unwritten, texels))
     return found

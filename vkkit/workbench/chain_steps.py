@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 import vkkit
-from vkkit.checking.accuracy import Accuracy
+from vkkit.checking.accuracy import Accuracy, of_image
 from vkkit.checking.blame import caused_by
 from vkkit.checking.measure import measure
 from vkkit.checking.report import CaseReport
@@ -122,6 +122,7 @@ def _compare(output: StepOutput, before: StepOutput | None, revision: int | None
     else:
         reference, missing = before.values, unwritten & ~before.unwritten  # padding is no change
     accuracy = measure(output.tensor, output.dtype, values, reference, missing, None).accuracy
+    accuracy = of_image(accuracy, output.texels)
     return ComparedOutput(output.step, accuracy, unwritten, None if before is None else revision)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from vkkit.checking.accuracy import Accuracy
+from vkkit.checking.accuracy import Accuracy, picture_axes
 from vkkit.checking.report import Grid
 from vkkit.plot import charts
 from vkkit.plot.charts import (
@@ -38,7 +38,7 @@ Span = Sequence[int]  # start and stop
 
 def is_picture(accuracy: Accuracy, chosen: bool | None) -> bool:
     """Whether to show a tensor as a picture: as the user chose, or else if the shader wrote an image."""
-    return len(accuracy.shape) > 1 and bool(chosen)
+    return len(accuracy.shape) > 1 and bool(picture_axes(accuracy) if chosen is None else chosen)
 
 
 class OutputView:
@@ -59,7 +59,8 @@ class OutputView:
         """`reference` is the title of what it is compared with. With None, only the values are shown."""
         self.accuracy, self.picture, self._reference = accuracy, picture, reference
         shape = accuracy.shape
-        self._has_channels = picture and len(shape) > 2 and shape[-1] <= _MOST_CHANNELS
+        guess = 3 if len(shape) > 2 and shape[-1] <= _MOST_CHANNELS else 2  # for a buffer
+        self._has_channels = picture and (picture_axes(accuracy) or guess) == 3
         self.channels, end = (shape[-1], len(shape) - 1) if self._has_channels else (1, len(shape))
         self._axes = [axis for axis in range(end) if shape[axis] != 1 or (picture and axis >= end - 2)]
         lengths = [shape[axis] for axis in self._axes]
