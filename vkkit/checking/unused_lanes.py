@@ -35,4 +35,4 @@ def confirmed_suspicions(
     others = (run(replace(options, watch=replace(options.watch, unused_lanes=one))) for one in _FILLINGS)
     if any(other.observed.finished and _results(other) != _results(outcome) for other in others):
         for fault in observed.suspicions:
-            yield replace(fault, message=f"{fault.message}, and the results depend on it")
+            yield replace(fault, message=f"{fault.message}. With other values there, the results change")

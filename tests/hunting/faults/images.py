@@ -70,7 +70,7 @@ unused_lanes_compared = Pair(
     Family(channel_peaks, channels=(4, 64), **_SMALL),
     "uninitialised",
     smallest={"channels": 5},
-    says="the results depend on it",
+    says="With other values there, the results change",
 )
 
 

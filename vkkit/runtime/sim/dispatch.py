@@ -72,15 +72,18 @@ def _bind(
         own = [(slot, bound) for slot, bound in slots if bound.buffer == handle]
         cell_size = min([shader.address_cell_size or 8, *(_cell_size(shader, *pair) for pair in own)])
         written = shader.writes_by_address or any(slot.writable for slot, _ in own)
-        of_images = any(slot.writable for slot, _ in own) and all(slot.image for slot, _ in own)
-        ordering = order.images if of_images else order.buffers if written else None
-        memories[handle] = memory = TrackedMemory(buffers[handle], cell_size, ordering)
+        images = own if all(slot.image for slot, _ in own) else []  # unless it is bound as a buffer too
+        ordering = order.images if any(slot.writable for slot, _ in images) else order.buffers
+        memories[handle] = memory = TrackedMemory(buffers[handle], cell_size, ordering if written else None)
         memory.poison = watch.poison.get(handle)
         memory.buffer = watch.written.get(handle) if watch.follow else None
         if watch.footprints and handle in watch.written:
             memory.keep_footprint()
         if watch.follows_range and written:
             memory.origins = np.zeros(memory.data.size // cell_size, np.int64)
+        for slot, bound in images:
+            if slot.uses - {"write"}:
+                memory.track_if_unwritten(bound.offset, bound.size)
         if watch.element and watch.element.buffer == handle:
             memory.watched = watch.element
     bindings = {

@@ -191,7 +191,7 @@ class _Sampling(_ImageInstruction):
         blended = []
         for component in zip(*(colour for colour, _ in colours), strict=True):
             total = sum(data_of(x) * weight for x, (_, weight) in zip(component, colours, strict=True))
-            blended.append(with_origin(total.astype(self.op.dtype), merged_origin(component)))
+            blended.append(with_origin(self.op.dtype.type(total), merged_origin(component)))
         return tuple(blended)
 
 

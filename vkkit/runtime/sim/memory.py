@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vkkit.runtime.job import Range
+from vkkit.runtime.job import Range, repeated
 from vkkit.runtime.sim.access import PointerAccess
 from vkkit.runtime.sim.handoffs import AtomicAccess
 from vkkit.runtime.sim.lanes import (
@@ -32,6 +32,7 @@ from vkkit.runtime.sim.waiting import Polls
 
 Update = Callable[..., Any]  # from an atomic's old value and operands to the new value
 _SERIALS = itertools.count()
+_SURELY_POISON = 4  # bytes; fewer may well equal it by chance
 _DECLARE = "declare the {} coherent"
 _GAPS = {
     OrderGap.UNACQUIRED: "an atomic hands it over, but no barrier that acquires follows that atomic",
@@ -62,11 +63,22 @@ class TrackedMemory:
         self.data, self._cell_size, self._serial = data, cell_size, next(_SERIALS)
         self.races = RaceDetector(data.size // cell_size, order) if order else None
         self._polls = Polls() if order and order.widest == DEVICE else None
-        self.origins: Array | None = None  # by cell; for workgroup memory, and under `Watch.follows_range`
+        self.origins: Array | None = None  # by cell; for workgroup memory, fresh images and `follows_range`
         self.poison: int | None = None  # the word that fills an output before anything writes it
         self.watched: Range | None = None  # the bytes whose writers the debugger wants
         self.buffer: int | None = None  # its index in the job, if the debugger wants the loads from it
         self._touched: Array | None = None  # by kind of access and cell, once a footprint is asked for
+
+    def track_if_unwritten(self, offset: int, size: int) -> None:
+        """Note from now on which of these bytes get written, if all of them still hold poison.
+
+        That tells of integers and normalised values too, any one of which may be right and equal the poison.
+        """
+        if self.poison is None or self.origins is not None or size < _SURELY_POISON:
+            return
+        if np.array_equal(self.data[offset : offset + size], repeated(self.poison, offset, offset + size)):
+            self.origins = np.zeros(self.data.size // self._cell_size, np.int64)
+            self.origins[offset // self._cell_size : (offset + size) // self._cell_size] = NEVER_WRITTEN
 
     def keep_footprint(self) -> None:
         self._touched = np.zeros((3, self.data.size // self._cell_size + 1), bool)

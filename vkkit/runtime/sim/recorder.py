@@ -41,6 +41,7 @@ from vkkit.runtime.sim.types import Type
 MAX_FAULTS = 64
 MAX_EVENTS = 20_000  # writes to one element, or assignments by one invocation
 _SHOWN_SCALARS = 64
+_PROMISE = ". If the host clears such lanes, say so with vkkit.image(..., unused=0)"
 # The findings for values that were fetched, and not computed.
 _KINDS = {
     Rank.UNUSED_LANE: "uninitialised",
@@ -156,6 +157,8 @@ class Recorder:
             message += self._source_of_non_finite(cause)
         elif cause.texel:
             figures = {**cause.texel, "index": cause.operands}
+        if cause.rank == Rank.UNUSED_LANE:
+            message += _PROMISE
         if cause.rank == Rank.STRAY:  # the read has had a caution, which this replaces
             self.observed.cautions = [one for one in self.observed.cautions if one.site != site]
         found = self.observed.faults if certain else self.observed.suspicions

@@ -44,7 +44,7 @@ _DROPPED = (
 
 
 def _listed(names: str) -> str:
-    *others, last = names
+    *others, last = list(names)
     return f"{', '.join(others)} and {last}" if others else last
 
 
@@ -58,9 +58,8 @@ class ImageRegion(MemoryRegion):
         storage = self.format.storage
         part = Type(storage if storage.kind == "f" else np.dtype(f"u{storage.itemsize}"))
         self._texel = Type(element=part, count=self.format.parts, stride=part.size)
-        self._poison = np.full(2, bound.unused_lanes.poison if bound.unused_lanes else 0, "<u4").view(
-            part.dtype
-        )[0]
+        word = bound.unused_lanes.poison if bound.unused_lanes else 0
+        self._poison = np.full(2, word, "<u4").view(part.dtypes[0])[0]
         strides = np.cumprod([self.format.texel_bytes, *self.sizes[:-1]]).tolist()
         self._axes = tuple(DynamicAxis(0, 0, stride) for stride in strides)
 
@@ -108,15 +107,15 @@ class ImageRegion(MemoryRegion):
         return stray, inside
 
     def _with_strays(self, access: PointerAccess, stray: Mask | None, why: str, value: Value) -> Value:
-        """The value that was read, with what Vulkan gives the lanes that read outside the image."""
+        """The value, with what Vulkan gives the lanes that read outside. `why` follows the word "read"."""
         if not stray:
             return value
         origin = np.int64(0)
         if not self._robust and self.bound.dim != "buffer":
             lane = int(stray.lanes[0])
-            text = f"reads {access.pointee.text(access.indices, lane)}, but {why}. {_DROPPED}"
+            text = f"reads {access.pointee.text(access.indices, lane)}{why}. {_DROPPED}"
             access.state.recorder.caution(access.site, lane, text)
-            origin = self._origin(access, f"is read, but {why}", Rank.STRAY, stray.bits)
+            origin = self._origin(access, f"is read{why}", Rank.STRAY, stray.bits)
         return tuple(select(stray.bits, with_origin(data_of(x).dtype.type(0), origin), x) for x in value)
 
     def _unused(self, access: PointerAccess) -> list[Scalar]:
@@ -179,8 +178,8 @@ class ImageRegion(MemoryRegion):
             with state.only(inside):
                 stored = self.load(state, access.site, access.pointee, access.indices)
                 stored = self._with_unused_lanes(access, stored)
-        value = self._with_strays(access, stray, self._extent_text, self._decoded(stored, dtype))
-        value = self._with_strays(access, other_level, "at a mip level above 0, its only one", value)
+        value = self._with_strays(access, stray, f", but {self._extent_text}", self._decoded(stored, dtype))
+        value = self._with_strays(access, other_level, " from a mip level that the image lacks", value)
         return self.completed(value, dtype)
 
     def _checked(self, access: PointerAccess, channel: int, scalar: Scalar) -> Scalar:
@@ -228,4 +227,4 @@ class ImageRegion(MemoryRegion):
     ) -> Value:
         stray, access.mask = self._split(access)
         found = super().atomic(access, update, operands, reads, defines)
-        return self._with_strays(access, stray, self._extent_text, found)
+        return self._with_strays(access, stray, f", but {self._extent_text}", found)
