@@ -126,7 +126,7 @@ def test_a_damaged_or_later_file_is_a_file_error(local, tmp_path):
     for data, cause in [
         (whole.read_bytes()[:-9], "not a readable challenge"),
         (safetensors.numpy.save(blobs), "not a challenge"),
-        (changed(version=2), "update vkkit"),
+        (changed(version=3), "update vkkit"),
         (changed(bouts=[]), "do not match"),
         (changed(names=["a", "a"]), "do not match"),
         (

@@ -69,7 +69,7 @@ def _described(description):
         (b"", "not a readable case"),
         ((FIXTURES / "case-1.safetensors").read_bytes()[:-3], "not a readable case"),
         (safetensors.numpy.save({"x": np.ones(1)}), "not a case that vkkit saved"),
-        (_described('{"version": 2}'), "version 2; update vkkit"),
+        (_described('{"version": 3}'), "version 3; update vkkit"),
         (_described('{"version": 1}'), "not a readable case"),
         (_described("[" * 100_000), "not a readable case"),
     ],

@@ -121,8 +121,19 @@ def test_linear_filtering_passes_by_default_and_a_tenth_of_a_texel_does_not(devi
         with pytest.raises(vkkit.UnsupportedError, match="wgpu"):
             vkkit.check(resizing(separate), case, device=device)
         return
-    passes(resizing(separate), case, device)
+    report = vkkit.check(resizing(separate), case, device=device, validate=device == "vulkan")
+    assert report.ok and all("linear filter" in text for text in report.cases[0].warnings), report
     assert not vkkit.check(resizing(separate, shift=0.63), case, device=device).ok
+
+
+def test_a_steep_function_of_a_filtered_sample_passes_with_a_warning_at_most():
+    shader = resizing().replace(
+        source=resizing()
+        .source.replace("textureLod(", "pow(0.05 + textureLod(")
+        .replace("0));", "0), vec4(0.45)));")
+    )
+    src = vkkit.image(noise(9, 11, 4), "rgba8", filter="linear")
+    assert vkkit.check(shader, vkkit.Case(src=src).expect(dst=(0.05 + resized(src.numpy())) ** 0.45)).ok
 
 
 def test_a_sampler_of_the_case_wins_over_that_of_the_image():

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vkkit.checking import computation as c
+from vkkit.checking.filtering import filtering_error
 from vkkit.checking.precision import ALLOWED, EXPONENTIAL
 from vkkit.checking.sampling import is_wide
 from vkkit.checking.term_sizes import Sizes, TermSizes
@@ -63,6 +64,11 @@ class Causes:
     def _terms(self) -> TermSizes:
         return TermSizes(self._evidence, self._default.reference, self._scale.peak)
 
+    @cached_property
+    def _filtering_errors(self) -> list[float]:
+        """Of an ideal filter, and of a real one."""
+        return [filtering_error(self._evidence, self._default.reference, ideal) for ideal in (True, False)]
+
     def are_by_chance(self, suspects: Suspects, chosen: Array) -> bool:
         """Whether the chosen suspects are as few as the results that cancel to almost nothing by chance."""
         gross = max(_GROSS, 64 * self._default.rtol) if self._evidence.does(c.HALF) else _GROSS
@@ -87,7 +93,7 @@ class Causes:
 
     def of(self, suspects: Suspects, beyond: Array) -> Iterator[Cause]:
         """The causes that may apply, the most harmless first. `beyond` is each error less its `rtol`."""
-        if not self._evidence.does(c.ROUNDS):
+        if not self._evidence.does(c.ROUNDS) and not self._evidence.filtered:
             return
         sizes = self._terms.at(suspects.flat) if self._evidence.cancels else None
         if sizes:
@@ -102,6 +108,7 @@ class Causes:
             *self._functions(suspects, sizes),
             *self._large_terms(suspects, terms),
             *self._long_sum(suspects, terms),
+            *self._filtering(suspects),
         ]
         yield from sorted(coarse, key=lambda cause: cause.effect)
 
@@ -216,6 +223,15 @@ class Causes:
         yield Cause(
             allows, Effect.FAILS, _within_sum(length, "terms, though varied terms seldom lose so much")
         )
+
+    def _filtering(self, suspects: Suspects) -> Iterator[Cause]:
+        if self._evidence.filtered:
+            text = (
+                "a linear filter places its samples to 1/256 of a texel, and blends at the format's precision"
+            )
+            ideal, real = (np.full(suspects.flat.size, error) for error in self._filtering_errors)
+            yield Cause(ideal, Effect.PASSES)
+            yield Cause(real, Effect.WARNS, text)
 
     def _not_too_coarse(self, suspects: Suspects, allows: Array) -> Array:
         return np.asarray(np.minimum(allows, _COARSEST * np.maximum(suspects.magnitude, self._scale.median)))

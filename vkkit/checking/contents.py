@@ -152,7 +152,7 @@ def first_index(mask: Array) -> tuple[int, ...]:
 def _input_changed(placed: Placed, blocks: Array) -> Finding:
     if texels := placed.operand.texels:  # a change to an unused lane counts for the elements of its texel
         used = texels.from_grid(blocks)
-        blocks = used if used.any() else texels.from_grid(blocks.any(axis=-1, keepdims=True))
+        blocks = used if used.any() else texels.from_grid(blocks.max(axis=-1, keepdims=True))
     count, index = int(np.count_nonzero(blocks)), first_index(blocks)
     unit = "blocks" if placed.operand.layout.dtype.quantized else "elements"
     summary = (

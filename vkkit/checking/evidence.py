@@ -157,7 +157,9 @@ def evidence_for(plan: Plan, name: str) -> Evidence:
     limit = max([*integers, *(computations_of(program)[1] for program in programs)], default=0)
     read = (one for one in fields.values() if isinstance(one.layout, Tensor) or one.role == "scratch")
     formats = frozenset(
-        one.texels and one.texels.format.name for one in read if one.texels or not one.layout.dtype.integer
+        one.texels.format.name if one.texels else None
+        for one in read
+        if one.texels or not one.layout.dtype.integer
     )
     common = Evidence(inputs=inputs, loop_limit=limit, filtered=tuple(_filtered(plan)), formats=formats)
     if len(plan.dispatches) != 1:

@@ -20,12 +20,18 @@ from vkkit.tensor.types import Array
 _POSITION = 2.0**-8  # of a texel. Vulkan allows 2^-4, but Direct3D asks for this, and devices have it
 _BLEND = {16: 2.0**-10, 32: 2.0**-22}  # the relative error of blending floats, by their bits
 _BLEND_STEPS = 0.75  # of a normalised format, for each axis: a device may blend in fixed point, axis by axis
+_COORDINATE = 2.0**-22  # what the arithmetic on a coordinate in 32 bits may lose, as a share of the extent
 _MOST_TAPS = 16  # samples that a computation's terms may show as one
+_CURVATURE = 4  # how much steeper than on average a function such as pow() may be in places
 
 
-def filtering_error(evidence: Evidence, reference: Array) -> float:
-    """The absolute error that any element of the output may have from the filtered images."""
-    return sum(_error_from(image, evidence, _spread(sample_of(reference))) for image in evidence.filtered)
+def filtering_error(evidence: Evidence, reference: Array, ideal: bool = False) -> float:
+    """The absolute error that any element of the output may have from the filtered images.
+
+    With `ideal`, it is that of a filter that works in 32-bit floats throughout.
+    """
+    spread = _spread(sample_of(reference)) if evidence.filtered else 0.0
+    return sum(_error_from(image, evidence, spread, ideal) for image in evidence.filtered)
 
 
 def _spread(values: Array) -> float:
@@ -33,27 +39,33 @@ def _spread(values: Array) -> float:
     return float(finite.max()) - float(finite.min()) if finite.size else 0.0
 
 
-def _error_from(image: Filtered, evidence: Evidence, output_spread: float) -> float:
-    """The error of a sample, times the gain from the image to the output."""
+def _error_from(image: Filtered, evidence: Evidence, output_spread: float, ideal: bool) -> float:
     chosen, axes = image.texels.format, int(image.texels.dim[0])
-    blend = _BLEND.get(chosen.bits[0], 2.0 ** (5 - min(chosen.bits))) if not chosen.normalised else 0.0
-    steps = axes * _BLEND_STEPS / int(chosen.largest_codes[0]) if chosen.normalised else 0.0
+    position, relative, absolute = _COORDINATE * max(image.texels.size[:axes]), _BLEND[32], 0.0
+    if not ideal and chosen.normalised:
+        position, absolute = position + _POSITION, axes * _BLEND_STEPS / int(chosen.largest_codes[0])
+    elif not ideal:
+        position, relative = position + _POSITION, _BLEND.get(chosen.bits[0], 2.0 ** (5 - min(chosen.bits)))
     if image.grid is None:  # a chain's scratch, whose values are not known
-        return (axes * _POSITION + blend + steps) * output_spread
+        return (axes * position + relative + absolute) * output_spread
     grid = np.where(np.isfinite(image.grid), image.grid, 0).astype(np.float32)
-    peak, spread = float(np.abs(grid).max()), _spread(grid)
-    error = _POSITION * sum(_largest_steps(image, grid, axes)) + blend * peak + steps
-    observed = output_spread / spread if spread else 1.0
-    terms = [term for term in evidence.computation.terms if _is_of(term, image.binding)]
+    error = (
+        position * sum(_largest_steps(image, grid, axes)) + relative * float(np.abs(grid).max()) + absolute
+    )
+    return error * _gain_of(image, evidence, output_spread / spread if (spread := _spread(grid)) else 1.0)
+
+
+def _gain_of(image: Filtered, evidence: Evidence, observed: float) -> float:
+    """The factor from an error in a sample to one in the output. `observed` is the ratio of their spreads."""
+    everything = evidence.computation.terms
+    terms = [term for term in everything if _is_of(term, image.binding)]
     gains = [_gain(term, image.binding, evidence) for term in terms]
-    if evidence.does(c.OPAQUE) or any(
-        term.has(c.UNKNOWN, c.HIDDEN, c.CALL) for term in evidence.computation.terms
-    ):
-        return error * max(observed, sum(gain for gain in gains if not math.isnan(gain)))
-    known = sum(gains)
-    if math.isnan(known) or any(term.summed for term in terms):
-        return error * max(observed, 0.0 if math.isnan(known) else known)
-    return error * min(max(known, observed), _MOST_TAPS * known)
+    known = sum(gain for gain in gains if not math.isnan(gain))
+    if any(term.has(c.UNKNOWN, c.HIDDEN, c.CALL) for term in everything):
+        return max(known, _CURVATURE * observed)
+    if any(map(math.isnan, gains)) or any(term.summed for term in terms):
+        return max(known, observed)
+    return min(max(known, observed), _MOST_TAPS * known)
 
 
 def _largest_steps(image: Filtered, grid: Array, axes: int) -> Iterator[float]:

@@ -8,8 +8,10 @@ import numpy as np
 
 from vkkit.checking import computation as c
 from vkkit.checking.evidence import Evidence
+from vkkit.checking.filtering import filtering_error
 from vkkit.checking.tolerance import DefaultTolerance
 from vkkit.model.case import Tolerance
+from vkkit.model.context import layout_of
 from vkkit.model.plan import Plan
 from vkkit.tensor.tensor import Tensor, blocks_of, image_settings
 from vkkit.tensor.texels import Texels
@@ -35,33 +37,43 @@ def clamped(texels: Texels, reference: Array) -> Array:
     return np.asarray(np.clip(reference, -(chosen.kind == "snorm"), 1 if chosen.normalised else None))
 
 
-def format_tolerance(texels: Texels, reference: Array, is_rounded: bool, evidence: Evidence) -> Tolerance:
-    """`is_rounded` says that the reference has been rounded to the format, and so may lie across a tie."""
+def is_rounded(reference: Array | Tensor) -> bool:
+    """Whether a reference holds codes, or values that were rounded to codes. It may then lie across a tie."""
+    settings = image_settings(reference)
+    return layout_of(reference).dtype.integer or bool(settings and settings.format)
+
+
+def _steps(texels: Texels) -> Array:
+    """The value of one code of a normalised format: for each element, or one for all."""
+    steps = 1 / texels.format.largest_codes
+    return texels.from_grid(steps) if texels.format.bit_fields else np.asarray(steps[0])
+
+
+def format_tolerance(texels: Texels, reference: Array, rounded: bool, evidence: Evidence) -> Tolerance:
+    """What the store may lose, on top of what the arithmetic before it may. See `is_rounded`."""
     chosen, are_codes = texels.format, texels.dtype.integer
-    if not chosen.normalised:  # Vulkan lets a store round either way
-        default = DefaultTolerance(tensor_type("f32"), reference, evidence)
-        return Tolerance(2.0 ** (5 - min(chosen.bits)), default.bound.atol + _SMALL_FLOAT_FLUSH)
-    largest = chosen.largest_codes.astype(np.float64)
-    step = texels.from_grid(1 / largest) if chosen.bit_fields else np.asarray(1 / largest[0])
-    default = DefaultTolerance(tensor_type("f32"), reference * step if are_codes else reference, evidence)
-    if not evidence.does(c.ROUNDS) and not evidence.filtered and evidence.formats == {chosen.name}:
-        stores = 0.0  # it only moves codes
-    else:
-        stores = _NEAREST + 0.5 * (is_rounded or are_codes)
-    arithmetic = default.bound.atol + default.rtol * min(default.scale.peak, 1.0)
-    atol = stores * step + arithmetic + _HALF_ARITHMETIC * evidence.does(c.HALF)
-    atol = np.floor(atol / step) if are_codes else np.maximum(atol, _NEAREST * step * (not is_rounded))
-    return Tolerance(None, float(atol.max()), _atols=atol if atol.ndim else None)
+    values = reference * _steps(texels) if are_codes else reference
+    default = DefaultTolerance(tensor_type("f32"), values, evidence)
+    before = default.bound.atol + filtering_error(evidence, values)
+    if not chosen.normalised:  # Vulkan lets this store round either way
+        return Tolerance(2.0 ** (5 - min(chosen.bits)), before + _SMALL_FLOAT_FLUSH)
+    before += default.rtol * min(default.scale.peak, 1.0) + _HALF_ARITHMETIC * evidence.does(c.HALF)
+    only_moves = not evidence.does(c.ROUNDS) and not evidence.filtered and evidence.formats == {chosen.name}
+    in_steps = before / _steps(texels) + _NEAREST + 0.5 * (rounded and not only_moves)
+    atol = np.floor(in_steps) if are_codes else in_steps * _steps(texels)
+    return Tolerance(atol=float(atol.max()), _atols=atol if atol.ndim else None)
 
 
-def codes_apart(name: str, texels: Texels, actual: Array, reference: Array) -> Iterator[str]:
-    """A warning if a rounded reference has let many elements pass that are a whole step off."""
-    largest = 1 if texels.dtype.integer else texels.from_grid(texels.format.largest_codes)
-    count = int(np.count_nonzero(np.abs(actual.astype(np.float64) - reference) * largest > 0.5))
-    if count * _FEW > actual.size:
+def steps_excused(name: str, texels: Texels, actual: Array, reference: Array | Tensor) -> Iterator[str]:
+    """A warning if `format_tolerance` has passed many elements that are not the nearest code."""
+    error = np.abs(actual.astype(np.float64) - clamped(texels, np.asarray(reference)))
+    in_steps = error if texels.dtype.integer else error / _steps(texels)
+    if (count := int(np.count_nonzero(in_steps > _NEAREST))) * _FEW > actual.size:
+        advice = ". A reference of unrounded floats is a closer check" * is_rounded(reference)
         yield (
-            f"{name}: {count:,} of {actual.size:,} elements are a step of {texels.format.name} or more from "
-            "their reference, which rounding can explain. An unrounded reference of floats is a closer check"
+            f"{name}: {count:,} of {actual.size:,} elements are off by up to {in_steps.max():.2g} in steps "
+            f"of {texels.format.name}. Rounding can explain it, but a fault of that size would pass too"
+            + advice
         )
 
 

@@ -16,7 +16,14 @@ from vkkit.checking.case_run import CaseRun, run_case
 from vkkit.checking.contents import stored_values
 from vkkit.checking.evidence import Evidence, evidence_for
 from vkkit.checking.finding import Finding, amended, index_text, new_finding, place_text
-from vkkit.checking.image_outputs import clamped, codes_apart, format_tolerance, is_coarse, rounding_hints
+from vkkit.checking.image_outputs import (
+    clamped,
+    format_tolerance,
+    is_coarse,
+    is_rounded,
+    rounding_hints,
+    steps_excused,
+)
 from vkkit.checking.judges import nearest_answer
 from vkkit.checking.locating import cautions_of, simulated_size, with_first_non_finite
 from vkkit.checking.measure import Measured, measure
@@ -34,14 +41,13 @@ from vkkit.model.case import (
     tolerances_of,
 )
 from vkkit.model.chain import Runnable
-from vkkit.model.context import layout_of
 from vkkit.model.memory import INPUT_GUARD
 from vkkit.model.plan import Plan
 from vkkit.runtime.device import Device
 from vkkit.runtime.execute import Outcome, RunOptions
 from vkkit.spirv.loops import ENDLESS_MESSAGES
 from vkkit.tensor.structs import field_arrays
-from vkkit.tensor.tensor import Tensor, image_settings
+from vkkit.tensor.tensor import Tensor
 from vkkit.tensor.texels import Texels
 from vkkit.tensor.types import Array, tensor_type
 
@@ -111,22 +117,16 @@ def _measured(
         expected, tolerance = nearest_answer(judge, name, actual, expected), Tolerance(atol=0.0)
     elif texels and is_coarse(texels):
         expected = clamped(texels, expected)
-        tolerance = tolerance or format_tolerance(texels, expected, _is_rounded(reference), evidence())
+        tolerance = tolerance or format_tolerance(texels, expected, is_rounded(reference), evidence())
     return measure(name, kind, actual, expected, unwritten, tolerance, evidence)
-
-
-def _is_rounded(reference: Array | Tensor) -> bool:
-    """Whether the reference for a normalised image holds codes, or values that were rounded to codes."""
-    settings = image_settings(reference)
-    return layout_of(reference).dtype.integer or bool(settings and settings.format)
 
 
 def _steps_excused(case: Case, measured: Measured, outcome: Outcome[Plan]) -> Iterator[str]:
     name = measured.accuracy.name
     texels, reference = outcome.job.placed[name].operand.texels, references_of(case)[name]
     by_default = not tolerance_for(case, name) and name not in judges_of(case)
-    if texels and texels.format.normalised and measured.accuracy.ok and by_default and _is_rounded(reference):
-        yield from codes_apart(name, texels, stored_values(outcome, name), np.asarray(reference))
+    if texels and texels.format.normalised and measured.accuracy.ok and by_default:
+        yield from steps_excused(name, texels, stored_values(outcome, name), reference)
 
 
 def check_case(

@@ -45,8 +45,8 @@ class Review:
     def of_tile(self, start: int, actual: Array, expected: Array, errors: Errors) -> Reviewed:
         """Review a tile, whose first element has the flat index `start`, and correct its `excess`."""
         error, magnitude, excess = (x.reshape(-1) for x in (errors.absolute, errors.magnitude, errors.excess))
-        rtol, floor = self._bound.rtol, self._default.floor
-        outside = excess > 1 if self._bound.atol == floor else error > rtol * magnitude + floor
+        rtol, underflow = self._bound.rtol, self._default.underflow
+        outside = excess > 1 if self._bound.atol == underflow else error > rtol * magnitude + underflow
         changed = np.empty(0, int)
         remarks: list[Remark] = []
         if self._whole_limit:
@@ -88,7 +88,7 @@ class Review:
 
     def _relative(self, suspects: Suspects) -> Array:
         """The errors that need no cause."""
-        return np.asarray(self._bound.rtol * suspects.magnitude + self._default.floor)
+        return np.asarray(self._bound.rtol * suspects.magnitude + self._default.underflow)
 
     def _are_hopeless(self, probe: Suspects) -> bool:
         """Whether no cause explains any of these. Those that they stand for then fail with no review."""

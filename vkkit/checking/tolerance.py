@@ -10,7 +10,6 @@ import numpy as np
 
 from vkkit.checking import computation as c
 from vkkit.checking.evidence import Evidence
-from vkkit.checking.filtering import filtering_error
 from vkkit.checking.precision import ALLOWED, EXPONENTIAL
 from vkkit.checking.sampling import magnitudes_of, sample_of
 from vkkit.model.case import Tolerance
@@ -68,13 +67,12 @@ class DefaultTolerance:
             return _RTOL.get(self.kind, _RTOL["f32"])
         return _PLAIN_RTOL if does(c.ROUNDS) else _COPY_RTOL
 
-    @cached_property
-    def floor(self) -> float:
-        """The absolute error that any element may have, from underflow and from linear filtering."""
+    @property
+    def underflow(self) -> float:
+        """The absolute error that any element may have."""
         flushed = min(_UNDERFLOW, self.unit * self.scale.peak)
         counts = self.kind != "f64" and self.evidence.does(c.ROUNDS)
-        underflow = max(float(self.info.smallest_subnormal), flushed if counts else 0.0)
-        return underflow + filtering_error(self.evidence, self.reference)
+        return max(float(self.info.smallest_subnormal), flushed if counts else 0.0)
 
     @cached_property
     def sum_length(self) -> float:
@@ -95,5 +93,5 @@ class DefaultTolerance:
 
     @property
     def bound(self) -> Bound:
-        atol = max(self.floor, self.cancellation if self.evidence.computation.cancels else 0.0)
+        atol = max(self.underflow, self.cancellation if self.evidence.computation.cancels else 0.0)
         return Bound(Tolerance(self.rtol, atol), self.rtol, atol)

@@ -347,7 +347,7 @@ def element_name(name: str, index: int) -> str:
 
 def _with_lists_spread(references: Mapping[str, Any]) -> dict[str, Any]:
     """A list that cannot be one array is for an array of descriptors. Its elements get names of their own."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in references.items():
         tensors = isinstance(value, list | tuple) and all(hasattr(one, "shape") for one in value)
         if tensors and (len({one.shape for one in value}) > 1 or any(map(image_settings, value))):

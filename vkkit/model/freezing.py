@@ -60,6 +60,8 @@ def _noting(table: Mapping[Any, Any], values: dict[Any, Any]) -> dict[Any, Any]:
 
 def _frozen_step(stage: Stage, dispatch: Dispatch, values: Mapping[Any, Any]) -> Kernel:
     def plain(value: Any) -> Any:
+        if isinstance(value, list) and any(isinstance(one, TensorFacts) for one in value):
+            return list(map(plain, value))
         if isinstance(value, str) and value in stage.setting_names():  # the define or constant goes away
             value = stage.resolver.lookup(value)
         return value._name if isinstance(value, TensorFacts) else value

@@ -133,7 +133,9 @@ class Wiring:
             raise self.error(
                 f"{key} is an array of {binding.count} descriptors, but got {len(value)} values."
             )
-        found = (self._lookup(one, key) if isinstance(one, str) else one for one in value)
+        found = (
+            self._lookup(one, key) if isinstance(one, str) and key in self._binds else one for one in value
+        )
         return [(element_name(str(key), i), normalised_value(str(key), one)) for i, one in enumerate(found)]
 
     def _wire(self, binding: Binding) -> Wire:

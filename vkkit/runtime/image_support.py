@@ -103,11 +103,11 @@ def _nearest_format(
 ) -> str | None:
     """Of the formats that the device has for these needs, the smallest that loses the least."""
 
-    def distance(one: ImageFormat) -> tuple[bool, bool, bool, int]:
+    def distance(one: ImageFormat) -> tuple[bool, bool, int, int]:
         holds_range = one.kind in (chosen.kind, "float")
-        precision = min(one.bits) - (one.kind == "float" and chosen.normalised)
-        return one.channels < chosen.channels, not holds_range, precision < max(chosen.bits), one.texel_bytes
+        lost = max(0, max(chosen.bits) - min(one.bits) + (one.kind == "float" and chosen.normalised))
+        return one.channels < chosen.channels, not holds_range, lost, one.texel_bytes
 
     able = (IMAGE_FORMATS[name] for name, uses in offered.items() if uses.issuperset(needs))
     found = min((one for one in able if one.numeric == chosen.numeric), key=distance, default=None)
-    return found and found.name
+    return found.name if found else None

@@ -172,7 +172,8 @@ class Mirrors(Generic[I]):
         for image, _ in access.images:
             yield from self._load(image)
         written = [image for image, writable in access.images if writable]
-        for changed in (*access.written, *access.replaced, *written):
+        changes: list[Range | ImageDescriptor] = [*access.written, *access.replaced, *written]
+        for changed in changes:
             for image, _ in self._on(changed):
                 self._newer[image.buffer][image] = _Newer.BUFFER
         for image in written:

@@ -31,7 +31,7 @@ from vkkit.model.placement import Placement
 from vkkit.storage.results import converter_for
 from vkkit.storage.schema import PLACEMENT, TOLERANCE
 from vkkit.storage.values import Blobs, decode, encode_whole
-from vkkit.storage.version import VERSION, decoding, require_known_version
+from vkkit.storage.version import IMAGES_VERSION, decoding, require_known_version
 from vkkit.tensor.types import Bytes
 
 _FORMAT = "vkkit.Case"  # the description's key in the metadata
@@ -73,9 +73,10 @@ def encode_case(case: Case, blobs: Blobs) -> dict[str, Any]:
     for name in judges_of(case):
         raise UsageError(f"a function judges {name}, and a function cannot be stored")
     tables = zip(_TABLES, (case.arguments, case.expected, host_values(case), case.sizes), strict=True)
+    values = {key: encode_whole(table, blobs, key)["dict"] for key, table in tables}
     return {
-        "version": VERSION,
-        **{key: encode_whole(table, blobs, key)["dict"] for key, table in tables},
+        "version": blobs.version,
+        **values,
         "placements": converter_for(Placement, PLACEMENT).unstructure(dict(placements_of(case))),
         "recorded": recorded_outputs(case),
         "seed": case.seed,
@@ -120,7 +121,7 @@ def load_case(path: PathLike) -> Case:
         if _FORMAT not in (file.metadata() or {}):
             raise FileError(f"{path} is not a case that vkkit saved")
         description = json.loads(file.metadata()[_FORMAT])
-        require_known_version(description, path)
+        require_known_version(description, path, IMAGES_VERSION)
         names = file.keys()
         return decode_case(description, {name: file.get_tensor(name) for name in names})
 

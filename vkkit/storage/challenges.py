@@ -22,7 +22,7 @@ from vkkit.model.kernel import Kernel, state_of, with_state
 from vkkit.storage.cases import decode_case, encode_case
 from vkkit.storage.schema import CHALLENGE_KERNEL
 from vkkit.storage.values import Blobs, decode, encode_whole
-from vkkit.storage.version import VERSION, decoding, require_known_version
+from vkkit.storage.version import IMAGES_VERSION, decoding, require_known_version
 from vkkit.tensor.types import Bytes
 
 MAX_BYTES = 4 << 30
@@ -78,7 +78,12 @@ def write_challenge(challenge: Challenge, path: PathLike) -> None:
     ]
     if (size := sum(blob.size for blob in blobs.arrays.values())) > MAX_BYTES:
         raise UsageError(f"the cases hold {size:,} bytes, and a challenge at most {MAX_BYTES:,}")
-    facts = {"version": VERSION, "names": challenge.names, "mode": challenge.mode, "note": challenge.note}
+    facts = {
+        "version": blobs.version,
+        "names": challenge.names,
+        "mode": challenge.mode,
+        "note": challenge.note,
+    }
     metadata = {_FORMAT: json.dumps(facts | {"bouts": bouts}, default=float)}
     write_atomically(path, safetensors.numpy.save(blobs.arrays, metadata))
 
@@ -93,7 +98,7 @@ def load_challenge(path: PathLike) -> tuple[Challenge, str]:
             if _FORMAT not in (file.metadata() or {}):
                 raise FileError(f"{path} is not a challenge that vkkit saved")
             stored = json.loads(file.metadata()[_FORMAT])
-            require_known_version(stored, path)
+            require_known_version(stored, path, IMAGES_VERSION)
             keys = file.keys()
             blobs = {key: file.get_tensor(key) for key in keys}
         names = tuple(map(str, stored["names"]))

@@ -16,6 +16,7 @@ import numpy as np
 from vkkit.errors import UsageError
 from vkkit.model.case import brief
 from vkkit.spirv.samplers import Sampler, sampler
+from vkkit.storage.version import IMAGES_VERSION, VERSION
 from vkkit.tensor.images import image
 from vkkit.tensor.tensor import (
     Empty,
@@ -56,6 +57,7 @@ class Blobs:
 
     def __init__(self) -> None:
         self.arrays: dict[str, Bytes] = {}
+        self.version = VERSION  # that the values written so far call for
         self._names: dict[tuple[int, int], str] = {}
 
     def add(self, data: Bytes) -> str:
@@ -68,7 +70,8 @@ class Blobs:
 def encode_whole(value: Any, blobs: Blobs, name: str) -> Any:
     """Any value but a function, with its exact type. `name` stands for it in errors."""
     match value:
-        case Sampler():
+        case Sampler():  # each image has one too
+            blobs.version = IMAGES_VERSION
             return {"sampler": [value.filter, value.address, value.border, value.normalized]}
         case Layout() if settings := image_settings(value):
             parts = [with_image(value, None), settings.format, settings.sampler, settings.packed]

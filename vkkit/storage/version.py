@@ -11,13 +11,15 @@ from vkkit.files import PathLike
 
 # Readers skip keys that they do not know, so adding an optional key needs no new version.
 VERSION = 1
+# Of a case or a challenge that holds an image or a sampler. Others stay readable by releases that have none.
+IMAGES_VERSION = 2
 # What decoding raises where a file has the wrong structure.
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
-def require_known_version(document: Mapping[str, Any], path: PathLike) -> None:
-    if (version := document["version"]) > VERSION:
-        raise FileError(f"{path} has format version {version}; update vkkit, which reads {VERSION}")
+def require_known_version(document: Mapping[str, Any], path: PathLike, newest: int = VERSION) -> None:
+    if (version := document["version"]) > newest:
+        raise FileError(f"{path} has format version {version}; update vkkit, which reads {newest}")
 
 
 @contextmanager

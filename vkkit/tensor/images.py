@@ -77,7 +77,7 @@ def image(
     if not isinstance(unused, numbers.Real | None):
         raise UsageError(f"unused is a number, not {unused!r}")
     settings = ImageSettings(
-        chosen and chosen.name, sampled, packed, None if unused is None else float(unused)
+        chosen.name if chosen else None, sampled, packed, None if unused is None else float(unused)
     )
     if isinstance(values, Empty):
         kind = host_type(chosen, values.dtype) if chosen else values.dtype
