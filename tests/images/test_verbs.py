@@ -8,6 +8,7 @@ import pytest
 from image_shaders import COPY, copy_kernel, kernel, noise
 
 import vkkit
+from vkkit.model.cards import pipeline_statistics
 from vkkit.model.plan import Plan
 from vkkit.runtime.loading import target_of
 from vkkit.runtime.mirrors import Mirrors, Transfer
@@ -242,3 +243,15 @@ def test_a_report_and_a_challenge_with_images_are_read_back(tmp_path):
     challenge, _ = load_challenge(tmp_path / "copy.vkchallenge")
     (bout,) = challenge.bouts
     assert all(vkkit.check(form, bout.case).ok for form in bout.forms[0].values())
+
+
+def test_a_reference_of_three_channels_says_that_alpha_is_not_checked():
+    report = vkkit.check(mapping("x"), vkkit.Case(src=PIXELS).expect(dst=PIXELS[..., :3]), device="vulkan")
+    assert report.ok and any("dst's alpha" in line for line in report.not_tried)
+
+
+def test_a_pipeline_is_made_with_no_case():
+    assert len(pipeline_statistics(through_images(), vkkit.device("vulkan"))) == 2
+    cube = kernel("layout(binding = 0) uniform samplerCube sky;", "")
+    with pytest.raises(vkkit.UnsupportedError, match="cube map"):
+        pipeline_statistics(cube, vkkit.device("vulkan"))

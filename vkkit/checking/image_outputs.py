@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +11,7 @@ from vkkit.checking import computation as c
 from vkkit.checking.evidence import Evidence
 from vkkit.checking.filtering import filtering_error
 from vkkit.checking.tolerance import DefaultTolerance
-from vkkit.model.case import Tolerance
+from vkkit.model.case import Tolerance, absolute_tolerance
 from vkkit.model.context import layout_of
 from vkkit.model.plan import Plan
 from vkkit.tensor.tensor import Tensor, blocks_of, image_settings
@@ -60,8 +61,7 @@ def format_tolerance(texels: Texels, reference: Array, rounded: bool, evidence: 
     before += default.rtol * min(default.scale.peak, 1.0) + _HALF_ARITHMETIC * evidence.does(c.HALF)
     only_moves = not evidence.does(c.ROUNDS) and not evidence.filtered and evidence.formats == {chosen.name}
     in_steps = before / _steps(texels) + _NEAREST + 0.5 * (rounded and not only_moves)
-    atol = np.floor(in_steps) if are_codes else in_steps * _steps(texels)
-    return Tolerance(atol=float(atol.max()), _atols=atol if atol.ndim else None)
+    return absolute_tolerance(np.floor(in_steps) if are_codes else in_steps * _steps(texels))
 
 
 def steps_excused(name: str, texels: Texels, actual: Array, reference: Array | Tensor) -> Iterator[str]:
@@ -75,6 +75,18 @@ def steps_excused(name: str, texels: Texels, actual: Array, reference: Array | T
             f"of {texels.format.name}. Rounding can explain it, but a fault of that size would pass too"
             + advice
         )
+
+
+def unseen_alphas(plan: Plan) -> Iterator[str]:
+    """The outputs whose reference has three channels where the image has four."""
+    for name in plan.case.expected:
+        texels = plan.placed[name].operand.texels
+        if (
+            texels
+            and texels.settings.packed is None
+            and texels.logical.size < texels.format.channels * math.prod(texels.size)
+        ):
+            yield f"{name}'s alpha"
 
 
 def rounding_hints(plan: Plan) -> Iterator[str]:

@@ -23,6 +23,7 @@ from vkkit.checking.image_outputs import (
     is_rounded,
     rounding_hints,
     steps_excused,
+    unseen_alphas,
 )
 from vkkit.checking.judges import nearest_answer
 from vkkit.checking.locating import cautions_of, simulated_size, with_first_non_finite
@@ -170,7 +171,9 @@ def case_report(run: CaseRun, case: Case) -> CaseReport:
     )
     grids = tuple(Grid(d.label, d.groups, d.program.local_size) for d in plan.dispatches)
     printed = tuple(outcome.observed.printed)
-    unchecked = ", ".join(name for name in run.outputs if name not in case.expected)
+    unchecked = ", ".join(
+        [*(name for name in run.outputs if name not in case.expected), *unseen_alphas(plan)]
+    )
     caveat = f"the values of {unchecked}, for lack of a reference" if unchecked else None
     seen = findings, outputs, grids, printed, caveat, warnings, outcome.observed.reached
     return CaseReport(dict(case.sizes), case.seed, outcome.device, *seen)

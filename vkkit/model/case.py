@@ -59,6 +59,11 @@ def atol_by_element(tolerance: Tolerance | None) -> Array | None:
     return None if tolerance is None else tolerance._atols
 
 
+def absolute_tolerance(atol: Array) -> Tolerance:
+    """A tolerance of `atol` alone: one number, or one for each element."""
+    return Tolerance(atol=float(atol.max()), _atols=atol if atol.ndim else None)
+
+
 def normalised_value(name: str, value: Any) -> Any:
     """Convert another library's array to NumPy's. Any other value stays as it is until it is bound."""
     foreign = hasattr(value, "__array__") and not isinstance(value, Layout | np.generic)

@@ -31,6 +31,8 @@ def texels_for(
     first = declared[0]
     if layout.dtype.struct or not layout.size:
         raise UsageError(f"{name} is an image, which cannot be empty or hold structs")
+    if settings.packed is not None and settings.packed >= layout.ndim:
+        raise UsageError(f"{name} is packed along axis {settings.packed}, but has the shape {layout.shape}")
     if len({(one.dim, one.arrayed, one.numeric) for one in declared}) > 1:
         raise UsageError(f"{name} is bound as images of several types: {' and '.join(map(str, declared))}")
     named = dict.fromkeys(filter(None, [settings.format, *(one.format for one in declared)]))

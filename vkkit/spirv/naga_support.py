@@ -1,7 +1,7 @@
 """What naga, wgpu's translator, reads without changing its meaning.
 
 naga ignores what it does not know, so everything here is a list of what is allowed.
-tests/runtime/test_faithful.py runs the listed operations on both back ends against NumPy.
+tests/runtime/test_faithful.py and tests/images/test_kinds.py run the listed operations against NumPy.
 """
 
 from __future__ import annotations

@@ -21,7 +21,7 @@ from vkkit.timing.measurement import Measurement
 from vkkit.timing.sampler import (
     ROUND_SECONDS,
     WARM_UP_SECONDS,
-    Sampler,
+    JobSampler,
     require_mode,
     timing_device,
     wanted_batch,
@@ -113,11 +113,11 @@ def time_case(
 ) -> Measurement:
     """Sample one case for up to `seconds`. With `steps`, also time each step of a chain by itself."""
     with stopwatch([planner(kernel, case)], device, timeout) as watch:
-        sampler = Sampler(watch, 0, mode)
+        sampler = JobSampler(watch, 0, mode)
         return at_full_clock(watch, lambda: _sampled(sampler, precision, seconds, steps))
 
 
-def _sampled(sampler: Sampler, precision: float, budget: float, steps: bool) -> Measurement:
+def _sampled(sampler: JobSampler, precision: float, budget: float, steps: bool) -> Measurement:
     batch = wanted_batch(sampler.calibrate(), sampler.most_runs)
     started = time.perf_counter()
     if batch != sampler.batch:
@@ -138,7 +138,7 @@ def _sampled(sampler: Sampler, precision: float, budget: float, steps: bool) -> 
 
 
 def measurement(
-    sampler: Sampler, samples: Sequence[float], stopped_by: str, steps: dict[str, float]
+    sampler: JobSampler, samples: Sequence[float], stopped_by: str, steps: dict[str, float]
 ) -> Measurement:
     plan, loaded = sampler.loaded.job, sampler.loaded
     several = len(plan.stages) > 1

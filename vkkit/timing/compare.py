@@ -27,7 +27,7 @@ from vkkit.timing.bench import measurement, stated_bytes
 from vkkit.timing.comparison import CaseComparison, Comparison, Entry
 from vkkit.timing.measurement import Measurement
 from vkkit.timing.peers import Peer
-from vkkit.timing.sampler import Sampler, require_mode, timing_device
+from vkkit.timing.sampler import JobSampler, require_mode, timing_device
 from vkkit.timing.side_by_side import Contender, SideBySide
 from vkkit.timing.statistics import Blocks, paired_speedup
 
@@ -163,7 +163,7 @@ class _Contest:
         with stopwatch(planners, self.device, self.timeout) as watch:
             plans = [loaded.job for loaded in watch.loaded]
             require_used(plans, used)
-            samplers = {name: Sampler(watch, job, self.mode) for job, name in enumerate(right)}
+            samplers = {name: JobSampler(watch, job, self.mode) for job, name in enumerate(right)}
             everyone: dict[str, Contender] = {**samplers, **peers}
             contenders = {name: everyone[name] for name in self.entrants if not problems[name]}
             measured, blocks = self._measure(
@@ -195,7 +195,7 @@ class _Contest:
         samples = [list(itertools.chain(*taken)) for taken in blocks]
         measured = {
             name: measurement(found, taken, stopped_by, {})
-            if isinstance(found, Sampler)
+            if isinstance(found, JobSampler)
             else Measurement(
                 dict(case.sizes), tuple(taken), found.batch, stopped_by, moved or 0, stated_work(case)[1]
             )

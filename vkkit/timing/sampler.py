@@ -41,7 +41,7 @@ def wanted_batch(microseconds: float, most: int) -> int:
     return min(most, math.ceil(SAMPLE_MICROSECONDS / max(microseconds, 0.1)))
 
 
-class Sampler:
+class JobSampler:
     """Takes samples of one of a stopwatch's jobs. A sample is `batch` runs between two timestamps."""
 
     def __init__(self, stopwatch: Stopwatch[Plan], job: int, mode: str) -> None:

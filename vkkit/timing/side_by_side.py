@@ -16,10 +16,10 @@ import numpy as np
 
 from vkkit.timing.clock import at_full_clock
 from vkkit.timing.peers import Peer
-from vkkit.timing.sampler import MAX_ROUND_SAMPLES, ROUND_SECONDS, Sampler, wanted_batch
+from vkkit.timing.sampler import MAX_ROUND_SAMPLES, ROUND_SECONDS, JobSampler, wanted_batch
 from vkkit.timing.statistics import FEWEST_BLOCKS, Blocks, settled
 
-Contender = Sampler | Peer
+Contender = JobSampler | Peer
 Samples = list[list[float]]  # the microseconds of one run, for each contender and each turn
 _FAR_APART = 2  # a ratio of times that no difference in batch can undo
 _TRIAL_TURNS = 12  # two equal kernels keep one order in all of these turns 1 time in 2,048
@@ -31,7 +31,7 @@ class SideBySide:
     def __init__(self, contenders: Sequence[Contender], mode: str) -> None:
         """The samplers must be those of all the jobs of one stopwatch."""
         self._contenders = contenders
-        self._samplers = [found for found in contenders if isinstance(found, Sampler)]
+        self._samplers = [found for found in contenders if isinstance(found, JobSampler)]
         self._peers = [found for found in contenders if isinstance(found, Peer)]
         self._random = random.Random()
         self._turn_seconds = 0.0  # on the host's clock, in the latest round

@@ -24,7 +24,7 @@ from vkkit.runtime.cards import opened_cards
 from vkkit.runtime.device import Device, DeviceLike
 from vkkit.runtime.stopwatch import stopwatch
 from vkkit.timing.compare import default_budget
-from vkkit.timing.sampler import Sampler, require_mode, timing_device
+from vkkit.timing.sampler import JobSampler, require_mode, timing_device
 from vkkit.timing.side_by_side import SideBySide
 from vkkit.timing.statistics import paired_speedup
 from vkkit.tuning.budget import Budget
@@ -172,7 +172,7 @@ def _retime(
         return []
     planners = [planner(trials.candidate(trial.settings), case) for trial in finalists]
     with stopwatch(planners, device, timeout) as watch:
-        together = SideBySide([Sampler(watch, job, mode) for job in range(len(finalists))], mode)
+        together = SideBySide([JobSampler(watch, job, mode) for job in range(len(finalists))], mode)
         blocks, _ = together.run(default_budget(device.info))
     ranked = sorted(
         zip(finalists, blocks, strict=True), key=lambda pair: -paired_speedup(blocks[0], pair[1]).value
