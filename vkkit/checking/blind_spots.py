@@ -11,7 +11,7 @@ import numpy as np
 from vkkit.checking.finding import Finding, new_finding
 from vkkit.checking.measure import Measured
 from vkkit.checking.report import CaseReport
-from vkkit.model.case import Case, references_of
+from vkkit.model.case import Case, argument_values, references_of
 from vkkit.tensor.structs import field_arrays
 from vkkit.tensor.tensor import Tensor
 from vkkit.tensor.types import is_float
@@ -87,7 +87,7 @@ def all_finite(case: Case) -> bool:
     """Whether no argument holds the infinities and NaNs that a case has when they matter to it."""
     given = (
         value
-        for value in case.arguments.values()
+        for value in argument_values(case)
         if isinstance(value, Tensor | np.ndarray | np.generic | float)
     )
     arrays = (array for value in given for array in field_arrays("", np.asarray(value)).values())

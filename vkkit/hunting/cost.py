@@ -12,7 +12,7 @@ import numpy as np
 
 from vkkit import host
 from vkkit.hunting.cases import CaseKey, CaseSource, Sizes
-from vkkit.model.case import Case
+from vkkit.model.case import Case, argument_values
 
 _FACTORS = (2, 4, 8, 16, 32, 64)  # times a size's lowest value
 _STOP_AFTER_FIRST, _STOP_AFTER_LATER = 1 << 18, 1 << 14  # elements in a case that end the doubling
@@ -26,7 +26,7 @@ def as_length(value: Any) -> int:
 
 
 def element_count(case: Case) -> int:
-    return sum(getattr(value, "size", 0) for value in (*case.arguments.values(), *case.expected.values()))
+    return sum(getattr(value, "size", 0) for value in (*argument_values(case), *case.expected.values()))
 
 
 def max_elements() -> int:

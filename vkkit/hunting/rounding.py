@@ -22,7 +22,7 @@ from vkkit.checking.report import CaseReport
 from vkkit.checking.sampling import is_wide
 from vkkit.checking.tolerance import NMSE_DEVIATIONS, DefaultTolerance, root_mean_square
 from vkkit.hunting.cases import CaseKey, CaseSource
-from vkkit.model.case import Case, judges_of, references_of, tolerance_for
+from vkkit.model.case import Case, argument_values, judges_of, references_of, spread, tolerance_for
 from vkkit.model.draw import Draw
 from vkkit.model.plan import Plan
 from vkkit.tensor.types import Array, float_info, is_float, tensor_type
@@ -55,6 +55,8 @@ class _Nudged(Draw):
 
 
 def _reference(case: Case, name: str) -> Array:
+    if name not in references_of(case):  # it is one of an array of descriptors, such as "parts[1]"
+        case = spread(case, name.partition("[")[0])
     return np.asarray(references_of(case)[name]).astype(np.float64)
 
 
@@ -76,7 +78,7 @@ def _sensitivity(source: CaseSource, key: CaseKey, case: Case, name: str) -> Ite
     that is broken the wrong way is never put down to rounding.
     """
     assert source.family
-    terms = max((max(getattr(value, "shape", ()), default=0) for value in case.arguments.values()), default=0)
+    terms = max((max(getattr(value, "shape", ()), default=0) for value in argument_values(case)), default=0)
     share = _HALF_ULP * min(max(terms if key.edge else 0, 64), 4096)
     exact = _reference(case, name)
     moves = np.zeros(exact.shape)
@@ -92,8 +94,9 @@ def _sensitivity(source: CaseSource, key: CaseKey, case: Case, name: str) -> Ite
         yield moves
 
 
-def is_rounding(source: CaseSource, key: CaseKey, case: Case, plan: Plan, found: Accuracy) -> bool:
+def is_rounding(source: CaseSource, key: CaseKey, plan: Plan, found: Accuracy) -> bool:
     """Whether rounding explains every element that is outside the tolerance."""
+    case = plan.case
     stated = tolerance_for(case, found.name)
     by_element = stated is not None and (stated.rtol, stated.atol, stated.ulp) != (None, None, None)
     if source.family is None or found.name in judges_of(case) or (by_element and not key.edge):

@@ -256,9 +256,7 @@ class CaseRunner:
         if {finding.kind for finding in report.findings} != {"mismatch"}:
             return report
         outputs = report.outputs.values()
-        if not all(
-            found.ok or is_rounding(self.source, key, case, run.outcome.job, found) for found in outputs
-        ):
+        if not all(found.ok or is_rounding(self.source, key, run.outcome.job, found) for found in outputs):
             return report
         self.log.rounded += 1
         return replace(report, findings=(), outputs={})

@@ -80,12 +80,14 @@ class _LibertyRuns:
         self.cut_short |= cut_short
         if cut_short or not observed.liberties:
             return _LibertyRun(allowed, plan, {}, None)
-        facts = self._source, self._key, self._case
+        facts = self._source, self._key
         report = within_the_domain(self._key, self._case, case_report(run, self._case))
         wrong = (found for found in report.outputs.values() if not found.ok)
         errs = Liberty.TIE not in allowed.kinds  # a tie is no inaccuracy, so it is never too slight to count
         harmless = {
-            one.name for one in wrong if (errs and is_slight(*facts, one)) or is_rounding(*facts, plan, one)
+            one.name
+            for one in wrong
+            if (errs and is_slight(*facts, plan.case, one)) or is_rounding(*facts, plan, one)
         }
         failures = (one for one in report.findings if one.kind != "mismatch" or one.tensor not in harmless)
         return _LibertyRun(allowed, plan, observed.liberties, next(failures, None))

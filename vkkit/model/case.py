@@ -402,6 +402,12 @@ def spread_like(case: Case, other: Case) -> Case:
     return case
 
 
+def argument_values(case: Case) -> list[Any]:
+    """The arguments, with each element of a list in the list's place."""
+    parts = (value if isinstance(value, list | tuple) else [value] for value in case.arguments.values())
+    return list(itertools.chain.from_iterable(parts))
+
+
 def with_lanes_poisoned(case: Case) -> Case:
     """A copy whose packed inputs have poison in their unused lanes, or the case itself if none changes."""
     arguments = {name: with_poisoned_lanes(value) for name, value in case.arguments.items()}

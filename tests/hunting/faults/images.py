@@ -271,6 +271,27 @@ descriptor_past_its_array = Pair(
 )
 
 
+def halved(draw, n):
+    x = draw((2, n))
+    return Case(src=x, n=n).expect(parts=list(wide(x) / 2))
+
+
+one_buffer_of_an_array_scaled_wrongly = Pair(
+    """layout(local_size_x = 64) in;
+    layout(binding = 0) readonly buffer Source { float src[]; };
+    layout(binding = 1) writeonly buffer Part { float values[]; } parts[2];
+    layout(push_constant) uniform Push { uint n; };
+    void main() {
+        uint i = gl_GlobalInvocationID.x, k = gl_WorkGroupID.y;
+        if (i < n) parts[k].values[i] = src[k * n + i] / (2 [[ @ + 0.01 * k]]); // <-
+    }""",
+    Family(halved, n=(1, 1000)),
+    "mismatch",
+    says="parts[1]: ",
+    host={"threads": lambda a: (a.n, 2)},
+)
+
+
 def stacked(draw, depth):
     x = draw((depth, 1, 1))
     return Case(src=x).expect(dst=x)
