@@ -1,11 +1,8 @@
-// The connection to vkkit, and everything else that depends on the operating system.
+// The connection to vkkit.
 // vkkit/recording/wire.py declares the same messages and records.
 #pragma once
 
-#include <pthread.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "system.h"
 
 // A message is its kind and up to MAX_PARTS runs of bytes. vkkit answers those marked "asks".
 typedef enum {
@@ -63,12 +60,6 @@ typedef struct {
 
 _Static_assert(sizeof(Command) == 72 && sizeof(Range) == 40, "wire.py has these sizes");
 
-#define MAX_PARTS 8
-typedef struct {
-    const void *data;
-    uint64_t size;
-} Part;
-
 typedef struct {
     Part parts[MAX_PARTS];
     void *storage;  // for the caller to free
@@ -92,17 +83,3 @@ void exchange(Kind, const Part *, size_t count, Answer *);
 Part text_part(const char *);
 // One number of an answer's first part, or 0 if it has too few.
 uint64_t answered(const Answer *, size_t index);
-
-#define EXPORTED __attribute__((visibility("default")))
-void at_program_exit(void (*handler)(void));
-
-typedef pthread_mutex_t Mutex;
-#define MUTEX_INITIALIZER PTHREAD_MUTEX_INITIALIZER
-void init_mutex(Mutex *);
-void lock(Mutex *);
-void unlock(Mutex *);
-
-// A thread that calls a function 50 times a second.
-typedef struct Watcher Watcher;
-Watcher *start_watcher(void (*look)(void *), void *argument);
-void stop_watcher(Watcher *);

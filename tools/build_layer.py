@@ -1,7 +1,8 @@
-"""Build the Vulkan layer in layer/ into vkkit/recording/native/: `./dev run python tools/build_layer.py`.
+"""Build vkkit's native parts into vkkit/recording/native/: `./dev run python tools/build_layer.py`.
 
-The wheel's build and `./dev` call this. The compiler is the `ziglang` package, and Vulkan's declarations come
-from the registry in the `vulkan-object` package, so the machine needs neither a compiler nor headers.
+They are the Vulkan layer in layer/, and the stand-in for glslc that lists ggml's variants. The wheel's build
+and `./dev` call this. The compiler is the `ziglang` package, which builds for any of PLATFORMS on any other.
+Vulkan's declarations come from the `vulkan-object` package, so the machine needs no compiler or headers.
 """
 
 import argparse
@@ -13,21 +14,55 @@ import re
 import shlex
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from vulkan_header import Header
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCES = ROOT / "layer"
 OUTPUT = ROOT / "vkkit/recording/native"
-LIBRARY = "libvkkit_layer.so"
-GLIBC = "2.28"  # the oldest that the library loads with
+STAND_IN = ROOT / "tools/glslc_stand_in.c"
 NOTICE = "Generated from vk.xml. Copyright 2015-2026 The Khronos Group Inc. Apache-2.0 OR MIT."
-FLAGS = "-std=gnu11 -shared -fPIC -fvisibility=hidden -fno-strict-aliasing -pthread"
+FLAGS = "-std=gnu11 -fPIC -fvisibility=hidden -fno-strict-aliasing"
 WARNINGS = "-Wall -Wextra -Wno-cast-function-type"
-# The loader unloads a layer with the last instance, but the connection and the exit handler must stay.
-STAY_LOADED = "-Wl,-z,nodelete"
+
+
+class Platform(NamedTuple):
+    """A system and a processor. Its two names also give the oldest version of the system that will do."""
+
+    wheel_tag: str
+    zig_target: str
+    library: str
+    link_flags: str = ""
+    program_suffix: str = ""
+
+
+def linux(machine):
+    return Platform(
+        f"manylinux_2_28_{machine}", f"{machine}-linux-gnu.2.28", "libvkkit_layer.so", "-pthread -ldl"
+    )
+
+
+# By `sys.platform` and the processor.
+PLATFORMS = {
+    "linux-x86_64": linux("x86_64"),
+    "linux-aarch64": linux("aarch64"),
+    "darwin-arm64": Platform("macosx_11_0_arm64", "aarch64-macos.11.0", "libvkkit_layer.dylib"),
+    "darwin-x86_64": Platform("macosx_11_0_x86_64", "x86_64-macos.11.0", "libvkkit_layer.dylib"),
+    "win32-x86_64": Platform("win_amd64", "x86_64-windows-gnu", "vkkit_layer.dll", "", ".exe"),
+}
+
+
+def this_platform():
+    """The platform that this Python runs on, or None if the layer is not written for it."""
+    if sys.platform == "linux":
+        return linux(platform.machine())
+    if sys.platform == "win32":  # `platform.machine()` would give an Arm processor that emulates this Python
+        return PLATFORMS["win32-x86_64"] if sysconfig.get_platform() == "win-amd64" else None
+    return PLATFORMS.get(f"{sys.platform}-{platform.machine()}")
 
 
 def is_portable(vk, name, seen=()):
@@ -151,60 +186,69 @@ def feature_table(vk):
     return {"notice": NOTICE, "features": table, "needs": needs, "promoted": promoted}
 
 
-def fingerprint():
-    inputs = [*sorted(SOURCES.glob("*.[ch]")), Path(__file__), Path(__file__).with_name("vulkan_header.py")]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
+def manifest(target):
+    """What tells the loader of the layer. It has its own folder, as the loader reads every JSON file."""
+    layer = {
+        "name": "VK_LAYER_VKKIT_record",
+        "type": "GLOBAL",
+        "library_path": ("..\\" if "windows" in target.zig_target else "../") + target.library,
+        "api_version": "1.4.0",
+        "implementation_version": "1",
+        "description": "vkkit's recorder",
+    }
+    return {"file_format_version": "1.1.2", "layer": layer}
 
 
-def build(folder=OUTPUT, compiler=None):
-    """Write the library and features.json. `compiler` is a command to use in place of ziglang's."""
+def fingerprint(target):
+    tools = [Path(__file__), Path(__file__).with_name("vulkan_header.py"), STAND_IN]
+    inputs = [path.read_bytes() for path in [*sorted(SOURCES.glob("*.[ch]")), *tools]]
+    return hashlib.sha256(b"".join([*inputs, target.zig_target.encode()])).hexdigest()
+
+
+def build(target, folder=OUTPUT, compiler=None):
+    """Write the native parts for a platform. `compiler` is a command to use in place of ziglang's."""
     import vulkan_object
 
     vk = vulkan_object.get_vulkan_object()
-    target = f"{platform.machine()}-linux-gnu.{GLIBC}"
     # Without `-mcpu` the library could use instructions that only this processor has.
-    compiler = compiler or [
-        sys.executable,
-        "-m",
-        "ziglang",
-        "cc",
-        "-target",
-        target,
-        "-mcpu=baseline",
-        "-O2",
-        "-s",
-    ]
-    folder.mkdir(parents=True, exist_ok=True)
+    zig = [sys.executable, "-m", "ziglang", "cc", "-target", target.zig_target, "-mcpu=baseline", "-O2", "-s"]
+    command = [*(compiler or zig), *FLAGS.split(), *WARNINGS.split()]
+    stand_in = STAND_IN.stem + target.program_suffix
+    texts = {
+        "features.json": json.dumps(feature_table(vk)),
+        "manifest/layer.json": json.dumps(manifest(target)),
+        "fingerprint": fingerprint(target),  # last, so that an interrupted build is outdated
+    }
+    (folder / "manifest").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as name:
         scratch = Path(name)
-        for file, text in zip(("generated.h", "generated.c"), generated_code(vk), strict=True):
+        (scratch / "manifest").mkdir()
+        generated = zip(("generated.h", "generated.c"), generated_code(vk), strict=True)
+        for file, text in [*generated, *texts.items()]:
             (scratch / file).write_text(text, encoding="utf-8")
-        (scratch / "features.json").write_text(json.dumps(feature_table(vk)), encoding="utf-8")
-        (scratch / "fingerprint").write_text(fingerprint())
         files = [*sorted(SOURCES.glob("*.c")), scratch / "generated.c"]
-        options = [
-            *FLAGS.split(),
-            *WARNINGS.split(),
-            STAY_LOADED,
-            f"-I{SOURCES}",
-            f"-I{scratch}",
-            "-o",
-            scratch / LIBRARY,
-        ]
-        subprocess.run([*compiler, *options, *files], check=True)
-        for file in (LIBRARY, "features.json", "fingerprint"):
+        options = ["-shared", f"-I{SOURCES}", f"-I{scratch}", "-o", scratch / target.library]
+        subprocess.run([*command, *options, *files, *target.link_flags.split()], check=True)
+        subprocess.run([*command, "-o", scratch / stand_in, STAND_IN], check=True)
+        for file in (target.library, stand_in, *texts):
             os.replace(scratch / file, folder / file)
 
 
 def build_if_outdated():
-    stamp = OUTPUT / "fingerprint"
-    if sys.platform == "linux" and not (stamp.exists() and stamp.read_text() == fingerprint()):
-        build()
+    stamp, target = OUTPUT / "fingerprint", this_platform()
+    if target and not (stamp.exists() and stamp.read_text() == fingerprint(target)):
+        build(target)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--into", type=Path, help="another folder to build into")
+    parser.add_argument("--platform", choices=PLATFORMS, help="with --into: another platform to build for")
     parser.add_argument("--compiler", type=shlex.split, help='such as "cc -fsanitize=address,undefined"')
     arguments = parser.parse_args()
-    build(arguments.into, arguments.compiler) if arguments.into else build_if_outdated()
+    if arguments.into:
+        build(PLATFORMS.get(arguments.platform) or this_platform(), arguments.into, arguments.compiler)
+    elif arguments.platform or arguments.compiler:
+        parser.error("--platform and --compiler need --into")
+    else:
+        build_if_outdated()

@@ -11,7 +11,7 @@ from vkkit.errors import Error, SetupError
 from vkkit.glsl.compile import find_compiler
 from vkkit.model.case import Case
 from vkkit.model.kernel import Kernel
-from vkkit.native import find_program, how_to_install
+from vkkit.native import conda_registry_advice, find_program, how_to_install
 from vkkit.recording import launch
 from vkkit.runtime.device import Device, device, devices
 from vkkit.runtime.features import common_features
@@ -70,10 +70,7 @@ def doctor() -> dict[str, Any]:
         )
     if not (disassembler := find_program("spirv-dis")):
         advice.append(f"found no spirv-dis, which shows SPIR-V as text: {how_to_install('spirv-tools')}.")
-    if not launch.LIBRARY.exists():
-        advice.append(
-            "found no recording layer, which `vkkit record` needs. It comes with the wheel, on Linux."
-        )
+    advice += filter(None, [conda_registry_advice(), launch.layer_obstacle()])
     return {
         "ok": any(one["test"] == "passed" for one in described),
         "default": device().name if found else None,

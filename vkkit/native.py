@@ -14,6 +14,7 @@ from pathlib import Path
 
 from vkkit.cache import cache_folder
 
+BUILT = Path(__file__).parent / "recording" / "native"  # what tools/build_layer.py compiles for the wheel
 # In `fetched_folder()` on Linux, these folders hold links to the loader, and to the C++ runtime.
 LOADER_LINKS, CXX_LINKS = "links-loader", "links-c++"
 _CXX_RUNTIME = "libstdc++.so.6"
@@ -131,6 +132,41 @@ def _fetched_libraries() -> list[Path]:
 
     newer = not _loads(_CXX_RUNTIME) or version(runtime / _CXX_RUNTIME) > version(loaded_from(_CXX_RUNTIME))
     return [loader, runtime] if newer else [loader]
+
+
+def registry_advice(what: str, drivers: Iterable[Path] = (), layers: Iterable[Path] = ()) -> str | None:
+    """What to do if the loader will not find these manifests, or None if it will.
+
+    In an administrator's process on Windows, it ignores the variables that name them and reads the registry.
+    """
+    keys = [("Drivers", path) for path in drivers] + [("ExplicitLayers", path) for path in layers]
+    named = [(rf"SOFTWARE\Khronos\Vulkan\{key}", path) for key, path in keys]
+    commands = [
+        f'`reg add HKLM\\{key} /v "{path}" /t REG_DWORD /d 0`' for key, path in named if _unseen(key, path)
+    ]
+    if not commands:
+        return None
+    return (
+        f"Vulkan's loader does not find {what} in an administrator's process. Start vkkit as an ordinary "
+        f"user, or else run {' and '.join(commands)}."
+    )
+
+
+def conda_registry_advice() -> str | None:
+    """`registry_advice` for the drivers and layers among conda's packages."""
+    return registry_advice("conda-forge's drivers and layers", _manifests(*_DRIVERS), _manifests(*_LAYERS))
+
+
+def _unseen(key: str, manifest: Path) -> bool:
+    if sys.platform == "win32" and ctypes.windll.shell32.IsUserAnAdmin():
+        import winreg
+
+        try:
+            with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, key) as opened:
+                return bool(winreg.QueryValueEx(opened, str(manifest))[0])  # 0 means that it is enabled
+        except OSError:
+            return True
+    return False
 
 
 def find_program(name: str) -> str | None:

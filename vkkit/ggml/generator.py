@@ -1,7 +1,7 @@
 """Learning a checkout's variants from its own vulkan-shaders-gen.
 
 The generator calls the program given as `--glslc` once for each variant. It gets a stand-in that writes
-its arguments where the SPIR-V should go.
+its arguments where the SPIR-V should go: tools/glslc_stand_in.c.
 """
 
 from __future__ import annotations
@@ -9,7 +9,9 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import shutil
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,21 +20,22 @@ from vkkit import cache
 from vkkit.build.variant import Variant, split_defines
 from vkkit.errors import FileError, SetupError
 from vkkit.files import read_bytes
+from vkkit.native import BUILT
 
 PROGRAM = "vulkan-shaders-gen"
 _MAX_PROGRAM_BYTES = 256 << 20
 _TIMEOUT_SECONDS = 120
 _CACHE_VERSION = 1
 
-_STAND_IN = """#!/bin/sh
-for argument; do
-    [ "$previous" = -o ] && output=$argument
-    previous=$argument
-done
-printf '%s\\0' "$@" > "$output"
-"""
+_SUFFIX = ".exe" if sys.platform == "win32" else ""
+_STAND_IN = BUILT / f"glslc_stand_in{_SUFFIX}"
 # Relative, because older generators join them into a shell command without quotes.
-_ARGUMENTS = {"--glslc": "./glslc", "--input-dir": ".", "--output-dir": "calls", "--target-hpp": "out.hpp"}
+_ARGUMENTS = {
+    "--glslc": os.path.join(".", f"glslc{_SUFFIX}"),
+    "--input-dir": ".",
+    "--output-dir": "calls",
+    "--target-hpp": "out.hpp",
+}
 
 # Where CMake leaves the program in a build folder: today, and before it became an external project.
 _PLACES = (".", "Release", "RelWithDebInfo", "MinSizeRel", "Debug", "bin", "bin/*")
@@ -43,7 +46,7 @@ def find_generator(checkout: Path, build: Path | None) -> Path | None:
     if build is not None and build.is_file():
         return build.absolute()
     root, builds = (checkout, ("*", "out/build/*")) if build is None else (build.absolute(), (".",))
-    patterns = (f"{folder}/{place}/{PROGRAM}" for folder in builds for place in _PLACES)
+    patterns = (f"{folder}/{place}/{PROGRAM}{_SUFFIX}" for folder in builds for place in _PLACES)
     found = [path for pattern in patterns for path in root.glob(pattern) if path.is_file()]
     if build is not None and not found:
         raise FileError(f"there is no built {PROGRAM} in {build}")
@@ -64,13 +67,15 @@ def list_variants(generator: Path, shaders: Path) -> dict[str, Variant]:
 
 def _record(generator: Path, sources: list[str]) -> dict[str, list[str]]:
     """Run the generator, and return glslc's arguments for each variant."""
-    if os.name != "posix":
-        raise SetupError("listing ggml's variants needs a POSIX shell. Open a shader with Checkout.shader().")
+    if not _STAND_IN.exists():
+        raise SetupError(
+            f"listing ggml's variants needs {_STAND_IN}, which is built with the wheel: install vkkit again, "
+            "or in a clone run tools/build_layer.py."
+        )
     with tempfile.TemporaryDirectory(prefix="vkkit-") as name:
         folder = Path(name)
         (folder / "calls").mkdir()
-        (folder / "glslc").write_text(_STAND_IN)
-        (folder / "glslc").chmod(0o700)
+        shutil.copyfile(_STAND_IN, folder / f"glslc{_SUFFIX}").chmod(0o700)
         # An older generator compiles all at once. Today's writes only the header, unless given a source.
         _run(generator, folder, "--target-cpp", "out.cpp", "--no-clean")
         if not any((folder / "calls").iterdir()):

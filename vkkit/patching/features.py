@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
+from vkkit.native import BUILT
 from vkkit.patching.replacement import Replacement, SwapRule
 from vkkit.recording import wire
 from vkkit.recording.devices import OpenedDevice
-from vkkit.recording.launch import NATIVE
 from vkkit.runtime.foreign import feature_needs
 from vkkit.spirv.module import Module, well_formed
 
@@ -25,7 +25,7 @@ _WHERE_OFFERED = (
 @cache
 def _registry() -> dict[str, Any]:
     """Written beside the layer, from the same version of Vulkan's registry."""
-    registry: dict[str, Any] = json.loads((NATIVE / "features.json").read_bytes())
+    registry: dict[str, Any] = json.loads((BUILT / "features.json").read_bytes())
     return registry
 
 

@@ -97,8 +97,9 @@ def run_patched(
     tick: Callable[[], object] | None = None,
 ) -> PatchedRun:
     """With no replacement and no timing, the layer stays off. `tick` is called while the program runs."""
-    with tempfile.TemporaryFile() as spool, tempfile.NamedTemporaryFile() as counts_file:
-        swapper = Swapper(replacements, Path(counts_file.name))
+    with tempfile.TemporaryFile() as spool, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        # In a folder, since on Windows no other process could open a NamedTemporaryFile.
+        swapper = Swapper(replacements, Path(folder, "counts"))
         history, collector = ExecutionLog(spool), Collector(swapper)
         if timed:
             keeper = Keeper(Selection(), 0)

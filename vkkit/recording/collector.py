@@ -12,7 +12,7 @@ import numpy as np
 
 from vkkit.recording import wire
 from vkkit.recording.devices import OpenedDevice, described_device
-from vkkit.recording.launch import Handler
+from vkkit.recording.listening import Handler
 from vkkit.recording.pipelines import RecordedPipeline, described_pipeline, usage_of
 from vkkit.recording.wire import Kind
 from vkkit.runtime.description import DeviceInfo

@@ -17,6 +17,7 @@ import vkkit
 from vkkit.errors import UsageError
 from vkkit.patching.running import PatchedRun, time_by_row
 from vkkit.recording.dispatch import archive_of, pipeline_of
+from vkkit.recording.launch import split_command
 from vkkit.recording.recording import recording_in
 from vkkit.results.tables import duration, printable
 from vkkit.workbench.device_thread import Task
@@ -45,7 +46,7 @@ class ProgramCommand:
 def parsed_command(line: str, folder: str) -> ProgramCommand:
     """Words as a shell splits them, of which the first may be NAME=VALUE. No shell runs them."""
     try:
-        words = shlex.split(line)
+        words = split_command(line)
     except ValueError as error:
         raise UsageError(f"cannot read the command: {error}") from None
     assigned = list(itertools.takewhile(re.compile(r"[A-Za-z_]\w*=").match, words))
