@@ -12,6 +12,7 @@ from vkkit.model.cards import pipeline_statistics
 from vkkit.model.plan import Plan
 from vkkit.runtime.loading import target_of
 from vkkit.runtime.mirrors import Mirrors, Transfer
+from vkkit.runtime.pool import Pool
 from vkkit.runtime.seam import Pass
 from vkkit.runtime.stopwatch import Sample, stopwatch
 from vkkit.storage.challenges import load_challenge
@@ -255,3 +256,12 @@ def test_a_pipeline_is_made_with_no_case():
     cube = kernel("layout(binding = 0) uniform samplerCube sky;", "")
     with pytest.raises(vkkit.UnsupportedError, match="cube map"):
         pipeline_statistics(cube, vkkit.device("vulkan"))
+
+
+@on_drivers
+def test_images_on_a_device_whose_memory_the_host_cannot_map(device):
+    staged = vkkit.Device(device)
+    staged._pool = Pool(None, staged=True)
+    report = vkkit.check(through_images(), vkkit.Case(src=PIXELS).expect(dst=2.0 * PIXELS + 1), device=staged)
+    staged.close()
+    assert report.ok, report

@@ -13,7 +13,7 @@ import pytest
 from vkkit.runtime.process import Worker
 
 # Layer 1.4.341 takes a buffer that only coopMatStore touches for an image in a layout transition, and reports
-# a hazard. With the same barriers and one plain store more, it is silent. vkkit has no images.
+# a hazard. With the same barriers and one plain store more, it is silent.
 FALSE_ALARM = "but layout transition does"
 
 complaints = []
