@@ -65,7 +65,7 @@ def test_mul_mat_with_teams_and_deep_fetches(sizes, vulkan):
         ("flash_attention", [ONES[None]] * 3, "to be f16"),
         ("flash_attention", [ONES[None, :, :4], *[HALVES[..., :4]] * 2], "one size"),
         ("flash_attention", [ONES[None], *[HALVES[:, :0]] * 2], "not to be empty"),
-        ("flash_attention", [np.ones((1, 9, 64)), HALVES, HALVES], "8 queries"),
+        ("flash_attention", [np.full((1, 9, 64), 1e5), HALVES, HALVES], "8 queries"),
     ],
 )
 def test_what_does_not_suit_is_refused_and_goes_to_the_plain_shader(name, arguments, reason, vulkan):

@@ -10,9 +10,10 @@ import numpy as np
 
 from vkkit.ops.operands import MAX_AXES
 from vkkit.ops.precision import DIVISION, EXP_RANGE, FLUSH, ULP, Reference, exp_error, repeated, wide
-from vkkit.ops.sums import products
+from vkkit.ops.sums import products, products_of_halves
 from vkkit.tensor.types import Array
 
+FEW_QUERIES = 8  # up to so many are never rounded to f16
 _TANH = 8 * ULP  # the absolute error of a tanh that is made from exp() and a division
 _SMALLEST_TILE = 16  # keys; the sums may be rescaled once for each tile
 _FEWEST_LANES = 4  # invocations among which a shader that sums in f16 is taken to share the keys
@@ -27,9 +28,11 @@ class Coarseness(NamedTuple):
     values: float = 0  # of the weights, the values and their sums
     smallest_weight: float = FLUSH  # the absolute error of a weight, where the largest is 1
     query_step: float = 0  # of an element of a query, as a share of the query's largest
+    halves: bool = False  # the queries and the weights are rounded to f16, but every sum is f32
 
 
 F32 = Coarseness()
+HALVES = Coarseness(smallest_weight=2.0**-22, halves=True)
 
 
 def slopes(heads: int, max_bias: float) -> Array:
@@ -66,7 +69,7 @@ def attended(arguments: Mapping[str, Any], coarse: Coarseness = F32) -> Referenc
 def _logits(q: Array, k: Array, arguments: Mapping[str, Any], coarse: Coarseness) -> tuple[Array, Array]:
     """One head's logits before the mask, and the absolute error of each."""
     scale, softcap = arguments["scale"], arguments["softcap"]
-    dots = products(k, q)
+    dots = (products_of_halves if coarse.halves else products)(k, q)
     errors = dots.atol + (DIVISION + 2 * ULP) * np.abs(dots.values)
     if coarse != F32:
         # Equal terms round alike, and their errors add. Unequal ones add as a root of squares.
@@ -102,6 +105,10 @@ def _weighted_means(logits: Array, errors: Array, v: Array, coarse: Coarseness) 
 
     atol = np.minimum(from_weights, 2 * np.abs(v).max(axis=0)) + sum_errors[:, :-1]
     atol += sum_errors[:, -1:] * np.abs(means) + coarse.smallest_weight * ((below > -np.inf) @ np.abs(v))
+    if coarse.halves:
+        # A weight may be rounded either way, and the matrix units may take a subnormal value for zero.
+        size, half = np.abs(v), np.finfo(np.float16)
+        atol += shares @ (size * np.where(size < half.smallest_normal, 1, float(half.eps)))
     if coarse.values:
         count = np.count_nonzero(shares, axis=-1, keepdims=True)
         drift = count / (2 * _FEWEST_LANES) * np.abs(means) + np.sqrt(count * (shares**2 @ v**2))

@@ -10,10 +10,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
-from vkkit.ops.precision import FLUSH, ULP, Reference
+from vkkit.ops.precision import FLUSH, ULP, Reference, peak
+from vkkit.tensor.tensor import Tensor
 from vkkit.tensor.types import Array
 
 # In a row, a chain of more additions than this is taken to round to the nearest. To allow for a million
@@ -100,3 +102,20 @@ def products(w: Array, x: Array) -> Reference:
     # Four more roundings of each term: the product, and scales that are applied in another order.
     error = _bound(total, part_sums, magnitudes, count, count) + 4 * ULP * magnitudes + count * FLUSH
     return Reference(total, atol=error)
+
+
+def suits_f16(x: Tensor) -> bool:
+    """Whether the largest magnitude is a normal f16, so that rounding x to f16 loses only f16's precision."""
+    info = np.finfo(np.float16)
+    return float(info.smallest_normal) <= peak(x.numpy()) <= float(info.max)
+
+
+def products_of_halves(w: Array, x: Array) -> Reference:
+    """The reference, with a tolerance that also covers rounding w, x or both to f16."""
+    exact, columns = products(w, x), w.swapaxes(-1, -2)
+    w_lost, x_lost = (operand.astype(np.float16) - operand for operand in (columns, x))
+    effect = np.abs(x @ w_lost) + np.abs(x_lost @ columns) + np.abs(x_lost @ w_lost)
+    # The matrix units may take a subnormal for zero.
+    w_size, x_size = np.abs(columns), np.abs(x)
+    w_small, x_small = (size * (size < np.finfo(np.float16).smallest_normal) for size in (w_size, x_size))
+    return replace(exact, atol=exact.atol + effect + x_size @ w_small + x_small @ w_size)

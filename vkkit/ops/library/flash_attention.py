@@ -12,7 +12,7 @@ import numpy as np
 from vkkit.errors import UsageError
 from vkkit.model.case import Case
 from vkkit.model.draw import Draw
-from vkkit.ops.attending import attended
+from vkkit.ops.attending import F32, FEW_QUERIES, HALVES, attended
 from vkkit.ops.families import library_family
 from vkkit.ops.layouts import LAYOUTS, arranged, arranged_case, whole_blocks
 from vkkit.ops.library.attention import require_mask_fits
@@ -20,6 +20,7 @@ from vkkit.ops.op import library_op
 from vkkit.ops.operands import FLOATS, MAX_AXES, choice, floats, real, typed
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import GROUPS_PER_AXIS, format_of, library_kernel, rows_of, with_optional
+from vkkit.ops.sums import suits_f16
 from vkkit.ops.tuned import attention as tuned_attention
 from vkkit.ops.values import LARGEST_FACTOR, of_kind
 from vkkit.tensor.tensor import Shape, Tensor, empty
@@ -65,10 +66,13 @@ def _flash_attention(
     sinks: Any = None,
     max_bias: float = 0.0,
     softcap: float = 0.0,
+    precise: bool = False,
 ) -> Problem:
     """`softmax(q @ k.T * scale + mask) @ v` for each head, in the type of `q`.
 
     Neighbouring heads of `q` may share keys and values. A query that sees no key gives zeros.
+    With over 8 queries and f16 keys and values, a device with cooperative matrices rounds the queries and the
+    weights to f16 and sums in f32, unless `precise` is set or `q` is outside f16's range.
 
     Parameters
     ----------
@@ -90,6 +94,8 @@ def _flash_attention(
         two, the heads beyond one take the half steps between.
     softcap : float
         Unless it is 0, a logit becomes `softcap * tanh(logit / softcap)` before the mask is added.
+    precise : bool
+        Never round anything to f16.
 
     Examples
     --------
@@ -118,7 +124,9 @@ def _flash_attention(
             raise UsageError(f"q {q.shape} has {q.shape[-3]} heads, but there are {sinks.size} sinks")
     result = empty((*q.shape[:-1], v.shape[-1]), q.dtype)
     flops = 2 * logits.size * (k.shape[-1] + v.shape[-1])
-    return Problem(arguments, result, partial(attended, arguments), flops)
+    narrow = not precise and q.shape[-2] > FEW_QUERIES and k.dtype == v.dtype == "f16" and suits_f16(q)
+    reference = partial(attended, arguments, HALVES if narrow else F32)
+    return Problem(arguments, result, reference, flops, given={"f16_operands": narrow})
 
 
 def draw_mask(draw: Draw, masking: str, shape: Shape, queries: int, dtype: str) -> Array | None:
@@ -159,7 +167,8 @@ def _attention_case(
         if tensor is not None
     }
     scale = sizes["sharpness"] / math.sqrt(max(size, 1))
-    problem = _flash_attention(**placed, scale=scale, max_bias=sizes["max_bias"], softcap=sizes["softcap"])
+    options = {name: sizes[name] for name in ("max_bias", "softcap", "precise")}
+    problem = _flash_attention(**placed, scale=scale, **options)
     return arranged_case(problem, layout)
 
 
@@ -194,6 +203,7 @@ flash_attention = library_op(
         sharpness=[1.0, 0.3, -3.0],  # the scale, as a multiple of its default
         max_bias=[0.0, 8.0, 1.5],
         softcap=[0.0, 30.0, 2.0],
+        precise=[True],  # the plain shader never rounds
     ),
     CACHE_TYPES,
     probe={**_SMALL, "dtype": "f32", "v_dtype": "same", "q_dtype": "f32"},

@@ -21,7 +21,7 @@ from vkkit.ops.precision import DIVISION, ULP, Reference, peak, repeated, wide
 from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.ops.requirements import f16_matrix_shapes
 from vkkit.ops.shader import GROUPS_PER_AXIS, library_kernel, rows_of, shape_of
-from vkkit.ops.sums import products
+from vkkit.ops.sums import products, products_of_halves, suits_f16
 from vkkit.ops.tuned import matrices as tuned_matrices
 from vkkit.ops.tuned import vectors as tuned_vectors
 from vkkit.ops.values import LARGEST_FACTOR, of_kind
@@ -386,26 +386,9 @@ def _mul_mat(w: Any, x: Any, precise: bool = False) -> Problem:
     [[21.0, 43.0], [1.0, 3.0]]
     """
     w, x = weights("w", w, (2, MAX_AXES)), floats("x", x, (1, MAX_AXES))
-    narrow = not precise and w.dtype not in ("f32", "bf16") and _suits_f16(x)
-    problem = matrix_problem(w, x, _products_of_halves if narrow else products)
+    narrow = not precise and w.dtype not in ("f32", "bf16") and suits_f16(x)
+    problem = matrix_problem(w, x, products_of_halves if narrow else products)
     return replace(problem, given={"f16_operands": narrow})
-
-
-def _suits_f16(x: Tensor) -> bool:
-    """Whether the largest magnitude is a normal f16, so that rounding x to f16 loses only f16's precision."""
-    info = np.finfo(np.float16)
-    return float(info.smallest_normal) <= peak(x.numpy()) <= float(info.max)
-
-
-def _products_of_halves(w: Array, x: Array) -> Reference:
-    """The reference, with a tolerance that also covers rounding w, x or both to f16."""
-    exact, columns = products(w, x), w.swapaxes(-1, -2)
-    w_lost, x_lost = (operand.astype(np.float16) - operand for operand in (columns, x))
-    effect = np.abs(x @ w_lost) + np.abs(x_lost @ columns) + np.abs(x_lost @ w_lost)
-    # The matrix units may take a subnormal for zero.
-    w_size, x_size = np.abs(columns), np.abs(x)
-    w_small, x_small = (size * (size < np.finfo(np.float16).smallest_normal) for size in (w_size, x_size))
-    return replace(exact, atol=exact.atol + effect + x_size @ w_small + x_small @ w_size)
 
 
 def _matrix_unit(a: Any) -> MatrixShape | None:

@@ -47,18 +47,20 @@ def need(holds: object, what: str) -> None:
         raise UnsupportedError(f"the tuned shader needs {what}")
 
 
-def need_rows(a: Any, name: str, alignment: int) -> None:
-    """Refuse a tensor unless its rows are contiguous and each starts at a multiple of `alignment` bytes."""
-    tensor = getattr(a, name)
+def in_aligned_rows(tensor: Any, alignment: int) -> bool:
+    """Whether a tensor's rows are contiguous, and each starts at a multiple of `alignment` bytes."""
     kind = tensor.dtype
     steps = [stride for stride, count in zip(tensor.strides[:-1], tensor.shape, strict=False) if count > 1]
     starts = (elements // kind.block_size * kind.block_bytes for elements in (tensor.misalignment, *steps))
+    return tensor.strides[-1] == 1 and not any(start % alignment for start in starts)
+
+
+def need_rows(a: Any, name: str, alignment: int) -> None:
+    """Refuse a tensor that is empty, or not `in_aligned_rows`."""
+    tensor = getattr(a, name)
     need(tensor.size, f"{name} not to be empty")
     need(tensor.strides[-1] == 1, f"the rows of {name} to be contiguous")
-    need(
-        not any(start % alignment for start in starts),
-        f"each row of {name} to be aligned to {alignment} bytes",
-    )
+    need(in_aligned_rows(tensor, alignment), f"each row of {name} to be aligned to {alignment} bytes")
 
 
 def need_grid(a: Any, grid: Sequence[int]) -> None:
