@@ -122,11 +122,12 @@ def problems(stored, options):
         shader, dtype, sizes = result["shader"], result["dtype"], result["sizes"]
         if shader not in options.shaders or dtype not in (options.types or [dtype]):
             continue
-        if "n" in sizes and sizes["n"] not in (options.columns or [sizes["n"]]):
+        if "n" in sizes and not options.shapes and sizes["n"] not in (options.columns or [sizes["n"]]):
             continue
         shapes = [sizes | {"size": options.elements} if "size" in sizes else sizes]
         if "m" in sizes and options.shapes:
-            shapes = [sizes | {"m": m, "k": k} for m, k in options.shapes]
+            columns = options.columns or [sizes["n"]]
+            shapes = [{"m": m, "k": k, "n": n} for m, k in options.shapes for n in columns]
         for shape in shapes:
             if (problem := {"shader": shader, "dtype": dtype, "sizes": shape}) not in chosen:
                 chosen.append(problem)
@@ -167,7 +168,7 @@ def parse(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--shaders", nargs="+", choices=OPS, default=list(OPS))
     parser.add_argument("--types", nargs="+", choices=[*PIECES, "f32"])
-    parser.add_argument("--columns", nargs="+", type=int, help="only products with this many vectors")
+    parser.add_argument("--columns", nargs="+", type=int, help="counts of vectors; with --shapes, any counts")
     parser.add_argument("--shapes", nargs="+", type=shape, help="ROWSxLENGTH, in place of the file's")
     parser.add_argument("--elements", type=int, default=ELEMENTS, help="for the ops that are not products")
     parser.add_argument("--budget", type=float, default=60, help="seconds for each search")

@@ -36,9 +36,7 @@ def speed(options, folder):
     command = ["llama-bench", "-m", options.model, "-fa", "1", "-o", "json", *options.tests.split()]
     patch = vkkit.read(options.patch) if options.patch else default_patch([*command, "-r", "1"], folder)
     rates = {}
-    for one in (patch, vkkit.Patch()):  # a run in which the driver compiles lets the GPU's clock drop
-        one.run([*command, "-r", "1"])
-    for _ in range(options.turns):
+    for _ in range(1 + options.turns):  # the first, in which the driver compiles, is only printed
         for name, one in (("patched", patch), ("stock", vkkit.Patch())):
             for test in json.loads(one.run([*command, "-r", str(options.repeats)]).stdout):
                 label = f"pp{test['n_prompt']}" if test["n_prompt"] else f"tg{test['n_gen']}"
@@ -47,7 +45,7 @@ def speed(options, folder):
                 test["gpu_info"], name, {label: round(found[name][-1], 1) for label, found in rates.items()}
             )
     for label, found in rates.items():
-        stock, patched = (statistics.median(found[name]) for name in ("stock", "patched"))
+        stock, patched = (statistics.median(found[name][1:]) for name in ("stock", "patched"))
         print(f"| {label} | {stock:,.0f} | {patched:,.0f} | {patched / stock:.2f}x |")
 
 

@@ -11,6 +11,8 @@ layout(constant_id = 1) const bool MASKED = false;
 layout(constant_id = 2) const bool CAPPED = false;
 layout(constant_id = 3) const uint GROUP = 4;   // heads that share a key head
 layout(constant_id = 4) const uint SIZE = 128;  // of a query, a key and a value
+layout(constant_id = 15) const bool SLOPED = false;   // whether there is ALiBi
+layout(constant_id = 16) const bool REPEATS = false;  // whether an axis of the mask starts over, and does not just broadcast
 // For a few queries:
 layout(constant_id = 5) const uint LANES = 8;    // invocations in a team: a power of two, and at most a subgroup
 layout(constant_id = 6) const uint AT_ONCE = 4;  // keys that a team loads together
@@ -65,7 +67,11 @@ uint slot_of(uvec3 row, uint part) {
 }
 
 uint mask_row_start(uvec3 row) {
-    return locate(mask_view, uvec4(0, row % mask_shape.yzw));
+    return locate(mask_view, uvec4(0, REPEATS ? row % mask_shape.yzw : row));
+}
+
+float slope_for(uint head) {
+    return SLOPED ? slope_of(head, q_shape.z, max_bias) : 1.0;
 }
 
 float logit_of(float product) {

@@ -39,7 +39,7 @@ from vkkit.ggml.op import GgmlOp, Recipe, remakable, users_op
 from vkkit.glsl.source import read_text
 from vkkit.model.chain import Runnable
 from vkkit.model.family import Cases, Family
-from vkkit.model.kernel import Kernel
+from vkkit.model.kernel import Kernel, with_state
 from vkkit.runtime.backends import DIRECT
 from vkkit.runtime.description import DeviceInfo
 from vkkit.runtime.device import Device, DeviceLike, as_device
@@ -554,7 +554,9 @@ def set_up_for(checkout: Checkout, device: Device) -> Checkout:
 
 def without_vector_decoders(kernel: Kernel) -> Kernel:
     """ggml's host strips these decoders from the SPIR-V for a driver that lacks them."""
-    return kernel.replace(defines={_VECTOR_DECODERS: None}) if _VECTOR_DECODERS in kernel.defines else kernel
+    if _VECTOR_DECODERS in kernel.defines:
+        kernel = kernel.replace(defines={_VECTOR_DECODERS: None})
+    return with_state(kernel, scalar_decoders=True)  # for the shaders that ask the compiler, and no define
 
 
 def is_checkout(folder: Path) -> bool:

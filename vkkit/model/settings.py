@@ -33,6 +33,7 @@ class KernelState:
     tuned: Mapping[str, Any] = field(default_factory=dict)  # chosen by `tune`; they override a case's values
     # The ids of the constants that a recorded program set. As in Vulkan, the code need not declare them.
     optional_constants: tuple[int, ...] = ()
+    scalar_decoders: bool = False  # whether to drop the code's vector decoders, as its program would
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)

@@ -27,6 +27,7 @@ from vkkit.spirv.entry_points import only_entry_point
 from vkkit.spirv.float_controls import add_float_controls
 from vkkit.spirv.interface import Constant, Interface
 from vkkit.spirv.reflect import reflect
+from vkkit.spirv.vector_decoders import drop_vector_decoders
 
 T = TypeVar("T")
 
@@ -110,6 +111,8 @@ class Stage:
             compiled = as_step(self._step, partial(compile_glsl, source, options, kernel.compiler))
             if kernel.entry_point is not None:
                 only_entry_point(compiled.spirv, kernel.entry_point)  # refuses any name but "main"
+        if kernel._state.scalar_decoders:
+            compiled = replace(compiled, spirv=drop_vector_decoders(compiled.spirv))
         if kernel.float_controls:
             return replace(compiled, spirv=add_float_controls(compiled.spirv, kernel.float_controls))
         return compiled

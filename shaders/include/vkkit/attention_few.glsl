@@ -74,13 +74,13 @@ void main() {
         uint start = locate(q_view, uvec4(0, query, first_head + h, batch));
         [[unroll]] for (uint i = 0; i < QUADS; i++) {
             [[unroll]] for (uint c = 0; c < 4; c++) {
-                queries[h][i][c] = LOAD(Q_TYPE, q[start + (4 * quad_in_row(i) + c) * q_view.stride_x]);
+                queries[h][i][c] = LOAD(Q_TYPE, q[start + 4 * quad_in_row(i) + c]);
             }
             values[h][i] = vec4(0.0);
         }
         bases[h] = LOWEST_FINITE;
         weights[h] = 0.0;
-        slopes[h] = slope_of(first_head + h, q_shape.z, max_bias);
+        slopes[h] = slope_for(first_head + h);
     }
 
     for (uint first = part * keys_per_part; first < end; first += STEP) {

@@ -8,8 +8,10 @@
 // logit comes out more than LEEWAY above it.
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_vote : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 
+layout(binding = 3) readonly buffer MaskPieces { uvec4 mask_pieces[]; };
 layout(binding = 7) writeonly buffer Dst { DST_TYPE dst[]; };
 
 // The largest logit so far has a weight from e^LIFT to e^(LIFT + LEEWAY). So no weight overflows f16, and only those
@@ -18,6 +20,8 @@ const float LIFT = 5.6, LEEWAY = 5.0;
 const float HIDDEN = uintBitsToFloat(SIGN_BIT | INFINITY_BITS);
 const uint THREADS = gl_WorkGroupSize.x, EIGHTS = SIZE / 8, LOADS = (KEYS * EIGHTS + THREADS - 1) / THREADS;
 const uint SLICES = SIZE / SIDE, TILES = KEYS / SIDE;
+const uint IN_PIECE = 16 / SIZE_OF(MASK_TYPE), MASK_PIECES = KEYS / IN_PIECE;  // elements, and pieces in a step's row
+const uint SUBGROUP = THREADS / SUBGROUPS, MASK_LOADS = (SIDE * MASK_PIECES + SUBGROUP - 1) / SUBGROUP;
 // Pitches are odd, so that eight rows in a column lie in different banks.
 const uint PITCH = EIGHTS + 1, PAD_PITCH = SIDE / 4 + 1;
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
@@ -25,7 +29,6 @@ const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_Cooperat
 #define Matrix(type, use) coopmat<type, gl_ScopeSubgroup, SIDE, SIDE, use>
 #define Sum Matrix(float, gl_MatrixUseAccumulator)
 #define Halves Matrix(f16, gl_MatrixUseAccumulator)
-#define Bias Matrix(MASK_TYPE, gl_MatrixUseAccumulator)
 #define Left Matrix(f16, gl_MatrixUseA)
 #define Right Matrix(f16, gl_MatrixUseB)
 #define EACH(e, matrix) [[unroll]] for (uint e = 0; e < matrix.length(); e++)
@@ -35,9 +38,9 @@ shared uvec4 v_tile[KEYS * PITCH];
 shared uvec4 pads[SUBGROUPS * SIDE * PAD_PITCH];  // a subgroup's holds one Sum, or two Halves side by side
 shared uint last_outgrown;  // the end of the last step in which a base was too low
 
-uint pad, end;
+uint pad, end, mask_start;
 uvec3 first_row;
-uvec4 fetched[LOADS];
+uvec4 fetched[LOADS], mask_fetched[MASK_LOADS];
 Sum places;  // each element is its row * SIDE + its column
 
 void pad_barrier() {
@@ -83,8 +86,9 @@ uvec3 row_at(float place) {
     return uvec3(min(first_row.x + uint(place) / SIDE, q_shape.y - 1), first_row.yz);
 }
 
-bool is_whole() {
-    return !RAGGED || first_row.x + SIDE <= q_shape.y;
+// Whether the subgroup has all of its queries, and the step that starts at `first` all of its keys.
+bool is_whole(uint first) {
+    return !RAGGED || (first_row.x + SIDE <= q_shape.y && first + KEYS <= end);
 }
 
 // The invocations take the eights of a step's keys in turn. Past the end, they read the last key again.
@@ -101,20 +105,41 @@ bool is_whole() {
         tile[turn / EIGHTS * PITCH + turn % EIGHTS] = fetched[i];                          \
     }
 
-// The mask for the SIDE keys from `first` on.
-Bias fetch_bias(uint first, uint mask_start) {
-    Bias bias = Bias(0.0);
-    if (MASKED && NEAT_MASK && is_whole() && (!RAGGED || first + SIDE <= end)) {
-        coopMatLoad(bias, mask, mask_start + first, mask_view.stride_y, BY_ROWS);
-    } else if (MASKED || (RAGGED && first + SIDE > end)) {
-        Sum wide;
-        EACH(e, wide) {
-            uint key = first + uint(places[e]) % SIDE;
-            uint at = MASKED ? mask_row_start(row_at(places[e])) + min(key, end - 1) * mask_view.stride_x : 0;
-            float given = MASKED ? float(mask[at]) : 0.0;
-            wide[e] = key < end ? given : HIDDEN;
-        }
-        bias = Bias(wide);
+// Most of a model's mask is all zeros or all -inf. Wide loads find that out several times as fast as a matrix loads.
+void fetch_mask(uint first) {
+    if (!NEAT_MASK) return;
+    [[unroll]] for (uint i = 0; i < MASK_LOADS; i++) {
+        uint turn = (i * SUBGROUP + gl_SubgroupInvocationID) % (SIDE * MASK_PIECES);
+        uint row = is_whole(first) ? turn / MASK_PIECES : 0, column = is_whole(first) ? first / IN_PIECE + turn % MASK_PIECES : 0;
+        mask_fetched[i] = mask_pieces[(mask_start + row * mask_view.stride_y) / IN_PIECE + column];
+    }
+}
+
+// Whether one value stands for the mask of a whole step.
+bool is_even(uint first, out float value) {
+    value = 0.0;
+    if (!NEAT_MASK) return !MASKED && is_whole(first);
+    uint word = mask_fetched[0].x;
+    uvec4 differences = uvec4(SIZE_OF(MASK_TYPE) == 2 ? (word ^ word >> 16) & 0xFFFF : 0);
+    [[unroll]] for (uint i = 0; i < MASK_LOADS; i++) differences |= mask_fetched[i] ^ word;
+    value = SIZE_OF(MASK_TYPE) == 2 ? unpackHalf2x16(word).x : uintBitsToFloat(word);
+    bool shared_by_all = subgroupAllEqual(word);
+    return subgroupAll(shared_by_all && differences == uvec4(0)) && is_whole(first);
+}
+
+// What is added to the logits of one tile of the step that starts at `first`.
+Sum uneven_bias(uint first, uint tile, float slope) {
+    Sum bias;
+    if (NEAT_MASK && is_whole(first)) {
+        Matrix(MASK_TYPE, gl_MatrixUseAccumulator) stored;
+        coopMatLoad(stored, mask, mask_start + first + tile * SIDE, mask_view.stride_y, BY_ROWS);
+        return Sum(stored) * slope;
+    }
+    EACH(e, bias) {
+        uint key = first + tile * SIDE + uint(places[e]) % SIDE;
+        uint at = MASKED ? mask_row_start(row_at(places[e])) + min(key, end - 1) * mask_view.stride_x : 0;
+        float given = MASKED ? slope * float(mask[at]) : 0.0;
+        bias[e] = key < end ? given : HIDDEN;
     }
     return bias;
 }
@@ -132,18 +157,18 @@ void main() {
     end = min(k_shape.y, start + keys_per_part);
     first_row = uvec3(unit / GROUP * SIDE, task.z * GROUP + unit % GROUP, task.w);
     pad = gl_SubgroupID * SIDE * PAD_PITCH;
-    uint mask_start = MASKED ? mask_row_start(first_row) : 0;
-    float slope = slope_of(first_row.y, q_shape.z, max_bias);
+    mask_start = MASKED ? mask_row_start(first_row) : 0;
+    float slope = slope_for(first_row.y);
 
     FETCH(k, k_start, k_view, start)
+    fetch_mask(start);
     Left left_places = find_places(), queries[SLICES];
-    Bias bias[TILES];
-    [[unroll]] for (uint t = 0; t < TILES; t++) bias[t] = fetch_bias(start + t * SIDE, mask_start);
     EACH(e, left_places) {
         float place = float(left_places[e]);
         uint at = locate(q_view, uvec4(uint(place) % SIDE, row_at(place)));
         [[unroll]] for (uint s = 0; s < SLICES; s++) {
-            queries[s][e] = f16(round_to_f16(LOAD(Q_TYPE, q[at + s * SIDE * q_view.stride_x])));
+            // q is within f16's range, and round_to_f16() has branches that would make each load wait for the last.
+            queries[s][e] = f16(uintBitsToFloat(round_off_bits(floatBitsToUint(LOAD(Q_TYPE, q[at + s * SIDE])), 13)));
         }
     }
     // An element of `weights` sums only its own column, until the end.
@@ -153,6 +178,8 @@ void main() {
     STASH(k_tile)
 
     [[dont_unroll]] for (uint first = start; first < end; first += KEYS) {
+        float bias;
+        bool even = is_even(first, bias);
         FETCH(v, v_start, v_view, first)
         barrier();  // k_tile is ready, and v_tile is free
 
@@ -166,11 +193,13 @@ void main() {
             }
         }
         [[unroll]] for (uint t = 0; t < TILES; t++) {
-            Sum wide = Sum(bias[t]);
-            EACH(e, wide) {
-                logits[t][e] = logit_of(logits[t][e]) + slope * wide[e];
-                largest[e] = max(largest[e], logits[t][e]);
-            }
+            EACH(e, largest) logits[t][e] = logit_of(logits[t][e]) + (even ? slope * bias : 0.0);
+        }
+        if (!even) {
+            [[unroll]] for (uint t = 0; t < TILES; t++) logits[t] += uneven_bias(first, t, slope);
+        }
+        [[unroll]] for (uint t = 0; t < TILES; t++) {
+            EACH(e, largest) largest[e] = max(largest[e], logits[t][e]);
         }
         // All subgroups raise their bases together, as lavapipe takes a subgroup's barrier for the workgroup's.
         bool outgrown = false;
@@ -179,7 +208,7 @@ void main() {
         STASH(v_tile)
         uint next = first + KEYS < end ? first + KEYS : first;
         FETCH(k, k_start, k_view, next)
-        [[unroll]] for (uint t = 0; t < TILES; t++) bias[t] = fetch_bias(next + t * SIDE, mask_start);
+        fetch_mask(next);
         barrier();  // v_tile is ready, and k_tile is free
 
         if (last_outgrown == first + KEYS) {
@@ -215,6 +244,8 @@ void main() {
     }
 
     weights = along_rows(weights, false);
+    pad_barrier();
+    find_places();  // again, which frees their registers during the loop
     if (wanted >= units) return;
     EACH(e, weights) {
         float factor = !FINISHES ? exp(-LIFT) : weights[e] == 0.0 ? 0.0 : 1.0 / weights[e];
@@ -222,7 +253,7 @@ void main() {
         weights[e] *= factor;
     }
 #if DST_IS_F32
-    if (FINISHES && NEAT_DST && is_whole()) {
+    if (FINISHES && NEAT_DST && (!RAGGED || first_row.x + SIDE <= q_shape.y)) {
         uint at = locate(dst_view, uvec4(0, first_row));
         [[unroll]] for (uint s = 0; s < SLICES; s++) coopMatStore(values[s], dst, at + s * SIDE, dst_view.stride_y, BY_ROWS);
         return;

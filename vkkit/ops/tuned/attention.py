@@ -30,7 +30,8 @@ from vkkit.runtime.description import MatrixShape
 from vkkit.tensor.tensor import empty
 
 _REQUIRES = DeviceRequirements(
-    exact=True, features=("computeFullSubgroups", "VK_SUBGROUP_FEATURE_SHUFFLE_BIT", "VK_SUBGROUP_FEATURE_VOTE_BIT")
+    exact=True,
+    features=("computeFullSubgroups", "VK_SUBGROUP_FEATURE_SHUFFLE_BIT", "VK_SUBGROUP_FEATURE_VOTE_BIT"),
 )
 _MANY_REQUIRE = DeviceRequirements(
     features=("cooperativeMatrix", "shaderFloat16"),
@@ -44,7 +45,7 @@ _MERGED_AT_ONCE = 4
 def _check_case(a: Any) -> None:
     need(a.k.dtype == a.v.dtype == "f16", "k and v to be f16")
     need(a.k.shape[-1] == a.v.shape[-1] in _SIZES, f"k and v to have one size, among {_SIZES}")
-    need(a.q.size, "q not to be empty")
+    need_rows(a, "q", 1)
     for name in "kv":
         need_rows(a, name, 16)
     if not _many(a):
@@ -117,7 +118,7 @@ def _tasks(a: Any) -> int:
 
 def _keys_per_part(a: Any) -> int:
     """By default, such that the workgroups about fill a large GPU."""
-    parts = max(1, int(getattr(a, "workgroups", 132 if _many(a) else 528)) // _tasks(a))
+    parts = max(1, int(getattr(a, "workgroups", 132 if _many(a) else 264)) // _tasks(a))
     return math.ceil(int(a.k.shape[-2]) / parts / _keys(a)) * _keys(a)
 
 
@@ -134,6 +135,17 @@ def _slots(a: Any) -> int:
     return 1 if _finishes(a) else rows_of(a.dst) * _parts(a)
 
 
+def _mask_repeats(a: Any) -> bool:
+    axes = zip(shape_of(getattr(a, "mask", a.q))[2:], shape_of(a.q)[2:], strict=True)
+    return any(1 < count < wanted for count, wanted in axes)
+
+
+def _has_neat_mask(a: Any) -> bool:
+    return (
+        hasattr(a, "mask") and shape_of(a.mask)[1] > 1 < a.mask.shape[-1] // 8 and in_aligned_rows(a.mask, 16)
+    )
+
+
 def _only(many: bool, settings: dict[str, Callable[[Any], Any]]) -> dict[str, Callable[[Any], Any]]:
     """Settings that just one of the two designs reads. For the other they are 0."""
     return {name: lambda a, f=f: f(a) if _many(a) == many else 0 for name, f in settings.items()}
@@ -146,11 +158,18 @@ def _attending() -> Kernel:
         "KEYS": _keys,
         "SUBGROUPS": _subgroups,
         "RAGGED": lambda a: bool(a.q.shape[-2] % _side(a) or a.k.shape[-2] % _keys(a)),
-        "NEAT_MASK": lambda a: hasattr(a, "mask") and shape_of(a.mask)[1] > 1 and in_aligned_rows(a.mask, 16),
+        "NEAT_MASK": _has_neat_mask,
         "NEAT_DST": lambda a: in_aligned_rows(a.dst, 16),
         "FINISHES": _finishes,
     }
-    both = {0: _local_size, "GROUP": _group, "SIZE": _size, "CAPPED": lambda a: bool(a.softcap)}
+    both = {
+        0: _local_size,
+        "GROUP": _group,
+        "SIZE": _size,
+        "CAPPED": lambda a: bool(a.softcap),
+        "SLOPED": lambda a: bool(a.max_bias),
+        "REPEATS": _mask_repeats,
+    }
     kernel = library_kernel(
         "tuned/flash_attention",
         views="q k v mask dst",
@@ -198,7 +217,7 @@ def flash_attention(plain: Op) -> Op:
         v_dtype=["same"],
         layout=["dense", PADDED],
         precise=[False],
-        workgroups=[528, 1],
+        workgroups=[264, 1],
     )
     probe = {"size": 32, "keys": 300, "queries": 2, "key_heads": 2, "group": 3, "q_dtype": "f32"}
     token: Sizes = {"size": 128, "queries": 1, "group": 4}
