@@ -58,3 +58,38 @@ def test_a_query_that_sees_nothing_gives_zeros(vulkan):
 def test_arguments_that_do_not_fit_are_refused(op, arguments, message):
     with pytest.raises(vkkit.UsageError, match=message):
         op.case(*arguments)
+
+
+def odd_one_out(mask, where):
+    mask[where] = 9
+    return mask
+
+
+MASKS = {
+    "even": np.full((16, 64), -1.5),
+    "all hidden": np.full((16, 64), -np.inf),
+    "the last element differs": odd_one_out(np.zeros((16, 64)), (-1, -1)),
+    "every other element differs": odd_one_out(np.zeros((16, 64)), np.s_[:, 1::2]),
+    "a row differs": odd_one_out(np.zeros((16, 64)), 3),
+    "it outgrows each base": np.tile(np.arange(64.0), (16, 1)),
+    "it stays just under the leeway": np.tile(np.arange(64) // 16 * 4.5, (16, 1)),
+}
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize("mask", MASKS)
+@pytest.mark.parametrize("queries", [1, 16])
+def test_the_tuned_forms_short_cuts_hold_on_the_simulator(queries, mask, dtype):
+    rng = np.random.default_rng(0)
+    q, k, v = (rng.uniform(-1, 1, (1, rows, 32)) for rows in (queries, 64, 64))
+    case = ops.flash_attention.case(q, k.astype("f2"), v.astype("f2"), MASKS[mask].astype(dtype))
+    small = case.given(workgroups=1, subgroups=1, threads=32, step=32, at_once=2)
+    report = vkkit.check(ops.flash_attention.tuned, small, device="sim")
+    assert report.ok, report
+
+
+def test_precise_keeps_a_prompt_from_the_matrix_units(vulkan):
+    q, k = np.ones((1, 9, 32)), np.ones((1, 3, 32), np.float16)
+    op = ops.flash_attention
+    assert op.kernel_for(op.case(q, k, k), vulkan) is op.tuned.kernel
+    assert op.kernel_for(op.case(q, k, k, precise=True), vulkan) is op.kernel

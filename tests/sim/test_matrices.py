@@ -3,12 +3,16 @@
 lavapipe has no tensor layouts, decoders or matrices of a workgroup, so only NumPy vouches for those.
 """
 
+import subprocess
+
 import numpy as np
 import pytest
 from hunting.faults import PAIRS
 from samples import EXTENSIONS, buffers, passes
 
 import vkkit
+from vkkit.model.kernel import with_state
+from vkkit.spirv.module import Module
 
 HEAD = f"""#version 450{EXTENSIONS}
 #extension GL_KHR_cooperative_matrix : require
@@ -37,7 +41,7 @@ LOAD = """A(float16_t) a; B(float16_t) b; C(float) c, d; uint t = gl_LocalInvoca
 coopMatLoad(a, halves, 0, 8, ROWS); coopMatLoad(b, halves, 64, 8, ROWS); coopMatLoad(c, src, 0, 8, ROWS);"""
 
 
-def check(body, expected, device, declarations="", scope="Subgroup", invocations=None, **settings):
+def problem(body, expected, device, declarations="", scope="Subgroup", invocations=None, **settings):
     """`a` and `c` start as X and `b` as Y. `d` is stored, unless `body` returns. `body` is at line 100."""
     source = f"""{HEAD}{buffers(src="float", halves="float16_t", octets="int8_t", dst="float")}
     {declarations}
@@ -55,7 +59,11 @@ def check(body, expected, device, declarations="", scope="Subgroup", invocations
     )
     both = np.stack([X, Y])
     case = vkkit.Case(src=both.astype("f4"), halves=both.astype("f2"), octets=both.astype("i1"))
-    return vkkit.check(kernel, case.expect(dst=np.broadcast_to(expected, (8, 8))), device=device)
+    return kernel, case.expect(dst=np.broadcast_to(expected, (8, 8)))
+
+
+def check(body, expected, device, *more, **settings):
+    return vkkit.check(*problem(body, expected, device, *more, **settings), device=device)
 
 
 def simulator(size=32):
@@ -180,6 +188,18 @@ TENSORS = {
 def test_tensor_layouts_agree_with_numpy(name):
     passes(check(*TENSORS[name], simulator(), DECODERS))
     passes(check(*TENSORS[name], simulator(), DECODERS, "Workgroup", 128))
+
+
+def test_a_module_without_its_vector_decoders_is_valid_and_decodes_the_same(tmp_path):
+    kernel, case = problem(*TENSORS["a decoder of vectors"], simulator(), DECODERS)
+    scalar = with_state(kernel, scalar_decoders=True)
+    for one, declared in (kernel, True), (scalar, False):
+        assert (
+            "CooperativeMatrixDecodeVectorNV" in Module.parse(one.compile().spirv).capabilities
+        ) == declared
+    (tmp_path / "scalar.spv").write_bytes(scalar.compile().spirv)
+    subprocess.run(["spirv-val", "--target-env", "vulkan1.3", tmp_path / "scalar.spv"], check=True)
+    passes(vkkit.check(scalar, case, device=simulator()))
 
 
 FAULTS = {
