@@ -10,21 +10,31 @@
 #define SHADER_WRITES (VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_MEMORY_WRITE_BIT | VK_ACCESS_2_SHADER_STORAGE_WRITE_BIT)
 #define SHADER_ACCESSES \
     (SHADER_WRITES | VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_UNIFORM_READ_BIT | \
-     VK_ACCESS_2_SHADER_STORAGE_READ_BIT)
+     VK_ACCESS_2_SHADER_STORAGE_READ_BIT | VK_ACCESS_2_SHADER_SAMPLED_READ_BIT)
 
 // One side of a barrier.
 typedef struct {
     uint64_t stages, access;
 } Scope;
 
+// The memory that a barrier is for: a part of a buffer or of an image, or with neither, all of it.
+typedef struct {
+    VkDescriptorBufferInfo bytes;
+    VkImage image;
+    VkImageSubresourceRange texels;
+} Covered;
+
 // Log what has been begun. Its writes stay in waiting unless they are now `visible` to shaders.
 static void end_dependency(CommandBuffer *commands, bool visible) {
     Dependency *begun = &commands->begun;
     if (!begun->waits) return;
     Log *log = &commands->log;
-    // Barriers with no dispatch between them are noted as one.
-    if (!log->commands.count || !(log->commands.items[log->commands.count - 1].flags & BARRIER))
-        APPEND(log->commands, (Command){.flags = BARRIER, .first_range = (uint32_t)log->ranges.count});
+    uint32_t later = log->dispatch_count - begun->reach;
+    // Barriers with no dispatch between them are noted as one, if they wait for the same dispatches.
+    const Command *last = log->commands.count ? &log->commands.items[log->commands.count - 1] : NULL;
+    if (!last || !(last->flags & BARRIER) || last->groups[0] != later)
+        APPEND(log->commands,
+               (Command){.flags = BARRIER, .groups = {later}, .first_range = (uint32_t)log->ranges.count});
     if (visible) {
         Command *barrier = &log->commands.items[log->commands.count - 1];
         if (begun->flushes_all) barrier->flags |= FLUSHES_ALL;
@@ -34,52 +44,67 @@ static void end_dependency(CommandBuffer *commands, bool visible) {
         begun->flushed.count = 0;
     }
     begun->waits = begun->flushes_all || begun->flushed.count;
+    if (!begun->waits) begun->reach = 0;
 }
 
 void assume_dependency_ends(CommandBuffer *commands) { end_dependency(commands, true); }
 
-// `buffer` is 0 for a barrier that covers all memory.
-static void note_barrier(CommandBuffer *commands, Scope from, Scope to, VkBuffer buffer, uint64_t offset,
-                         uint64_t size) {
+static void note_flush(Device *device, Dependency *begun, const Covered *covered) {
+    lock(&device->lock);
+    const Buffer *buffer = table_get(&device->buffers, covered->bytes.buffer);
+    const Image *image = table_get(&device->images, covered->image);
+    if (buffer) {
+        APPEND(begun->flushed, range_in(buffer, covered->bytes.offset, covered->bytes.range));
+    } else if (image) {
+        VkImageSubresourceRange part = within_image(image, covered->texels);
+        for (uint32_t level = part.baseMipLevel; level < part.baseMipLevel + part.levelCount; level++)
+            APPEND(begun->flushed, range_of_layers(image, level, part.baseArrayLayer, part.layerCount));
+    } else if (!covered->image) {
+        begun->flushes_all = true;
+    }
+    unlock(&device->lock);
+}
+
+// It waits for the first `reach` dispatches of the log, and for those of earlier command buffers.
+static void note_barrier(CommandBuffer *commands, uint32_t reach, Scope from, Scope to, Covered covered) {
     if (!timing) return;
     Dependency *begun = &commands->begun;
-    if (from.stages & WAITS_FOR_DISPATCHES) begun->waits = true;
-    if (from.stages & WAITS_FOR_DISPATCHES && from.access & SHADER_WRITES) {
-        lock(&commands->device->lock);
-        const Buffer *found = table_get(&commands->device->buffers, buffer);
-        if (found)
-            APPEND(begun->flushed, range_in(found, offset, size));
-        else
-            begun->flushes_all = true;
-        unlock(&commands->device->lock);
+    if (from.stages & WAITS_FOR_DISPATCHES) {
+        begun->waits = true;
+        if (reach > begun->reach) begun->reach = reach;
+        if (from.access & SHADER_WRITES) note_flush(commands->device, begun, &covered);
     }
     if (to.stages & HOLDS_DISPATCHES) end_dependency(commands, to.stages & DISPATCHES && to.access & SHADER_ACCESSES);
 }
 
-static void note_barriers(CommandBuffer *commands, VkPipelineStageFlags from, VkPipelineStageFlags to,
+#define ALL_MEMORY ((Covered){0})
+#define IN_BUFFER(one) ((Covered){.bytes = {(one).buffer, (one).offset, (one).size}})
+#define IN_IMAGE(one) ((Covered){.image = (one).image, .texels = (one).subresourceRange})
+#define SCOPES_AT(one, from, to) (Scope){from, (one).srcAccessMask}, (Scope){to, (one).dstAccessMask}
+#define SCOPES(one) SCOPES_AT(one, (one).srcStageMask, (one).dstStageMask)
+
+static void note_barriers(CommandBuffer *commands, uint32_t reach, VkPipelineStageFlags from, VkPipelineStageFlags to,
                           uint32_t memory_count, const VkMemoryBarrier *memory, uint32_t buffer_count,
-                          const VkBufferMemoryBarrier *buffers) {
-    note_barrier(commands, (Scope){from, 0}, (Scope){to, 0}, 0, 0, 0);
+                          const VkBufferMemoryBarrier *buffers, uint32_t image_count,
+                          const VkImageMemoryBarrier *images) {
+    note_barrier(commands, reach, (Scope){from, 0}, (Scope){to, 0}, ALL_MEMORY);
     for (uint32_t i = 0; i < memory_count; i++)
-        note_barrier(commands, (Scope){from, memory[i].srcAccessMask}, (Scope){to, memory[i].dstAccessMask}, 0, 0, 0);
+        note_barrier(commands, reach, SCOPES_AT(memory[i], from, to), ALL_MEMORY);
     for (uint32_t i = 0; i < buffer_count; i++)
-        note_barrier(commands, (Scope){from, buffers[i].srcAccessMask}, (Scope){to, buffers[i].dstAccessMask},
-                     buffers[i].buffer, buffers[i].offset, buffers[i].size);
+        note_barrier(commands, reach, SCOPES_AT(buffers[i], from, to), IN_BUFFER(buffers[i]));
+    for (uint32_t i = 0; i < image_count; i++)
+        note_barrier(commands, reach, SCOPES_AT(images[i], from, to), IN_IMAGE(images[i]));
 }
 
-#define SCOPES(one) (Scope){(one).srcStageMask, (one).srcAccessMask}, (Scope){(one).dstStageMask, (one).dstAccessMask}
-
-static void note_dependency(CommandBuffer *commands, const VkDependencyInfo *info) {
+static void note_dependency(CommandBuffer *commands, uint32_t reach, const VkDependencyInfo *info) {
+    const VkBufferMemoryBarrier2 *buffers = info->pBufferMemoryBarriers;
+    const VkImageMemoryBarrier2 *images = info->pImageMemoryBarriers;
     for (uint32_t i = 0; i < info->memoryBarrierCount; i++)
-        note_barrier(commands, SCOPES(info->pMemoryBarriers[i]), 0, 0, 0);
-    for (uint32_t i = 0; i < info->imageMemoryBarrierCount; i++) {
-        const VkImageMemoryBarrier2 *one = &info->pImageMemoryBarriers[i];
-        note_barrier(commands, (Scope){one->srcStageMask, 0}, (Scope){one->dstStageMask, 0}, 0, 0, 0);
-    }
-    for (uint32_t i = 0; i < info->bufferMemoryBarrierCount; i++) {
-        const VkBufferMemoryBarrier2 *one = &info->pBufferMemoryBarriers[i];
-        note_barrier(commands, SCOPES(*one), one->buffer, one->offset, one->size);
-    }
+        note_barrier(commands, reach, SCOPES(info->pMemoryBarriers[i]), ALL_MEMORY);
+    for (uint32_t i = 0; i < info->bufferMemoryBarrierCount; i++)
+        note_barrier(commands, reach, SCOPES(buffers[i]), IN_BUFFER(buffers[i]));
+    for (uint32_t i = 0; i < info->imageMemoryBarrierCount; i++)
+        note_barrier(commands, reach, SCOPES(images[i]), IN_IMAGE(images[i]));
 }
 
 void hook_CmdPipelineBarrier(VkCommandBuffer handle, VkPipelineStageFlags from, VkPipelineStageFlags to,
@@ -87,35 +112,65 @@ void hook_CmdPipelineBarrier(VkCommandBuffer handle, VkPipelineStageFlags from, 
                              uint32_t buffer_count, const VkBufferMemoryBarrier *buffers, uint32_t image_count,
                              const VkImageMemoryBarrier *images) {
     CommandBuffer *commands = command_buffer_of(handle);
-    note_barriers(commands, from, to, memory_count, memory, buffer_count, buffers);
+    note_barriers(commands, commands->log.dispatch_count, from, to, memory_count, memory, buffer_count, buffers,
+                  image_count, images);
     commands->device->next.CmdPipelineBarrier(handle, from, to, flags, memory_count, memory, buffer_count, buffers,
                                               image_count, images);
 }
 
 void hook_CmdPipelineBarrier2(VkCommandBuffer handle, const VkDependencyInfo *info) {
     CommandBuffer *commands = command_buffer_of(handle);
-    note_dependency(commands, info);
+    note_dependency(commands, commands->log.dispatch_count, info);
     commands->device->next.CmdPipelineBarrier2(handle, info);
+}
+
+static const DeviceFunctions *before_setting(VkCommandBuffer handle, VkEvent event) {
+    CommandBuffer *commands = command_buffer_of(handle);
+    if (timing) table_put(&commands->events, event, (void *)((uintptr_t)commands->log.dispatch_count + 1));
+    return &commands->device->next;
+}
+
+void hook_CmdSetEvent(VkCommandBuffer handle, VkEvent event, VkPipelineStageFlags stages) {
+    before_setting(handle, event)->CmdSetEvent(handle, event, stages);
+}
+
+void hook_CmdSetEvent2(VkCommandBuffer handle, VkEvent event, const VkDependencyInfo *info) {
+    before_setting(handle, event)->CmdSetEvent2(handle, event, info);
+}
+
+// A wait for events is for the dispatches before the last of them was set. One that was set elsewhere came before all
+// the dispatches of this command buffer.
+static uint32_t reach_of(const CommandBuffer *commands, uint32_t count, const VkEvent *events) {
+    uintptr_t latest = 1;
+    for (uint32_t i = 0; i < count; i++) {
+        uintptr_t set_at = (uintptr_t)table_get(&commands->events, events[i]);
+        if (set_at > latest) latest = set_at;
+    }
+    return (uint32_t)latest - 1;
 }
 
 void hook_CmdWaitEvents(VkCommandBuffer handle, uint32_t count, const VkEvent *events, VkPipelineStageFlags from,
                         VkPipelineStageFlags to, uint32_t memory_count, const VkMemoryBarrier *memory,
                         uint32_t buffer_count, const VkBufferMemoryBarrier *buffers, uint32_t image_count,
                         const VkImageMemoryBarrier *images) {
-    note_barriers(command_buffer_of(handle), from, to, memory_count, memory, buffer_count, buffers);
+    CommandBuffer *commands = command_buffer_of(handle);
+    note_barriers(commands, reach_of(commands, count, events), from, to, memory_count, memory, buffer_count, buffers,
+                  image_count, images);
     before_other_work(handle)->CmdWaitEvents(handle, count, events, from, to, memory_count, memory, buffer_count,
                                              buffers, image_count, images);
 }
 
 void hook_CmdWaitEvents2(VkCommandBuffer handle, uint32_t count, const VkEvent *events, const VkDependencyInfo *infos) {
-    for (uint32_t i = 0; i < count; i++) note_dependency(command_buffer_of(handle), &infos[i]);
+    CommandBuffer *commands = command_buffer_of(handle);
+    for (uint32_t i = 0; i < count; i++) note_dependency(commands, reach_of(commands, 1, &events[i]), &infos[i]);
     before_other_work(handle)->CmdWaitEvents2(handle, count, events, infos);
 }
 
 // A render pass may hold dependencies on earlier dispatches. They are not read, so it counts as a full barrier.
 static const DeviceFunctions *before_render_pass(VkCommandBuffer handle) {
     Scope all = {DISPATCHES, SHADER_ACCESSES};
-    note_barrier(command_buffer_of(handle), all, all, 0, 0, 0);
+    CommandBuffer *commands = command_buffer_of(handle);
+    note_barrier(commands, commands->log.dispatch_count, all, all, ALL_MEMORY);
     return before_other_work(handle);
 }
 

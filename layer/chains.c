@@ -7,6 +7,13 @@ const void *find_struct(const void *chain, VkStructureType type) {
     return at;
 }
 
+// Whether the chain has a structure of any other type. A name for debugging does not count.
+bool chains_other_than(const void *chain, VkStructureType allowed) {
+    for (const VkBaseInStructure *at = chain; at; at = at->pNext)
+        if (at->sType != allowed && at->sType != VK_STRUCTURE_TYPE_DEBUG_UTILS_OBJECT_NAME_INFO_EXT) return true;
+    return false;
+}
+
 static bool is_copy(const Copies *copies, const void *structure) {
     EACH (copy, *copies)
         if (*copy == structure) return true;

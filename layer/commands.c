@@ -34,6 +34,7 @@ static void reset(CommandBuffer *commands) {
     EACH (label, commands->labels) free(*label);
     CLEAR(commands->labels);
     CLEAR(commands->begun.flushed);
+    table_clear(&commands->events);
     free(commands->inserted_label);
     *commands = (CommandBuffer){.handle = commands->handle, .device = commands->device, .pool = commands->pool};
 }
@@ -208,8 +209,8 @@ static DescriptorSet *pushed_set(CommandBuffer *commands, VkPipelineLayout given
     if (old && old->layout == wanted) return old;
     bound->handle = 0;
     bound->pushed = wanted ? new_set(wanted) : NULL;
-    if (old && wanted && old->layout->buffer_count == wanted->buffer_count)
-        memcpy(bound->pushed->buffers, old->buffers, wanted->buffer_count * sizeof *old->buffers);
+    if (old && wanted && old->layout->descriptor_count == wanted->descriptor_count)
+        memcpy(bound->pushed->descriptors, old->descriptors, wanted->descriptor_count * sizeof(Descriptor));
     free_set(old);
     return bound->pushed;
 }

@@ -1,4 +1,4 @@
-// Layouts, descriptor sets and update templates. Only descriptors of buffers are stored.
+// Layouts, descriptor sets and update templates.
 #include "layer.h"
 
 typedef struct {
@@ -11,8 +11,28 @@ static bool is_dynamic(VkDescriptorType type) {
     return type == VK_DESCRIPTOR_TYPE_STORAGE_BUFFER_DYNAMIC || type == VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER_DYNAMIC;
 }
 
-static bool holds_buffers(VkDescriptorType type) {
-    return type == VK_DESCRIPTOR_TYPE_STORAGE_BUFFER || type == VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER || is_dynamic(type);
+bool has_sampler(VkDescriptorType type) {
+    return type == VK_DESCRIPTOR_TYPE_SAMPLER || type == VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER;
+}
+
+Form form_of(VkDescriptorType type) {
+    if (type == VK_DESCRIPTOR_TYPE_STORAGE_BUFFER || type == VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER || is_dynamic(type))
+        return BUFFER_FORM;
+    if (type == VK_DESCRIPTOR_TYPE_STORAGE_IMAGE || type == VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE || has_sampler(type))
+        return IMAGE_FORM;
+    bool texels = type == VK_DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER || type == VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER;
+    return texels ? TEXEL_FORM : NO_FORM;
+}
+
+// The bytes in which a program gives one descriptor of each form.
+static const size_t FORM_BYTES[] = {0, sizeof(VkDescriptorBufferInfo), sizeof(VkDescriptorImageInfo),
+                                    sizeof(VkBufferView)};
+
+// Arrays that are not followed may have millions of elements.
+static bool is_stored(const LayoutBinding *binding) {
+    bool open = binding->flags & (VK_DESCRIPTOR_BINDING_UPDATE_AFTER_BIND_BIT | VK_DESCRIPTOR_BINDING_PARTIALLY_BOUND_BIT);
+    return form_of(binding->type) && !(binding->flags & VK_DESCRIPTOR_BINDING_VARIABLE_DESCRIPTOR_COUNT_BIT) &&
+           !(open && binding->count > 1);
 }
 
 static int by_number(const void *a, const void *b) {
@@ -41,14 +61,15 @@ VkResult hook_CreateDescriptorSetLayout(VkDevice handle, const VkDescriptorSetLa
                                               .type = given->descriptorType,
                                               .stages = given->stageFlags,
                                               .flags = flags && flags->bindingCount ? flags->pBindingFlags[i] : 0};
+        if (has_sampler(given->descriptorType) && given->pImmutableSamplers)
+            layout->bindings[i].immutable =
+                duplicate(given->pImmutableSamplers, given->descriptorCount * sizeof(VkSampler));
     }
     qsort(layout->bindings, layout->binding_count, sizeof(LayoutBinding), by_number);
     for (LayoutBinding *at = layout->bindings; at < layout->bindings + layout->binding_count; at++) {
-        at->first = layout->buffer_count;
+        at->first = is_stored(at) ? layout->descriptor_count : UINT32_MAX;
         at->first_dynamic = is_dynamic(at->type) ? layout->dynamic_count : UINT32_MAX;
-        // No binding of variable length is followed, and its stated count may be billions. It is the last.
-        bool variable = at->flags & VK_DESCRIPTOR_BINDING_VARIABLE_DESCRIPTOR_COUNT_BIT;
-        if (holds_buffers(at->type) && !variable) layout->buffer_count += at->count;
+        if (is_stored(at)) layout->descriptor_count += at->count;
         if (is_dynamic(at->type)) layout->dynamic_count += at->count;
     }
     lock(&device->lock);
@@ -58,7 +79,9 @@ VkResult hook_CreateDescriptorSetLayout(VkDevice handle, const VkDescriptorSetLa
 }
 
 static void release_set_layout(SetLayout *layout) {
-    if (layout && !--layout->users) free(layout);
+    if (!layout || --layout->users) return;
+    for (uint32_t i = 0; i < layout->binding_count; i++) free(layout->bindings[i].immutable);
+    free(layout);
 }
 
 void hook_DestroyDescriptorSetLayout(VkDevice handle, VkDescriptorSetLayout layout,
@@ -114,7 +137,7 @@ void hook_DestroyPipelineLayout(VkDevice handle, VkPipelineLayout given, const V
 }
 
 DescriptorSet *new_set(SetLayout *layout) {
-    DescriptorSet *set = allocate(sizeof *set + layout->buffer_count * sizeof(VkDescriptorBufferInfo));
+    DescriptorSet *set = allocate(sizeof *set + layout->descriptor_count * sizeof(Descriptor));
     set->layout = layout;
     layout->users++;
     return set;
@@ -178,18 +201,45 @@ void hook_DestroyDescriptorPool(VkDevice handle, VkDescriptorPool pool, const Vk
     device->next.DestroyDescriptorPool(handle, pool, allocator);
 }
 
-// An update may run past its binding into the following ones, which have the same type and so lie next to it.
-VkDescriptorBufferInfo *descriptor_at(DescriptorSet *set, uint32_t binding, uint32_t element) {
-    const LayoutBinding *found = set ? find_binding(set->layout, binding) : NULL;
-    bool stored = found && holds_buffers(found->type) && (uint64_t)found->first + element < set->layout->buffer_count;
-    return stored ? &set->buffers[found->first + element] : NULL;
+Descriptor *descriptor_in(DescriptorSet *set, const LayoutBinding *binding, uint32_t element) {
+    return binding->first == UINT32_MAX ? NULL : &set->descriptors[binding->first + element];
+}
+
+// A place in a set. An update may run past its binding into the following ones.
+typedef struct {
+    DescriptorSet *set;
+    const LayoutBinding *binding;
+    uint32_t element;
+} Cursor;
+
+static Cursor cursor_at(DescriptorSet *set, uint32_t binding, uint32_t element) {
+    return (Cursor){set, set ? find_binding(set->layout, binding) : NULL, element};
+}
+
+// NULL if the descriptor is not stored.
+static Descriptor *next_descriptor(Cursor *at) {
+    if (!at->binding) return NULL;
+    const SetLayout *layout = at->set->layout;
+    for (; at->binding < layout->bindings + layout->binding_count; at->element -= at->binding++->count)
+        if (at->element < at->binding->count) return descriptor_in(at->set, at->binding, at->element++);
+    return NULL;
+}
+
+static void write_run(DescriptorSet *set, const VkDescriptorUpdateTemplateEntry *run, const void *data) {
+    size_t size = FORM_BYTES[form_of(run->descriptorType)];
+    Cursor target = cursor_at(set, run->dstBinding, run->dstArrayElement);
+    for (uint32_t i = 0; size && i < run->descriptorCount; i++) {
+        Descriptor *to = next_descriptor(&target);
+        if (to) memcpy(to, (const char *)data + run->offset + i * run->stride, size);
+    }
 }
 
 void write_descriptors(DescriptorSet *set, const VkWriteDescriptorSet *write) {
-    for (uint32_t i = 0; holds_buffers(write->descriptorType) && i < write->descriptorCount; i++) {
-        VkDescriptorBufferInfo *to = descriptor_at(set, write->dstBinding, write->dstArrayElement + i);
-        if (to) *to = write->pBufferInfo[i];
-    }
+    Form form = form_of(write->descriptorType);
+    const void *given[] = {NULL, write->pBufferInfo, write->pImageInfo, write->pTexelBufferView};
+    VkDescriptorUpdateTemplateEntry run = {
+        write->dstBinding, write->dstArrayElement, write->descriptorCount, write->descriptorType, 0, FORM_BYTES[form]};
+    if (given[form]) write_run(set, &run, given[form]);
 }
 
 void hook_UpdateDescriptorSets(VkDevice handle, uint32_t write_count, const VkWriteDescriptorSet *writes,
@@ -200,12 +250,12 @@ void hook_UpdateDescriptorSets(VkDevice handle, uint32_t write_count, const VkWr
         write_descriptors(table_get(&device->sets, writes[i].dstSet), &writes[i]);
     for (uint32_t i = 0; i < copy_count; i++) {
         const VkCopyDescriptorSet *copy = &copies[i];
-        DescriptorSet *source = table_get(&device->sets, copy->srcSet),
-                      *target = table_get(&device->sets, copy->dstSet);
+        Cursor source = cursor_at(table_get(&device->sets, copy->srcSet), copy->srcBinding, copy->srcArrayElement);
+        Cursor target = cursor_at(table_get(&device->sets, copy->dstSet), copy->dstBinding, copy->dstArrayElement);
         for (uint32_t k = 0; k < copy->descriptorCount; k++) {
-            VkDescriptorBufferInfo *from = descriptor_at(source, copy->srcBinding, copy->srcArrayElement + k);
-            VkDescriptorBufferInfo *to = descriptor_at(target, copy->dstBinding, copy->dstArrayElement + k);
-            if (to) *to = from ? *from : (VkDescriptorBufferInfo){0};
+            const Descriptor *from = next_descriptor(&source);
+            Descriptor *to = next_descriptor(&target);
+            if (to) *to = from ? *from : (Descriptor){0};
         }
     }
     unlock(&device->lock);
@@ -242,13 +292,7 @@ bool template_is_compute(Device *device, VkDescriptorUpdateTemplate given) {
 
 void write_by_template(Device *device, DescriptorSet *set, VkDescriptorUpdateTemplate given, const void *data) {
     const Template *kept = table_get(&device->templates, given);
-    for (uint32_t i = 0; kept && i < kept->count; i++) {
-        const VkDescriptorUpdateTemplateEntry *entry = &kept->entries[i];
-        for (uint32_t k = 0; holds_buffers(entry->descriptorType) && k < entry->descriptorCount; k++) {
-            VkDescriptorBufferInfo *to = descriptor_at(set, entry->dstBinding, entry->dstArrayElement + k);
-            if (to) memcpy(to, (const char *)data + entry->offset + k * entry->stride, sizeof *to);
-        }
-    }
+    for (uint32_t i = 0; kept && i < kept->count; i++) write_run(set, &kept->entries[i], data);
 }
 
 void hook_UpdateDescriptorSetWithTemplate(VkDevice handle, VkDescriptorSet set, VkDescriptorUpdateTemplate given,

@@ -1,4 +1,4 @@
-// Recording one dispatch: what it binds, the copies of its tensors, its timestamps, and its replacement.
+// Recording one dispatch: the copies of its tensors, its timestamps, and its replacement.
 #include <stdatomic.h>
 
 #include "layer.h"
@@ -6,23 +6,17 @@
 // The index that the next dispatch will have, if command buffers are submitted in the order of their recording.
 _Atomic uint64_t dispatches_expected;
 
-// The buffer of each range, and the range's offset in it.
-typedef struct {
-    VkBuffer buffer;
-    uint64_t offset;
-} Source;
-
 // A grid as one of the dispatch commands gives it.
 typedef struct {
     uint32_t base[3], groups[3];
-    Source in_buffer;
+    VkBuffer buffer;  // that holds it, at `offset`
+    uint64_t offset;
     const VkDispatchIndirect2InfoKHR *at_address;
 } Grid;
 
 typedef struct {
     Command command;
-    LIST(Range) ranges;
-    LIST(Source) sources;
+    Bindings bound;
     Answer plan;  // of the copies, if its tensors are kept
 } Dispatch;
 
@@ -32,33 +26,14 @@ static Part label_of(const CommandBuffer *commands) {
 }
 
 static void find_ranges(CommandBuffer *commands, const Pipeline *pipeline, Dispatch *dispatch) {
-    Device *device = commands->device;
-    lock(&device->lock);
-    EACH (place, pipeline->used) {
-        BoundSet *bound = place->set < MAX_SETS ? &commands->sets[place->set] : NULL;
-        DescriptorSet *set = !bound ? NULL : bound->pushed ? bound->pushed : table_get(&device->sets, bound->handle);
-        const LayoutBinding *binding = set ? find_binding(set->layout, place->binding) : NULL;
-        if (binding && binding->flags & VK_DESCRIPTOR_BINDING_UPDATE_AFTER_BIND_BIT)
-            dispatch->command.flags |= LATE_BINDING;
-        const VkDescriptorBufferInfo *descriptor = descriptor_at(set, place->binding, 0);
-        const Buffer *buffer = descriptor ? table_get(&device->buffers, descriptor->buffer) : NULL;
-        if (!buffer) {
-            dispatch->command.flags |= LOST_BINDING;
-            continue;
-        }
-        bool dynamic = binding->first_dynamic < bound->dynamic_offsets.count;
-        uint64_t offset = descriptor->offset + (dynamic ? bound->dynamic_offsets.items[binding->first_dynamic] : 0);
-        Range range = range_in(buffer, offset, descriptor->range);
-        range.set = place->set;
-        range.binding = place->binding;
-        APPEND(dispatch->ranges, range);
-        APPEND(dispatch->sources, (Source){buffer->handle, offset});
-    }
-    unlock(&device->lock);
     Command *command = &dispatch->command;
-    command->range_count = (uint32_t)dispatch->ranges.count;
+    command->flags |= find_bindings(commands, pipeline, &dispatch->bound);
+    command->range_count = (uint32_t)dispatch->bound.ranges.count;
     command->shape = hash_bytes(0, command->groups, sizeof command->groups);
-    EACH (range, dispatch->ranges) command->shape = hash_bytes(command->shape, &range->size, sizeof range->size);
+    EACH (range, dispatch->bound.ranges) {
+        command->shape = hash_bytes(command->shape, &range->size, sizeof range->size);
+        if (range->view) command->shape = hash_bytes(command->shape, &range->view, sizeof range->view);
+    }
     Part label = label_of(commands);
     if (pipeline->wishes & WISH_LABELS) command->shape = hash_bytes(command->shape, label.data, label.size);
 }
@@ -72,6 +47,7 @@ static void plan_copies(CommandBuffer *commands, Pipeline *pipeline, Dispatch *d
     uintptr_t settled = (uintptr_t)table_get(&pipeline->settled, command->shape);
     unlock(&pipeline->lock);
     command->flags |= settled ? (uint32_t)settled - 1 : 0;
+    if (!settled && has_hidden_alias(&dispatch->bound)) command->flags |= ALIASED;
     if (settled) return;
 
     lock(&device->lock);
@@ -82,13 +58,13 @@ static void plan_copies(CommandBuffer *commands, Pipeline *pipeline, Dispatch *d
             if (!buffer->address) continue;
             Range range = range_in(buffer, 0, buffer->size);
             range.address = buffer->address;
-            APPEND(dispatch->ranges, range);
-            APPEND(dispatch->sources, (Source){buffer->handle, 0});
+            APPEND(dispatch->bound.ranges, range);
+            APPEND(dispatch->bound.sources, (Source){.buffer = buffer->handle});
         }
     unlock(&device->lock);
     Answer *plan = &dispatch->plan;
     ASK(KEEP, plan, NUMBERS(commands->log.id, commands->log.once, index, addresses_taken),
-        (Part){command, sizeof *command}, ITEMS(dispatch->ranges), (Part){commands->push, command->push_size},
+        (Part){command, sizeof *command}, ITEMS(dispatch->bound.ranges), (Part){commands->push, command->push_size},
         label_of(commands));
     command->flags |= (uint32_t)answered(plan, 3);
     if (answered(plan, 2)) {
@@ -102,9 +78,9 @@ static void plan_copies(CommandBuffer *commands, Pipeline *pipeline, Dispatch *d
     const Copy *copies = plan->parts[1].data;
     lock(&device->lock);
     for (size_t i = 0; i < plan->parts[1].size / sizeof *copies; i++) {
-        Source *source = &dispatch->sources.items[copies[i].range];
+        Source *source = &dispatch->bound.sources.items[copies[i].range];
         Buffer *buffer = table_get(&device->buffers, source->buffer);
-        const Range *range = &dispatch->ranges.items[copies[i].range];
+        const Range *range = &dispatch->bound.ranges.items[copies[i].range];
         bool same = buffer && buffer->memory_id == range->memory && buffer->size >= source->offset + range->size;
         if (!same) source->buffer = 0;
         if (same && range->address) hold_buffer(device, &commands->log, buffer);
@@ -125,10 +101,13 @@ static void copy_tensors(CommandBuffer *commands, const Dispatch *dispatch, bool
     const Copy *copies = dispatch->plan.parts[1].data;
     full_barrier(device, commands->handle);
     for (size_t i = 0; i < dispatch->plan.parts[1].size / sizeof *copies; i++) {
-        const Source *source = &dispatch->sources.items[copies[i].range];
+        const Source *source = &dispatch->bound.sources.items[copies[i].range];
         VkBufferCopy region = {source->offset + copies[i].offset, piece->offset + PIECE_HEADER + copies[i].target,
                                copies[i].size};
-        if (copies[i].after == after && source->buffer)
+        if (copies[i].after != after) continue;
+        if (source->texels.image)
+            copy_texels(device, commands->handle, &source->texels, piece->block->buffer, region);
+        else if (source->buffer)
             device->next.CmdCopyBuffer(commands->handle, source->buffer, piece->block->buffer, 1, &region);
     }
     mark_progress(device, commands->handle, piece, after ? COMPLETE : INPUTS_COPIED);
@@ -136,7 +115,7 @@ static void copy_tensors(CommandBuffer *commands, const Dispatch *dispatch, bool
     commands->log.fresh_stamp = 0;
 }
 
-static void copy_grid(CommandBuffer *commands, Command *command, Source grid) {
+static void copy_grid(CommandBuffer *commands, Command *command, Grid grid) {
     Device *device = commands->device;
     Log *log = &commands->log;
     close_queries(commands);
@@ -156,7 +135,7 @@ static void note(CommandBuffer *commands, Dispatch *dispatch) {
     Command *command = &dispatch->command;
     Part label = label_of(commands);
     command->first_range = (uint32_t)log->ranges.count;
-    EXTEND(log->ranges, dispatch->ranges.items, command->range_count);
+    EXTEND(log->ranges, dispatch->bound.ranges.items, command->range_count);
     command->push_at = (uint32_t)log->data.count;
     EXTEND(log->data, commands->push, command->push_size);
     command->label_at = (uint32_t)log->data.count;
@@ -177,25 +156,25 @@ static void record_dispatch(VkCommandBuffer handle, Grid grid) {
                                      .push_size = pipeline->push_bytes,
                                      .groups = {groups[0], groups[1], groups[2]}}};
     Command *command = &dispatch.command;
-    command->flags = (grid.in_buffer.buffer || grid.at_address ? INDIRECT : 0) | (offset ? OFFSET_GRID : 0) |
+    command->flags = (grid.buffer || grid.at_address ? INDIRECT : 0) | (offset ? OFFSET_GRID : 0) |
                      (commands->conditional ? CONDITIONAL : 0) | (noted && !measured ? UNMEASURED : 0);
     if (noted || pipeline->wishes) find_ranges(commands, pipeline, &dispatch);
 
     Choice choice = {0};
     if (pipeline->wishes & WISH_REPLACE)
-        choice = choose_pipeline(device, pipeline, command, dispatch.ranges.items, commands->push);
+        choice = choose_pipeline(device, pipeline, command, dispatch.bound.ranges.items, commands->push);
     if ((command->replacement = choice.replacement)) groups = choice.groups;
     really_bind(commands, choice.replacement ? choice.pipeline : commands->pipeline);
 
     uint64_t index = dispatches_expected++;
     if (measured) {
-        if (grid.in_buffer.buffer) copy_grid(commands, command, grid.in_buffer);
+        if (grid.buffer) copy_grid(commands, command, grid);
         if (pipeline->wishes & WISH_KEEP) plan_copies(commands, pipeline, &dispatch, index);
         copy_tensors(commands, &dispatch, false);
         command->start = start_timestamp(commands);
     }
-    if (grid.in_buffer.buffer)
-        device->next.CmdDispatchIndirect(handle, grid.in_buffer.buffer, grid.in_buffer.offset);
+    if (grid.buffer)
+        device->next.CmdDispatchIndirect(handle, grid.buffer, grid.offset);
     else if (grid.at_address)
         device->next.CmdDispatchIndirect2KHR(handle, grid.at_address);
     else if (offset)
@@ -209,8 +188,8 @@ static void record_dispatch(VkCommandBuffer handle, Grid grid) {
         note(commands, &dispatch);
     else if (command->replacement)
         APPEND(commands->log.commands, (Command){.replacement = command->replacement});
-    CLEAR(dispatch.ranges);
-    CLEAR(dispatch.sources);
+    CLEAR(dispatch.bound.ranges);
+    CLEAR(dispatch.bound.sources);
     free(dispatch.plan.storage);
 }
 
@@ -224,7 +203,7 @@ void hook_CmdDispatchBase(VkCommandBuffer handle, uint32_t base_x, uint32_t base
 }
 
 void hook_CmdDispatchIndirect(VkCommandBuffer handle, VkBuffer buffer, VkDeviceSize offset) {
-    record_dispatch(handle, (Grid){.in_buffer = {buffer, offset}});
+    record_dispatch(handle, (Grid){.buffer = buffer, .offset = offset});
 }
 
 void hook_CmdDispatchIndirect2KHR(VkCommandBuffer handle, const VkDispatchIndirect2InfoKHR *info) {
@@ -253,6 +232,8 @@ static void take_in(CommandBuffer *primary, CommandBuffer *secondary) {
     }
     EXTEND(log->ranges, inner->ranges.items, inner->ranges.count);
     EXTEND(log->data, inner->data.items, inner->data.count);
+    EACH_ENTRY (event, secondary->events)
+        table_put(&primary->events, event->key, (void *)((uintptr_t)event->value + log->dispatch_count));
     log->dispatch_count += inner->dispatch_count;
     log->ends_suspended = inner->ends_suspended;
     if (atomic_exchange(&inner->submitted, true)) dispatches_expected += inner->dispatch_count;

@@ -129,7 +129,9 @@ void hook_DestroyDevice(VkDevice handle, const VkAllocationCallbacks *allocator)
     device->next.DestroyDevice(handle, allocator);
     Table *tables[] = {&device->memory,    &device->buffers,       &device->set_layouts,      &device->descriptor_pools,
                        &device->sets,      &device->templates,     &device->pipeline_layouts, &device->modules,
-                       &device->pipelines, &device->command_pools, &device->command_buffers,  &device->own_pools};
+                       &device->pipelines, &device->command_pools, &device->command_buffers,  &device->own_pools,
+                       &device->images,    &device->image_views,   &device->buffer_views,     &device->samplers,
+                       &device->view_numbers};
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) table_clear(tables[i]);
     CLEAR(device->families);
     CLEAR(device->pending);

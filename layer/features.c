@@ -1,7 +1,6 @@
 // Describing a device to vkkit, and opening it with the features that replacements need.
 #include "layer.h"
 
-#define VERSION(minor) (1u << 22 | (minor) << 12)
 #define FEATURES_2 VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2
 
 // Where one feature's VkBool32 lies: in its own structure, and in that of the Vulkan version that took it in.
@@ -21,6 +20,7 @@ static void describe(Instance *instance, VkPhysicalDevice physical, Device *devi
     next->GetPhysicalDeviceProperties(physical, &all.properties);
     uint32_t version = all.properties.apiVersion, count = 0;
     if (instance->api_version < version) version = instance->api_version;
+    device->version = version;
 
     next->EnumerateDeviceExtensionProperties(physical, NULL, &count, NULL);
     VkExtensionProperties *offered = allocate(count * sizeof *offered);
@@ -95,11 +95,25 @@ static bool enable(VkDeviceCreateInfo *info, const Feature *feature, Copies *cop
     return structure;
 }
 
+static bool has_robust_images(const VkDeviceCreateInfo *info) {
+    const VkPhysicalDeviceVulkan13Features *core =
+        find_struct(info->pNext, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES);
+    const VkPhysicalDeviceImageRobustnessFeatures *first =
+        find_struct(info->pNext, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_IMAGE_ROBUSTNESS_FEATURES);
+    const VkPhysicalDeviceRobustness2FeaturesKHR *second =
+        find_struct(info->pNext, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ROBUSTNESS_2_FEATURES_KHR);
+    return (core && core->robustImageAccess) || (first && first->robustImageAccess) ||
+           (second && second->robustImageAccess2);
+}
+
 VkResult open_device(Instance *instance, VkPhysicalDevice physical, const VkDeviceCreateInfo *given,
                      const VkAllocationCallbacks *allocator, PFN_vkCreateDevice create, Device *device) {
     Answer answer;
     describe(instance, physical, device, &answer);
     device->id = (uint32_t)answered(&answer, 0);
+    device->keeps = answered(&answer, 1);
+    device->instance = instance;
+    device->physical = physical;
     const VkDeviceGroupDeviceCreateInfo *group =
         find_struct(given->pNext, VK_STRUCTURE_TYPE_DEVICE_GROUP_DEVICE_CREATE_INFO);
     device->is_group = group && group->physicalDeviceCount > 1;
@@ -126,7 +140,7 @@ VkResult open_device(Instance *instance, VkPhysicalDevice physical, const VkDevi
     if (result == VK_SUCCESS) {
         const VkPhysicalDeviceFeatures2 *chained = find_struct(given->pNext, FEATURES_2);
         const VkPhysicalDeviceFeatures *core = chained ? &chained->features : given->pEnabledFeatures;
-        TELL(DEVICE_OPENED, NUMBERS(device->id, core && core->robustBufferAccess), ITEMS(granted));
+        TELL(DEVICE_OPENED, NUMBERS(device->id, core && core->robustBufferAccess, has_robust_images(given)), ITEMS(granted));
     }
     free_copies(&copies);
     CLEAR(granted);

@@ -10,6 +10,7 @@
 
 #define MAX_SETS 32
 #define MAX_PUSH_BYTES 4096
+#define VERSION(minor) (1u << 22 | (minor) << 12)
 
 typedef struct Instance {
     VkInstance handle;
@@ -40,23 +41,105 @@ typedef struct Buffer {
     Allocator allocator;
 } Buffer;
 
+typedef struct Image {
+    uint64_t id;    // stands for its texels, as a memory's id does for bytes
+    Range backing;  // the memory that it is really in
+    VkExtent3D extent;
+    uint32_t levels, layers, texel_bytes;
+    bool is_3d, is_alias, is_concurrent, copyable, multisampled;
+    VkImageUsageFlags view_usage;  // the program's, if the layer has added to it and views must not show that
+} Image;
+
+// What keeps a view or a sampler from being followed. vkkit/recording/views.py has the same, in words.
+typedef enum {
+    MIP_CHAIN = 1 << 0,
+    SWIZZLED = 1 << 1,
+    MULTISAMPLED = 1 << 2,
+    SLICES = 1 << 3,
+    EXTENDED_VIEW = 1 << 4,
+    CONCURRENT = 1 << 5,
+    UNCOPYABLE = 1 << 6,
+    ANISOTROPIC = 1 << 7,
+    COMPARING = 1 << 8,
+    EXTENDED_SAMPLER = 1 << 9,
+} Obstacle;
+
+typedef enum { NO_VIEW, BUFFER_VIEW, IMAGE_VIEW } ViewKind;  // a VkImageViewType is added to the last
+
+typedef struct {
+    uint32_t kind, format, extent[3], layers, obstacles;
+} ViewShape;
+
+typedef struct {
+    uint32_t is_given, filters[2], address_modes[3], border, unnormalized, obstacles;
+} SamplerState;
+
+// How one descriptor shows its range to a shader. Either half may be zero.
+typedef struct {
+    ViewShape shape;
+    SamplerState sampler;
+} View;
+
+// Layers of one level of an image, to copy from.
+typedef struct {
+    VkImage image;
+    uint32_t level, first_layer;
+    VkExtent3D extent;
+    uint64_t layer_bytes;
+    VkImageLayout layout;  // as a descriptor states it
+} Texels;
+
+typedef struct ImageView {
+    ViewShape shape;
+    Range range, backing;
+    Texels texels;
+    bool is_concurrent;
+} ImageView;
+
+typedef struct BufferView {
+    VkDescriptorBufferInfo part;
+    VkFormat format;
+} BufferView;
+
+// Where the bytes of a range are copied from: a buffer and the offset in it, or an image. A sampler has neither.
+typedef struct {
+    VkBuffer buffer;
+    uint64_t offset;
+    Texels texels;
+    Range backing;  // of the image
+} Source;
+
+typedef struct {
+    LIST(Range) ranges;
+    LIST(Source) sources;  // one for each range, if the device keeps tensors
+} Bindings;
+
+typedef enum { NO_FORM, BUFFER_FORM, IMAGE_FORM, TEXEL_FORM } Form;  // which member of a Descriptor holds
+
+typedef union {
+    VkDescriptorBufferInfo buffer;
+    VkDescriptorImageInfo image;
+    VkBufferView texels;
+} Descriptor;
+
 typedef struct {
     uint32_t binding, count;
     VkDescriptorType type;
-    uint32_t first;          // its place among the set's buffer descriptors
+    uint32_t first;          // its place among the set's descriptors, or UINT32_MAX if it is not stored
     uint32_t first_dynamic;  // its place among the set's dynamic offsets
     VkShaderStageFlags stages;
     VkDescriptorBindingFlags flags;
+    VkSampler *immutable;  // one for each element, or NULL
 } LayoutBinding;
 
 typedef struct SetLayout {
-    uint32_t users, buffer_count, dynamic_count, binding_count;
+    uint32_t users, descriptor_count, dynamic_count, binding_count;
     LayoutBinding bindings[];  // in order of their numbers
 } SetLayout;
 
 typedef struct DescriptorSet {
     SetLayout *layout;
-    VkDescriptorBufferInfo buffers[];
+    Descriptor descriptors[];
 } DescriptorSet;
 
 typedef struct PipelineLayout {
@@ -76,6 +159,7 @@ typedef struct Module {
 
 typedef struct {
     uint32_t set, binding;
+    uint32_t count;  // of the descriptors that the shader declares there, or 0 for as many as the layout has
 } Place;
 
 // The pipeline and the grid that a dispatch runs with.
@@ -90,7 +174,7 @@ typedef struct Pipeline {
     PipelineLayout *layout;
     Module *module;  // NULL if the program gave no SPIR-V
     char *name, *entry_point;
-    uint64_t flags, stage_flags, subgroup_size, robustness;
+    uint64_t flags, stage_flags, subgroup_size, robustness, image_robustness;
     LIST(VkSpecializationMapEntry) constants;
     LIST(char) constant_data;
     Mutex lock;  // guards the rest, which vkkit fills in at the first dispatch
@@ -158,6 +242,7 @@ typedef struct {
 // What barriers have waited for, and no barrier has yet made later dispatches wait for.
 typedef struct {
     bool waits, flushes_all;
+    uint32_t reach;  // how many of the log's dispatches, from its first, are waited for
     LIST(Range) flushed;
 } Dependency;
 
@@ -175,6 +260,7 @@ typedef struct CommandBuffer {
     VkPipeline pipeline, really_bound;  // the program's, and the one that the driver has been given
     bool conditional;
     Dependency begun;
+    Table events;  // for each that was set here, how many dispatches came before that, plus 1
     BoundSet sets[MAX_SETS];
     LIST(char *) labels;  // those that are open
     char *inserted_label;
@@ -193,17 +279,21 @@ typedef struct {
 
 typedef struct Device {
     VkDevice handle;
-    uint32_t id;
+    uint32_t id, version;
+    Instance *instance;
+    VkPhysicalDevice physical;
     PFN_vkGetDeviceProcAddr get_function;
     PFN_vkSetDeviceLoaderData adopt;
     DeviceFunctions next;
     VkPhysicalDeviceMemoryProperties memory_types;
     LIST(VkQueueFamilyProperties) families;
     bool is_group;
+    bool keeps;  // whether vkkit may want any tensors
 
     Mutex lock;  // guards the tables, all counts of users, and the spares
     Table memory, buffers, set_layouts, descriptor_pools, sets, templates, pipeline_layouts, modules, pipelines;
-    Table command_pools, command_buffers;
+    Table images, image_views, buffer_views, samplers, command_pools, command_buffers;
+    Table view_numbers;  // by a hash of the View
     uint64_t addresses_taken;
     LIST(Block *) spare_blocks;
     LIST(VkQueryPool) spare_pools;
@@ -223,6 +313,7 @@ uint64_t new_id(void);
 // chains.c
 typedef LIST(void *) Copies;
 const void *find_struct(const void *chain, VkStructureType type);
+bool chains_other_than(const void *chain, VkStructureType allowed);
 void *edit_struct(void *head, VkStructureType type, Copies *copies);
 void free_copies(Copies *copies);
 Allocator keep_allocator(const VkAllocationCallbacks *given);
@@ -237,9 +328,27 @@ Range range_in(const Buffer *, uint64_t offset, uint64_t size);
 void hold_buffer(Device *, Log *, Buffer *);
 void release_buffers(Device *, Log *);
 
+// images.c
+uint32_t texel_bytes(VkFormat);
+VkExtent3D level_extent(const Image *, uint32_t level);
+VkImageSubresourceRange within_image(const Image *, VkImageSubresourceRange);
+Range range_of_layers(const Image *, uint32_t level, uint32_t first, uint32_t count);
+bool can_copy_in(VkImageLayout);
+void copy_texels(Device *, VkCommandBuffer, const Texels *from, VkBuffer to, VkBufferCopy bytes);
+
+// views.c. The caller of the second holds the device's lock.
+void forget(Device *, Table *, uint64_t handle);
+uint32_t view_number(Device *, const View *);
+
+// bindings.c. The first returns the flags of what it could not follow.
+uint32_t find_bindings(CommandBuffer *, const Pipeline *, Bindings *found);
+bool has_hidden_alias(const Bindings *);
+
 // descriptors.c. The caller holds the device's lock.
+Form form_of(VkDescriptorType);
+bool has_sampler(VkDescriptorType);
 const LayoutBinding *find_binding(const SetLayout *, uint32_t binding);
-VkDescriptorBufferInfo *descriptor_at(DescriptorSet *, uint32_t binding, uint32_t element);
+Descriptor *descriptor_in(DescriptorSet *, const LayoutBinding *, uint32_t element);
 DescriptorSet *new_set(SetLayout *);
 void free_set(DescriptorSet *);
 void write_descriptors(DescriptorSet *, const VkWriteDescriptorSet *);

@@ -22,6 +22,7 @@ typedef enum {
     CAPTURE,  // its bytes
     RELEASE,  // a command buffer was reset or freed
     LOST,     // the device is lost
+    VIEW,     // asks for the number of a View
 } Kind;
 
 typedef enum {
@@ -31,17 +32,20 @@ typedef enum {
     OFFSET_GRID = 1 << 3,  // vkCmdDispatchBase, with a base that is not 0
     CONDITIONAL = 1 << 4,
     LATE_BINDING = 1 << 5,  // a descriptor may be updated after it is bound
-    LOST_BINDING = 1 << 6,  // a binding that the shader uses has no buffer that the layer knows
+    LOST_BINDING = 1 << 6,  // a descriptor that the shader uses has nothing that the layer knows
     NO_MEMORY = 1 << 7,     // there was no room to copy its tensors to
     UNMEASURED = 1 << 8,    // its queue or its command buffer allows no timestamps or copies
+    OPEN_ARRAY = 1 << 9,    // a binding is partially bound, of variable length, or too long
+    ALIASED = 1 << 10,      // an image shares memory with another resource of the dispatch
 } CommandFlag;
 
 typedef enum { WISH_KEEP = 1, WISH_ADDRESSES = 2, WISH_REPLACE = 4, WISH_LABELS = 8 } Wish;
 typedef enum { NOT_STARTED, INPUTS_COPIED, COMPLETE } Progress;
 
 typedef struct {
-    uint64_t shape;  // a hash of the grid, of the sizes of the ranges, and of the label if that is wished
-    uint32_t pipeline, flags, groups[3];
+    uint64_t shape;  // a hash of the grid, of the sizes and views of the ranges, and of the label if that is wished
+    uint32_t pipeline, flags;
+    uint32_t groups[3];  // of a barrier, the first is how many of the latest dispatches it does not wait for
     uint32_t first_range, range_count, push_at, push_size, label_at, label_size;
     uint32_t start, end, grid;  // which of an execution's words hold these, counted from 1; 0 for none
     uint32_t piece;             // which piece holds its tensors, likewise
@@ -51,14 +55,15 @@ typedef struct {
 typedef struct {
     uint64_t memory, offset, size;  // the offset is in the memory, so that aliased buffers are seen to overlap
     uint64_t address;               // only of a buffer that is reached by its address
-    uint32_t set, binding;
+    uint32_t set, binding, element;
+    uint32_t view;  // vkkit's number for its View, or 0 for a plain buffer
 } Range;
 
 typedef struct {
     uint64_t range, offset, size, target, after;
 } Copy;
 
-_Static_assert(sizeof(Command) == 72 && sizeof(Range) == 40, "wire.py has these sizes");
+_Static_assert(sizeof(Command) == 72 && sizeof(Range) == 48, "wire.py has these sizes");
 
 typedef struct {
     Part parts[MAX_PARTS];

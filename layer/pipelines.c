@@ -63,6 +63,7 @@ static void note_pipeline(Device *device, const VkComputePipelineCreateInfo *inf
     pipeline->stage_flags = stage->flags;
     pipeline->subgroup_size = subgroup ? subgroup->requiredSubgroupSize : 0;
     pipeline->robustness = robustness ? (uint64_t)robustness->storageBuffers : 0;
+    pipeline->image_robustness = robustness ? (uint64_t)robustness->images : 0;
     const VkSpecializationInfo *constants = stage->pSpecializationInfo;
     if (constants) {
         EXTEND(pipeline->constants, constants->pMapEntries, constants->mapEntryCount);
@@ -148,7 +149,7 @@ static void announce(Device *device, Pipeline *pipeline) {
     Answer answer;
     ASK(PIPELINE, &answer,
         NUMBERS(device->id, pipeline->flags, pipeline->stage_flags, pipeline->subgroup_size, pipeline->robustness,
-                layout->push_start, layout->push_end),
+                layout->push_start, layout->push_end, pipeline->image_robustness),
         (Part){module ? module->code : NULL, module ? module->size : 0}, text_part(pipeline->entry_point),
         text_part(name), ITEMS(pipeline->constants), ITEMS(pipeline->constant_data), ITEMS(bindings));
     pipeline->id = (uint32_t)answered(&answer, 0);
@@ -179,7 +180,8 @@ bool may_be_replaced(Device *device, VkPipeline handle) {
     return pipeline && pipeline->announced && pipeline->wishes & WISH_REPLACE;
 }
 
-// The answer's numbers are the pipeline's, its grid, stage flags, subgroup size and robustness, and the replacement's.
+// The answer's numbers are the pipeline's, its grid, stage flags, subgroup size and robustness, the replacement's,
+// and the robustness of its images if that is to differ from the original's.
 static VkPipeline make_replacement(Device *device, const Pipeline *original, const Answer *answer) {
     VkShaderModuleCreateInfo code = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                      .codeSize = answer->parts[1].size,
@@ -191,8 +193,10 @@ static VkPipeline make_replacement(Device *device, const Pipeline *original, con
         .requiredSubgroupSize = (uint32_t)answered(answer, 5)};
     VkPipelineRobustnessCreateInfo robustness = {.sType = VK_STRUCTURE_TYPE_PIPELINE_ROBUSTNESS_CREATE_INFO};
     robustness.storageBuffers = robustness.uniformBuffers = (VkPipelineRobustnessBufferBehavior)answered(answer, 6);
+    uint64_t images = answered(answer, 8) ? answered(answer, 8) : original->image_robustness;
+    robustness.images = (VkPipelineRobustnessImageBehavior)images;
     VkComputePipelineCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
-                                        .pNext = robustness.storageBuffers ? &robustness : NULL,
+                                        .pNext = robustness.storageBuffers || robustness.images ? &robustness : NULL,
                                         .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                                                   .pNext = subgroup.requiredSubgroupSize ? &subgroup : NULL,
                                                   .flags = (uint32_t)answered(answer, 4),

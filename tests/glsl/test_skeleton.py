@@ -71,3 +71,23 @@ def test_awkward_layouts(stripped):
 def test_a_name_that_is_no_identifier_is_not_written():
     spirv = vkkit.Kernel(source=AWKWARD).compile().spirv.replace(b"threes\0", b"a;\n#b \0")
     assert "#b" not in assert_same_layout(spirv, {}).source
+
+
+def test_images_samplers_and_arrays_of_descriptors_are_declared():
+    source = """#version 450
+    #extension GL_EXT_nonuniform_qualifier : require
+    layout(binding = 0) uniform usampler2DArray layers;
+    layout(binding = 1) uniform texture3D volumes[2];
+    layout(binding = 2) uniform sampler how;
+    layout(binding = 3, rg16f) readonly uniform imageBuffer texels;
+    layout(binding = 4) writeonly uniform image1D row;
+    layout(binding = 5) buffer Part { float x[]; } parts[];
+    void main() {
+        vec4 sum = textureLod(sampler3D(volumes[1], how), vec3(0), 0) + imageLoad(texels, 0);
+        imageStore(row, 0, sum + texelFetch(layers, ivec3(0), 0) + parts[gl_WorkGroupID.x].x[0]);
+    }"""
+    theirs = vkkit.Kernel(source=source).compile().interface
+    ours = vkkit.Kernel(source="#version 450\n" + skeleton(theirs)).compile().interface
+    assert [(one.kind, one.image, one.is_array, one.names) for one in ours.bindings] == [
+        (one.kind, one.image, one.is_array, one.names) for one in theirs.bindings
+    ]

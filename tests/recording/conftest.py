@@ -6,6 +6,8 @@ from recording import assorted, programs
 
 import vkkit
 
+_SCRIPTS = {"assorted": assorted.__file__, "wgpu-textures": Path(__file__).with_name("wgpu_textures.py")}
+
 
 @pytest.fixture(scope="session")
 def client(pytestconfig):
@@ -34,12 +36,12 @@ def wgpu_py():
 
 @pytest.fixture(scope="session")
 def kept_whole(client, tmp_path_factory):
-    """`kept_whole("plain")` is a recording of that scenario, or of "assorted", with every dispatch kept."""
+    """`kept_whole("plain")` is a recording of that scenario, or of a script, with every dispatch kept."""
     folder, made = tmp_path_factory.mktemp("whole"), {}
 
     def record(name):
         if name not in made:
-            command = [sys.executable, assorted.__file__] if name == "assorted" else client(name)
+            command = [sys.executable, _SCRIPTS[name]] if name in _SCRIPTS else client(name)
             made[name] = vkkit.record(command, folder / f"{name}.vkrec", keep="all")
             assert made[name].returncode == 0, made[name].stderr
         return made[name]

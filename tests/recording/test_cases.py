@@ -162,3 +162,6 @@ def test_a_chain_is_refused_by_name(kept_whole, client, tmp_path):
         recording.chain(range(3))
     with pytest.raises(vkkit.UsageError, match="is no run of"):
         recording.chain(range(0, 3, 2))
+    with pytest.raises(vkkit.UsageError, match=r"range\(1, 4\) is no run of the recording's 3 dispatches"):
+        kept_whole("plain").chain(range(1, 4))
+    assert len(kept_whole("plain").chain(slice(1, 4)).dispatches) == 2

@@ -75,7 +75,8 @@ def test_a_signal_leaves_a_recording_that_opens(client, tmp_path, number, send):
 
 
 def test_show_prints_the_profile_the_list_and_one_dispatch(run, plain):
-    assert run("show", plain, "--save", "a.json").stdout == run("show", "a.json").stdout
+    whole, profile = run("show", plain, "--save", "a.json").stdout, run("show", "a.json").stdout
+    assert whole.splitlines()[2:] == profile.splitlines()[2:] and "holds no tensors" in profile
     assert json.loads(run("show", plain, "--json").stdout)["format"] == "vkkit.Recording"
     listed = run("show", plain, "--list").stdout.splitlines()
     assert [line.split()[0] for line in listed] == ["dispatch", "0", "1", "2"]

@@ -22,10 +22,9 @@ CHAINS = {
     "secondary-twice": (2, 3, 3, 5),
 }
 NOT_FOLLOWED = {
-    "array": "an array of buffers",
     "update-after-bind": "update-after-bind",
     "dispatch-base": "vkCmdDispatchBase",
-    "image": "an image",
+    "odd-images": "several mip levels",
 }
 COUNTS = {"threads": 16, "resubmit": 4, "rerecord": 4, "sets": 4, "many": 2500, "devices": 3, "instances": 3}
 # It leaves by _exit, perhaps before its results are whole.

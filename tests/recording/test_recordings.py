@@ -104,7 +104,9 @@ def test_a_recording_is_a_result_like_the_others(tmp_path):
     for suffix in ("json", "md", "csv", "svg", "vkrec"):
         recording.save(tmp_path / f"é run.{suffix}")
     summary = vkkit.read(tmp_path / "é run.json")
-    assert repr(summary) == repr(recording) == repr(vkkit.read(tmp_path / "é run.vkrec"))
+    assert repr(recording) == repr(vkkit.read(tmp_path / "é run.vkrec"))
+    (title, held, *table), whole = repr(summary).splitlines(), repr(recording).splitlines()
+    assert [title, *table] == [whole[0], *whole[2:]] and held.startswith("This profile holds no tensors")
     with pytest.raises(vkkit.UsageError, match="holds no dispatches"):
         _ = summary.dispatches
     assert "your weights and your data" in recording.markdown()

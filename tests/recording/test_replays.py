@@ -64,6 +64,9 @@ def test_a_sound_scenario_gives_no_alarm(scenario, kept_whole):
         ("out-of-bounds", "out-of-bounds-read", 2),
         ("missing-barrier", "missing-barrier", 1),
         ("wrong-barrier", "missing-barrier", 1),
+        ("early-event", "missing-barrier", 3),
+        ("image-no-barrier", "missing-barrier", 3),
+        ("wrong-layers", "missing-barrier", 2),
     ],
 )
 def test_the_fault_is_named_with_its_dispatch(scenario, kind, index, kept_whole, tmp_path):

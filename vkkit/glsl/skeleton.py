@@ -32,7 +32,7 @@ def skeleton(interface: Interface, with_names: bool = True) -> str:
     """The text after the #version line. A block that GLSL cannot lay out so is declared as plain words."""
     writer = _Writer(with_names)
     parts = [[writer.local_size(interface)], writer.constants(interface)]
-    parts.append([writer.block(one, block) for one in interface.bindings for block in one.blocks])
+    parts.append([line for one in interface.bindings for line in writer.binding(one)])
     parts.append([writer.push_block(interface)] if interface.push_constants else [])
     extensions = [f"#extension {name} : require" for name in sorted(writer.extensions)]
     paragraphs = [extensions, writer.types, *parts, ["void main() {", "", "}"]]
@@ -79,20 +79,44 @@ class _Writer:
                 lines.append(f"layout(constant_id = {one.id}) const {kind} {name} = {value};")
         return lines
 
-    def block(self, binding: Binding, block: Block) -> str:
+    def binding(self, binding: Binding) -> list[str]:
         place = f"set{binding.set}_" * bool(binding.set) + f"binding{binding.binding}"
+        where = f"set = {binding.set}, " * bool(binding.set) + f"binding = {binding.binding}"
+        length = f"[{binding.count or ''}]" * binding.is_array
+        if binding.count is None:
+            self.extensions.add("GL_EXT_nonuniform_qualifier")
+        if binding.blocks:
+            return [self._block(binding, block, place, where, length) for block in binding.blocks]
+        name = self._name(next(iter(binding.variables), ""), place, self._taken)
+        return [f"{self._image_qualifiers(binding, where)} uniform {binding.glsl_type} {name}{length};"]
+
+    def _image_qualifiers(self, binding: Binding, where: str) -> str:
+        image = binding.image
+        if image and image.bits == 64:
+            self.extensions |= {"GL_EXT_shader_image_int64", _SIZED}
+        if binding.kind == "sampled_image":
+            self.extensions.add("GL_EXT_samplerless_texture_functions")
+        if not image or "storage" not in binding.kind:
+            return f"layout({where})"
+        access = " writeonly" if binding.uses == {"write"} else "" if binding.written else " readonly"
+        if not image.format and access != " writeonly":
+            self.extensions.add("GL_EXT_shader_image_load_formatted")
+        return f"layout({', '.join(filter(None, (where, image.format)))}){access}"
+
+    def _block(self, binding: Binding, block: Block, place: str, where: str, length: str) -> str:
         uniform = binding.kind == "uniform"
-        instance = self._name(block.instance, place, self._taken) if block.instance or uniform else ""
+        instance = (
+            self._name(block.instance, place, self._taken) if block.instance or uniform or length else ""
+        )
         stem = "uniform" if uniform else place
         try:
             members = self._members(block.type, stem, set() if instance else self._taken)
         except _NoSuchLayoutError:
             words = f"uvec4 {{}}[{-(-block.type.size // 16)}];" if uniform else "uint {}[];"
             members = [words.format(self._name("", place, self._taken))]
-        where = f"set = {binding.set}, " * bool(binding.set) + f"binding = {binding.binding}"
         kind = "uniform" if uniform else "buffer" if binding.written else "readonly buffer"
         title = self._name(block.type.name, place.capitalize(), self._taken)
-        return f"layout({where}) {kind} {title} {_braced(members)}{f' {instance}'.rstrip()};"
+        return f"layout({where}) {kind} {title} {_braced(members)}{f' {instance}{length}'.rstrip()};"
 
     def push_block(self, interface: Interface) -> str:
         try:

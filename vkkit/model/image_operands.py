@@ -11,7 +11,7 @@ import numpy as np
 from vkkit.errors import UsageError
 from vkkit.spirv.image_formats import IMAGE_FORMATS, ImageFormat
 from vkkit.spirv.interface import ImageType
-from vkkit.tensor.tensor import Empty, ImageSettings, Layout, Shape, dense
+from vkkit.tensor.tensor import Empty, ImageSettings, Layout, Shape, Tensor, dense, dense_strides
 from vkkit.tensor.texels import LANES, Texels, host_type, rounded_to
 from vkkit.tensor.types import Array, TensorType
 
@@ -87,6 +87,16 @@ def _format_for(kind: TensorType, channels: int, image: ImageType) -> ImageForma
     if image.bits == 64:
         return IMAGE_FORMATS["r" + suffixes[""].replace("32", "64")]
     return IMAGE_FORMATS[{1: "r", 2: "rg"}.get(channels, "rgba") + suffixes.get(kind, suffixes[""])]
+
+
+def is_stored(value: object, texels: Texels) -> bool:
+    """Whether a value is a tensor whose bytes are the image's texels as they stand."""
+    return (
+        isinstance(value, Tensor)
+        and (value.dtype, value.size) == (texels.physical.dtype, texels.physical.size)
+        and value.strides == dense_strides(value.shape)
+        and texels.settings.packed is None
+    )
 
 
 def in_memory(name: str, texels: Texels, values: Layout | Array) -> Layout:

@@ -11,7 +11,7 @@ from vkkit.errors import UsageError
 from vkkit.model.case import output_names, scratch_of
 from vkkit.model.context import Scope, layout_of
 from vkkit.model.elements import converted, stored_type
-from vkkit.model.image_operands import in_memory, texels_for
+from vkkit.model.image_operands import in_memory, is_stored, texels_for
 from vkkit.model.memory import Operand
 from vkkit.model.structs import padding_fields, stored_struct
 from vkkit.spirv.interface import Array, ImageType, Type
@@ -80,8 +80,16 @@ class Operands:
         seen_as = given.dtype if reference is None else layout_of(reference).dtype
         settings = image_settings(value) or image_settings(reference) or ImageSettings()
         texels = texels_for(name, given, seen_as, settings, types)
-        layout = in_memory(name, texels, texels.logical if self._has_only_reference(name) else value)
-        self.found[name] = Operand(name, layout, self._role(name), name, texels=texels)
+        home: Hashable = name
+        # A recorded program may reach the same texels through several views, or as a buffer too.
+        if self._scope.placements and name in self._scope.case.arguments and is_stored(value, texels):
+            layout: Layout = Tensor.from_bytes(
+                base_of(value), value.dtype, texels.physical.shape, None, value.offset
+            )
+            home = memory_key(base_of(value)), None
+        else:
+            layout = in_memory(name, texels, texels.logical if self._has_only_reference(name) else value)
+        self.found[name] = Operand(name, layout, self._role(name), home, texels=texels)
         self._scope.layouts[name], self._scope.texels[name] = texels.logical, texels
         self._require_same_bytes(self.found[name])
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -44,7 +46,7 @@ class ProgramGrid(tuple[int, ...]):
 class Placement:
     """Any shader that runs on the case gets these as it would in the program, whatever it calls them."""
 
-    buffers: tuple[tuple[str, str], ...]  # the `place_name` of each storage binding, and its tensor's name
+    buffers: tuple[tuple[str, str], ...]  # the `place_name` of each tensor or sampler, and its value's name
     blocks: tuple[tuple[str, bytes], ...]  # PUSH and the `place_name` of each uniform block, with their bytes
     addresses: tuple[Address, ...]
     groups: tuple[int, int, int]
@@ -52,6 +54,14 @@ class Placement:
     notes: tuple[str, ...] = ()  # what a check of the case cannot see
     subgroup_size: int = 0  # that the dispatch ran at, if its shader can tell
     pipeline: str = ""  # a digest of the code and the settings that the program dispatched
+
+    def names_at(self, set_number: int, binding: int) -> list[str]:
+        """The name in the case of each tensor, image or sampler that the program gave at a binding."""
+        return _entries_at(dict(self.buffers), set_number, binding)
+
+    def blocks_at(self, set_number: int, binding: int) -> list[str]:
+        """The `place_name` of each uniform block that the program gave at a binding."""
+        return _entries_at({place: place for place, _ in self.blocks}, set_number, binding)
 
     def stands_for(self, grid: object) -> bool:
         """Whether a kernel's grid means this placement's `groups`."""
@@ -67,9 +77,15 @@ class Placement:
         return unpack(dict(self.blocks)[PUSH], member.offset, member.type)
 
 
-def place_name(set_number: int, binding: int) -> str:
-    """What a binding is called if the shader has no name for it."""
-    return f"set{set_number}_binding{binding}" if set_number else f"binding{binding}"
+def place_name(set_number: int, binding: int, element: int = 0) -> str:
+    """What a binding is called if the shader has no name for it, or a later element of an array there."""
+    name = f"set{set_number}_binding{binding}" if set_number else f"binding{binding}"
+    return f"{name}[{element}]" if element else name
+
+
+def _entries_at(table: Mapping[str, str], set_number: int, binding: int) -> list[str]:
+    places = (place_name(set_number, binding, element) for element in itertools.count())
+    return [table[place] for place in itertools.takewhile(table.__contains__, places)]
 
 
 def unpack(data: bytes, offset: int, declared: Type) -> Any:

@@ -168,11 +168,7 @@ class Plan(Job):
         layout = self.placed[name].operand.layout
         unused = name not in self._scope.used and not layout.size
         found = self._memory.descriptor(name, binding.asks_length or (stage.kernel.robust and not unused))
-        if (
-            stage.placement
-            and found.lead
-            and name.partition("[")[0] in dict(stage.placement.buffers).values()
-        ):
+        if stage.placement and found.lead and name in dict(stage.placement.buffers).values():
             raise UnsupportedError(
                 f"the program bound {name} at {byte_span(layout)[0]:,} bytes into memory that it shares, "
                 f"and the device binds only at multiples of {self._limits.offset_alignment}"

@@ -17,7 +17,6 @@ from vkkit.glsl.naga import for_naga_front_end
 from vkkit.glsl.options import Options
 from vkkit.model.case import Case, brief
 from vkkit.model.context import MISSING, Resolver, Scope
-from vkkit.model.placement import place_name
 from vkkit.model.scalars import scalar_bytes
 from vkkit.model.settings import KernelSettings
 from vkkit.runtime.description import DeviceInfo
@@ -80,12 +79,15 @@ class Stage:
         """What a recorded program gave to the push constant or the buffer that this shader calls `name`."""
         if self.placement is None:
             return MISSING
-        interface, buffers = self.compiled.interface, dict(self.placement.buffers)
+        interface = self.compiled.interface
         for member in interface.push_constants:
             if member.name == name:
                 return self.placement.member(member)
-        places = (place_name(one.set, one.binding) for one in interface.bindings if name in one.names)
-        return next((self.resolver.lookup(buffers[place]) for place in places if place in buffers), MISSING)
+        for binding in (one for one in interface.bindings if name in one.names):
+            if given := self.placement.names_at(binding.set, binding.binding):
+                values = [self.resolver.lookup(one) for one in given]
+                return values if binding.is_array else values[0]
+        return MISSING
 
     def _constant(self, number: int, default: Any) -> Any:
         constant, value = self._set_constants.get(number, (None, default))

@@ -103,8 +103,9 @@ class Wiring:
         keys = [*self._names(binding), *_number_keys(binding), place]
         if self._placement is None or self._binds.keys() & keys:
             return *self._value_for(keys), False
-        if name := dict(self._placement.buffers).get(place):
-            return name, self._resolver.lookup(name), True
+        if names := self._placement.names_at(binding.set, binding.binding):
+            values = [self._resolver.lookup(name) for name in names[: binding.count]]
+            return (place, values, True) if binding.is_array else (names[0], values[0], True)
         return place, None, True  # the recorded shader did not use it
 
     def _names(self, binding: Binding) -> list[str]:
@@ -257,10 +258,11 @@ class Wiring:
         if not binding.is_array:
             return [self._packed(block.type, size, "uniform", keys, place)]
         if self._placement is not None and not self._binds.keys() & keys:
-            count = binding.count or sum(name.startswith(f"{place}[") for name, _ in self._placement.blocks)
-            return [
-                self._recorded(block.type, size, "uniform", element_name(place, i)) for i in range(count or 1)
-            ]
+            given = self._placement.blocks_at(binding.set, binding.binding)
+            places = (
+                place_name(binding.set, binding.binding, i) for i in range(binding.count or len(given) or 1)
+            )
+            return [self._recorded(block.type, size, "uniform", one) for one in places]
         key, values = self._value_for(keys)
         if values is MISSING:
             raise self._nothing_for(binding)

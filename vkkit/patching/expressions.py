@@ -1,7 +1,8 @@
 """Arithmetic on what a dispatch is given, in a form that a file can hold.
 
 An expression is a number, or a tuple of a name and its operands. The names in `VARIABLES` read the dispatch:
-("push", offset, type, bytes), ("groups", axis), ("size", place) for a binding's bytes, and ("subgroup",).
+("push", offset, type, bytes), ("groups", axis), ("size", place) for a binding's bytes, ("subgroup",), and for
+an image ("extent", place, axis) and ("format", place), which is its VkFormat.
 """
 
 from __future__ import annotations
@@ -12,10 +13,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from vkkit.model.placement import unpack
+from vkkit.recording.views import RecordedView
 from vkkit.spirv.interface import Scalar
 
 Expression = Any
 VARIABLES = {"push": (int, str, int), "groups": (int,), "size": (str,), "subgroup": ()}
+VARIABLES |= {"extent": (str, int), "format": (str,)}
 MAX_PARTS = 20_000  # of one expression
 MAX_DEPTH = 100
 _PYTHONS_OWN = "add sub mul floordiv truediv mod and or xor rshift lt le gt ge eq ne neg abs invert"
@@ -47,6 +50,7 @@ class Given(NamedTuple):
     groups: tuple[int, ...] | None  # None if the grid is indirect
     sizes: Mapping[str, int]  # by `place_name`
     subgroup_size: int
+    views: Mapping[str, RecordedView] = {}  # like `sizes`
 
 
 class Unknown(ArithmeticError):
@@ -62,6 +66,10 @@ def evaluate(expression: Expression, given: Given) -> Any:
             return given.groups[axis]
         case ("size", place) if place in given.sizes:
             return given.sizes[place]
+        case ("extent", place, axis) if place in given.views:
+            return given.views[place].size[axis]
+        case ("format", place) if place in given.views:
+            return given.views[place].vulkan_format
         case ("subgroup",):
             return given.subgroup_size
         case (name, *operands):
@@ -92,7 +100,8 @@ def count_parts(expression: Expression, depth: int = 0) -> int:
         return 1
     name, *operands = expression
     if name in VARIABLES:
-        if tuple(map(type, operands)) != VARIABLES[name] or (name == "groups" and not 0 <= operands[0] < 3):
+        has_axis = name in ("groups", "extent")
+        if tuple(map(type, operands)) != VARIABLES[name] or (has_axis and not 0 <= operands[-1] < 3):
             raise ValueError(f"{expression!r} is no variable")
         return 1
     if name not in OPERATIONS or len(operands) != 2 - (name in _UNARY):
@@ -140,6 +149,10 @@ def written(expression: Expression, names: Mapping[int, str], nested: bool = Fal
             return f"groups[{axis}]"
         case ("size", place):
             return f"{place}.nbytes"
+        case ("extent", place, axis):
+            return f"{place}.extent[{axis}]"
+        case ("format", place):
+            return f"the VkFormat of {place}"
         case ("subgroup",):
             return "subgroup_size"
         case (name, operand) if name not in _SIGNS:

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from vkkit.recording.pipelines import DESCRIPTOR_KINDS, RecordedPipeline, Usage
-from vkkit.spirv.interface import Interface
+from vkkit.model.placement import place_name
+from vkkit.recording.pipelines import DESCRIPTOR_KINDS, LayoutBinding, RecordedPipeline, Usage
+from vkkit.recording.views import RecordedView, misfit
+from vkkit.spirv.interface import Binding, Interface
+
+_IN_WORDS = {
+    "storage": "storage buffer",
+    "uniform": "uniform buffer",
+    "combined_image": "combined image sampler",
+}
+_HALVES = {("combined_image", "sampled_image"), ("combined_image", "sampler")}
 
 
 def layout_mismatches(interface: Interface, usage: Usage, pipeline: RecordedPipeline) -> Iterator[str]:
@@ -21,9 +30,8 @@ def layout_mismatches(interface: Interface, usage: Usage, pipeline: RecordedPipe
                 f"{number}" if not group else f"{number} of set {group}" for group, number in offered
             )
             yield f"it uses {binding.place}, but the program's layout has only: {has or 'no binding'}"
-        elif (kind := DESCRIPTOR_KINDS.get(offered[place].type)) != binding.kind:
-            has = f"a {kind} buffer" if kind else "no buffer"
-            yield f"it takes {binding.place} as a {binding.kind} buffer, but the program binds {has} there"
+        elif problem := _descriptor_mismatch(binding, offered[place]):
+            yield problem
     if members := interface.push_constants:
         (start, end), first = pipeline.push_range, min(member.offset for member in members)
         if first < start or interface.push_bytes > end:
@@ -32,11 +40,42 @@ def layout_mismatches(interface: Interface, usage: Usage, pipeline: RecordedPipe
             yield f"its push constants take {taken}, but the program's layout has {has}"
 
 
-def usage_mismatches(interface: Interface, usage: Usage, original: Usage) -> Iterator[str]:
-    """What the program is not ready for, though its layout allows it."""
+def _descriptor_mismatch(binding: Binding, offered: LayoutBinding) -> str | None:
+    kind = (
+        DESCRIPTOR_KINDS[offered.type]
+        if offered.type < len(DESCRIPTOR_KINDS)
+        else "descriptor of another type"
+    )
+    # A shader may take either half of a combined descriptor alone.
+    if kind != binding.kind and (kind, binding.kind) not in _HALVES:
+        wanted, has = (_IN_WORDS.get(one, one.replace("_", " ")) for one in (binding.kind, kind))
+        return f"it takes {binding.place} as a {wanted}, but the program binds a {has} there"
+    if (binding.count or 1) > offered.count:
+        return f"{binding.place} has {binding.count} descriptors, but {offered.count} in the program's layout"
+    return None
+
+
+def view_mismatches(interface: Interface, views: Mapping[str, RecordedView]) -> Iterator[str]:
+    """Where the images of one dispatch are not what the shader declares. `views` is by `place_name`."""
+    for binding in interface.bindings:
+        element = 0
+        while view := views.get(place_name(binding.set, binding.binding, element)):
+            if problem := misfit(binding, view):
+                yield f"{binding.place} {problem}"
+                break
+            element += 1
+
+
+def usage_mismatches(
+    interface: Interface, usage: Usage, original: Usage, recorded: Interface
+) -> Iterator[str]:
+    """What the program is not ready for, though its layout allows it. The last two are of its own shader."""
+    counts = {(one.set, one.binding): one.count for one in recorded.bindings}
     for binding in interface.bindings:
         place = binding.set, binding.binding
         if place in usage.used and place not in original.used:
             yield f"it uses {binding.place}, which the program's shader does not, so it may be unset"
         elif place in usage.written and place not in original.written:
             yield f"it writes {binding.place}, which the program's shader only reads"
+        elif place in usage.used and (most := counts[place]) and (binding.count or most + 1) > most:
+            yield f"it may use more descriptors at {binding.place} than the {most} of the program's shader"

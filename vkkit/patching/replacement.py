@@ -5,29 +5,39 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 from vkkit.errors import UsageError
 from vkkit.glsl.compile import Compiled
-from vkkit.model.case import Case, brief, with_placements
-from vkkit.model.context import Scope
+from vkkit.model.case import Case, brief, element_name, with_placements
+from vkkit.model.context import Context, Scope
 from vkkit.model.kernel import Kernel, state_of
 from vkkit.model.placement import PUSH, Placement, place_name
 from vkkit.model.stage import Stage
 from vkkit.patching.expressions import Expression, Given, count_parts, evaluate
-from vkkit.patching.layout import layout_mismatches, usage_mismatches
+from vkkit.patching.layout import layout_mismatches, usage_mismatches, view_mismatches
 from vkkit.patching.symbols import PlainRun, Symbol, SymbolicRun, expression_of, paths, pinned
-from vkkit.recording.dispatch import RecordedDispatch, archive_of, interface_of, module_of, pipeline_of
+from vkkit.recording.dispatch import (
+    RecordedDispatch,
+    archive_of,
+    bindings_of,
+    interface_of,
+    module_of,
+    pipeline_of,
+)
+from vkkit.recording.pages import Page
 from vkkit.recording.pipelines import RecordedPipeline, digest, usage_of
 from vkkit.recording.tensor_types import binding_type
+from vkkit.recording.views import Element, RecordedView, bound_at, elements_of, views_of
 from vkkit.recording.wire import Flag
 from vkkit.runtime.description import DeviceInfo
 from vkkit.spirv.interface import Array, Binding, Interface, Member, Pointer, Scalar, Struct, Type
 from vkkit.spirv.reflect import reflect
-from vkkit.tensor.tensor import Layout
+from vkkit.tensor.tensor import Layout, dense_strides
+from vkkit.tensor.texels import Texels
 from vkkit.tensor.types import Array as NumpyArray
 
 Condition = Callable[[Any], Any]
@@ -79,9 +89,24 @@ class Replacement:
         return pipeline.identity == self.target.identity
 
 
-def given_to(groups: tuple[int, ...] | None, ranges: NumpyArray, push: bytes, device: DeviceInfo) -> Given:
-    sizes = {place_name(*place): size for *place, size in ranges[["set", "binding", "size"]].tolist()}
-    return Given(push, groups, sizes, device.subgroup_size)
+def given_to(
+    groups: tuple[int, ...] | None,
+    ranges: NumpyArray,
+    views: Mapping[Element, RecordedView],
+    push: bytes,
+    device: DeviceInfo,
+) -> Given:
+    sizes = {at.key: size for at, size in zip(elements_of(ranges), ranges["size"].tolist(), strict=True)}
+    return Given(push, groups, sizes, device.subgroup_size, {at.key: view for at, view in views.items()})
+
+
+def recorded_given(dispatch: RecordedDispatch, row: tuple[Page, int] | None = None) -> Given:
+    """What the program gave to a dispatch, or else to the one in this page and position of its file."""
+    archive = archive_of(dispatch)
+    page, position = row or archive.find(dispatch.index)
+    groups, ranges = tuple(page.rows["groups"][position].tolist()), page.ranges_of(position)
+    push = page.bytes_of(position, "push")
+    return given_to(groups, ranges, views_of(ranges, archive.views), push, dispatch.device)
 
 
 def _symbols(trace: SymbolicRun, offset: int, declared: Type) -> Any:
@@ -108,6 +133,22 @@ class _TracedPlacement(Placement):
         return _symbols(self.trace, member.offset, member.type)
 
 
+class _TracedLayout(Layout):
+    def __post_init__(self) -> None:
+        """Checking stand-ins would add branches that no dispatch takes."""
+
+
+def _case_name(binding: Binding, at: Element, stem: str = "") -> str:
+    """What a case calls a descriptor, if it calls its binding `stem`, or has no name for that."""
+    stem = stem or place_name(*at.place)
+    return element_name(stem, at.index) if binding.is_array else stem
+
+
+def _looked_up(binding: Binding, elements: Sequence[Element], context: Context) -> Any:
+    found = [getattr(context, _case_name(binding, at)) for at in elements]
+    return found if binding.is_array else found[0]
+
+
 class _Traced(NamedTuple):
     rule: SwapRule  # with no conditions yet
     compiled: Compiled
@@ -121,16 +162,28 @@ class _Tracer:
         self._dispatch, self._describe = dispatch, describe
         self.interface: Interface = interface_of(dispatch)
         page, position = archive_of(dispatch).find(dispatch.index)
-        self.recorded = given_to(
-            dispatch.groups, page.ranges_of(position), page.bytes_of(position, "push"), dispatch.device
-        )
+        self.recorded, self._spans = recorded_given(dispatch), bindings_of(dispatch)[0]
         self.indirect = bool(page.rows["flags"][position] & Flag.INDIRECT)
 
-    def _tensor(self, trace: SymbolicRun, binding: Binding, _: Any) -> Layout:
-        place = place_name(binding.set, binding.binding)
+    def _image(self, trace: SymbolicRun, place: str) -> Texels:
+        view = self.recorded.views[place]
+        if view.problem:
+            raise UsageError(f"a replacement cannot depend on {place}, which {view.problem}")
+        trace.require(("format", place), view.vulkan_format)
+        x, y, z = (trace.symbol("extent", place, axis) if axis < view.axes else 1 for axis in range(3))
+        return dataclasses.replace(view, size=(x, y, z)).texels
+
+    def _tensor(self, trace: SymbolicRun, scope: Scope, binding: Binding, at: Element, _: Any) -> Any:
+        place = at.key
+        if binding.kind == "sampler":
+            raise UsageError(f"a replacement cannot depend on the sampler at {binding.place}")
+        if binding.image:
+            scope.texels[_case_name(binding, at)] = texels = self._image(trace, place)
+            return _TracedLayout(texels.dtype, texels.shape, dense_strides(texels.shape), 0)
         size, bound = trace.symbol("size", place), self.recorded.sizes[place]
         arguments = self._dispatch.case.arguments if self._dispatch.kept else {}
-        stated = next((arguments[name] for name in (*binding.names, place) if name in arguments), None)
+        names = (*(_case_name(binding, at, name) for name in binding.names), _case_name(binding, at))
+        stated = next((arguments[name] for name in names if name in arguments), None)
         if isinstance(stated, Layout) and (stated.ndim != 1 or stated.nbytes != bound):
             trace.require(("size", place), bound)
             return stated
@@ -148,22 +201,20 @@ class _Tracer:
             return self._describe()
 
         values: dict[str, Any] = {}
-        places = []
+        bound: list[tuple[Binding, Element]] = []
         for i, member in enumerate(self.interface.push_constants):
             values[member.name or f"push{i}"] = _symbols(trace, member.offset, member.type)
         for binding in self.interface.bindings:
-            place = place_name(binding.set, binding.binding)
             if binding.kind == "uniform":
                 members = (enumerate(block.type.members) for block in binding.blocks)
                 names = (member.name or f"uniform{i}" for listed in members for i, member in listed)
                 values = {name: partial(in_uniform, name) for name in names} | values
-            elif place in self.recorded.sizes:
-                places.append(place)
-                values = (
-                    dict.fromkeys((*binding.names, place), partial(self._tensor, trace, binding)) | values
-                )
+            elif elements := [at for at, _ in bound_at(binding, self._spans)]:
+                bound += ((binding, at) for at in elements)
+                called = (*binding.names, place_name(binding.set, binding.binding))
+                values = dict.fromkeys(called, partial(_looked_up, binding, elements)) | values
         x, y, z = (trace.symbol("groups", axis) for axis in range(3))
-        buffers = tuple(zip(places, places, strict=True))
+        buffers = tuple((at.key, _case_name(binding, at)) for binding, at in bound)
         local_size, pipeline = self.interface.local_size, pipeline_of(self._dispatch).identity
         placement = _TracedPlacement(
             buffers, ((PUSH, b""),), (), (x, y, z), local_size, pipeline=pipeline, trace=trace
@@ -171,6 +222,7 @@ class _Tracer:
         case = with_placements(Case(), {"": placement})
         scope = Scope(case, describe, lambda: self._describe().limits.offset_alignment)
         scope.values |= values  # a Case would take a stand-in for an array
+        scope.values |= {_case_name(*one): partial(self._tensor, trace, scope, *one) for one in bound}
         return scope
 
     def run(self, kernel: Kernel, when: Condition | None, trace: SymbolicRun) -> _Traced | None:
@@ -258,7 +310,7 @@ def _others_like(dispatch: RecordedDispatch) -> Iterator[Given]:
             groups, push = tuple(page.rows["groups"][position].tolist()), page.bytes_of(position, "push")
             if (key := (page.rows["shape"][position], groups, push)) not in seen:
                 seen.add(key)
-                yield given_to(groups, page.ranges_of(position), push, dispatch.device)
+                yield recorded_given(dispatch, (page, position))
 
 
 def replacement_for(
@@ -306,7 +358,10 @@ def _mismatches(outcome: _Traced, dispatch: RecordedDispatch, target: RecordedPi
     problems = [f"its local size comes from constant {number}, which is not set" for number in unset]
     problems += layout_mismatches(interface, usage, target)
     original = usage_of(module_of(dispatch), target.entry_point)
-    problems = problems or list(usage_mismatches(interface, usage, original))
+    problems = problems or [
+        *usage_mismatches(interface, usage, original, interface_of(dispatch)),
+        *view_mismatches(interface, recorded_given(dispatch).views),
+    ]
     if problems and not stage.kernel.optimize and stage.kernel.files:
         problems[-1] += " (optimize=True drops what only dead code uses)" * ("it uses" in problems[-1])
     return problems

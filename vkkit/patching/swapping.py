@@ -6,7 +6,7 @@ import contextlib
 import math
 import numbers
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,12 +15,13 @@ from vkkit.glsl.compile import load_binary
 from vkkit.model.scalars import scalar_bytes
 from vkkit.patching import features
 from vkkit.patching.expressions import Given, all_hold, evaluate, written
-from vkkit.patching.layout import layout_mismatches
+from vkkit.patching.layout import layout_mismatches, view_mismatches
 from vkkit.patching.replacement import Replacement, SwapRule, given_to
 from vkkit.recording import pipelines, wire
 from vkkit.recording.collector import Reply
 from vkkit.recording.devices import OpenedDevice
 from vkkit.recording.pipelines import RecordedPipeline, usage_of
+from vkkit.recording.views import Element, RecordedView
 from vkkit.recording.wire import Flag
 from vkkit.runtime.description import DeviceInfo
 from vkkit.spirv.reflect import reflect
@@ -54,6 +55,8 @@ def swap_for(replacement: Replacement, given: Given, device: DeviceInfo) -> Swap
         if given.groups is None and not indirect:
             return "the grid is indirect, and the replacement has a grid of its own"
         spirv = replacement.modules[rule.module]
+        if problem := next(view_mismatches(reflect(spirv), given.views), None):
+            return problem
         declared = {one.id: one.type for one in reflect(spirv).constants}
         try:
             constants = tuple(
@@ -151,29 +154,43 @@ class Swapper:
             yield f"it is robust, and the program is not, but {device.info.name} lacks pipelineRobustness"
 
     def choose(
-        self, pipeline: RecordedPipeline, device: OpenedDevice, command: Array, ranges: Array, push: bytes
+        self,
+        pipeline: RecordedPipeline,
+        device: OpenedDevice,
+        command: Array,
+        ranges: Array,
+        views: Mapping[Element, RecordedView],
+        push: bytes,
     ) -> Reply:
         flags = int(command["flags"])
         groups = None if flags & Flag.INDIRECT else tuple(command["groups"].tolist())
-        given = given_to(groups, ranges, push, device.info)
+        given = given_to(groups, ranges, views, push, device.info)
         reasons = {}
         for index, replacement in self._for(pipeline):
             offset = flags & Flag.OFFSET_GRID and "the grid does not start at workgroup 0"
             swap = offset or swap_for(replacement, given, device.info)
             if isinstance(swap, Swap):
-                return self._answer(index, swap, _robustness(replacement, pipeline, device))
+                return self._answer(index, swap, *_robustness(replacement, pipeline, device))
             reasons[index] = swap
         for index in reasons.keys() - self.declined.keys():
             self.declined[index] = _with_cause(reasons[index], self._replacements[index], given)
         return []
 
-    def _answer(self, index: int, swap: Swap, robustness: int) -> Reply:
+    def _answer(self, index: int, swap: Swap, robustness: int, of_images: int) -> Reply:
         rule = swap.rule
-        key = index, rule.module, swap.constants, rule.subgroup_size, rule.full_subgroups, robustness
+        key = (
+            index,
+            rule.module,
+            swap.constants,
+            rule.subgroup_size,
+            rule.full_subgroups,
+            robustness,
+            of_images,
+        )
         number = self._numbers.setdefault(key, len(self._numbers) + 1)
         settings = pipelines.FULL_SUBGROUPS * rule.full_subgroups, rule.subgroup_size or 0, robustness
         return [
-            wire.packed([number, *swap.groups, *settings, index + 1]),
+            wire.packed([number, *swap.groups, *settings, index + 1, of_images]),
             self._replacements[index].modules[rule.module],
             f"{rule.entry_point}\0".encode(),
             b"".join(
@@ -194,12 +211,18 @@ class Swapper:
         return wire.numbers(self.counts_file.read_bytes())
 
 
-def _robustness(replacement: Replacement, pipeline: RecordedPipeline, device: OpenedDevice) -> int:
-    """The kernel's own setting, as in a check, wherever the device lets a pipeline choose."""
+def _robustness(
+    replacement: Replacement, pipeline: RecordedPipeline, device: OpenedDevice
+) -> tuple[int, int]:
+    """For buffers and for images: the kernel's own setting, wherever the device lets a pipeline choose."""
+    offered, unchanged = device.info.features, pipelines.DEVICE_DEFAULT
     if "pipelineRobustness" not in device.granted:
-        return pipelines.DEVICE_DEFAULT
+        return unchanged, unchanged
     if not replacement.kernel.robust:
-        return pipelines.NOT_ROBUST
-    if device.robust and pipeline.robust:
-        return pipelines.DEVICE_DEFAULT
-    return pipelines.ROBUST_2 if "VK_EXT_robustness2" in device.info.features else pipelines.ROBUST
+        return pipelines.NOT_ROBUST, unchanged
+    best = pipelines.ROBUST_2 if "VK_EXT_robustness2" in offered else pipelines.ROBUST
+    for_images = not offered.isdisjoint(("VK_VERSION_1_3", "VK_EXT_image_robustness"))
+    return (
+        unchanged if device.robust and pipeline.robust else best,
+        best if for_images and not pipeline.robust_images else unchanged,
+    )

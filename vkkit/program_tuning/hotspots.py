@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from vkkit.patching.expressions import Expression, Given, evaluate
-from vkkit.patching.replacement import given_to
+from vkkit.patching.replacement import recorded_given
 from vkkit.recording.dispatch import RecordedDispatch, archive_of, interface_of, module_of, pipeline_of
 from vkkit.recording.pipelines import RecordedPipeline
 from vkkit.recording.recording import Recording
@@ -75,7 +75,7 @@ def _scalars(offset: int, declared: Type) -> Iterator[Expression]:
 
 
 def known_values(hotspot: Hotspot, only_steady: bool) -> dict[Expression, Any]:
-    """The grid and the push constants of its dispatch, and the bindings' sizes if the shader reads any.
+    """The grid and the push constants of its dispatch, its images' sizes, and its buffers' if it reads any.
 
     With `only_steady` it is the grid, and those push constants that its other dispatches share.
     """
@@ -95,7 +95,9 @@ def known_values(hotspot: Hotspot, only_steady: bool) -> dict[Expression, Any]:
         value = evaluate(variable, Given(own, None, {}, 0))
         if all(evaluate(variable, Given(push, None, {}, 0)) == value for push in pushes):
             known[variable] = value
+    given = recorded_given(dispatch)
     if not only_steady and "ArrayLength" in Module.parse(module_of(dispatch)).ops:
-        sizes = given_to(dispatch.groups, page.ranges_of(position), own, dispatch.device).sizes
-        known |= {("size", place): size for place, size in sizes.items()}
+        known |= {("size", place): size for place, size in given.sizes.items()}
+    for place, view in () if only_steady else given.views.items():
+        known |= {("extent", place, axis): view.size[axis] for axis in range(view.axes) if view.dim}
     return known

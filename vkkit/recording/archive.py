@@ -20,14 +20,16 @@ from vkkit import host
 from vkkit.errors import FileError
 from vkkit.forks import delaying_forks
 from vkkit.model.settings import MAX_SPIRV_BYTES
-from vkkit.recording.pages import PAGE_ROWS, Page, parse_page
+from vkkit.recording.pages import FILE_VERSION, PAGE_ROWS, Page, parse_page
 from vkkit.recording.pipelines import RecordedPipeline, digest
 from vkkit.recording.profile import Profiler
 from vkkit.recording.sources import Sources
+from vkkit.recording.views import RecordedView
+from vkkit.recording.wire import Flag
 from vkkit.runtime.description import DeviceInfo
 from vkkit.storage.results import converter_for
-from vkkit.storage.schema import DEVICE, PIPELINE
-from vkkit.storage.version import VERSION, decoding, require_known_version
+from vkkit.storage.schema import DEVICE, PIPELINE, VIEW
+from vkkit.storage.version import decoding, require_known_version
 
 SUFFIX = ".vkrec"
 _FORMAT = "vkkit.RecordingFile"
@@ -96,15 +98,19 @@ class ArchiveWriter:
         devices: Sequence[DeviceInfo],
         pipelines: Sequence[RecordedPipeline],
         modules: Mapping[str, bytes],
+        views: Sequence[RecordedView],
+        refusals: Sequence[str],
     ) -> None:
         for name in dict.fromkeys(pipeline.module for pipeline in pipelines if pipeline.module):
             self._write(f"modules/{name}.spv", modules[name])
         contents = {
             "format": _FORMAT,
-            "version": VERSION,
+            "version": FILE_VERSION,
             "summary": summary,
             "devices": [converter_for(DeviceInfo, DEVICE).unstructure(one) for one in devices],
             "pipelines": [converter_for(RecordedPipeline, PIPELINE).unstructure(one) for one in pipelines],
+            "views": [converter_for(RecordedView, VIEW).unstructure(one) for one in views],
+            "refusals": refusals,
             "page_starts": self._page_starts,
         }
         self._write(_CONTENTS, json.dumps(contents))
@@ -132,11 +138,15 @@ class Archive:
                 raise FileError(f"{path} is not a recording that vkkit made")
             if identity not in (None, self._identity):
                 raise FileError(f"{path} has been replaced by another recording")
-            require_known_version(contents, path)
+            require_known_version(contents, path, FILE_VERSION)
+            self._version: int = contents["version"]
             self.summary: dict[str, Any] = contents["summary"]
             self.devices = converter_for(DeviceInfo, DEVICE).structure(contents["devices"], list[DeviceInfo])
             converter = converter_for(RecordedPipeline, PIPELINE)
             self.pipelines = converter.structure(contents["pipelines"], list[RecordedPipeline])
+            converter = converter_for(RecordedView, VIEW)
+            self.views = converter.structure(contents.get("views", []), list[RecordedView])
+            self.refusals = [str(one) for one in contents.get("refusals", [])]
             self.page_starts = [int(start) for start in contents["page_starts"]]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -181,9 +191,13 @@ class Archive:
             page = self._pages.get(number)
         if page is None:
             with self.reading():
-                page = parse_page(self._entry(f"pages/{number}", _MAX_PAGE_BYTES))
+                page = parse_page(self._entry(f"pages/{number}", _MAX_PAGE_BYTES), self._version)
                 if (page.rows["pipeline"][page.dispatch_rows] >= len(self.pipelines)).any():
                     raise ValueError("a dispatch has a pipeline that is not listed")
+                if (page.ranges["view"] > len(self.views)).any():
+                    raise ValueError("a dispatch has a view that is not listed")
+                if (page.rows["flags"] // Flag.FIRST_REFUSAL > len(self.refusals)).any():
+                    raise ValueError("a dispatch has a refusal that is not listed")
             with delaying_forks(), self._lock:
                 self._pages[number] = page
                 while len(self._pages) > _PAGES_HELD:

@@ -11,18 +11,31 @@ from typing import Any
 import numpy as np
 
 from vkkit.errors import UnsupportedError, UsageError
-from vkkit.model.case import Case, with_placements, with_recorded
+from vkkit.model.case import Case, element_name, with_placements, with_recorded
 from vkkit.model.elements import block_contents, only_scalar
 from vkkit.model.kernel import Kernel
 from vkkit.model.placement import PUSH, Address, Placement, place_name, unpack
 from vkkit.recording.captures import Capture, Region, Span, addresses_in, merged_spans
 from vkkit.recording.overwriting import Overwritten, RecordedOutput, overwritten, put_poison
-from vkkit.recording.pipelines import Place, Usage
+from vkkit.recording.pipelines import Usage
 from vkkit.recording.tensor_types import addressed_type, binding_type
+from vkkit.recording.views import Element, RecordedView, bound_at
 from vkkit.spirv.access import uses_subgroups
+from vkkit.spirv.image_formats import IMAGE_FORMATS
 from vkkit.spirv.interface import Binding, Interface
 from vkkit.spirv.module import Module, well_formed
-from vkkit.tensor.tensor import Layout, Tensor, base_of, byte_span, dense_strides, empty, with_base
+from vkkit.spirv.samplers import Sampler
+from vkkit.tensor.tensor import (
+    Layout,
+    Tensor,
+    base_of,
+    byte_span,
+    dense_strides,
+    empty,
+    image_settings,
+    with_base,
+    with_image,
+)
 from vkkit.tensor.types import Bytes, TensorType
 
 Stated = Mapping[str, tuple[TensorType, tuple[int, ...]]]  # the type and the shape of tensors, by name
@@ -40,7 +53,8 @@ class Kept:
     interface: Interface  # of its kernel, which has names if it comes from source
     groups: tuple[int, int, int]
     push: bytes
-    bindings: Mapping[Place, Span]
+    bindings: Mapping[Element, Span]
+    views: Mapping[Element, RecordedView]  # of those that are no plain buffers
     capture: Capture
     read: Callable[[str, int], bytes]  # gives the bytes of this digest and size
 
@@ -49,10 +63,10 @@ class Kept:
         return KeptContents(self.capture, self.read)
 
     @property
-    def uniforms(self) -> dict[Place, Span]:
+    def uniforms(self) -> dict[Element, Span]:
         """The uniform blocks that the shader uses."""
-        places = ((one.set, one.binding) for one in self.interface.bindings if one.kind == "uniform")
-        return {place: self.bindings[place] for place in places if place in self.bindings}
+        blocks = (one for one in self.interface.bindings if one.kind == "uniform")
+        return {element: span for one in blocks for element, span in bound_at(one, self.bindings)}
 
 
 @dataclass(frozen=True)
@@ -64,19 +78,38 @@ class BoundTensor:
     region: Region
     binding: Binding | None  # None if it is reached by its address
     written: bool
+    element: Element | None = None
+    view: RecordedView | None = None  # for an image or a texel buffer
+
+
+def _descriptors(kept: Kept) -> Iterator[tuple[str, Binding, Element]]:
+    """Each descriptor that the shader uses, with its name in the case."""
+    uses = Counter(name for binding in kept.interface.bindings for name in binding.names)
+    for binding in kept.interface.bindings:
+        name = next(
+            (name for name in binding.names if uses[name] == 1), place_name(binding.set, binding.binding)
+        )
+        for at, _ in bound_at(binding, kept.bindings):
+            yield element_name(name, at.index) if binding.is_array else name, binding, at
+
+
+def _separate_samplers(kept: Kept, prefix: str) -> list[tuple[str, Element]]:
+    return [(prefix + name, at) for name, binding, at in _descriptors(kept) if binding.kind == "sampler"]
+
+
+def sampler_arguments(kept: Kept, prefix: str = "") -> dict[str, Sampler]:
+    """The samplers that have bindings of their own, by their names after `prefix`."""
+    return {name: kept.views[at].sampler or Sampler() for name, at in _separate_samplers(kept, prefix)}
 
 
 def tensors_of(kept: Kept) -> list[BoundTensor]:
-    """The storage bindings that the shader uses, and then the buffers that it reaches by address."""
-    uses = Counter(name for binding in kept.interface.bindings for name in binding.names)
+    """The storage buffers and images that the shader uses, then the buffers that it reaches by address."""
     found = []
-    for binding in kept.interface.bindings:
-        place = binding.set, binding.binding
-        if binding.kind == "storage" and (span := kept.bindings.get(place)) is not None:
-            name = next((name for name in binding.names if uses[name] == 1), place_name(*place))
-            found.append(
-                BoundTensor(name, span, _region_of(kept.capture, span), binding, place in kept.usage.written)
-            )
+    for name, binding, at in _descriptors(kept):
+        if binding.kind not in ("uniform", "sampler"):
+            span, written = kept.bindings[at], at.place in kept.usage.written
+            region = _region_of(kept.capture, span)
+            found.append(BoundTensor(name, span, region, binding, written, at, kept.views.get(at)))
     for number, span in enumerate(sorted(kept.capture.addressed)):
         region = _region_of(kept.capture, span)
         found.append(BoundTensor(f"buffer{number}", span, region, None, region.after != region.before))
@@ -122,6 +155,9 @@ def typed_tensors(kept: Kept, stated: Stated, tensors: Sequence[BoundTensor]) ->
 
 def typed_view(kept: Kept, stated: Stated, one: BoundTensor, base: Bytes, offset: int) -> Tensor:
     """The tensor at `offset` bytes into a base, with the type that is stated or else declared."""
+    if one.view:
+        texels = one.view.texels
+        return _like(base, with_image(texels.logical, texels.settings), offset // texels.dtype.block_bytes)
     if one.name in stated:
         kind, shape = stated[one.name]
         if offset % kind.block_bytes:
@@ -140,16 +176,14 @@ def typed_view(kept: Kept, stated: Stated, one: BoundTensor, base: Bytes, offset
     )
 
 
-def placement_of(kept: Kept, tensors: Sequence[BoundTensor]) -> Placement:
+def placement_of(kept: Kept, tensors: Sequence[BoundTensor], prefix: str = "") -> Placement:
+    """`prefix` is as for `sampler_arguments`."""
+    named = [*((one.name, one.element) for one in tensors), *_separate_samplers(kept, prefix)]
     blocks = {PUSH: kept.push}
-    blocks |= {
-        place_name(*place): kept.contents.of_span(span).tobytes() for place, span in kept.uniforms.items()
-    }
+    blocks |= {at.key: kept.contents.of_span(span).tobytes() for at, span in kept.uniforms.items()}
     can_tell = kept.binary.full_subgroups or _uses_subgroups(kept.spirv)
     return Placement(
-        buffers=tuple(
-            (place_name(one.binding.set, one.binding.binding), one.name) for one in tensors if one.binding
-        ),
+        buffers=tuple((at.key, name) for name, at in named if at),
         blocks=tuple(blocks.items()),
         addresses=tuple(_addresses(kept, tensors, blocks)),
         groups=kept.groups,
@@ -157,6 +191,13 @@ def placement_of(kept: Kept, tensors: Sequence[BoundTensor]) -> Placement:
         subgroup_size=kept.subgroup_size if can_tell else 0,
         pipeline=kept.pipeline,
     )
+
+
+def _sampler_notes(kept: Kept) -> Iterator[str]:
+    """The recorded shader only fetches past such a sampler, or its tensors would not have been kept."""
+    for binding in kept.interface.bindings:
+        for problem in {view.sampler_problem for _, view in bound_at(binding, kept.views)} - {None}:
+            yield f"{binding.place} {problem}, which the case lacks, so only fetches are as in the program"
 
 
 @lru_cache(maxsize=256)
@@ -167,18 +208,19 @@ def _uses_subgroups(spirv: bytes) -> bool:
 
 def bare_case(kept: Kept, stated: Stated, tensors: Sequence[BoundTensor]) -> Case:
     """Exactly what the dispatch was given. Every tensor is scratch, so nothing is expected."""
-    case = Case().scratch(**typed_tensors(kept, stated, tensors))
+    case = Case(**sampler_arguments(kept)).scratch(**typed_tensors(kept, stated, tensors))
     return with_placements(case, {"": placement_of(kept, tensors)})
 
 
 def result_of(kept: Kept, one: BoundTensor, like: Layout) -> Tensor:
     """What the program got."""
-    return _alone(kept.contents.of_span(one.span, after=True), like)
+    return _like(kept.contents.of_span(one.span, after=True), like)
 
 
-def _alone(data: Bytes, like: Layout) -> Tensor:
-    """A tensor with a base of its own."""
-    return Tensor.from_bytes(data, like.dtype, like.shape, like.strides)
+def _like(base: Bytes, like: Layout, offset: int = 0) -> Tensor:
+    """A tensor of that type and shape, and an image if that is one, `offset` elements into this base."""
+    made = Tensor.from_bytes(base, like.dtype, like.shape, like.strides, offset)
+    return with_image(made, image_settings(like))
 
 
 def outputs_of(kept: Kept, stated: Stated) -> tuple[list[BoundTensor], dict[str, Overwritten]]:
@@ -200,7 +242,7 @@ def outputs_of(kept: Kept, stated: Stated) -> tuple[list[BoundTensor], dict[str,
             kept.contents.of_span(one.span) != kept.contents.of_span(one.span, after=True),
             certain=one.written,
             write_only=one.name in write_only,
-            smallest_store=_smallest_store(one.binding),
+            smallest_store=_smallest_store(one),
         )
         for one in tensors
         if one.span.size and (one.written or (one.binding is None and one.region.after))
@@ -216,9 +258,11 @@ def with_every_address_written(tensors: Sequence[BoundTensor]) -> list[BoundTens
     return [replace(one, written=True) if one.binding is None else one for one in tensors]
 
 
-def _smallest_store(binding: Binding | None) -> int:
+def _smallest_store(one: BoundTensor) -> int:
     """Bytes that are written together, as far as the declarations tell."""
-    scalars = (only_scalar(block_contents(block)) for block in (binding.blocks if binding else ()))
+    if one.view:
+        return IMAGE_FORMATS[one.view.format].texel_bytes
+    scalars = (only_scalar(block_contents(block)) for block in (one.binding.blocks if one.binding else ()))
     return min((scalar.block_bytes if scalar else 1 for scalar in scalars), default=1)
 
 
@@ -233,12 +277,13 @@ def recorded_case(kept: Kept, stated: Stated) -> Case:
     notes = [note for name, found in learnt.items() if (note := found.note(name, arguments[name].dtype))]
     if finished and not any(found.wrote for found in learnt.values()):
         notes.append("the dispatch wrote nothing, so any shader that changes nothing passes")
-    placement = replace(placement_of(kept, tensors), notes=tuple(notes))
+    placement = replace(placement_of(kept, tensors), notes=(*notes, *_sampler_notes(kept)))
     for one in outputs:
         if one.name in learnt:
             sharers = [other for other in tensors if other.region == one.region]
             arguments |= _with_poison(kept, one, learnt[one.name], sharers, arguments)
 
+    arguments |= sampler_arguments(kept)
     members = {name: value for name, value in _block_members(kept, placement) if name not in arguments}
     case = Case(**arguments, **members).expect(**expected)
     if not finished:
@@ -258,12 +303,15 @@ def _with_poison(
     tensor, result = given[output.name], kept.contents.of_span(output.span, after=True)
     if found.unread and sum(one.written for one in sharers) == 1:
         # Engines bind the output in place of inputs that they do not use. Those keep the recorded bytes.
-        apart = {one.name: _alone(kept.contents.of_span(one.span), given[one.name]) for one in sharers}
+        apart = {one.name: _like(kept.contents.of_span(one.span), given[one.name]) for one in sharers}
         if found.mask.all():
-            return {**apart, output.name: empty(tensor.shape, tensor.dtype)}
+            return {
+                **apart,
+                output.name: with_image(empty(tensor.shape, tensor.dtype), image_settings(tensor)),
+            }
         data = kept.contents.of_span(output.span).copy()
         put_poison(data, found.mask, result, tensor.dtype)
-        return {**apart, output.name: _alone(data, tensor)}
+        return {**apart, output.name: _like(data, tensor)}
     if not found.mask.any():
         return {}
     base = base_of(tensor).copy()
@@ -285,7 +333,7 @@ def _block_members(kept: Kept, placement: Placement) -> Iterator[tuple[str, Any]
     """The values in the push constants and the uniform blocks. Of two with one name, the first counts."""
     members = [(PUSH, "push", kept.interface.push_constants)]
     for binding in kept.interface.bindings:
-        if (binding.set, binding.binding) in kept.uniforms:
+        if Element(binding.set, binding.binding) in kept.uniforms:
             widest = max((one.type for one in binding.blocks), key=lambda block: block.size)
             members.append((place_name(binding.set, binding.binding), "uniform", widest.members))
     blocks, seen = dict(placement.blocks), set()

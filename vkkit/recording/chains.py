@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,15 @@ from vkkit.errors import UnsupportedError, UsageError
 from vkkit.model.case import Case, with_placements, with_recorded
 from vkkit.model.chain import Chain
 from vkkit.recording.captures import Span, merged_spans
-from vkkit.recording.cases import BoundTensor, bytes_moved, outputs_of, placement_of, tensors_of, typed_view
+from vkkit.recording.cases import (
+    BoundTensor,
+    bytes_moved,
+    outputs_of,
+    placement_of,
+    sampler_arguments,
+    tensors_of,
+    typed_view,
+)
 from vkkit.recording.dispatch import RecordedDispatch, archive_of, kept_of, named_dispatches
 from vkkit.recording.overwriting import Overwritten, put_poison
 from vkkit.recording.wire import Flag
@@ -57,6 +66,7 @@ class _RecordedStep:
     def __init__(self, dispatch: RecordedDispatch) -> None:
         self.dispatch, self.kept, self.index = dispatch, kept_of(dispatch), dispatch.index
         self.name = f"{dispatch.index} {dispatch.name}"
+        self.prefix = f"d{dispatch.index}_"  # of the names that it gives to the case
         self.tensors = tensors_of(self.kept)
         if not all(one.region.after for one in self.tensors if one.written and one.span.size):
             raise UnsupportedError(f"dispatch {self.index} never ended, so no chain can hold it")
@@ -86,7 +96,7 @@ class _SharedMemory:
 
 @dataclass
 class _ChainTensor:
-    """All the bindings of one span as one type."""
+    """All the bindings of one span as one type, or through one view."""
 
     name: str
     span: Span
@@ -143,8 +153,8 @@ class _ChainMaker:
         else:
             tensor = typed_view(step.kept, {}, one, step.kept.contents.of_span(one.span), 0)
         # An input that no step writes may change between two of them, and is then two tensors.
-        key = one.span, tensor.dtype, memory or one.region
-        name = f"d{step.index}_{one.name}"
+        key = one.span, tensor.dtype, one.view, memory or one.region
+        name = step.prefix + one.name.replace("[", "_").removesuffix("]")
         known = self._tensors.setdefault(key, _ChainTensor(name, one.span, tensor, memory))
         known.users.append((position, one.name))
         if one.written:
@@ -222,14 +232,20 @@ class _ChainMaker:
         names = {user: one.name for one in self._tensors.values() for user in one.users}
         placements = {
             step.name: placement_of(
-                step.kept, [replace(one, name=names[at, one.name]) for one in step.tensors]
+                step.kept, [replace(one, name=names[at, one.name]) for one in step.tensors], step.prefix
             )
             for at, step in enumerate(self._steps)
         }
         first = self._steps[0].name
         placements[first] = replace(placements[first], notes=tuple(self._notes()))
         moved = sum(bytes_moved(step.tensors, step.learnt) for step in self._steps)
-        case = Case(**arguments).scratch(**scratch).expect(**expected).work(bytes=moved)
+        samplers = (sampler_arguments(step.kept, step.prefix).items() for step in self._steps)
+        case = (
+            Case(**arguments, **dict(itertools.chain.from_iterable(samplers)))
+            .scratch(**scratch)
+            .expect(**expected)
+            .work(bytes=moved)
+        )
         return with_recorded(with_placements(case, placements), expected)
 
     def chain(self) -> Chain:

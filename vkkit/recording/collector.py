@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
+from vkkit.errors import Error
 from vkkit.recording import wire
 from vkkit.recording.devices import OpenedDevice, described_device
 from vkkit.recording.listening import Handler
-from vkkit.recording.pipelines import RecordedPipeline, described_pipeline, usage_of
+from vkkit.recording.pipelines import RecordedPipeline, described_pipeline, specialized_interface, usage_of
+from vkkit.recording.views import Element, RecordedView, described_view, views_of
 from vkkit.recording.wire import Kind
 from vkkit.runtime.description import DeviceInfo
 from vkkit.tensor.types import Array
@@ -33,7 +36,13 @@ class Replacer(Protocol):
     def applies_to(self, pipeline: RecordedPipeline, device: OpenedDevice) -> bool: ...
 
     def choose(
-        self, pipeline: RecordedPipeline, device: OpenedDevice, command: Array, ranges: Array, push: bytes
+        self,
+        pipeline: RecordedPipeline,
+        device: OpenedDevice,
+        command: Array,
+        ranges: Array,
+        views: Mapping[Element, RecordedView],
+        push: bytes,
     ) -> Reply: ...
 
     def refused(self, number: int, result: int) -> None:
@@ -51,6 +60,7 @@ class Collector:
     """Each method named after a kind of message handles it, and returns the reply if there is one."""
 
     timing = False
+    keeps = False  # whether it may want any tensors
 
     def __init__(self, replacer: Replacer | None) -> None:
         self._replacer = replacer
@@ -58,6 +68,8 @@ class Collector:
         self.opened: list[OpenedDevice] = []  # by the layer's number, less 1
         self.devices: list[DeviceInfo] = []  # like ones only once
         self.pipelines: list[RecordedPipeline] = []  # by the layer's number, less 1
+        self.views: list[RecordedView] = []  # likewise
+        self._view_numbers: dict[RecordedView, int] = {}
         self._replaced_on: dict[int, OpenedDevice] = {}
         self.lost = False
 
@@ -84,26 +96,25 @@ class Collector:
         if device.info not in self.devices:
             self.devices.append(device.info)
         return [
-            wire.packed([len(self.opened)]),
+            wire.packed([len(self.opened), self.keeps]),
             *(self._replacer.additions(device) if self._replacer else ()),
         ]
 
     def on_device_opened(self, _: Process, parts: list[bytes]) -> None:
-        number, robust = wire.numbers(parts[0])
+        number, robust, robust_images = wire.numbers(parts[0])
         device = self.opened[number - 1]
-        device.robust = bool(robust)
+        device.robust, device.robust_images = bool(robust), bool(robust_images)
         device.granted = frozenset(name for name, given in zip(device.asked, parts[1], strict=True) if given)
 
     def on_pipeline(self, process: Process, parts: list[bytes]) -> Reply:
         device = self.opened[wire.numbers(parts[0])[0] - 1]
-        pipeline = described_pipeline(parts, self.devices.index(device.info), device.robust)
+        pipeline = described_pipeline(parts, self.devices.index(device.info), device)
         replaced = self._replacer is not None and self._replacer.applies_to(pipeline, device)
         number, wishes = self._enrol(process, pipeline, parts[1])
         if replaced:
             self._replaced_on[number] = device
         followed = (self.timing or replaced) and not pipeline.problem
-        used = usage_of(parts[1], pipeline.entry_point).used if followed else ()
-        places = b"".join(struct.pack("<2I", *place) for place in used)
+        places = b"".join(_places(pipeline, parts[1])) if followed else b""
         return [wire.packed([number, wishes | wire.WISH_REPLACE * replaced]), places]
 
     def _enrol(self, process: Process, pipeline: RecordedPipeline, spirv: bytes) -> tuple[int, int]:
@@ -111,12 +122,19 @@ class Collector:
         self.pipelines.append(pipeline)
         return len(self.pipelines), 0
 
+    def on_view(self, _: Process, parts: list[bytes]) -> Reply:
+        if (view := described_view(parts[0])) not in self._view_numbers:
+            self.views.append(view)
+            self._view_numbers[view] = len(self.views)
+        return [wire.packed([self._view_numbers[view]])]
+
     def on_replace(self, _: Process, parts: list[bytes]) -> Reply:
         assert self._replacer is not None
         command, ranges = np.frombuffer(parts[0], wire.COMMAND)[0], np.frombuffer(parts[1], wire.RANGE)
         number = int(command["pipeline"])
+        pipeline, device = self.pipelines[number - 1], self._replaced_on[number]
         return self._replacer.choose(
-            self.pipelines[number - 1], self._replaced_on[number], command, ranges, parts[2]
+            pipeline, device, command, ranges, views_of(ranges, self.views), parts[2]
         )
 
     def on_refused(self, _: Process, parts: list[bytes]) -> None:
@@ -125,3 +143,14 @@ class Collector:
 
     def on_lost(self, _: Process, parts: list[bytes]) -> None:
         self.lost = True
+
+
+def _places(pipeline: RecordedPipeline, spirv: bytes) -> Iterator[bytes]:
+    """Each binding that the shader uses, as the layer's Place."""
+    counts = {}
+    if any(one.count != 1 for one in pipeline.layout):
+        with contextlib.suppress(Error):  # `usage_of` reports that
+            bindings = specialized_interface(pipeline, spirv).bindings
+            counts = {(one.set, one.binding): one.count or 0 for one in bindings}
+    for place in usage_of(spirv, pipeline.entry_point).used:
+        yield struct.pack("<3I", *place, counts.get(place, 1))

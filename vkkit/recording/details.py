@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from vkkit.model.placement import place_name, unpack
-from vkkit.recording.captures import spans_of
-from vkkit.recording.dispatch import RecordedDispatch, archive_of, pipeline_of
+from vkkit.recording.dispatch import RecordedDispatch, archive_of, bindings_of, pipeline_of
 from vkkit.recording.recording import grid_text
+from vkkit.recording.views import bound_at
 from vkkit.results import tables
 
 
@@ -26,8 +26,7 @@ def details_of(dispatch: RecordedDispatch, disassembly: bool = False) -> dict[st
     if not pipeline.module:
         return details
     page, position = archive_of(dispatch).find(dispatch.index)
-    ranges, push = page.ranges_of(position), page.bytes_of(position, "push")
-    spans = dict(zip(ranges[["set", "binding"]].tolist(), spans_of(ranges), strict=True))
+    (spans, views), push = bindings_of(dispatch), page.bytes_of(position, "push")
     allocations = list(dict.fromkeys(span.memory for span in spans.values()))
     compiled = dispatch.binary.compile()
     interface, given = compiled.interface, dict(pipeline.constants)
@@ -38,15 +37,16 @@ def details_of(dispatch: RecordedDispatch, disassembly: bool = False) -> dict[st
         "robust": pipeline.robust,
         "bindings": [
             {
-                "binding": place_name(one.set, one.binding),
+                "binding": place_name(*element.place) + f"[{element.index}]" * one.is_array,
                 "name": next(iter(one.names), ""),
                 "access": "uniform" if one.kind == "uniform" else "written" if one.written else "read",
                 "allocation": allocations.index(span.memory),
                 "offset": span.offset,
                 "bytes": span.size,
             }
+            | ({"texels": str(views.get(element, ""))} if views else {})
             for one in interface.bindings
-            if (span := spans.get((one.set, one.binding)))
+            for element, span in bound_at(one, spans)
         ],
         "push_constants": [
             {

@@ -33,6 +33,7 @@ class OpenedDevice:
     info: DeviceInfo
     nanoseconds_per_tick: float
     robust: bool = False
+    robust_images: bool = False
     asked: tuple[str, ...] = ()  # the features that the layer was told to add
     granted: frozenset[str] = frozenset()
 

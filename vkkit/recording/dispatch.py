@@ -16,7 +16,7 @@ from vkkit.model.case import Case
 from vkkit.model.kernel import Kernel
 from vkkit.model.placement import ProgramGrid
 from vkkit.recording.archive import Archive
-from vkkit.recording.captures import Capture, spans_of
+from vkkit.recording.captures import Capture, Span, spans_of
 from vkkit.recording.cases import Kept, Stated, recorded_case
 from vkkit.recording.matching import (
     MATCHING,
@@ -28,10 +28,11 @@ from vkkit.recording.matching import (
     match_of,
 )
 from vkkit.recording.pages import Page
-from vkkit.recording.pipelines import Place, RecordedPipeline, binary_kernel, usage_of
+from vkkit.recording.pipelines import RecordedPipeline, binary_kernel, usage_of
 from vkkit.recording.profile import name_of, reason_not_kept
 from vkkit.recording.statements import ComputedReference, checked_statements, evaluate_reference, stated_types
 from vkkit.recording.supplied import supplied_kernel, with_names
+from vkkit.recording.views import Element, RecordedView, elements_of, views_of
 from vkkit.recording.wire import Flag
 from vkkit.results.tables import duration, listed
 from vkkit.runtime.description import DeviceInfo
@@ -241,12 +242,20 @@ def with_kernel(dispatch: RecordedDispatch, kernel: Kernel) -> RecordedDispatch:
     return replace(dispatch, _supplied=dressed)
 
 
-def arguments_of(dispatch: RecordedDispatch) -> tuple[bytes, tuple[tuple[Place, int], ...]]:
-    """Its push constants and the size of each binding, which are known even if it is not kept."""
+def bindings_of(dispatch: RecordedDispatch) -> tuple[dict[Element, Span], dict[Element, RecordedView]]:
+    """The span of each descriptor, and the view of each that has one, even if it is not kept."""
     page, position = dispatch._archive.find(dispatch.index)
     ranges = page.ranges_of(position)
-    sizes = zip(ranges[["set", "binding"]].tolist(), (span.size for span in spans_of(ranges)), strict=True)
-    return page.bytes_of(position, "push"), tuple(sizes)
+    spans = dict(zip(elements_of(ranges), spans_of(ranges), strict=True))
+    return spans, views_of(ranges, dispatch._archive.views)
+
+
+def arguments_of(dispatch: RecordedDispatch) -> tuple[bytes, tuple[object, ...]]:
+    """Its push constants, and the size and the view of each descriptor."""
+    page, position = dispatch._archive.find(dispatch.index)
+    spans, views = bindings_of(dispatch)
+    sizes = tuple((element, span.size, views.get(element)) for element, span in spans.items())
+    return page.bytes_of(position, "push"), sizes
 
 
 def module_of(dispatch: RecordedDispatch) -> bytes:
@@ -282,7 +291,7 @@ def kept_as_recorded(dispatch: RecordedDispatch) -> Kept:
 def with_contents(dispatch: RecordedDispatch, capture: Capture, read: Callable[[str, int], bytes]) -> Kept:
     """Any dispatch that has a kernel, as if these were its kept tensors."""
     page, position = dispatch._archive.find(dispatch.index)
-    ranges, spirv, pipeline = page.ranges_of(position), module_of(dispatch), pipeline_of(dispatch)
+    (spans, views), spirv, pipeline = bindings_of(dispatch), module_of(dispatch), pipeline_of(dispatch)
     return Kept(
         pipeline=pipeline.identity,
         spirv=spirv,
@@ -292,7 +301,8 @@ def with_contents(dispatch: RecordedDispatch, capture: Capture, read: Callable[[
         interface=dispatch.binary.compile().interface,
         groups=dispatch.groups,
         push=page.bytes_of(position, "push"),
-        bindings=dict(zip(ranges[["set", "binding"]].tolist(), spans_of(ranges), strict=True)),
+        bindings=spans,
+        views=views,
         capture=capture,
         read=read,
     )
@@ -332,7 +342,7 @@ def _dispatches_in(
             time_us=None if math.isnan(time_us) else time_us,
             kept=bool(kept),
             in_flight=bool(flags & Flag.IN_FLIGHT),
-            problem=None if kept else reason_not_kept(pipeline, flags),
+            problem=None if kept else reason_not_kept(pipeline, flags, archive.refusals),
             _archive=archive,
         )
 

@@ -190,6 +190,11 @@ def _interface_facts(kernel: Kernel) -> dict[str, Any]:
     return {
         "bindings used": listed(usage.used),
         "bindings written": listed(sorted(usage.written)),
+        "images and samplers": ", ".join(
+            f"{one.glsl_type} at {one.place}"
+            for one in interface.bindings
+            if not one.blocks and (one.set, one.binding) in usage.used
+        ),
         "local size": " x ".join(map(str, interface.local_size)),
         "push constants": interface.push_bytes and f"{interface.push_bytes} bytes",
     }

@@ -143,7 +143,8 @@ def _from_driver(binary: Kernel, case: Case, output: RecordedOutput) -> Overwrit
     if tensor.nbytes != size:
         return None
     key = memory_key(base_of(tensor))
-    sharers = [name for name, other in case.arguments.items() if memory_key(base_of(other)) == key]
+    tensors = {name: one for name, one in case.arguments.items() if isinstance(one, Tensor)}
+    sharers = [name for name, other in tensors.items() if memory_key(base_of(other)) == key]
     free = np.ones(size, bool)
     for start, end in (byte_span(case.arguments[name]) for name in sharers):
         # An output may be bound to the end of its buffer, and so over inputs, which must stay as they are.

@@ -14,13 +14,14 @@ from vkkit.recording.captures import Capture, Region, Span
 from vkkit.recording.wire import RANGE, Flag
 from vkkit.tensor.types import Array
 
+FILE_VERSION = 2
 PAGE_ROWS = 8192
 # The stored form, which must not change within a version. An "at" and a "size" give bytes of the page's data.
 ROW = np.dtype(
     [
         ("shape", "<u8"),  # equal for dispatches of a pipeline with equal grids and sizes of bindings
         ("time_us", "<f8"),  # NaN if it was not timed
-        ("groups", "<u4", 3),
+        ("groups", "<u4", 3),  # of a barrier, the first counts the latest dispatches that it passes over
         *(
             (name, "<u4")
             for name in ("pipeline", "flags", "queue", "submission", "first_range", "range_count")
@@ -31,6 +32,7 @@ ROW = np.dtype(
         ),
     ]
 )
+_RANGE_OF_VERSION_1 = np.dtype(RANGE.descr[:-2])  # which had only single buffers
 _COUNTS = struct.Struct("<3Q")
 _TEXTS = ("push", "label", "capture")
 
@@ -86,16 +88,24 @@ def capture_text(capture: Capture) -> bytes:
     return json.dumps({"regions": capture.regions, "addressed": capture.addressed}).encode()
 
 
-def parse_page(stored: bytes) -> Page:
+def parse_page(stored: bytes, version: int = FILE_VERSION) -> Page:
     row_count, range_count, size = _COUNTS.unpack_from(stored)
     rows = np.frombuffer(stored, ROW, row_count, _COUNTS.size)
-    ranges = np.frombuffer(stored, RANGE, range_count, _COUNTS.size + rows.nbytes)
-    page = Page(rows, ranges, stored[_COUNTS.size + rows.nbytes + ranges.nbytes :])
+    form = RANGE if version > 1 else _RANGE_OF_VERSION_1
+    ranges = np.frombuffer(stored, form, range_count, _COUNTS.size + rows.nbytes)
+    data = stored[_COUNTS.size + rows.nbytes + ranges.nbytes :]
+    page = Page(rows, ranges if form is RANGE else _widened(ranges), data)
     ends = [(rows[f"{what}_at"], rows[f"{what}_size"], size) for what in _TEXTS]
     ends.append((rows["first_range"], rows["range_count"], range_count))
     if len(page.data) != size or any((at.astype(np.int64) + count > end).any() for at, count, end in ends):
         raise ValueError("a row of its table refers to bytes past the table's end")
     return page
+
+
+def _widened(ranges: Array) -> Array:
+    wide = np.zeros(len(ranges), RANGE)
+    wide[list(ranges.dtype.names or ())] = ranges
+    return wide
 
 
 def joined(pages: Sequence[Page]) -> Page:

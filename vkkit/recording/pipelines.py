@@ -15,16 +15,22 @@ from vkkit.glsl.options import Options
 from vkkit.model.kernel import Kernel, with_state
 from vkkit.model.placement import unpack
 from vkkit.recording import wire
+from vkkit.recording.devices import OpenedDevice
 from vkkit.spirv.access import find_access
 from vkkit.spirv.float_controls import controls_in
 from vkkit.spirv.identity import build_settings
+from vkkit.spirv.interface import Interface
 from vkkit.spirv.module import STORAGE_CLASS, Module, well_formed
+from vkkit.spirv.reflect import reflect
 
 _COMPUTE_STAGE = 0x20
 FULL_SUBGROUPS = 0x2  # VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
 _DESCRIPTOR_BUFFER_OR_HEAP = 1 << 29 | 1 << 36  # of VkPipelineCreateFlags2
-DEVICE_DEFAULT, NOT_ROBUST, ROBUST, ROBUST_2 = range(4)  # VkPipelineRobustnessBufferBehavior
-DESCRIPTOR_KINDS = {6: "uniform", 7: "storage", 8: "uniform", 9: "storage"}  # by VkDescriptorType
+DEVICE_DEFAULT, NOT_ROBUST, ROBUST, ROBUST_2 = range(4)  # VkPipelineRobustnessBufferBehavior, and its like
+DESCRIPTOR_KINDS = (  # by VkDescriptorType, as in `Binding.kind`
+    *("sampler", "combined_image", "sampled_image", "storage_image"),
+    *("uniform_texel_buffer", "storage_texel_buffer", "uniform", "storage", "uniform", "storage"),
+)
 
 Place = tuple[int, int]  # a set and a binding
 
@@ -56,6 +62,7 @@ class RecordedPipeline:
     problem: str | None = None  # why its tensors cannot be kept
     origin: str | None = None  # where its name is from, in words
     aliases: tuple[str, ...] = ()  # each name under which the program's files hold its code
+    robust_images: bool = False  # whether a read outside an image is defined
 
     @cached_property
     def identity(self) -> str:
@@ -75,9 +82,9 @@ def digest(data: bytes | memoryview) -> str:
     return xxhash.xxh3_128_hexdigest(data)
 
 
-def described_pipeline(parts: list[bytes], device: int, robust_device: bool) -> RecordedPipeline:
+def described_pipeline(parts: list[bytes], device: int, opened: OpenedDevice) -> RecordedPipeline:
     """The pipeline in a PIPELINE message. Its shader is not read yet."""
-    _, flags, stage_flags, subgroup_size, robustness, push_start, push_end = wire.numbers(parts[0])
+    _, flags, stage_flags, subgroup_size, robustness, push_start, push_end, of_images = wire.numbers(parts[0])
     entries = wire.CONSTANT_ENTRY.iter_unpack(parts[4])
     problem = None
     if not parts[1]:
@@ -90,7 +97,7 @@ def described_pipeline(parts: list[bytes], device: int, robust_device: bool) -> 
         constants=tuple(sorted((number, parts[5][at : at + size]) for number, at, size in entries)),
         subgroup_size=subgroup_size or None,
         full_subgroups=bool(stage_flags & FULL_SUBGROUPS),
-        robust=robust_device if robustness == DEVICE_DEFAULT else robustness != NOT_ROBUST,
+        robust=opened.robust if robustness == DEVICE_DEFAULT else robustness != NOT_ROBUST,
         device=device,
         layout=tuple(
             LayoutBinding(set_number, binding, kind, count, bool(stages & _COMPUTE_STAGE))
@@ -99,18 +106,20 @@ def described_pipeline(parts: list[bytes], device: int, robust_device: bool) -> 
         push_range=(push_start, push_end),
         name=wire.text(parts[3]),
         problem=problem,
+        robust_images=opened.robust_images if of_images == DEVICE_DEFAULT else of_images != NOT_ROBUST,
     )
 
 
 @dataclass(frozen=True)
 class Usage:
-    """The buffer bindings that a shader's code uses, and how."""
+    """The bindings that a shader's code uses, and how."""
 
     used: tuple[Place, ...] = ()
     read: frozenset[Place] = frozenset()
     written: frozenset[Place] = frozenset()
     by_address: bool = False
     loads_addresses: bool = False  # whether it may find addresses anywhere but in its push constants
+    reads_images: bool = False  # by their coordinates, which may lie outside
     problem: str | None = None  # why it cannot run on a case
 
 
@@ -126,17 +135,23 @@ def usage_of(spirv: bytes, entry_point: str) -> Usage:
             loads_addresses = by_address and _loads_addresses(module)
     except Error as error:
         return Usage(problem=str(error))
-    for image in (one for one in compiled.interface.bindings if not one.blocks):
-        return Usage(problem=f"{image.place} is an image or a sampler, which vkkit cannot record")
-    arrays = [one.place for one in compiled.interface.bindings if one.count != 1]
+    bindings = compiled.interface.bindings
+    # An image's variable is loaded whatever is then done with its texels.
+    unread = {(one.set, one.binding) for one in bindings if not one.blocks and one.uses <= {"write"}}
     return Usage(
         tuple(sorted(set(bound.values()))),
-        frozenset(place for one, place in bound.items() if one in access.read),
-        frozenset((one.set, one.binding) for one in compiled.interface.bindings if one.written),
+        frozenset(place for one, place in bound.items() if one in access.read) - unread,
+        frozenset((one.set, one.binding) for one in bindings if one.written),
         by_address,
         loads_addresses,
-        f"{arrays[0]} is an array of buffers, which vkkit cannot bind" if arrays else None,
+        any(one.image and one.image.dim != "buffer" and one.uses & {"read", "atomic"} for one in bindings),
     )
+
+
+def specialized_interface(pipeline: RecordedPipeline, spirv: bytes) -> Interface:
+    """The module's interface with the pipeline's constants, which may set the length of an array."""
+    constants = tuple((number, int.from_bytes(bits, "little")) for number, bits in pipeline.constants)
+    return reflect(load_binary("its SPIR-V", spirv, pipeline.entry_point).spirv, constants)
 
 
 def _makes_pointers(module: Module) -> bool:
@@ -194,6 +209,11 @@ def binary_kernel(pipeline: RecordedPipeline, spirv: bytes, name: str) -> Kernel
     return as_in_program(kernel, pipeline, spirv)
 
 
+def is_robust_for_images(pipeline: RecordedPipeline, spirv: bytes) -> bool:
+    """Whether its shader may rely on robust reads of images. A kernel then has robust buffers too."""
+    return pipeline.robust_images and usage_of(spirv, pipeline.entry_point).reads_images
+
+
 def as_in_program(kernel: Kernel, pipeline: RecordedPipeline, spirv: bytes) -> Kernel:
     """Any kernel with the pipeline's constants and settings, and the float controls of its module."""
     interface, given = kernel.compile().interface, dict(pipeline.constants)
@@ -207,6 +227,6 @@ def as_in_program(kernel: Kernel, pipeline: RecordedPipeline, spirv: bytes) -> K
         float_controls=controls_in(spirv),
         subgroup_size=pipeline.subgroup_size,
         full_subgroups=pipeline.full_subgroups,
-        robust=pipeline.robust,
+        robust=pipeline.robust or is_robust_for_images(pipeline, spirv),
     )
     return with_state(made, optional_constants=tuple(constants))

@@ -20,7 +20,10 @@ _REASONS = {
     Flag.OFFSET_GRID: "its grid does not start at workgroup 0 (vkCmdDispatchBase)",
     Flag.CONDITIONAL: "it is under conditional rendering, so it may not have run",
     Flag.LATE_BINDING: "one of its descriptors may change after it is bound (update-after-bind)",
-    Flag.LOST_BINDING: "one of its bindings was never written, or is not a plain descriptor of a buffer",
+    Flag.LOST_BINDING: "one of its descriptors is null, was never written, or is of a mutable type",
+    Flag.OPEN_ARRAY: "one of its bindings is partially bound, of variable length, or over 1,024 long",
+    Flag.ALIASED: "one of its images shares memory with another of its images or buffers",
+    Flag.WRITTEN_TWICE: "it may write the same texels of an image through two different views",
     Flag.UNMEASURED: "it is protected, runs on a device group, or ran on two queues at once",
     Flag.IN_FLIGHT: "it was not seen to finish",
     Flag.UNKNOWN_GRID: "its indirect grid could not be read",
@@ -66,16 +69,18 @@ def name_of(pipeline: RecordedPipeline, page: Page, position: int) -> str:
     return printable(pipeline.name or text(page.bytes_of(position, "label")) or pipeline.label)
 
 
-def reason_not_kept(pipeline: RecordedPipeline, flags: int) -> str | None:
+def reason_not_kept(pipeline: RecordedPipeline, flags: int, refusals: Sequence[str]) -> str | None:
     """Why a dispatch that has no capture has none, or None if it was just not asked for."""
+    if refusal := flags // Flag.FIRST_REFUSAL:
+        return printable(refusals[refusal - 1])
     return pipeline.problem or next((reason for flag, reason in _REASONS.items() if flags & flag), None)
 
 
 class Profiler:
     """Takes a run's pages in order."""
 
-    def __init__(self, pipelines: Sequence[RecordedPipeline]) -> None:
-        self._pipelines = pipelines
+    def __init__(self, pipelines: Sequence[RecordedPipeline], refusals: Sequence[str] = ()) -> None:
+        self._pipelines, self._refusals = pipelines, refusals
         self._rows: dict[tuple[int, ...], ProfileRow] = {}
         self._left_out: dict[tuple[str, str], LeftOut] = {}
         self.unfinished: list[Unfinished] = []
@@ -104,7 +109,7 @@ class Profiler:
                     name, key[0], tuple(key[2:]), size, count, int(timed_count), total, index, kept_at
                 ),
             )
-            if not is_kept and (reason := reason_not_kept(pipeline, flags)):
+            if not is_kept and (reason := reason_not_kept(pipeline, flags, self._refusals)):
                 name = name if len(self._left_out) < MAX_SHAPES else pipeline.label
                 known = self._left_out.get((name, reason), LeftOut(name, reason, 0, index))
                 self._left_out[name, reason] = replace(known, count=known.count + count)

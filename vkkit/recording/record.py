@@ -103,7 +103,7 @@ def record(
         writer, history = ArchiveWriter(file), ExecutionLog(spool)
         recorder = RunRecorder(history, keeper, writer.add_tensor, PipelineNamer(opened))
         ended = run_with_layer(launch, recorder.new_handler)
-        profiler = Profiler(recorder.pipelines)
+        profiler = Profiler(recorder.pipelines, recorder.refusals)
         writer.add_pages(_with_reasons(history.pages(), keeper.selection, recorder.pipelines), profiler)
         time_on = Counter[int]()
         for row in profiler.profile:
@@ -120,9 +120,8 @@ def record(
             stderr=ended.stderr[-_OUTPUT_STORED:],
             device=[*busiest, *recorder.devices, NO_DEVICE][0],
         )
-        writer.finish(
-            summary_of(recording, profiler, writer), recorder.devices, recorder.pipelines, recorder.modules
-        )
+        summary, tables = summary_of(recording, profiler, writer), (recorder.views, recorder.refusals)
+        writer.finish(summary, recorder.devices, recorder.pipelines, recorder.modules, *tables)
     if ended.stopped_by == "interrupt" and capture:
         raise KeyboardInterrupt(f"the recording so far is in {path}")
     archive = Archive(Path(path).expanduser())

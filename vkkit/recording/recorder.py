@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vkkit.glsl.compile import load_binary
 from vkkit.recording import wire
 from vkkit.recording.captures import CopyPlan
 from vkkit.recording.collector import Collector, Process, Replacer, Reply
@@ -15,9 +16,13 @@ from vkkit.recording.history import Execution, ExecutionLog, Spooled, indirect_g
 from vkkit.recording.keeping import Candidate, Claim, Keeper
 from vkkit.recording.pages import capture_text
 from vkkit.recording.pipelines import RecordedPipeline, Usage, usage_of
+from vkkit.recording.views import view_problem, views_of, writes_texels_twice
 from vkkit.recording.wire import Flag
+from vkkit.tensor.types import Array
 
 NOT_FOLLOWED = Flag.OFFSET_GRID | Flag.CONDITIONAL | Flag.LATE_BINDING | Flag.LOST_BINDING
+NOT_FOLLOWED |= Flag.OPEN_ARRAY | Flag.ALIASED
+_MAX_REFUSALS = (1 << 32) // Flag.FIRST_REFUSAL - 1
 # Takes the id of the process, a pipeline and its SPIR-V, and gives the pipeline with its name and origin.
 Namer = Callable[[int, RecordedPipeline, bytes], RecordedPipeline]
 # Takes bytes, and gives their digest and how much the file has grown.
@@ -46,7 +51,9 @@ class RunRecorder(Collector):
     ) -> None:
         super().__init__(replacer)
         self._history, self._keeper, self._store, self._namer = history, keeper, store, namer
+        self.keeps = bool(keeper.selection)
         self.modules: dict[str, bytes] = {}
+        self.refusals: list[str] = []  # each reason why a dispatch's views could not be kept
         self._usages: list[Usage] = []  # of each pipeline
         self._numbers: dict[RecordedPipeline, int] = {}  # by the pipeline as the layer describes it
         self._logs: dict[tuple[int, int], _CommandLog] = {}
@@ -65,7 +72,7 @@ class RunRecorder(Collector):
             self._numbers[pipeline] = len(self.pipelines)
         number = self._numbers[pipeline]
         known, usage = self.pipelines[number - 1], self._usages[number - 1]
-        wishes = wire.WISH_KEEP * (bool(self._keeper.selection) and not known.problem)
+        wishes = wire.WISH_KEEP * (self.keeps and not known.problem)
         return number, wishes | wire.WISH_ADDRESSES * usage.by_address | wire.WISH_LABELS * (not known.name)
 
     def on_keep(self, process: Process, parts: list[bytes]) -> Reply:
@@ -74,17 +81,34 @@ class RunRecorder(Collector):
         if flags & NOT_FOLLOWED:
             return []
         pipeline, usage = self.pipelines[number - 1], self._usages[number - 1]
+        ranges = np.frombuffer(parts[2], wire.RANGE).copy()
+        if refusal := self._refusal(pipeline, ranges):
+            return [wire.packed([0, 0, True, refusal * Flag.FIRST_REFUSAL])]
         name = pipeline.name or wire.text(parts[4]) or pipeline.label
         indirect = bool(flags & Flag.INDIRECT)
         candidate = Candidate(name, (number, shape), (process.number, log), bool(once), index, indirect)
         if (answer := self._keeper.decline(candidate)) is not None:
             return [wire.packed([0, 0, answer.settled])]
-        ranges = np.frombuffer(parts[2], wire.RANGE).copy()
         ranges["memory"] = memory_number(process.number, ranges["memory"])
+        if writes_texels_twice(ranges, self.views, usage.written):
+            return [wire.packed([0, 0, False, Flag.WRITTEN_TWICE])]
         plan = CopyPlan(ranges, parts[3], usage)
         answer = self._keeper.claim(Claim(candidate, plan, addresses_taken if usage.loads_addresses else -1))
         numbers = [answer.number, plan.size, answer.settled, Flag.OVER_LIMIT * answer.over_limit]
         return [wire.packed(numbers), b"".join(map(wire.packed, plan.copies))]
+
+    def _refusal(self, pipeline: RecordedPipeline, ranges: Array) -> int:
+        """Which of the refusals these bindings have, counted from 1, or 0 if they can be kept."""
+        if not ranges["view"].any():
+            return 0
+        interface = load_binary("its SPIR-V", self.modules[pipeline.module], pipeline.entry_point).interface
+        if (problem := view_problem(interface, views_of(ranges, self.views))) is None:
+            return 0
+        if problem not in self.refusals and len(self.refusals) >= _MAX_REFUSALS - 1:
+            problem = "one of its images or samplers is of a kind that is not followed"
+        if problem not in self.refusals:
+            self.refusals.append(problem)
+        return self.refusals.index(problem) + 1
 
     def on_log(self, process: Process, parts: list[bytes]) -> None:
         commands = np.frombuffer(parts[1], wire.COMMAND)

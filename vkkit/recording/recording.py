@@ -191,7 +191,7 @@ class Recording(Result):
         Parameters
         ----------
         dispatches : range or slice
-            Up to 5,000 that follow each other. All must be kept.
+            Up to 5,000 that follow each other. All must be kept. Only a slice may reach past the last.
 
         Returns
         -------
@@ -272,6 +272,11 @@ class Recording(Result):
             lines.append(_no_dispatches(self))
         elif not self._kept_count:
             lines.append("It holds no tensors.")
+        elif self._archive is None:
+            lines.append(
+                f"This profile holds no tensors. Its {SUFFIX} file has those of {self._kept_count:,} "
+                f"of the dispatches, {size_text(self._kept_bytes)}."
+            )
         else:
             lines.append(
                 f"It holds the tensors of {self._kept_count:,} of them, {size_text(self._kept_bytes)}: "
@@ -402,7 +407,8 @@ def chosen_range(recording: Recording, dispatches: int | range | slice | Recorde
             chosen = range(start := everything[operator.index(dispatches)], start + 1)
     except (TypeError, IndexError, ValueError):
         chosen = range(0)
-    if not chosen or chosen.step != 1:
+    # A slice ends where the recording does, as a list's would. A range names each of its indices.
+    if not chosen or chosen.step != 1 or (isinstance(dispatches, range) and chosen != dispatches):
         raise UsageError(f"{dispatches!r} is no run of the recording's {len(everything):,} dispatches")
     return chosen
 
@@ -418,16 +424,21 @@ def _pages_within(archive: Archive, chosen: range) -> Iterator[Page]:
 
 def _write_part(recording: Recording, path: PathLike, dispatches: Any) -> None:
     archive, chosen = file_of(recording), chosen_range(recording, dispatches)
-    pages = _pages_within(archive, chosen)
-    used = sorted({number for page in pages for number in page.rows["pipeline"][page.dispatch_rows].tolist()})
+    pipeline_numbers, view_numbers = set(), {0}
+    for page in _pages_within(archive, chosen):
+        pipeline_numbers.update(page.rows["pipeline"][page.dispatch_rows].tolist())
+        view_numbers.update(np.unique(page.ranges["view"]).tolist())
+    used, viewed = sorted(pipeline_numbers), sorted(view_numbers)
     pipelines = [archive.pipelines[number] for number in used]
+    views = [archive.views[number - 1] for number in viewed[1:]]
     if dispatches is not None:
         name = tuple(Path(word).name for word in recording.command[:1])
         recording = replace(recording, command=name, env={}, folder="", stdout="", stderr="")
     with writing_atomically(path) as draft, zipfile.ZipFile(draft, "w") as file:
-        writer, profiler = ArchiveWriter(file), Profiler(pipelines)
+        writer, profiler = ArchiveWriter(file), Profiler(pipelines, archive.refusals)
         for page in _pages_within(archive, chosen):
             page.rows["pipeline"] = np.searchsorted(used, page.rows["pipeline"])
+            page.ranges["view"] = np.searchsorted(viewed, page.ranges["view"])
             for position in np.flatnonzero(page.rows["capture_size"]).tolist():
                 with archive.reading():
                     capture = page.capture_of(position)
@@ -436,4 +447,5 @@ def _write_part(recording: Recording, path: PathLike, dispatches: Any) -> None:
                         writer.add_tensor(memoryview(archive.tensor(stored, span.size)))
             writer.add_pages([page], profiler)
         modules = {one.module: archive.module(one.module) for one in pipelines if one.module}
-        writer.finish(summary_of(recording, profiler, writer), archive.devices, pipelines, modules)
+        summary = summary_of(recording, profiler, writer)
+        writer.finish(summary, archive.devices, pipelines, modules, views, archive.refusals)

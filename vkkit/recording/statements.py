@@ -15,7 +15,6 @@ import numpy as np
 
 from vkkit.errors import UsageError
 from vkkit.model.case import Case, brief
-from vkkit.model.placement import place_name
 from vkkit.recording.cases import BoundTensor, Kept, Stated, tensors_of
 from vkkit.recording.tensor_types import block_types_in, declares_blocks
 from vkkit.tensor.tensor import Tensor, as_shape, empty
@@ -23,7 +22,7 @@ from vkkit.tensor.types import Array, TensorType, as_array, is_float, tensor_typ
 
 
 def _place(tensor: BoundTensor) -> str:
-    return place_name(tensor.binding.set, tensor.binding.binding) if tensor.binding else tensor.name
+    return tensor.element.key if tensor.element else tensor.name
 
 
 def _by_any_name(tensors: Sequence[BoundTensor]) -> dict[str, BoundTensor]:
@@ -67,6 +66,8 @@ def checked_statements(kept: Kept, given: Mapping[str, Any]) -> Stated:
     for name, pair in given.items():
         if name not in known:
             raise UsageError(f"the dispatch has no tensor {name}. It has: {', '.join(known)}")
+        if view := known[name].view:
+            raise UsageError(f"{name} has the format and the size that the program gave it: {view}")
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise UsageError(f'{name} takes a type and a shape, as in ("f16", (4, 256)), not {brief(pair)}')
         kind = tensor_type(pair[0])

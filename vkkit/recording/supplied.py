@@ -46,6 +46,8 @@ def _named(recorded: Binding, source: Binding | None) -> Binding:
     """The types stay the module's, since GLSL may declare views of a binding that it never uses."""
     if source is None:
         return recorded
+    if not recorded.blocks:
+        return replace(recorded, variables=source.variables)
     alike = {_unnamed(block.type): block for block in source.blocks}
     first, *others = (
         replace(alike.get(_unnamed(block.type), block), written=block.written) for block in recorded.blocks

@@ -30,6 +30,7 @@ class Kind(enum.IntEnum):
     CAPTURE = enum.auto()
     RELEASE = enum.auto()
     LOST = enum.auto()
+    VIEW = enum.auto()
 
 
 class Flag:
@@ -44,6 +45,8 @@ class Flag:
     LOST_BINDING = 1 << 6
     NO_MEMORY = 1 << 7
     UNMEASURED = 1 << 8
+    OPEN_ARRAY = 1 << 9
+    ALIASED = 1 << 10
     # The layer sets those above, and vkkit these.
     OVER_LIMIT = 1 << 16
     IN_FLIGHT = 1 << 17
@@ -51,6 +54,8 @@ class Flag:
     NEW_ADDRESSES = 1 << 19  # buffers got addresses between its recording and its submission
     MISSED = 1 << 20  # it is in the range to keep, but that was not foreseen
     NO_OUTPUTS = 1 << 21  # only its inputs were copied
+    WRITTEN_TWICE = 1 << 22
+    FIRST_REFUSAL = 1 << 24  # the bits from here up count, from 1, which of the file's refusals it has
 
 
 WISH_KEEP, WISH_ADDRESSES, WISH_REPLACE, WISH_LABELS = 1, 2, 4, 8
@@ -68,7 +73,10 @@ COMMAND = np.dtype(
     [*COMMAND_HEAD, *((name, "<u4") for name in ("start", "end", "grid", "piece", "replacement"))]
 )
 RANGE = np.dtype(
-    [*((name, "<u8") for name in ("memory", "offset", "size", "address")), ("set", "<u4"), ("binding", "<u4")]
+    [
+        *((name, "<u8") for name in ("memory", "offset", "size", "address")),
+        *((name, "<u4") for name in ("set", "binding", "element", "view")),
+    ]
 )
 CONSTANT_ENTRY = struct.Struct("<IIQ")  # VkSpecializationMapEntry
 

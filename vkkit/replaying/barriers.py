@@ -1,6 +1,6 @@
 """Finding dispatches that bind the same bytes, one of them to write, with no barrier between them.
 
-A *stretch* is the rows of one queue between two barriers that flush all memory. Programs repeat themselves,
+A *stretch* is the rows of one queue between two barriers that flush all writes. Programs repeat themselves,
 so stretches are told apart by a hash, and only the first of each kind is walked.
 """
 
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,8 +27,8 @@ _PENDING = 64  # accesses to one allocation that a later one is held against
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _MAY_NOT_RUN = Flag.CONDITIONAL | Flag.LATE_BINDING | Flag.UNMEASURED
 _NEVER_SEEN = (
-    "the order of copies and of indirect grids, and whether each wait for an event, a semaphore or a fence "
-    "is for the right one"
+    "the order of copies, of indirect grids and of changes of layout, and whether each wait for a semaphore, "
+    "a fence or another command buffer's event is for the right one"
 )
 
 
@@ -55,6 +55,7 @@ class BarrierScan:
 
 
 _Pairs = dict[tuple[int, int], tuple[SharedBytes, ...]]  # by two positions in a stretch
+_Pending = dict[int, deque[tuple[int, Span]]]  # by memory: accesses not yet ordered, each with its position
 
 
 def scan_barriers(archive: Archive, deadline: float) -> BarrierScan:
@@ -78,10 +79,12 @@ def _mixed(*columns: Array) -> Array:
 def _row_hashes(page: Page) -> Array:
     """Equal for rows of one pipeline and grid that bind the same bytes, and for equal barriers."""
     rows, ranges = page.rows, page.ranges
-    by_range = _mixed(*(ranges[key] for key in ("memory", "offset", "size", "set", "binding")))
+    by_range = _mixed(
+        *(ranges[key] for key in ("memory", "offset", "size", "set", "binding", "element", "view"))
+    )
     sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(by_range)])
     bound = sums[rows["first_range"] + rows["range_count"]] - sums[rows["first_range"]]
-    flags = rows["flags"] & (Flag.BARRIER | _MAY_NOT_RUN)
+    flags = rows["flags"] & (Flag.BARRIER | Flag.FLUSHES_ALL | _MAY_NOT_RUN)
     return _mixed(bound, rows["pipeline"] + 1, flags, *rows["groups"].T)
 
 
@@ -121,13 +124,15 @@ class _Scanner:
                 self.scan.gaps["barriers for what is reached by address, or through no plain descriptor"] = (
                     None
                 )
-        if (rows["flags"] & (_MAY_NOT_RUN | Flag.LOST_BINDING)).any():
+        if (rows["flags"] & (_MAY_NOT_RUN | Flag.LOST_BINDING | Flag.OPEN_ARRAY)).any():
             self.scan.gaps["barriers around dispatches that were not followed"] = None
 
     def _add_queue(self, queue: int, page: Page, indices: Array, old: int) -> None:
         """The first `old` rows were in the last page too."""
         flags = page.rows["flags"]
-        starts = np.union1d([0], np.flatnonzero(flags & Flag.FLUSHES_ALL))
+        starts = np.union1d(
+            [0], np.flatnonzero((flags & Flag.FLUSHES_ALL != 0) & (page.rows["groups"][:, 0] == 0))
+        )
         ends = np.append(starts[1:], len(flags))
         hashes = _row_hashes(page)
         keys = np.add.reduceat(_mixed(hashes, np.arange(len(flags)) - starts.repeat(ends - starts)), starts)
@@ -167,21 +172,22 @@ class _Scanner:
     def _walk(self, page: Page, start: int, end: int) -> _Pairs:
         """Any barrier orders earlier reads before later writes. A write needs one that flushes its bytes."""
         found: dict[tuple[int, int], dict[SharedBytes, None]] = defaultdict(dict)
-        writes: dict[int, deque[tuple[int, Span]]] = defaultdict(deque)
-        reads: dict[int, deque[tuple[int, Span]]] = defaultdict(deque)
+        writes: _Pending = defaultdict(deque)
+        reads: _Pending = defaultdict(deque)
         rows = page.rows[start:end][["flags", "pipeline", "first_range", "range_count"]].tolist()
+        passed_over, dispatches = page.rows["groups"][start:end, 0].tolist(), list[int]()
         for at, (flags, pipeline, first, count) in enumerate(rows):
             ranges = page.ranges[first : first + count].tolist()
             if flags & Flag.BARRIER:
-                reads.clear()
-                for flushed in (Span(*one[:3]) for one in ranges):
-                    left = (
-                        (by, rest) for by, span in writes[flushed.memory] for rest in _outside(span, flushed)
-                    )
-                    writes[flushed.memory] = deque(left)
-            elif not flags & _MAY_NOT_RUN:
+                # It waits for the dispatches before this position. An event may have been set long ago.
+                limit = next(iter(dispatches[-passed_over[at] :]), at) if passed_over[at] else at
+                flushed = [Span(*one[:3]) for one in ranges]
+                _order(reads, writes, limit, None if flags & Flag.FLUSHES_ALL else flushed)
+                continue
+            dispatches.append(at)
+            if not flags & _MAY_NOT_RUN:
                 written = self._usage(pipeline).written
-                accesses = dict.fromkeys((Span(*one[:3]), one[4:] in written) for one in ranges if one[2])
+                accesses = dict.fromkeys((Span(*one[:3]), one[4:6] in written) for one in ranges if one[2])
                 for span, is_write in accesses:
                     for pending in (writes, reads) if is_write else (writes,):
                         for by, earlier in pending[span.memory]:
@@ -202,10 +208,28 @@ class _Scanner:
     def finished(self) -> BarrierScan:
         if self._queues:
             self.scan.gaps[_NEVER_SEEN] = None
+        if any(view.dim not in ("", "buffer") for view in self._archive.views):
+            self.scan.gaps["barriers between an image and another image or a buffer in the same memory"] = (
+                None
+            )
         if any(len(queues) > 1 for queues in self._queues.values()):
             self.scan.gaps["the order of dispatches on different queues"] = None
         self.scan.suspects = sorted(self._suspects.values(), key=lambda one: (one.second, -one.first))
         return self.scan
+
+
+def _order(reads: _Pending, writes: _Pending, limit: int, flushed: Sequence[Span] | None) -> None:
+    """Drop the accesses before `limit` that a barrier orders. `flushed` is None for all memory."""
+    for pending in (reads, writes) if flushed is None else (reads,):
+        later = {memory: deque(one for one in queue if one[0] >= limit) for memory, queue in pending.items()}
+        pending.clear()
+        pending.update((memory, queue) for memory, queue in later.items() if queue)
+    for cut in flushed or ():
+        writes[cut.memory] = deque(
+            (by, rest)
+            for by, span in writes[cut.memory]
+            for rest in (_outside(span, cut) if by < limit else [span])
+        )
 
 
 def _common(one: Span, other: Span) -> Span:

@@ -14,7 +14,8 @@ from vkkit.checking.judging import without_arrays
 from vkkit.checking.report import CaseReport
 from vkkit.errors import UsageError
 from vkkit.progress import Progress, Reporter
-from vkkit.recording.dispatch import RecordedDispatch, kept_of, named_dispatches
+from vkkit.recording.dispatch import RecordedDispatch, kept_of, module_of, named_dispatches, pipeline_of
+from vkkit.recording.pipelines import is_robust_for_images
 from vkkit.recording.recording import Recording, file_of, how_it_ended
 from vkkit.replaying.barriers import scan_barriers
 from vkkit.replaying.conditioning import allowing_for_conditioning
@@ -258,6 +259,13 @@ class _RecordingChecker:
                 for (what, why), indices in self._skipped.items()
             ]
         )
+        used = {pipeline_of(one): one for one in self._kept}
+        if any(
+            not one.robust and is_robust_for_images(one, module_of(its))
+            for one, its in used.items()
+            if one.robust_images
+        ):
+            yield "stray accesses to the buffers of a shader that reads images: only its images are robust"
         yield from self._gaps
 
 

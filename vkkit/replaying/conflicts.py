@@ -15,6 +15,7 @@ from vkkit.recording.captures import Capture, Region, Span
 from vkkit.recording.cases import Kept
 from vkkit.recording.dispatch import RecordedDispatch, archive_of, kept_of, pipeline_of, with_contents
 from vkkit.recording.footprints import ATOMICS, LOADS, MAX_SIMULATED_BYTES, STORES
+from vkkit.recording.views import view_problem
 from vkkit.recording.wire import Flag
 from vkkit.replaying.barriers import Suspect
 from vkkit.replaying.replay import Replay
@@ -95,7 +96,13 @@ class Confirmer:
             return self._footprints(kept_of(dispatch))
         kept = _without_tensors(dispatch)
         spans = list(kept.bindings.values())
-        key = pipeline_of(dispatch), kept.groups, kept.push, *(span.size for span in spans)
+        key = (
+            pipeline_of(dispatch),
+            kept.groups,
+            kept.push,
+            *(span.size for span in spans),
+            *kept.views.values(),
+        )
         if key not in self._stood_in:
             self._stood_in[key] = self._on_stand_ins(kept)
         if (found := self._stood_in[key]) is None:
@@ -131,10 +138,12 @@ class Confirmer:
 def _without_tensors(dispatch: RecordedDispatch) -> Kept:
     """What is known of a dispatch that was not kept, if that is enough to run it."""
     page, position = archive_of(dispatch).find(dispatch.index)
-    unknown = Flag.UNKNOWN_GRID | Flag.OFFSET_GRID | Flag.LOST_BINDING
+    unknown = Flag.UNKNOWN_GRID | Flag.OFFSET_GRID | Flag.LOST_BINDING | Flag.OPEN_ARRAY
     if pipeline_of(dispatch).problem or page.rows["flags"][position] & unknown:
         raise UnsupportedError("one of them was not followed")
     kept = with_contents(dispatch, Capture((), ()), lambda _, size: bytes(size))
+    if problem := view_problem(kept.interface, kept.views):
+        raise UnsupportedError(f"in one of them, {problem}")
     if kept.uniforms or kept.usage.by_address:
         raise UnsupportedError(_DEPENDS)
     if sum(span.size for span in kept.bindings.values()) > MAX_SIMULATED_BYTES:

@@ -22,12 +22,13 @@ from vkkit.recording.cases import (
     BoundTensor,
     Kept,
     placement_of,
+    sampler_arguments,
     tensors_of,
     typed_tensors,
     with_every_address_written,
 )
 from vkkit.recording.footprints import ATOMICS, STORES, Simulation, simulate
-from vkkit.replaying.rounding import agreement, arithmetic_of, bits_differ
+from vkkit.replaying.rounding import agreement, arithmetic_of, bits_differ, with_texels
 from vkkit.runtime.device import Device
 from vkkit.runtime.execute import Outcome, RunOptions
 from vkkit.runtime.observation import SUBGROUP_SIZES
@@ -68,7 +69,7 @@ class Replay:
 
     @cached_property
     def case(self) -> Case:
-        case = Case(**self.given).scratch(
+        case = Case(**self.given, **sampler_arguments(self.kept)).scratch(
             **{one.name: self.given[one.name] for one in self.tensors if one.written}
         )
         return with_placements(case, {"": placement_of(self.kept, self.tensors)})
@@ -161,10 +162,8 @@ class Replay:
     def differences(self, plan: Plan, one: BoundTensor, result: Bytes, other: Bytes) -> Iterator[Accuracy]:
         """Compare two results of an output, in each field in which they differ at all."""
         actual, recorded = self.fields(one.name, result), self.fields(one.name, other)
-        before, arithmetic = (
-            self.fields(one.name, self.recorded(one, after=False)),
-            arithmetic_of(self.kept.spirv),
-        )
+        before = self.fields(one.name, self.recorded(one, after=False))
+        arithmetic = with_texels(arithmetic_of(self.kept.spirv), self.kept.views.values(), one.view)
         for name in actual:
             if bits_differ(actual[name], recorded[name]).any():
                 evidence = partial(evidence_for, plan, name)

@@ -6,8 +6,8 @@ in 16 bits, so the limits are wider. They follow from what the module computes.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -16,6 +16,8 @@ from vkkit.checking.accuracy import Accuracy
 from vkkit.checking.evidence import Evidence
 from vkkit.checking.measure import measure
 from vkkit.model.case import Case, Tolerance, tolerance_for
+from vkkit.recording.views import RecordedView
+from vkkit.spirv.image_formats import IMAGE_FORMATS
 from vkkit.spirv.module import Module, well_formed
 from vkkit.tensor.types import Array, float_info, is_float, tensor_type
 
@@ -25,6 +27,7 @@ _NARROWED = 2.0**-8  # conversions to f16, which may truncate
 _COARSE = (
     2.0**-6
 )  # arithmetic in f16; sines of large angles; sums of values that are rounded to whole numbers
+_FILTERED = 2.0**-4  # Vulkan asks for only four bits in the weights of a linear filter
 _BFLOAT = 2.0**-5
 _HALF_SUMS = 2.0**-3  # a sum of 14,336 terms that is kept in f16 has a deviation of about 2%
 _DEVIATIONS = 6  # the errors' root mean square must be this far under the limit for one element
@@ -46,6 +49,8 @@ class Arithmetic:
     makes_integers: bool  # from floats, so that one at a tie may flip
     packs_floats: bool  # its integers may be the bits of floats
     orders_by_atomics: bool  # it uses what an atomic returns, or exchanges values
+    samples: bool = False
+    makes_codes: bool = False  # of a normalised format, which a device may round either way
 
 
 @lru_cache(maxsize=256)
@@ -81,7 +86,21 @@ def arithmetic_of(spirv: bytes) -> Arithmetic:
             else:
                 coarse = function in _TRIGONOMETRY or function in _TO_WHOLE
                 shares.append(_COARSE if coarse else _NARROWED if "Cooperative" in op else _SINGLE)
-    return Arithmetic(max(shares), makes_integers or packs_floats, packs_floats, _orders_by_atomics(module))
+    samples = any(op.startswith("ImageSample") for op in module.ops)
+    orders = _orders_by_atomics(module)
+    return Arithmetic(max(shares), makes_integers or packs_floats, packs_floats, orders, samples)
+
+
+def with_texels(
+    arithmetic: Arithmetic, views: Iterable[RecordedView], output: RecordedView | None
+) -> Arithmetic:
+    """With the rounding that no instruction shows: in filtering `views`, and in storing to `output`."""
+    filters = arithmetic.samples and any(one.sampler and one.sampler.filter == "linear" for one in views)
+    return replace(
+        arithmetic,
+        share=max(arithmetic.share, _FILTERED * filters),
+        makes_codes=bool(output and IMAGE_FORMATS[output.format].normalised),
+    )
 
 
 def _orders_by_atomics(module: Module) -> bool:
@@ -111,6 +130,10 @@ def agreement(
         )
         return usual if usual.ok else found
     exact = measure(name, tensor_type(actual.dtype), actual, recorded, None, None).accuracy
+    if arithmetic.makes_codes and not exact.ok:
+        steps = 1 + arithmetic.share * np.abs(recorded.astype(np.float64))
+        limit = tolerance_for(Case().within(atol=steps), name)
+        return measure(name, tensor_type(actual.dtype), actual, recorded, None, limit).accuracy
     if exact.ok or not arithmetic.makes_integers:
         return exact
     if _only_flips(actual, recorded, before):

@@ -130,7 +130,8 @@ class Mirrors(Generic[I]):
         images, read, written = [], [command.indirect] if command.indirect else [], []
         for slot, one in bound_memory(self._slots_of(command.pipeline), command.bindings):
             if isinstance(one, ImageDescriptor) and one.dim != "buffer":
-                images.append((_without_sampler(one), slot.writable))
+                # `slot.writable` also holds for an image that only shares its buffer with a written one.
+                images.append((_without_sampler(one), not slot.uses.isdisjoint(("write", "atomic"))))
             else:
                 read.append(Range(*one[:3]))
                 written += read[-1:] * slot.writable

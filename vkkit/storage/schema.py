@@ -73,8 +73,12 @@ PLACEMENT = StoredObject(
 )
 PIPELINE = StoredObject(
     "module entry_point constants subgroup_size full_subgroups robust device push_range name problem origin "
-    "aliases",
+    "aliases robust_images",
     {"layout": StoredObject("set binding type count in_compute")},
+)
+VIEW = StoredObject(
+    "dim arrayed format size problem sampler_problem",
+    {"sampler": StoredObject("filter address border normalized")},
 )
 RULE = StoredObject("conditions module entry_point constants groups subgroup_size full_subgroups defines")
 REPLACEMENT = StoredObject("kernel modules", {"target": PIPELINE, "rules": RULE})

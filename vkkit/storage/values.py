@@ -120,7 +120,9 @@ def decode(stored: Any, blobs: Mapping[str, Bytes] = {}) -> Any:
             return sampler(filter=filter, address=address, border=border, normalized=normalized)
         case {"image": described}:
             pixels, format, sampled, packed, unused = (decode(part, blobs) for part in described)
-            return image(pixels, format, packed=packed, unused=unused, **vars(sampled))
+            made = image(pixels, format, packed=packed, unused=unused, **vars(sampled))
+            # The stored view keeps its base, which it may share with others.
+            return with_image(pixels, image_settings(made)) if made.dtype == pixels.dtype else made
         case {"function": True}:
             return not_stored
         case {"tensor": [kind, shape, strides, offset], "blob": blob}:

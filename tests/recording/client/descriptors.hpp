@@ -113,12 +113,13 @@ inline void whole_size() {
 
 inline void array() {
     Gpu gpu;
-    Pipeline sum = gpu.pipeline({.shader = "array", .sets = {{Binding{STORAGE, 3}, Binding{}}}});
+    Binding three{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER_DYNAMIC, 3};
+    Pipeline sum = gpu.pipeline({.shader = "array", .sets = {{three, Binding{}}}});
     Range src = gpu.ramp(3 * N), dst = gpu.buffer();
     auto set = gpu.set(sum, {src.part(0), dst});
-    gpu.write(set, 0, {src.part(N), src.part(2 * N)}, STORAGE, 1);
+    gpu.write(set, 0, {src.part(N), src.part(0)}, three.type, 1);
     auto cmd = gpu.begin();
-    bind_set(cmd, sum, set), launch(cmd, sum, {2});
+    bind_set(cmd, sum, set, 0, {0, 0, 8 * N}), launch(cmd, sum, {2});
     gpu.run(cmd);
     expect(dst, 2, N + 1);
 }

@@ -34,6 +34,29 @@ inline void through_copy(bool passed_on) {
     passed_on ? expect(dst, 6, 4) : print(dst);
 }
 
+// The third dispatch reads what the first wrote, and the fourth what the second did.
+inline void events(bool set_in_time) {
+    Gpu gpu;
+    Pipeline scale = gpu.pipeline();
+    Range src = gpu.ramp(), middle[] = {gpu.buffer(), gpu.buffer()}, dst[] = {gpu.buffer(), gpu.buffer()};
+    VkEvent set[2];
+    for (auto& event : set) event = gpu.make(vkCreateEvent, vkDestroyEvent, {TYPE(EVENT_CREATE_INFO)});
+    auto shaders = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
+    VkMemoryBarrier memory{HEAD(MEMORY_BARRIER), VK_ACCESS_SHADER_WRITE_BIT, VK_ACCESS_SHADER_READ_BIT};
+    auto cmd = gpu.begin();
+    gpu.dispatch(cmd, scale, {src, middle[0]}, {2});
+    vkCmdSetEvent(cmd, set[0], shaders);
+    if (!set_in_time) vkCmdSetEvent(cmd, set[1], shaders);
+    gpu.dispatch(cmd, scale, {src, middle[1]}, {3});
+    if (set_in_time) vkCmdSetEvent(cmd, set[1], shaders);
+    for (int i : {0, 1}) {
+        vkCmdWaitEvents(cmd, 1, &set[i], shaders, shaders, 1, &memory, 0, nullptr, 0, nullptr);
+        gpu.dispatch(cmd, scale, {middle[i], dst[i]}, {4.f + i});
+    }
+    gpu.run(cmd);
+    expect(dst[0], 8, 5), set_in_time ? expect(dst[1], 15, 6) : print(dst[1]);
+}
+
 inline void halves() {
     Gpu gpu;
     Pipeline scale = gpu.pipeline();

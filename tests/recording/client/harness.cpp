@@ -57,8 +57,10 @@ Gpu::Gpu(const Needs& needs) : instance(needs.instance) {
 
     commands = command_pool(families[0]);
     VkDescriptorPoolSize sizes[] = {{STORAGE, 256}, {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER_DYNAMIC, 8},
-                                    {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, 8}, {VK_DESCRIPTOR_TYPE_STORAGE_IMAGE, 8},
-                                    {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER_DYNAMIC, 8}};
+                                    {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, 8}, {VK_DESCRIPTOR_TYPE_STORAGE_IMAGE, 32},
+                                    {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER_DYNAMIC, 8}, {VK_DESCRIPTOR_TYPE_SAMPLER, 8},
+                                    {VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE, 8}, {VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, 16},
+                                    {VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER, 8}, {VK_DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER, 8}};
     descriptors = make(vkCreateDescriptorPool, vkDestroyDescriptorPool,
                        {TYPE(DESCRIPTOR_POOL_CREATE_INFO), .flags = needs.pool_flags, .maxSets = 64,
                         .poolSizeCount = std::size(sizes), .pPoolSizes = sizes});
@@ -122,7 +124,8 @@ Pipeline Gpu::pipeline(const PipelineOptions& options) {
     Pipeline made{.sets = options.sets};
     for (auto& set : options.sets) {
         std::vector<VkDescriptorSetLayoutBinding> bindings;
-        for (auto [type, count] : set) bindings.push_back({uint32_t(bindings.size()), type, count, VK_SHADER_STAGE_COMPUTE_BIT});
+        for (auto [type, count, immutable] : set)
+            bindings.push_back({uint32_t(bindings.size()), type, count, VK_SHADER_STAGE_COMPUTE_BIT, immutable});
         made.set_layouts.push_back(make(vkCreateDescriptorSetLayout, vkDestroyDescriptorSetLayout,
                                         {TYPE(DESCRIPTOR_SET_LAYOUT_CREATE_INFO), .pNext = options.set_next,
                                          .flags = options.set_flags, .bindingCount = uint32_t(bindings.size()),

@@ -39,6 +39,7 @@ struct Push {  // shaders/push.glsl
 struct Binding {
     VkDescriptorType type = STORAGE;
     uint32_t count = 1;
+    const VkSampler* immutable = nullptr;
 };
 
 struct PipelineOptions {

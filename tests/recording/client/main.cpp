@@ -36,7 +36,7 @@
 // sets               2 3 4 5; 3 and 4 are sets.comp, dst = src * k + ramp + 1, with three sets bound in pieces
 // uniform            2 3; uniform.comp reads k from a uniform buffer, and then from a dynamic one
 // whole-size         2; length.comp, dst = src * k + 50, on 50 floats bound as VK_WHOLE_SIZE; src is the ramp + 64
-// array              2; array.comp, dst = src[0] * k + src[2] - src[1] + 1, of the ramp + 0, 64 and 128
+// array              2; array.comp, dst = src[0] * k + src[2] - src[1] + 1, of the ramp + 0, 64 and 128, by dynamic offsets too
 // update-after-bind  2; dst is rebound after the dispatch is recorded
 // device-local       2 3, a chain in unmapped memory, with staging copies; the last dst is 128 floats filled with 7
 // imported           2; src and dst are halves of the program's own memory
@@ -54,15 +54,26 @@
 // dispatch-base      2; only group 1 runs
 // pipeline-cache     2 3; the second pipeline's cache starts with the first one's data
 // image              2 3, a chain; image.comp writes a storage image, which is copied to the second one's src
+// image-chain        2 3 4 5, a chain: a buffer to an image of 8 x 8, that to another, that in place, and that to a buffer
+// image-ways         2 1 1 1 1 3, a chain; a secondary binds the middle four by a copy, a template, a push, and both
+// samplers           2 3 paint two images; 4 4 sample one, and 5 5 an array of both; each second has immutable samplers
+// image-parts        2 7 3 4, on some layers of one level of one image; all but 7 are a chain
+// image-formats      2 3, a chain through a volume of halves, and through bytes that are read as words
+// texel-buffers      2 3, a chain; src is the ramp + 64 as texels of four, and dst is then read as a storage buffer
+// odd-images         mip levels, a swizzle, BGRA, two filters, partial binding, aliases; last, a fetch past two filters
 // render-pass        2 2 in place, with a draw between; the second binds nothing anew
 // dynamic-rendering  the same
 // barrier            2 3, a chain: the sound twin of missing-barrier
 // two-barriers       2 3, a chain, with a barrier from shaders to copies and one from copies to shaders
+// events             2 3 4 5; 4 reads the result of 2, and 5 that of 3, each after a wait for its own event
 // halves             2 3 with no barrier, which write the two halves of one bound dst in one group each
 //
 // Faulty:
 // missing-barrier    2 3, a chain with no barrier
 // wrong-barrier      the same with a barrier that holds back only copies
+// early-event        like events, but the second event is set before 3
+// image-no-barrier   like image-chain, but the barrier before 5 is for another image
+// wrong-layers       like image-parts, but the barrier before 3 leaves out one of the two layers that it reads
 // nan                2 3 4 5 6, a chain whose third is root.comp, which makes NaN in its first 16 elements
 // race               the same with race.comp, which lacks a barrier in shared memory
 // out-of-bounds      the same with ahead.comp and no robustness
@@ -73,6 +84,7 @@
 
 #include "descriptors.hpp"
 #include "faults.hpp"
+#include "images.hpp"
 #include "pipelines.hpp"
 
 int main(int count, char** words) {
@@ -125,6 +137,17 @@ int main(int count, char** words) {
         {"dispatch-base", dispatch_base},
         {"pipeline-cache", pipeline_cache},
         {"image", image},
+        {"image-chain", [] { image_chain(true); }},
+        {"image-no-barrier", [] { image_chain(false); }},
+        {"image-ways", image_ways},
+        {"samplers", samplers},
+        {"image-parts", [] { image_parts(true); }},
+        {"wrong-layers", [] { image_parts(false); }},
+        {"image-formats", image_formats},
+        {"texel-buffers", texel_buffers},
+        {"odd-images", odd_images},
+        {"events", [] { events(true); }},
+        {"early-event", [] { events(false); }},
         {"render-pass", [] { draw(false); }},
         {"dynamic-rendering", [] { draw(true); }},
         {"barrier", [] { dependent(true); }},
