@@ -49,6 +49,13 @@ def when_busy(worker, action):
     threading.Thread(target=wait, daemon=True).start()
 
 
+def test_a_driver_that_is_still_compiling_is_no_finding(cpu, monkeypatch):
+    monkeypatch.setattr("vkkit.runtime.session.COMPILING_SECONDS", 0)
+    cpu.close()  # so that no pipeline is left from another test
+    with pytest.raises(vkkit.UnsupportedError, match="still compiling"):
+        vkkit.check(ENDLESS, ANY, device=cpu, timeout=1e-6)
+
+
 def test_a_hang_is_a_timeout_and_the_next_call_works(cpu):
     worker = worker_of(cpu)
     assert kinds(vkkit.check(ENDLESS, ANY, device=cpu, timeout=0.3)) == {"timeout"}

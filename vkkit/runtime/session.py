@@ -18,7 +18,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from vkkit.errors import Error, in_step
+from vkkit.errors import Error, ShaderError, UnsupportedError, in_step
 from vkkit.runtime.job import Buffer, Bytes, Copy, Dispatch, Fill, Job, Program, Range, whole_words
 from vkkit.runtime.limits import out_of_memory
 from vkkit.runtime.observation import Watch
@@ -31,6 +31,7 @@ log = logging.getLogger("vkkit")
 
 J = TypeVar("J", bound=Job)
 
+COMPILING_SECONDS = 30.0  # that a CPU driver gets, even if the dispatch has less
 _COPY_THREADS = 4  # threads that copy a download out of the shared window
 # The most that stays cached. An idle buffer is one that the latest call did not use.
 _IDLE_PIPELINES = 32
@@ -79,6 +80,7 @@ class Session:
         # In both, the least recently used entry comes first.
         self._buffers: dict[object, _DeviceBuffer] = {}
         self._pipelines: dict[tuple[Program, int], tuple[int, dict[str, float]]] = {}  # the int is the owner
+        self._unlaunched: set[int] = set()  # the handles of pipelines that the driver may have yet to compile
 
     @property
     def abandoned(self) -> bool:
@@ -122,10 +124,24 @@ class Session:
         if found is None:
             raise_if_stopped()
             handle = next(self._handles)
-            with span("pipeline"):
+            with _compiling():
                 found = handle, self.worker.call("prepare", handle, program, meanwhile=meanwhile)
+            if self.info.kind == "cpu" and not self.info.abilities.observes:
+                self._unlaunched.add(handle)
         self._pipelines[program, owner] = found
         return found
+
+    def _finish_compiling(self, commands: Sequence[Command], timeout: float) -> None:
+        """A CPU driver compiles a pipeline at its first dispatch. Let that be one of no workgroups.
+
+        The time that it takes is then never taken for a shader that hangs.
+        """
+        for command in commands:
+            if isinstance(command, Launch) and command.pipeline in self._unlaunched:
+                self._unlaunched.remove(command.pipeline)
+                empty = Pass((command._replace(groups=(0, 0, 0), indirect=None),))
+                with _compiling():
+                    self.worker.call("submit", [empty], None, timeout=max(timeout, COMPILING_SECONDS))
 
     def load(self, job: J, replica: int = 0, private: Collection[int] = (), owner: int = 0) -> Loaded[J]:
         """Put a job on the device. Jobs share device buffers wherever they can.
@@ -180,6 +196,7 @@ class Session:
 
     def submit(self, passes: Sequence[Pass], timeout: float, watch: Watch | None = None) -> Submitted:
         raise_if_stopped()
+        self._finish_compiling([command for one in passes for command in one.commands], timeout)
         launches = sum(isinstance(command, Launch) for one in passes for command in one.commands)
         with span("simulate" if watch else "dispatch", launches=launches) as details:
             submitted: Submitted = self._with_room(
@@ -289,6 +306,19 @@ class Session:
                 self._free(key)
         for oldest in list(self._pipelines)[:-_IDLE_PIPELINES]:
             self.worker.call("discard", self._pipelines.pop(oldest)[0])
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    """A driver that is too slow to compile a shader says nothing of whether the shader is right."""
+    try:
+        with span("pipeline"):
+            yield
+    except ShaderError as error:
+        if error.kind != "timeout":
+            raise
+        advice = "A longer timeout gives a CPU driver more time."
+        raise UnsupportedError(f"the driver was still compiling the shader: {error}. {advice}") from None
 
 
 def _fills(buffer: Buffer, handle: int) -> Iterator[Fill]:
