@@ -51,9 +51,14 @@ def when_busy(worker, action):
 
 def test_a_driver_that_is_still_compiling_is_no_finding(cpu, monkeypatch):
     monkeypatch.setattr("vkkit.runtime.session.COMPILING_SECONDS", 0)
-    cpu.close()  # so that no pipeline is left from another test
+    # It takes seconds to compile, and its compiling never ends here, so no cache has it.
+    body = "".join(f"x = sin(x * {i}.5) + cos(x);" for i in range(1000))
+    source = f"""#version 450
+    layout(binding = 0) buffer B {{ float dst[]; }};
+    void main() {{ float x = dst[0]; {body} dst[0] = x; }}"""
+    slow = vkkit.Kernel(source=source, groups=1)
     with pytest.raises(vkkit.UnsupportedError, match="still compiling"):
-        vkkit.check(ENDLESS, ANY, device=cpu, timeout=1e-6)
+        vkkit.run(slow, vkkit.Case(dst=np.zeros(1, np.float32)), device=cpu, timeout=0.01)
 
 
 def test_a_hang_is_a_timeout_and_the_next_call_works(cpu):
