@@ -265,3 +265,15 @@ def test_images_on_a_device_whose_memory_the_host_cannot_map(device):
     report = vkkit.check(through_images(), vkkit.Case(src=PIXELS).expect(dst=2.0 * PIXELS + 1), device=staged)
     staged.close()
     assert report.ok, report
+
+
+def test_a_reference_that_the_format_clamps_throughout_is_named():
+    report = vkkit.check(
+        mapping("x + 2", target="rgba8"), vkkit.Case(src=PIXELS).expect(dst=2 + 250.0 * PIXELS)
+    )
+    assert report.ok and "outside the range of rgba8" in report.warnings[0]
+
+
+def test_booleans_are_bytes():
+    mask = PIXELS[..., 0] > 0.5
+    assert np.array_equal(vkkit.run(copy_kernel("r8ui"), vkkit.Case(src=mask).expect(dst=mask))["dst"], mask)

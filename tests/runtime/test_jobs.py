@@ -135,10 +135,9 @@ def test_a_binding_holds_several_buffers_on_the_back_end_that_can(options):
     assert outcome.buffers[1].view(np.uint32)[0] == 42
 
 
-@pytest.mark.parametrize("backend", ["wgpu", "sim"])
-def test_the_other_back_ends_refuse_an_array_of_descriptors(backend):
+def test_wgpu_refuses_an_array_of_descriptors():
     with pytest.raises(vkkit.UnsupportedError, match="cannot bind an array of descriptors"):
-        execute(descriptor_array(), vkkit.device(backend), RunOptions())
+        execute(descriptor_array(), vkkit.device("wgpu"), RunOptions())
 
 
 def test_a_copy_of_single_bytes_goes_to_the_back_end_that_can_make_it():

@@ -22,6 +22,7 @@ from vkkit.tensor.types import Array, is_float, tensor_type
 _NEAREST = 0.6
 _HALF_ARITHMETIC = 2.0**-9  # what a few operations in 16 bits lose of a value up to 1
 _SMALL_FLOAT_FLUSH = 2.0**-14  # the least normal value, below which a device may store zero
+_MOSTLY = 0.75
 _FEW = 64  # if over one code in this many differs from its reference, that is said
 
 
@@ -53,7 +54,7 @@ def _steps(texels: Texels) -> Array:
 def format_tolerance(texels: Texels, reference: Array, rounded: bool, evidence: Evidence) -> Tolerance:
     """What the store may lose, on top of what the arithmetic before it may. See `is_rounded`."""
     chosen, are_codes = texels.format, texels.dtype.integer
-    values = reference * _steps(texels) if are_codes else reference
+    values = np.multiply(reference, _steps(texels), dtype=np.float32) if are_codes else reference
     default = DefaultTolerance(tensor_type("f32"), values, evidence)
     before = default.bound.atol + filtering_error(evidence, values)
     if not chosen.normalised:  # Vulkan lets this store round either way
@@ -74,6 +75,16 @@ def steps_excused(name: str, texels: Texels, actual: Array, reference: Array | T
             f"{name}: {count:,} of {actual.size:,} elements are off by up to {in_steps.max():.2g} in steps "
             f"of {texels.format.name}. Rounding can explain it, but a fault of that size would pass too"
             + advice
+        )
+
+
+def mostly_clamped(name: str, texels: Texels, reference: Array) -> Iterator[str]:
+    """A warning if `clamped` leaves little of the reference, as when its floats run from 0 to 255."""
+    count = int(np.count_nonzero(clamped(texels, reference) != reference))
+    if count > _MOSTLY * reference.size:
+        yield (
+            f"{name}: {count:,} of {reference.size:,} elements of the reference are outside the range of "
+            f"{texels.format.name}, so they check only that the store clamps"
         )
 
 

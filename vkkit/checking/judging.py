@@ -21,6 +21,7 @@ from vkkit.checking.image_outputs import (
     format_tolerance,
     is_coarse,
     is_rounded,
+    mostly_clamped,
     rounding_hints,
     steps_excused,
     unseen_alphas,
@@ -122,11 +123,14 @@ def _measured(
     return measure(name, kind, actual, expected, unwritten, tolerance, evidence)
 
 
-def _steps_excused(case: Case, measured: Measured, outcome: Outcome[Plan]) -> Iterator[str]:
-    name = measured.accuracy.name
-    texels, reference = outcome.job.placed[name].operand.texels, references_of(case)[name]
-    by_default = not tolerance_for(case, name) and name not in judges_of(case)
-    if texels and texels.format.normalised and measured.accuracy.ok and by_default:
+def _hidden_by_format(case: Case, found: Accuracy, outcome: Outcome[Plan]) -> Iterator[str]:
+    """Warnings on what the coarse format of an image that passed may have hidden."""
+    name, texels = found.name, outcome.job.placed[found.name].operand.texels
+    if not (texels and is_coarse(texels) and found.ok) or name in judges_of(case):
+        return
+    reference = references_of(case)[name]
+    yield from mostly_clamped(name, texels, np.asarray(reference))
+    if texels.format.normalised and found.max_abs and not tolerance_for(case, name):
         yield from steps_excused(name, texels, stored_values(outcome, name), reference)
 
 
@@ -161,7 +165,7 @@ def case_report(run: CaseRun, case: Case) -> CaseReport:
         name: of_image(found.accuracy, plan.placed[name].operand.texels) for name, found in measured.items()
     }
     unseen = [spot for found in measured.values() for spot in blind_spots(found, case)]
-    unseen += [text for found in measured.values() for text in _steps_excused(case, found, outcome)]
+    unseen += [text for found in outputs.values() for text in _hidden_by_format(case, found, outcome)]
     unpaired = (text for _, texts in paired for text in texts)
     warnings = (*_endless_loops(plan), *unpaired, *(spot for spot in unseen if isinstance(spot, str)))
     warnings = (*recording_notes(case), *_other_subgroups(outcome), *warnings, *cautions_of(outcome).values())

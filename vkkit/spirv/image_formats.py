@@ -85,7 +85,7 @@ class ImageFormat:
         """From texels in memory to values of shape (..., channels): float32, or else the storage type."""
         codes = self.codes(stored)
         if self.normalised:
-            return np.asarray(np.maximum(codes / self.largest_codes, -1), np.float32)
+            return np.asarray(np.maximum(np.divide(codes, self.largest_codes, dtype=np.float32), -1))
         if self.kind == "ufloat":
             return np.stack([_small_floats(bits)[codes[..., i]] for i, bits in enumerate(self.bits)], -1)
         return codes

@@ -40,6 +40,7 @@ def rounded_to(chosen: ImageFormat, values: Array, what: str) -> Array:
     """The values as the format holds them, in `host_type`. One that is out of its range is an error."""
     if values.dtype.names:
         raise UsageError(f"{what} holds structs, which no image can")
+    values = values.astype(np.uint8) if values.dtype == bool else values
     kind = host_type(chosen, tensor_type(values.dtype))
     if values.dtype == chosen.storage == kind.storage and not chosen.bit_fields:
         return values
