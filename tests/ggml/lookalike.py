@@ -33,6 +33,7 @@ STYLES = {
     "older": {"choose": "path=$input/$file", "depfile": ""},
 }
 STYLES["model"] = STYLES["today"]  # with the shaders of attention, the cache and the fusions
+STYLES["others"] = STYLES["today"]  # with those of convolutions, recurrent layers and the smaller ops
 
 
 def git(root, *arguments):

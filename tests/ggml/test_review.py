@@ -188,3 +188,53 @@ def test_a_comparison_names_what_it_leaves_out(checkout, edit):
     edit("reverse.comp", REVERSED, ALSO_REVERSED)
     edit("unary.comp", RELU, "max(0.0, x)")
     assert "not checked: reverse_i32" in checkout.compare(sizes={"n": 8}, budget=0.05).markdown()
+
+
+def test_a_new_variant_is_timed_alone(checkout):
+    git(checkout.path, "rm", "--cached", checkout.shaders / "ramp.comp")
+    git(checkout.path, "commit", "-m", "Have no ramp")
+    status, rows = diff(checkout, "fill_f32")
+    assert (status, rows["fill_f32"]["median_us"] > 0) == (0, True)
+    assert "n=" in ggml("diff", checkout, "fill_f32", *QUICK).stdout
+
+
+def test_a_fault_that_the_old_revision_has_too_is_told_and_timed(checkout, edit):
+    edit("unary.comp", "i < ne)", "i < min(ne, 262144))")
+    commit(checkout)
+    edit("unary.comp", RELU, "max(0.0, x)")
+    status, rows = diff(checkout, "relu_f32")
+    assert (status, rows["relu_f32"]["median_us"] > 0) == (1, True)
+    assert "the old revision fails on the first of these cases too" in rows["relu_f32"]["warnings"]
+
+
+def test_the_old_revision_need_not_take_the_new_cases(checkout, edit):
+    """Only a revision with misalign_offsets takes views."""
+    today = (checkout.shaders / "two_tensors.glsl").read_text()
+    edit("two_tensors.glsl", "uint misalign_offsets, ne;", "uint ne;")
+    edit("two_tensors.glsl", "misalign_offsets", "0")
+    edit("unary.comp", RELU, f"max({RELU}, min(x, 0.0))")
+    commit(checkout)
+    (checkout.shaders / "two_tensors.glsl").write_text(today)
+    edit("unary.comp", f"max({RELU}, min(x, 0.0))", RELU)
+    status, rows = diff(checkout, "relu_f32")
+    assert (status, rows["relu_f32"]["reason"]) == (0, "")
+
+
+@pytest.mark.parametrize(("result", "expected"), [("max(0.0, x)", 0), ("x", 1)])
+def test_more_cases_are_sought_for_a_line_that_the_suite_misses(checkout, edit, result, expected):
+    rare = "float rare(float x) { return max(x, 0.0); }"
+    edit("unary.comp", RELU, f"ne > 4000 && ne < 15000 ? rare(x) : {RELU}")
+    edit("unary.comp", "float relu(", f"{rare}\nfloat relu(")
+    commit(checkout)
+    edit("unary.comp", rare, rare.replace(RELU, result))
+    status, rows = diff(checkout, "relu_f32")
+    assert (status, rows["relu_f32"]["cases"]) == (expected, len(checkout.op("relu_f32").suite()) + 1)
+
+
+def test_a_hunt_can_keep_a_size_fixed(checkout, edit):
+    edit("two_tensors.glsl", "(misalign_offsets >> 16) + ", "")
+    options = "relu_f32", "--budget", 1, "--vendor", "amd"
+    assert ggml("hunt", checkout, *options).exit_code == 1
+    assert ggml("hunt", checkout, *options, "--size", "layout=dense").exit_code == 0
+    done = ggml("hunt", checkout, *options, "--size", "colour=red")
+    assert (done.exit_code, "colour" in done.stdout) == (2, True)

@@ -16,7 +16,7 @@ SUFFIX = ".accepted.toml"
 _VERSION = 1
 _MAX_BYTES = 1 << 20
 # Those that break a rule and may yet do no harm. A wrong result, a stray write or a hang is never accepted.
-_KINDS = (
+ACCEPTABLE = (
     *("uninitialised", "undefined", "out-of-bounds-read", "race"),
     *("misaligned", "divergent-barrier", "divergent-matrix"),
 )
@@ -31,7 +31,7 @@ class _Acceptance:
 
 def set_aside_accepted(kernel: Runnable, observed: Observed) -> None:
     """Turn each accepted fault into a caution, which reports list among their warnings."""
-    candidates = [fault for fault in observed.faults if fault.kind in _KINDS and fault.site.line]
+    candidates = [fault for fault in observed.faults if fault.kind in ACCEPTABLE and fault.site.line]
     steps = kernels_of(kernel) if candidates else ()
     texts = {name: text for step in steps if step.path for name, text in step.files.items()}
     for fault in candidates:
@@ -64,6 +64,8 @@ def _read(path: Path) -> list[_Acceptance]:
         whole = isinstance(entry, dict) and entry.keys() == {"kind", "code", "reason"}
         if not whole or not all(isinstance(value, str) and value.strip() for value in entry.values()):
             raise FileError(f"{path}: finding {number} needs just a kind, a code and a reason, each as text")
-        if entry["kind"] not in _KINDS:
-            raise FileError(f"{path}: {entry['kind']!r} cannot be accepted. These can: {', '.join(_KINDS)}")
+        if entry["kind"] not in ACCEPTABLE:
+            raise FileError(
+                f"{path}: {entry['kind']!r} cannot be accepted. These can: {', '.join(ACCEPTABLE)}"
+            )
     return [_Acceptance(**entry) for entry in entries]

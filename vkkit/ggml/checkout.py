@@ -7,7 +7,6 @@ import difflib
 import fnmatch
 import itertools
 import os
-import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -23,19 +22,8 @@ from vkkit.files import PathLike
 from vkkit.ggml.generator import PROGRAM, find_generator, list_variants
 from vkkit.ggml.git import edited_since, texts_at
 from vkkit.ggml.host import FLOAT_CONTROLS, Host
-from vkkit.ggml.hosts import (
-    attention,
-    elementwise,
-    gates,
-    kv_cache,
-    mat_mul,
-    mat_vec,
-    rms_norm,
-    rows,
-    sorting,
-    weights,
-)
 from vkkit.ggml.op import GgmlOp, Recipe, remakable, users_op
+from vkkit.ggml.recipes import recipe_for
 from vkkit.glsl.source import read_text
 from vkkit.model.chain import Runnable
 from vkkit.model.family import Cases, Family
@@ -50,22 +38,6 @@ from vkkit.timing.comparison import Comparison
 _SHADER_FOLDERS = [
     f"{root}src/{middle}vulkan-shaders" for root in ("", "ggml/") for middle in ("ggml-vulkan/", "")
 ]
-_RECIPES = {
-    re.compile(pattern): recipe
-    for module in (
-        elementwise,
-        rows,
-        weights,
-        mat_vec,
-        mat_mul,
-        attention,
-        kv_cache,
-        gates,
-        rms_norm,
-        sorting,
-    )
-    for pattern, recipe in module.RECIPES.items()
-}
 _RTE_FILES = ("rte.glsl", "rte.comp")  # only a checkout with `_rte` variants has one
 _HOST_FILES = ["*.cpp", "*.h", "*.hpp"]
 _VECTOR_DECODERS = "GGML_VULKAN_COOPMAT2_DECODE_VECTOR"
@@ -137,7 +109,7 @@ class Checkout:
     @property
     def op_names(self) -> list[str]:
         """The variants that `op` knows how to dispatch and check."""
-        return [name for name in self.variants if name in self._own or _recipe(name)]
+        return [name for name in self.variants if name in self._own or recipe_for(name)]
 
     def matching(self, *patterns: str) -> list[str]:
         """Find variants by name.
@@ -194,7 +166,7 @@ class Checkout:
         >>> vkkit.ggml.Checkout(checkout_folder).op("rms_norm_f32").usage
         'rms_norm_f32(x, eps=1e-06)'
         """
-        if name in self._own or _recipe(name):
+        if name in self._own or recipe_for(name):
             return self._op(name, self.device.info)
         return self._host(self.device.info, name).kernel
 
@@ -486,7 +458,7 @@ class Checkout:
         return str(path) in self._texts if self._texts else path.is_file()
 
     def _op(self, name: str, device: DeviceInfo) -> GgmlOp:
-        recipe = self._own.get(name) or _recipe(name)
+        recipe = self._own.get(name) or recipe_for(name)
         assert recipe is not None
         return remakable(recipe(self._host(device, name)), partial(self._op, name))
 
@@ -561,14 +533,6 @@ def without_vector_decoders(kernel: Kernel) -> Kernel:
 
 def is_checkout(folder: Path) -> bool:
     return any((folder / shaders).is_dir() for shaders in _SHADER_FOLDERS)
-
-
-def _recipe(name: str) -> Callable[[Host], GgmlOp] | None:
-    """The function that makes an op of this variant, if vkkit has one."""
-    for pattern, recipe in _RECIPES.items():
-        if match := pattern.fullmatch(name):
-            return partial(recipe, **match.groupdict())
-    return None
 
 
 def _same_spirv(one: Kernel, other: Kernel) -> bool:

@@ -80,6 +80,14 @@ class Host:
         pushed = (member.name for member in self.interface.push_constants)
         return name in (*pushed, *(constant.name for constant in self.interface.constants))
 
+    def declared(self, constants: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of the constants that this revision of the shader has."""
+        return {name: value for name, value in constants.items() if self.declares(name)}
+
+    def mentions(self, word: str) -> bool:
+        """Whether the text of this revision has the word, for an option that its interface does not show."""
+        return any(word in text for text in self.kernel.files.values())
+
     def placement(self, dtype: str, contiguous: str) -> Needs:
         """What the shader needs of a tensor. A revision without `misalign_offsets` takes no strides."""
         return Needs(dtype, contiguous, aligned=False) if self.declares("misalign_offsets") else Needs(dtype)

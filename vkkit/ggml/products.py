@@ -18,7 +18,7 @@ from vkkit.ops.shader import shape_of
 from vkkit.tensor.types import Array
 
 F16_ROUNDING = 2.0**-11  # the largest relative error of rounding to the nearest f16
-_F16_SMALLEST = 2.0**-24
+F16_SMALLEST = 2.0**-24
 
 
 def _batch_ratio(axis: int) -> Callable[[Any], int]:
@@ -85,7 +85,7 @@ def _products_of_q8_1(w: Array, x: Array) -> Reference:
         found = _products_of_q8_1(w, x[None])
         return Reference(found.values[0], atol=np.asarray(found.atol)[0])
     exact, (blocks, steps, _) = products_of_q8(0.0, w, x), q8_blocks(x)
-    step_errors = 2 * F16_ROUNDING + _F16_SMALLEST / np.maximum(steps, _F16_SMALLEST)
+    step_errors = 2 * F16_ROUNDING + F16_SMALLEST / np.maximum(steps, F16_SMALLEST)
     largest = np.abs(w).max(axis=-1, initial=0)[..., None, :]
     dots, offsets, squares = np.zeros((3, *exact.values.shape))
     for i in range(blocks.shape[-2]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -43,26 +43,40 @@ def axes(number: int, name: str) -> dict[str, Any]:
     }
 
 
-def _shift(name: str, fastest: int, a: Any) -> int:
-    return max(0, math.prod(shape_of(getattr(a, name))[:fastest]) - 1).bit_length()
+def extents(name: str, members: str) -> dict[str, Any]:
+    """Members with names of their own for a tensor's extents, from the fastest axis on."""
+    return {member: partial(_extent, name, axis) for axis, member in enumerate(members.split())}
 
 
-def _multiplier(name: str, fastest: int, a: Any) -> int:
+def _shift(divisor: int) -> int:
+    return max(0, divisor - 1).bit_length()
+
+
+def _multiplier(divisor: int) -> int:
     """n / d is (mulhi(n, multiplier) + n) >> shift: Granlund and Montgomery's division by a constant."""
-    divisor = max(1, math.prod(shape_of(getattr(a, name))[:fastest]))
-    return (1 << 32) * ((1 << _shift(name, fastest, a)) - divisor) // divisor + 1
+    return (1 << 32) * ((1 << _shift(divisor)) - divisor) // divisor + 1
+
+
+def division(stem: str, divisor: Callable[[Any], int]) -> dict[str, Any]:
+    """The two members with which a shader divides by one number."""
+    return {f"{stem}mp": lambda a: _multiplier(max(1, divisor(a))), f"{stem}L": lambda a: _shift(divisor(a))}
+
+
+def _inner_size(name: str, fastest: int, a: Any) -> int:
+    return math.prod(shape_of(getattr(a, name))[:fastest])
 
 
 def _packed_shifts(name: str, a: Any) -> int:
-    return int.from_bytes(bytes(_shift(name, fastest, a) for fastest in _DIVISORS.values()), "little")
+    return int.from_bytes(
+        bytes(_shift(_inner_size(name, count, a)) for count in _DIVISORS.values()), "little"
+    )
 
 
 def divisions(number: int, name: str) -> dict[str, Any]:
     """The members with which a shader divides an index by the extents of a tensor."""
     members: dict[str, Any] = {f"ne{number}_Ls": partial(_packed_shifts, name)}
     for digits, fastest in _DIVISORS.items():
-        members[f"ne{number}_{digits}mp"] = partial(_multiplier, name, fastest)
-        members[f"ne{number}_{digits}L"] = partial(_shift, name, fastest)
+        members |= division(f"ne{number}_{digits}", partial(_inner_size, name, fastest))
     return members
 
 

@@ -45,7 +45,7 @@ class Reference:
             return self.values.astype(kind.storage, copy=False), {"atol": 0.0}
         # A bound is not finite where an input is not. Such a result must be the reference's.
         rtol, atol = self.rtol, np.nan_to_num(self.atol, nan=0, posinf=0) + FLUSH
-        if kind != "f32":
+        if kind != "f32" and not kind.quantized:
             info, steps = float_info(kind), 0.5 if self.nearest else 1
             rounding = steps * float(info.eps)
             rtol = rtol * (1 + rounding) + rounding

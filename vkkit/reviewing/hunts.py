@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from vkkit.errors import Error, StoppedError, UnsupportedError
 from vkkit.ggml.checkout import Checkout, set_up_for
 from vkkit.hunting.hunt import hunt
+from vkkit.model.family import Family
 from vkkit.reviewing.table import Row
 from vkkit.runtime.device import simulator_beside
 
@@ -28,8 +30,17 @@ class HuntedRow(Row):
         return "\n      ".join([super().__str__(), *notes])
 
 
-def hunted(checkout: Checkout, name: str, vendors: Sequence[str], budget: float, seed: int) -> HuntedRow:
-    """A variant that this device cannot be set up for is left to the simulator."""
+def _narrowed(op: Any, sizes: Mapping[str, Any]) -> Family | None:
+    if not sizes:
+        return None
+    op.family.at(**sizes)  # it refuses a name that the family lacks
+    return Family(op.family.make, **{**op.family.sizes, **{name: [size] for name, size in sizes.items()}})
+
+
+def hunted(
+    checkout: Checkout, name: str, vendors: Sequence[str], budget: float, seed: int, sizes: Mapping[str, Any]
+) -> HuntedRow:
+    """`sizes` stay fixed. A variant that this device cannot be set up for is left to the simulator."""
     if name not in checkout.op_names:
         return HuntedRow(name, gaps=("it has no reference. Give it one with --own",))
     try:
@@ -38,7 +49,9 @@ def hunted(checkout: Checkout, name: str, vendors: Sequence[str], budget: float,
         except UnsupportedError:
             checkout = set_up_for(checkout, simulator_beside(checkout.device))
             op = checkout.op(name)
-        found = hunt(op, limits=vendors, budget=budget, seed=seed, device=checkout.device)
+        found = hunt(
+            op, _narrowed(op, sizes), limits=vendors, budget=budget, seed=seed, device=checkout.device
+        )
     except StoppedError:
         raise
     except Error as error:  # it must not cost the other variants their hunts

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from vkkit.checking.accepted import set_aside_accepted
 from vkkit.checking.coverage import Coverage, Line, coverage_of
@@ -14,6 +18,7 @@ from vkkit.errors import ShaderError, UnsupportedError
 from vkkit.hunting.cost import element_count
 from vkkit.model.case import Case
 from vkkit.model.chain import Runnable
+from vkkit.model.family import Family
 from vkkit.model.plan import Plan, planner
 from vkkit.runtime.device import Device, simulator_beside
 from vkkit.runtime.execute import Outcome, RunOptions, execute
@@ -24,6 +29,8 @@ from vkkit.runtime.observation import SUBGROUP_SIZES, Reached, Watch
 _WORK_PER_CASE, _WORK_IN_ALL = 3.0, 12.0
 _TIMEOUT_SECONDS = 120.0
 _MOST_INVOCATIONS = 1 << 13  # of a larger dispatch, only the first and the last workgroups are simulated
+_SPARE_CASES = 32
+Run = tuple[Runnable, Case]
 
 
 @dataclass(frozen=True)
@@ -32,30 +39,69 @@ class Reach:
     coverage: Coverage | None = None
     findings: tuple[Finding, ...] = ()  # the simulator's, at the wanted lines
     refusal: str = ""  # why it could not run some case
+    added: tuple[Run, ...] = ()  # the spare cases that count. Their results are yet to be checked.
 
 
-def reach_of(wanted: frozenset[Line], runs: Iterable[tuple[Runnable, Case]], device: Device) -> Reach:
-    """Simulate the smallest cases first, at the device's subgroup size, within a fixed amount of work."""
+def reach_of(wanted: frozenset[Line], runs: Iterable[Run], spare: Iterable[Run], device: Device) -> Reach:
+    """Simulate the smallest cases first, at the device's subgroup size, within a fixed amount of work.
+
+    If some lines are then left, the `spare` cases get as much work again. One counts only if it comes closer.
+    """
     size = device.info.subgroup_size
     simulator = simulator_beside(device, size if size in SUBGROUP_SIZES else None)
     reached: list[Reached] = []
     findings: dict[object, Finding] = {}
-    work, refusal = 0.0, ""
-    for kernel, case in sorted(runs, key=lambda run: element_count(run[1])):
-        try:
-            outcome = _simulated(kernel, case, simulator)
-        except (UnsupportedError, ShaderError) as error:
-            refusal = f"the simulator cannot run it: {error}"
-            continue
-        reached.append(outcome.observed.reached)
-        for one in fault_findings(outcome):
-            if one.kind != "timeout" and wanted & {(one.file, one.line), (one.other_file, one.other_line)}:
-                findings.setdefault((one.kind, one.file, one.line), one)
-        if (work := work + outcome.observed.work) > _WORK_IN_ALL:
-            break
-    coverage = coverage_of(reached)
-    unreached = wanted & {*coverage.missed, *coverage.partial} if coverage else wanted
-    return Reach(unreached, coverage, tuple(findings.values()), refusal)
+    refusals: list[str] = []
+    added: list[Run] = []
+
+    def simulated(some: Iterable[Run]) -> Iterator[tuple[Run, Reached]]:
+        work = 0.0
+        for run in some:
+            try:
+                outcome = _simulated(*run, simulator)
+            except (UnsupportedError, ShaderError) as error:
+                refusals.append(f"the simulator cannot run it: {error}")
+                continue
+            for one in fault_findings(outcome):
+                if one.kind != "timeout" and wanted & {
+                    (one.file, one.line),
+                    (one.other_file, one.other_line),
+                }:
+                    findings.setdefault((one.kind, one.file, one.line), one)
+            yield run, outcome.observed.reached
+            if (work := work + outcome.observed.work) > _WORK_IN_ALL:
+                return
+
+    def left(*more: Reached) -> tuple[frozenset[Line], frozenset[Line]]:
+        """The wanted lines that did not run in full, and those of them that did not run at all."""
+        found = coverage_of([*reached, *more])
+        return (
+            (wanted & {*found.missed, *found.partial}, wanted & {*found.missed})
+            if found
+            else (wanted, wanted)
+        )
+
+    reached += (lines for _, lines in simulated(sorted(runs, key=lambda run: element_count(run[1]))))
+    for run, lines in simulated(itertools.takewhile(lambda _: reached and left()[0], spare)):
+        if left(lines) != left():
+            reached.append(lines)
+            added.append(run)
+    return Reach(
+        left()[0], coverage_of(reached), tuple(findings.values()), "".join(refusals[:1]), tuple(added)
+    )
+
+
+def spare_cases(kernel: Runnable, family: Family, seed: int) -> Iterator[Run]:
+    """Small cases with the family's choices mixed at random, since a suite has few of their combinations."""
+    rng = np.random.default_rng(seed)
+    for _ in range(_SPARE_CASES):
+        sizes: dict[str, Any] = {
+            name: domain[rng.integers(len(domain))]
+            if isinstance(domain, list)
+            else domain[0] + round((domain[1] - domain[0]) * rng.random() ** 3)
+            for name, domain in family.sizes.items()
+        }
+        yield kernel, family.at(seed=seed, **sizes)
 
 
 def _simulated(kernel: Runnable, case: Case, simulator: Device) -> Outcome[Plan]:

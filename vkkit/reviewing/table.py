@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,12 @@ _FINDINGS_SHOWN = 2
 
 
 @dataclass(frozen=True)
+class TimedAlone:
+    median_us: float
+    sizes: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
 class Row:
     """One changed variant, one kernel that the host dispatches in another way, or the host's own files."""
 
@@ -37,11 +43,19 @@ class Row:
     warnings: tuple[str, ...] = ()
     coverage: Coverage | None = None
     comparison: Comparison | None = None  # of one case
+    alone: TimedAlone | None = None  # in place of that, for a new variant
     recorded_us: tuple[float, float] | None = None  # in the old and in the new build's recording
 
     @property
     def status(self) -> str:
         return FAIL if self.findings else UNCHECKED if self.gaps or not self.cases else PASS
+
+    @property
+    def timed(self) -> dict[str, Any]:
+        """The case that was timed and its times, as in a comparison's row. It is empty if none was."""
+        if self.comparison is not None:
+            return self.comparison.rows[0]
+        return asdict(self.alone) if self.alone else {}
 
     @property
     def reasons(self) -> list[str]:
@@ -54,11 +68,12 @@ class Row:
 
 def row_for_json(row: Row) -> dict[str, Any]:
     facts = asdict(replace(row, comparison=None))
-    del facts["comparison"]
+    del facts["comparison"], facts["alone"]
     return {
         "variant": facts.pop("name"),
         "status": row.status,
         "reason": "; ".join(facts.pop("gaps")),
+        "median_us": row.timed.get("median_us"),
         **facts,
     }
 
@@ -118,7 +133,7 @@ class ChangeTable(Result):
         return [
             {"variant": row.name, "check": row.status, "against": " and ".join(row.basis), "cases": row.cases}
             | {"reason": "; ".join(row.reasons)}
-            | ({} if row.comparison is None else row.comparison.rows[0] | _case_of(row.comparison))
+            | (row.timed and row.timed | {"sizes": settings_text(row.timed["sizes"]), "statistics": None})
             for row in self.rows
         ]
 
@@ -136,7 +151,7 @@ class ChangeTable(Result):
         ]
 
     def _times(self, row: Row) -> dict[str, str | None]:
-        timed: dict[str, Any] = {} if row.comparison is None else row.comparison.rows[0]
+        timed = row.timed
         times = row.recorded_us or (timed.get("baseline_us"), timed.get("median_us"))
         old, new = (duration(time) if time else None for time in times)
         speedup = timed.get("speedup") and "{speedup:.3f}x ({low:.3f} to {high:.3f}), {verdict}".format(
@@ -146,13 +161,8 @@ class ChangeTable(Result):
         return {"timed case": case, self.against: old, "working tree": new, "speedup (99% interval)": speedup}
 
     def _footer(self) -> str:
-        timed = any(row.comparison is not None for row in self.rows)
+        timed = any(row.timed for row in self.rows)
         return timing_footer(self.device, self.mode) if timed else super()._footer()
-
-
-def _case_of(comparison: Comparison) -> dict[str, Any]:
-    """The columns of a comparison's row that are no plain values."""
-    return {"sizes": settings_text(comparison.cases[0].sizes), "statistics": None}
 
 
 def _some(names: list[str]) -> str:

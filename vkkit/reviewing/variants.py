@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from vkkit.checking.coverage import lines_text
-from vkkit.checking.finding import new_finding
+from vkkit.checking.finding import Finding, new_finding
 from vkkit.errors import Error, StoppedError, UnsupportedError
-from vkkit.fleet.sweep import check_suite, suite_of
+from vkkit.fleet.sweep import Suite, check_suite, suite_of
 from vkkit.ggml.checkout import Checkout
 from vkkit.ggml.op import GgmlOp
 from vkkit.model.case import Case, with_origin
 from vkkit.model.chain import Runnable
 from vkkit.recording.dispatch import RecordedDispatch
-from vkkit.reviewing.reach import reach_of
+from vkkit.reviewing.reach import reach_of, spare_cases
 from vkkit.reviewing.recorded import ByVariant, as_variant, with_old_result
-from vkkit.reviewing.table import PASS, Row
+from vkkit.reviewing.table import PASS, Row, TimedAlone
 from vkkit.runtime.execute import RunOptions
 from vkkit.spirv.line_changes import line_changes
+from vkkit.timing.bench import bench
 from vkkit.timing.compare import compare
 
 NO_CASES = "no case: it has no reference, and no recording has it. Give --recording, or --own"
+FAILED_BEFORE = "the old revision fails on the first of these cases too"
 REFERENCE, OLD_RESULT = "a reference", "the old revision's result"
 
 
@@ -54,7 +57,8 @@ class Reviewer:
     def _row(self, name: str) -> Row:
         exists = name in self.old
         op = self.new.op(name) if name in self.new.op_names else None
-        suite = self._suite(op, exists) if isinstance(op, GgmlOp) else []
+        old_op = self._old_op(name) if exists and op else None
+        suite = [_BothRevisions(None, *run) for run in self._suite(op)]
         recorded, unfit = self._recorded(name, self.recorded.get(name, ()), exists)
         if not (trials := [*suite, *recorded]):
             return Row(name, gaps=tuple(unfit) or (NO_CASES,))
@@ -63,23 +67,44 @@ class Reviewer:
         basis = (REFERENCE,) * bool(suite) + (OLD_RESULT,) * bool(recorded)
         gaps = (verdict.reason,) if verdict.reason else ()
         row = Row(name, basis, verdict.cases, verdict.findings, gaps, (*unfit, *verdict.warnings))
-        if row.status != PASS:
+        if row.status == PASS:
+            before = itertools.chain(
+                self._suite(old_op), ((one.old, one.case) for one in recorded if one.old)
+            )
+            spare = spare_cases(op.kernel, op.family, self.seed) if isinstance(op, GgmlOp) else ()
+            row = self._with_reach(row, runs, spare, before if exists else None)
+        elif old_op and self._fails_alike(old_op, row.findings):
+            row = replace(row, warnings=(*row.warnings, FAILED_BEFORE))
+        else:
             return row
-        row = self._with_reach(row, trials, exists)
-        if row.findings or not exists:
+        if row.findings and FAILED_BEFORE not in row.warnings:
             return row
-        if isinstance(op, GgmlOp) and suite[0].old:
-            return self._timed(row, suite[0]._replace(case=op.typical(self.seed, **self.sizes)))
-        return self._timed(row, recorded[0]) if recorded else row
+        if isinstance(op, GgmlOp) and (old_op or not recorded):
+            typical = op.typical(self.seed, **self.sizes)
+            return self._timed(row, _BothRevisions(old_op.kernel if old_op else None, op.kernel, typical))
+        return self._timed(row, recorded[0])
 
-    def _suite(self, op: GgmlOp, exists: bool) -> list[_BothRevisions]:
-        """One timed case would miss a fault at an odd size, so each op goes through its whole suite."""
+    def _old_op(self, name: str) -> GgmlOp | None:
         try:
-            old = self.old.op(op.name) if exists else None
+            old = self.old.op(name)
         except Error:  # its interface may be one that vkkit does not know
-            old = None
-        before = old.kernel if isinstance(old, GgmlOp) else None
-        return [_BothRevisions(before, *run) for run in suite_of(op.kernel, op.family, op.suite(), self.seed)]
+            return None
+        return old if isinstance(old, GgmlOp) else None
+
+    def _fails_alike(self, old: GgmlOp, findings: Sequence[Finding]) -> bool:
+        """Whether the old revision has the first finding too. The change is then still worth a time."""
+        if not findings or findings[0].kind == "timeout":
+            return False
+        first = suite_of(old.kernel, old.family, [findings[0].sizes], self.seed)
+        verdict = check_suite(old.name, lambda: first, self.new.device, self.timeout)
+        return findings[0].kind in {finding.kind for finding in verdict.findings}
+
+    def _suite(self, op: object) -> Suite:
+        """One timed case would miss a fault at an odd size, so each op goes through its whole suite.
+
+        Each revision has its own, since a change may teach a shader cases that the old one refuses.
+        """
+        return suite_of(op.kernel, op.family, op.suite(), self.seed) if isinstance(op, GgmlOp) else ()
 
     def _recorded(
         self, name: str, dispatches: Sequence[RecordedDispatch], exists: bool
@@ -103,25 +128,31 @@ class Reviewer:
             )
         return trials, list(unfit)
 
-    def _with_reach(self, row: Row, trials: Sequence[_BothRevisions], exists: bool) -> Row:
+    def _with_reach(self, row: Row, runs: Suite, spare: Suite, before: Suite | None) -> Row:
         """A pass says nothing of a changed line that did not run, nor of a removed one that never had."""
 
         def with_lines(side: Checkout) -> bytes:
             return side.kernel(row.name).replace(debug=True, optimize=False).compile().spirv
 
-        changes = line_changes(with_lines(self.old) if exists else None, with_lines(self.new))
-        reach, gaps = reach_of(changes.changed, [one[1:] for one in trials], self.new.device), []
+        changes = line_changes(None if before is None else with_lines(self.old), with_lines(self.new))
+        reach = reach_of(changes.changed, runs, spare, self.new.device)
+        added = check_suite(row.name, lambda: reach.added, self.new.device, self.timeout)
+        gaps = [added.reason] * bool(added.reason)
         if reach.unreached:
             gaps.append(f"changed, and not run in full by any case: {lines_text(reach.unreached)}")
-        if changes.removed:
-            before = [(one.old, one.case) for one in trials if one.old]
-            if unreached := reach_of(changes.removed, before, self.new.device).unreached:
-                gaps.append(f"removed, and not run in full by any case: the old {lines_text(unreached)}")
+        # The old revision gets no spare cases, since the new one would not have been checked on them.
+        if changes.removed and (
+            left := reach_of(changes.removed, before or (), (), self.new.device).unreached
+        ):
+            gaps.append(f"removed, and not run in full by any case: the old {lines_text(left)}")
         gaps += [reach.refusal] * bool(gaps and reach.refusal)
-        return replace(row, findings=reach.findings, gaps=tuple(gaps), coverage=reach.coverage)
+        findings, cases = (*added.findings, *reach.findings), row.cases + added.cases
+        return replace(row, cases=cases, findings=findings, gaps=tuple(gaps), coverage=reach.coverage)
 
     def _timed(self, row: Row, trial: _BothRevisions) -> Row:
         """A fault in the old revision alone is no failure: the change may be its fix."""
+        if trial.old is None:
+            return self._timed_alone(row, trial)
         kernels = {self.old.revision or str(self.old.path): trial.old, "working tree": trial.new}
         try:
             comparison = compare(
@@ -132,4 +163,14 @@ class Reviewer:
         old, new = comparison.cases[0].entries
         findings = tuple(new_finding("mismatch", f"on the timed case: {text}") for text in new.problems)
         warnings = (*row.warnings, *(f"the old revision is wrong: {text}" for text in old.problems[:1]))
-        return replace(row, findings=findings, warnings=warnings, comparison=comparison)
+        return replace(row, findings=(*row.findings, *findings), warnings=warnings, comparison=comparison)
+
+    def _timed_alone(self, row: Row, trial: _BothRevisions) -> Row:
+        """A new variant has nothing to be compared with."""
+        timed = check_suite(row.name, lambda: [trial[1:]], self.new.device, self.timeout)
+        if timed.status != PASS:
+            return replace(
+                row, findings=timed.findings, warnings=(*row.warnings, f"not timed: {timed.reason}")
+            )
+        timing = bench(trial.new, trial.case, device=self.new.device, timeout=self.timeout, **self.timing)
+        return replace(row, alone=TimedAlone(timing.median_us, dict(trial.case.sizes)))

@@ -10,11 +10,26 @@ from vkkit.errors import UnsupportedError, UsageError
 from vkkit.tensor.quantizers import QUANTIZERS
 from vkkit.tensor.types import OLD_Q8_1, Array, Bytes, TensorType
 
+# The gguf package cannot read these. A block is an f16 scale and then codes, from the lowest bits up. Each
+# code stands for a multiple of the scale.
+_MULTIPLES = {"q1_0": (-1, 1), "q2_0": (-1, 0, 1, 2)}
+
+
+def _scaled_codes(blocks: Bytes, multiples: tuple[int, ...]) -> Array:
+    bits = len(multiples).bit_length() - 1
+    codes = blocks[:, 2:, None] >> np.arange(0, 8, bits, dtype=np.uint8) & len(multiples) - 1
+    return np.asarray(
+        np.array(multiples, np.float32)[codes].reshape(len(blocks), -1) * blocks[:, :2].copy().view("<f2")
+    )
+
 
 def _gguf_type(kind: TensorType) -> Any:
     import gguf
 
-    return gguf.GGMLQuantizationType["Q8_1" if kind == OLD_Q8_1 else kind.upper()]
+    name = "Q8_1" if kind == OLD_Q8_1 else kind.upper()
+    if name not in gguf.GGMLQuantizationType.__members__:
+        raise NotImplementedError(name)
+    return gguf.GGMLQuantizationType[name]
 
 
 def decode(blocks: Bytes, kind: TensorType) -> Array:
@@ -25,6 +40,8 @@ def decode(blocks: Bytes, kind: TensorType) -> Array:
         return np.empty((0, kind.block_size), np.float32)
     try:
         with np.errstate(all="ignore"):
+            if kind in _MULTIPLES:
+                return _scaled_codes(blocks, _MULTIPLES[kind])
             return gguf.dequantize(blocks, _gguf_type(kind))
     except NotImplementedError:
         raise UnsupportedError(f"the gguf package cannot dequantize {kind}") from None

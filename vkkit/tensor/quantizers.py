@@ -13,7 +13,7 @@ import numpy as np
 
 from vkkit.tensor.types import Array, Bytes
 
-_IQ4_LEVELS = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], np.float32)
+IQ4_LEVELS = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], np.float32)
 
 
 def _pack(values: Array, width: int, run: int) -> Bytes:
@@ -134,8 +134,8 @@ def _q6_k(blocks: Array) -> Bytes:
 
 
 def _iq4_nl(blocks: Array) -> Bytes:
-    scale = _half(_extreme(blocks) / _IQ4_LEVELS[0])
-    codes = np.searchsorted((_IQ4_LEVELS[:-1] + _IQ4_LEVELS[1:]) / 2, _ratio(blocks, scale))
+    scale = _half(_extreme(blocks) / IQ4_LEVELS[0])
+    codes = np.searchsorted((IQ4_LEVELS[:-1] + IQ4_LEVELS[1:]) / 2, _ratio(blocks, scale))
     return _joined(scale, _pack(codes, 4, 16))
 
 

@@ -26,7 +26,8 @@ _SHORT_NAMES = {long: short for short, long in _PLAIN.items()}
 # The gguf package gives q8_1 the 40 bytes of an old layout, whose scale and sum were f32; in ggml both are
 # f16. The old layout has a name of its own, for the saved cases that hold it.
 OLD_Q8_1 = "q8_1_f32"
-_Q8_1_LAYOUTS = {"q8_1": (32, 36), OLD_Q8_1: (32, 40)}
+# Elements and bytes of a block, where the gguf package has none or others.
+_OWN_LAYOUTS = {"q8_1": (32, 36), OLD_Q8_1: (32, 40), "q1_0": (128, 18), "q2_0": (64, 18)}
 
 
 class TensorType(str):
@@ -126,7 +127,7 @@ def _named(name: str) -> TensorType:
     import gguf
 
     layouts = {kind.name.lower(): layout for kind, layout in gguf.GGML_QUANT_SIZES.items() if layout[0] > 1}
-    layouts |= _Q8_1_LAYOUTS
+    layouts |= _OWN_LAYOUTS
     if name not in layouts:
         raise UsageError(f"{name} is not a tensor type. The types are {', '.join([*_PLAIN, *layouts])}")
     made.block_size, made.block_bytes = layouts[name]

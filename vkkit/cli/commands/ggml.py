@@ -369,6 +369,9 @@ def diff(
     type=click.Choice(list(SUBGROUP_SIZE_OF)),
     help="Hunt as ggml dispatches on this maker's GPU too. May be repeated.",
 )
+@click.option(
+    "--size", "sizes", multiple=True, metavar="NAME=VALUE", help="Keep one of the family's sizes fixed."
+)
 @click.option("--budget", default=20.0, show_default=True, help="Seconds for each variant.")
 @click.option("--backend", default=DIRECT, show_default=True, help=f"{DIRECT}, or {SIMULATOR} alone.")
 @options.device
@@ -388,6 +391,7 @@ def hunt(
     It exits with 1 if it finds one, and with 2 if any variant could not be hunted.
     """
     checkout = _opened(location)
+    settings["sizes"] = _sizes(settings["sizes"])
     names = checkout.matching(*patterns) or checkout.changed(_other(location, against, against_checkout))
     rows = _echoed((hunted(checkout, name, vendors, **settings) for name in names), err=as_json)
     counts = ", ".join(f"{n:,} {status}" for status, n in Counter(row.status for row in rows).items())

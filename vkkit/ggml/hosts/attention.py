@@ -10,13 +10,13 @@ See NOTICE.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, wraps
 from typing import Any
 
 from vkkit import ops
-from vkkit.errors import UnsupportedError, UsageError
+from vkkit.errors import NotFoundError, UnsupportedError, UsageError
 from vkkit.ggml import push
 from vkkit.ggml.host import Host, Needs
 from vkkit.ggml.op import GgmlOp, Recipe, ggml_op
@@ -34,13 +34,16 @@ from vkkit.ops.op import problem_maker
 from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.ops.shader import optional, rows_of, shape_of
 from vkkit.tensor.tensor import Empty, Shape, Tensor, base_of, byte_span, empty
+from vkkit.tensor.types import tensor_type
 
 # The types of keys and values, each with its number in ggml.
 _TYPE_NUMBERS = {"f16": 1, "f32": 0, "q8_0": 8, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7}
+_LATER_TYPES = {"iq4_nl": 20, "bf16": 30}
 _INPUTS = "q", "k", "v", "mask"
 _UNKNOWN_CORES = 16  # what ggml takes for a device that does not tell
 _MOST_GROUPED_QUERIES = 8
 _TILES_IN_A_WORD = 16  # of the mask's summary
+_BF16_ROUNDING = 2.0**-8
 _SUMMARISED, _MASKED, _CAPPED = 1, 2, 4  # the bits of the constant Flags
 _Tile = dict[str, int]  # specialization constants by name
 
@@ -68,6 +71,18 @@ def _scalar_tile(host: Host, a: Any, rows: int) -> _Tile:
         "SubGroupSize": 0 if intel else width,
         "LIMIT_OCCUPANCY_SHMEM": unused_kib * 1024 // 16,
         **_shared_by_subgroup_forms(host, a, width),
+    }
+
+
+def _early_tile(host: Host, a: Any, rows: int) -> _Tile:
+    """Until February 2026, the scalar and _cm1 forms had 128 invocations on every device."""
+    v_size, odd_eights = a.v.shape[-1], (a.k.shape[-1] | a.v.shape[-1]) & 8
+    cooperative = host.name.endswith("_cm1")
+    return {
+        "WorkGroupSize": 128,
+        "Br": 16 if cooperative else 1 if rows == 1 else 2 if v_size >= 192 else 4 if odd_eights else 8,
+        "Bc": 64 if cooperative or rows == 1 or odd_eights else 32,
+        **_shared_by_subgroup_forms(host, a, host.device.subgroup_size),
     }
 
 
@@ -108,11 +123,18 @@ class _Division:
     summarised: bool  # whether the mask is
 
 
+def _reads_summary(host: Host) -> bool:
+    return any("data_mask_opt" in binding.names for binding in host.interface.bindings)
+
+
 def _mask_shape(a: Any) -> list[int]:
     return shape_of(a.mask) if hasattr(a, "mask") else [0] * 4
 
 
-def _plan(host: Host, tile_for: Callable[[Host, Any, int], _Tile], a: Any) -> _Division:
+def _plan(
+    host: Host, tile_for: Callable[[Host, Any, int], _Tile], batches_of_queries: bool, a: Any
+) -> _Division:
+    """Without `batches_of_queries`, as before 2026, only a lone query is grouped or has its keys split."""
     (k_size, queries, heads, batches), (_, keys, key_heads, _) = shape_of(a.q), shape_of(a.k)
     mask_columns, mask_rows, mask_heads, _ = _mask_shape(a)
     if (k_size | a.v.shape[-1]) % 8 or not a.q.size * a.v.size:
@@ -121,7 +143,11 @@ def _plan(host: Host, tile_for: Callable[[Host, Any, int], _Tile], a: Any) -> _D
         raise UsageError(f"{host.name} needs a row of the mask {a.mask.shape} for each of {queries} queries")
 
     grouped, most_grouped = heads // key_heads, min(tile_for(host, a, 512)["Br"], 32)
-    if queries > _MOST_GROUPED_QUERIES or grouped > most_grouped or mask_heads > 1:
+    if (
+        queries > (_MOST_GROUPED_QUERIES if batches_of_queries else 1)
+        or grouped > most_grouped
+        or mask_heads > 1
+    ):
         grouped = 1
     rows = grouped if grouped > 1 else queries
     tile = tile_for(host, a, rows)
@@ -130,11 +156,12 @@ def _plan(host: Host, tile_for: Callable[[Host, Any, int], _Tile], a: Any) -> _D
     # The keys are split until each core has two workgroups.
     wanted = 2 * getattr(a, "cores", _UNKNOWN_CORES) // (across * (heads // grouped) * batches)
     per_part = keys
-    if wanted > 1 and (grouped == 1 or queries <= tile["Br"]):
+    if wanted > 1 and (grouped == 1 or queries <= tile["Br"]) and (batches_of_queries or queries == 1):
         per_part = math.ceil(max(1, keys // wanted) / tile["Bc"]) * tile["Bc"]
     parts = math.ceil(keys / per_part)
 
     large = mask_rows >= 32 and mask_rows * mask_columns > 32_768 and keys >= _TILES_IN_A_WORD * tile["Bc"]
+    large = large and _reads_summary(host)
     summarised = large and (not host.is_gcn or max(k_size, a.v.shape[-1]) > 256)
     grid = across * parts, heads // grouped, batches
     return _Division(tile, grouped, rows, grid, parts, per_part, summarised)
@@ -174,28 +201,48 @@ def _constants(plan: _Division, whole_tiles_of: int, a: Any) -> dict[str, int]:
     flags = _SUMMARISED * plan.summarised | _MASKED * hasattr(a, "mask") | _CAPPED * bool(a.softcap)
     constants = {**plan.tile, **sizes, "Clamp": int(bool(ragged)), "Flags": flags}
     for name, dtype in ("K", a.k.dtype), ("V", a.v.dtype):
-        if dtype not in _TYPE_NUMBERS:
-            raise UsageError(f"{name.lower()} is {dtype}, but must be one of {', '.join(_TYPE_NUMBERS)}")
-        constants[f"FaType{name}"] = _TYPE_NUMBERS[dtype]
+        constants[f"FaType{name}"] = (_TYPE_NUMBERS | _LATER_TYPES).get(dtype, 0)
         constants[f"FaBlockBytes{name}"] = 16 if dtype == "f32" else dtype.block_bytes
     return constants
 
 
-def _attending(host: Host, plan: Callable[[Any], _Division], path: str | None, integer: bool) -> Kernel:
+def _key_types(host: Host, only: str | None, path: str | None, integer: bool) -> list[str]:
+    """Those that the host gives this variant. Until May 2026, each type had a variant of its own."""
+    if only:
+        return [only]
+    later = ["iq4_nl"] * (not integer and host.mentions("FA_TYPE_IQ4_NL"))
+    later += ["bf16"] * (not integer and path == "_fp32" and host.mentions("FA_TYPE_BF16"))
+    return [*list(_TYPE_NUMBERS)[2 if integer else 0 :], *later]
+
+
+def _value_types(key_types: Sequence[str], keys: str) -> list[str]:
+    mixed = len(key_types) > 1 and keys != "bf16"
+    return [dtype for dtype in ("f16", "f32", *key_types) if dtype != "bf16"] if mixed else [keys]
+
+
+def _attending(
+    host: Host, plan: Callable[[Any], _Division], path: str | None, types: Sequence[str]
+) -> Kernel:
     def constant(name: str, a: Any) -> int:
         return _constants(plan(a), 16 if path == "_cm2" else 8, a).get(name, 0)
 
     def groups(a: Any) -> tuple[int, int, int]:
         for name in "kv":
             Needs(getattr(a, name).dtype, "rows").require(name, getattr(a, name), host.name)
-        if integer and not a.k.dtype.quantized:
-            raise UsageError(f"{host.name} needs quantized keys, not {a.k.dtype}")
+        if a.k.dtype not in types or a.v.dtype not in _value_types(types, a.k.dtype):
+            raise UsageError(
+                f"{host.name} cannot take {a.k.dtype} keys with {a.v.dtype} values. "
+                f"Its keys may be {', '.join(types)}"
+            )
         if a.dst.strides != _heads_inside(a.dst.shape).strides:
             raise UsageError(f"{host.name} lays out dst by itself, with the heads inside the queries")
         return plan(a).grid
 
+    mask_bit = 0 if host.declares("Flags") else 1 << 16
     subgroups: dict[str, Any] = {}
-    if path != "_cm2" and (path == "_cm1" or not host.made_by("Intel")):
+    if not host.declares("SubGroupSize"):
+        subgroups = host.whole_subgroups if path == "_cm1" else {}
+    elif path != "_cm2" and (path == "_cm1" or not host.made_by("Intel")):
         sizes = host.device.subgroup_sizes
         subgroups["full_subgroups"] = True
         subgroups["subgroup_size"] = lambda a: (
@@ -219,7 +266,9 @@ def _attending(host: Host, plan: Callable[[Any], _Division], path: str | None, i
             "scale": lambda a: a.scale / (a.softcap or 1),
             "max_bias": "max_bias",
             "logit_softcap": "softcap",
-            "mask_n_head_log2": lambda a: hasattr(a, "sinks") << 24 | _series(a),
+            "mask_n_head_log2": lambda a: (
+                hasattr(a, "sinks") << 24 | mask_bit * hasattr(a, "mask") | _series(a)
+            ),
             "m0": lambda a: 2 ** (-a.max_bias / _series(a)),
             "m1": lambda a: 2 ** (-a.max_bias / 2 / _series(a)),
             "gqa_ratio": lambda a: plan(a).grouped,
@@ -289,6 +338,7 @@ def _merging(host: Host, plan: Callable[[Any], _Division]) -> Kernel:
         push={
             "D": partial(_extent, "v", 0),
             **_RESULT_MEMBERS,
+            "N": _RESULT_MEMBERS["ne1"],
             "k_num": lambda a: plan(a).parts,
             "sinks": lambda a: int(hasattr(a, "sinks")),
         },
@@ -340,13 +390,18 @@ def _interleaved(draw: Draw, shape: Shape, dtype: str, bound: float) -> Tensor:
 
 
 def _make_case(problem_of: ProblemMaker, draw: Draw, dtype: str, masking: str, **sizes: Any) -> Case:
-    v_dtype = dtype if sizes["v_dtype"] == "same" else sizes["v_dtype"]
+    v_dtype = dtype if sizes["v_dtype"] == "same" or dtype == "bf16" else sizes["v_dtype"]
+    loudness = 1 if tensor_type(dtype).quantized else sizes["loudness"]
     (q_batch, k_batch), key_heads = BATCHES[sizes["batch"]], sizes["key_heads"]
     keys = math.ceil(sizes["keys"] / sizes["keys_multiple"]) * sizes["keys_multiple"]
     rows, cache = (*q_batch, key_heads * sizes["group"], sizes["queries"]), (*k_batch, key_heads, keys)
     size = whole_blocks(sizes["size"], dtype)
     v_size = whole_blocks(sizes["v_size"] or size, v_dtype)
-    shapes = [((*rows, size), "f32", 4), ((*cache, size), dtype, 1), ((*cache, v_size), v_dtype, 1)]
+    shapes = [
+        ((*rows, size), "f32", 4 * loudness),
+        ((*cache, size), dtype, loudness),
+        ((*cache, v_size), v_dtype, 1),
+    ]
     q, k, v = (
         _interleaved(draw, shape, kind, bound) if sizes["interleaved"] else draw(shape, kind, -bound, bound)
         for shape, kind, bound in shapes
@@ -356,15 +411,23 @@ def _make_case(problem_of: ProblemMaker, draw: Draw, dtype: str, masking: str, *
     return problem_of(q, k, v, mask, None, sinks, sizes["max_bias"], sizes["softcap"]).case()
 
 
-def _flash_attention(host: Host, f16acc: str | None, path: str | None, integer: str | None) -> GgmlOp:
+def _flash_attention(
+    host: Host,
+    only: str | None = None,
+    f16acc: str | None = None,
+    path: str | None = None,
+    integer: str | None = None,
+) -> GgmlOp:
     if path == "_cm1" and not any(shape[:3] == (16, 16, 16) for shape in host.device.matrix_shapes):
         raise UnsupportedError(f"{host.name} needs matrices of 16 x 16 x 16, which {host.device.name} lacks")
-    plan = partial(_plan, host, {"_cm1": _cm1_tile, "_cm2": _cm2_tile}.get(path or "", _scalar_tile))
-    steps = {
-        "summarise": _summarising(host.sibling("fa_mask_opt"), plan),
-        "attend": _attending(host, plan, path, bool(integer)),
-        "merge": _merging(host.sibling("fa_split_k_reduce"), plan),
-    }
+    tile_for = {"_cm1": _cm1_tile, "_cm2": _cm2_tile}.get(path or "", _scalar_tile)
+    if path != "_cm2" and not host.declares("row_split"):
+        tile_for = _early_tile
+    merger, types = host.sibling("fa_split_k_reduce"), _key_types(host, only, path, bool(integer))
+    plan = partial(_plan, host, tile_for, merger.declares("ne2"))
+    steps = {"attend": _attending(host, plan, path, types), "merge": _merging(merger, plan)}
+    if _reads_summary(host):
+        steps = {"summarise": _summarising(host.sibling("fa_mask_opt"), plan), **steps}
     scratch = {
         "mask_summary": lambda a: empty(max(1, math.prod(_summary_shape(plan, a))), "u32"),
         # Each part's result, and then the sum and the largest logit of each of its rows.
@@ -372,6 +435,8 @@ def _flash_attention(host: Host, f16acc: str | None, path: str | None, integer: 
     }
     # All but the _fp32 forms round the operands to f16, and sum the values in it.
     half = Coarseness(2 * F16_ROUNDING, F16_ROUNDING if f16acc else 0, F16_ROUNDING, 2.0**-21)
+    if only == "bf16":  # its operands and weights keep 8 bits, and its sums are f32
+        half = Coarseness(2 * _BF16_ROUNDING, 0, _BF16_ROUNDING)
     coarse = (F32 if path == "_fp32" else half)._replace(query_step=1 / 254 if integer else 0)
     problem_of = _problem_with(coarse, untyped=path == "_cm2")
 
@@ -384,8 +449,9 @@ def _flash_attention(host: Host, f16acc: str | None, path: str | None, integer: 
         queries=(1, 40),
         key_heads=(1, 3),
         group=[1, 4, 3],
-        dtype=list(_TYPE_NUMBERS)[2 if integer else 0 :],
-        v_dtype=["same", "f16"],
+        dtype=types,
+        v_dtype=["same"] if only else ["same", "f16"],
+        loudness=[1] if f16acc else [1, 512],  # of queries and keys, whose products then overflow f16
         batch=list(BATCHES),
         interleaved=[True, False],
         masking=[masking for masking in MASKINGS if not (f16acc and masking == "distant")],
@@ -405,9 +471,36 @@ def _flash_attention(host: Host, f16acc: str | None, path: str | None, integer: 
     return ggml_op(host, Chain(steps, scratch), problem_of, family, typical, edges)
 
 
-# ggml compiles _f16acc_fp32 but never uses it.
+def _scalar_attention(host: Host) -> GgmlOp:
+    """The checkout's plainest attention, by the names that it has had."""
+    try:
+        return _flash_attention(host.sibling("flash_attn_f32_f16_fp32"), path="_fp32")
+    except NotFoundError:
+        return _flash_attention(host.sibling("flash_attn_f32_f16_f16"), "f16")
+
+
+def _step_of_attention(host: Host, step: str) -> GgmlOp:
+    """A shader that only serves attention is checked through it, on cases that need it."""
+    whole, needing = _scalar_attention(host), _NEEDING_A_STEP[step]
+    fixed = {name: domain[0] for name, domain in whole.family.sizes.items()}
+    family = Family(lambda draw, **sizes: whole.family.make(draw, **fixed | sizes), **needing)
+    return ggml_op(host, whole.kernel, problem_maker(whole), family, {"keys": 8192})
+
+
+_NEEDING_A_STEP: dict[str, dict[str, Any]] = {
+    "mask_opt": {
+        "keys": (1088, 2200),
+        "keys_multiple": [64, 1],
+        "queries": [32, 33],
+        "size": [128, 32],
+        "v_size": [32],
+        "masking": ["window", "causal", "scattered"],
+        "mask_shape": list(MASK_SHAPES),
+    },
+    "split_k_reduce": {"keys": (65, 1024), "key_heads": (1, 3), "with_sinks": [False, True], "group": [1, 4]},
+}
 RECIPES: dict[str, Recipe] = {
-    r"flash_attn_f32_f16(_dot2)?(?P<f16acc>_f16acc(?!_fp32))?(?P<path>_fp32|_cm1|_cm2)?(?P<integer>_int8)?": (
-        _flash_attention
-    )
+    rf"flash_attn_f32_f16(_(?P<only>{'|'.join(_TYPE_NUMBERS | _LATER_TYPES)}))?(_dot2)?"
+    r"(?P<f16acc>_f16acc)?(?P<path>_fp32|_cm1|_cm2)?(?P<integer>_int8)?": _flash_attention,
+    r"fa_(?P<step>mask_opt|split_k_reduce)": _step_of_attention,
 }

@@ -22,7 +22,7 @@ from vkkit.errors import UnsupportedError, UsageError
 from vkkit.ggml import push
 from vkkit.ggml.host import Host, Needs
 from vkkit.ggml.hosts.mat_vec import after_quantizing
-from vkkit.ggml.hosts.weights import QUANTS
+from vkkit.ggml.hosts.weights import WEIGHTS
 from vkkit.ggml.op import GgmlOp, Recipe, adapted, ggml_op
 from vkkit.ggml.products import (
     BATCH_MEMBERS,
@@ -146,7 +146,7 @@ def _problem(dtype: str, x_type: str, f16acc: bool, half: bool, experts: bool) -
         problem_of = with_q8_1(problem_of, expert_problem if experts else _product_with)
     # Tiles hold f16, and a quantized weight is rounded again while it is decoded.
     operands = F16_ROUNDING * (2 if tensor_type(dtype).quantized else 1)
-    exact = not half or (not f16acc and dtype == x_type == "f16")
+    exact = not half or (not f16acc and dtype == x_type != "f32")
     problem_of = adapted(problem_of, "f32", None if exact else rounded(operands, F16_ROUNDING * f16acc))
     return _with_distinct_experts(problem_of) if experts else problem_of
 
@@ -240,7 +240,7 @@ def _mul_mm(
     f16acc: str | None,
     path: str | None,
 ) -> GgmlOp:
-    x_type = x_type or "f16"
+    x_type = x_type or ("bf16" if dtype == "bf16" else "f16")
     kernel = _dispatch(host, dtype, x_type, bool(aligned), path, experts)
     problem_of = _problem(dtype, x_type, bool(f16acc), path != "_fp32", bool(experts))
     drawn = "f32" if x_type == "q8_1" else x_type
@@ -273,6 +273,6 @@ def _mul_mm(
 
 # ggml compiles an f32 _cm2 variant but never uses it, and it reads the weights as f16.
 RECIPES: dict[str, Recipe] = {
-    rf"matmul(?P<experts>_id|_id_subgroup)?_(?!f32.*_cm2)(?P<dtype>f32|f16|{QUANTS})(_(?P<x_type>f32|f16|q8_1))?"
-    r"(?P<aligned>_aligned)?(?P<f16acc>_f16acc)?(?P<path>_fp32|_cm1|_cm2)?": _mul_mm
+    rf"matmul(?P<experts>_id|_id_subgroup)?_(?!f32.*_cm2)(?P<dtype>{WEIGHTS})(_(?P<x_type>f32|f16|q8_1))?"
+    r"(?P<aligned>_aligned)?(_ocp)?(_dot2)?(?P<f16acc>_f16acc)?(?P<path>_fp32|_cm1|_cm2)?": _mul_mm
 }

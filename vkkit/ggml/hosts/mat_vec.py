@@ -31,7 +31,7 @@ from vkkit.ops.shader import shape_of
 from vkkit.tensor.tensor import empty
 from vkkit.tensor.types import tensor_type
 
-_LEGACY = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0")
+_LEGACY = ("q1_0", "q2_0", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0")
 _Q8_1_X4 = 128, 144  # the elements and bytes of four blocks, which ggml stores together
 _FOLD = 64  # workgroups in z, when the rows are too many for x
 
@@ -47,8 +47,8 @@ def _rows_per_group(host: Host, dtype: str, integer: bool, columns: int) -> int:
         return (2 if dtype.endswith("_k") or dtype == "tq2_0" else 4) * (2 if gcn else 1)
     if dtype.startswith("iq1"):
         return 8 if columns == 1 else 4
-    if dtype.endswith("_k"):
-        return 2 if dtype == "q2_k" else 1
+    if dtype.endswith("_k") or dtype == "q2_0":
+        return 2 if dtype.startswith("q2") else 1
     return (2 if dtype == "mxfp4" else 1) * (4 if gcn else 2 if intel else 1)
 
 
@@ -57,7 +57,8 @@ def _subgroup_width(host: Host, dtype: str, integer: bool) -> int:
     sizes, width = host.device.subgroup_sizes, host.device.subgroup_size
     if host.made_by("Intel") and sizes:
         width = min(sizes) if integer else 16 if 16 in sizes else width
-    return width if integer or dtype in _LEGACY or not tensor_type(dtype).quantized else max(width, 16)
+    narrow = integer or dtype in _LEGACY or not tensor_type(dtype).quantized
+    return width if narrow else max(width, 16)
 
 
 def _prefers_four_subgroups(host: Host, dtype: str, integer: bool, a: Any) -> bool:

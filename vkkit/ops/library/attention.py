@@ -142,8 +142,13 @@ soft_max = library_op(
 )
 
 
-def turned(x: Array, positions: Array, freq_base: float, scales: Array, halves: bool) -> Reference:
-    """The reference for rope. `scales` has a factor of the angle for each pair that is rotated."""
+def turned(
+    x: Array, positions: Array, freq_base: float, scales: Array, halves: bool, step_error: float = ULP
+) -> Reference:
+    """The reference for rope. `scales` has a factor of the angle for each pair that is rotated.
+
+    `step_error` is the relative error that a frequency gains from one pair to the next.
+    """
     values, pairs = x.copy(), np.arange(len(scales))
     first, second = (pairs, pairs + len(pairs)) if halves else (2 * pairs, 2 * pairs + 1)
     frequencies = freq_base ** (-pairs / len(pairs))
@@ -151,7 +156,7 @@ def turned(x: Array, positions: Array, freq_base: float, scales: Array, halves: 
     points = (values[..., first] + 1j * values[..., second]) * np.exp(1j * angles)
     values[..., first], values[..., second] = points.real, points.imag
     # pow() loses 7 ULP for each halving of its result. A running product loses one for each pair.
-    angle_error = ULP * np.abs(angles) * (12 - 7 * np.log2(frequencies) + pairs)
+    angle_error = np.abs(angles) * (ULP * (12 - 7 * np.log2(frequencies)) + step_error * pairs)
     atol = np.zeros(x.shape)
     atol[..., first] = atol[..., second] = (1.5 * SINE + angle_error) * np.abs(points) + 2 * FLUSH
     return Reference(values, atol=atol)
