@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from messages import ask, study
 
 import vkkit
 from vkkit.checking.report import Grid
@@ -122,3 +123,40 @@ def test_an_image_is_a_picture_unasked(vulkan, declared, shape, packed, seen_as)
         assert (view["leading"], view["extent"], view["channels"]) == seen_as
         assert view["at"] == [length - 1 for length in shape]
         assert report.plot().axes[2].lines[0].get_xydata().tolist() == [[2, 4]]
+
+
+SCALE = """#version 450
+layout(local_size_x = 1) in;
+layout(binding = 0) uniform sampler3D src;
+layout(binding = 1, rgba32f) writeonly uniform image3D dst;
+void main() {
+    ivec3 at = ivec3(gl_GlobalInvocationID);
+    imageStore(dst, at, 2.0 * texelFetch(src, at, 0));
+}
+"""
+
+
+def test_a_packed_element_is_traced_back_to_an_image_of_scratch(edit):
+    scale, x = vkkit.Kernel(source=SCALE), vkkit.image(levels((2, 5, 3, 4)) / 1.0, "rgba32f", packed=1)
+    steps = {"first": scale.bind(dst="between"), "second": scale.bind(src="between")}
+    chain = vkkit.Chain(steps, scratch={"between": vkkit.image(vkkit.empty(x.shape), packed=1)})
+    workbench = edit(chain, vkkit.Case(src=x).expect(dst=vkkit.image(4 * x.numpy(), packed=1)))
+    assert workbench.report.ok
+    (source,) = study(workbench, "trace", output="dst", at=[1, 4, 2, 3])["sources"]
+    assert (source["output"], source["at"], source["step"]) == ("between", [1, 4, 2, 3], "first")
+    study(workbench, "steps")
+    shown = ask(workbench, "show", tab="output", name="between", at=source["at"])
+    assert ([chart["kind"] for chart in shown["charts"]], shown["plane"]) == (["picture"], [1, 4])
+    assert float(shown["neighbours"][3]["output"]) == 2 * x.numpy()[1, 4, 2, 3]
+
+
+def test_a_photograph_stands_for_a_drawn_image(edit):
+    def make(draw, height, width):
+        x = draw((1, height, width, 4), "f32")
+        return vkkit.Case(src=x).expect(dst=2.0 * x)
+
+    photo, family = levels((5, 7, 4)), vkkit.Family(make, height=(1, 9), width=(1, 9))
+    workbench = edit(vkkit.Kernel(source=SCALE), family, tensors={"photo": photo})
+    workbench.set(tensor="photo", height=3, width=9)
+    assert workbench.report.ok
+    np.testing.assert_array_equal(workbench.case.arguments["src"][0], np.tile(photo, (1, 2, 1))[:3, :9])
