@@ -10,7 +10,7 @@ from vkkit.runtime.mirrors import Mirrors, Transfer
 from vkkit.runtime.seam import Launch, Pass
 
 SIZE = 16
-SLOTS = (Slot(0, 0, "any", False), Slot(0, 1, "any", True))
+SLOTS = (Slot(0, 0, "any", False), Slot(0, 1, "any", True, uses=frozenset({"write"})))
 
 
 class Texels:
