@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from radv import with_shim
 from samples import SCALES, buffers, scale, shader
 
 import vkkit
 from vkkit.cli import main
+from vkkit.model.cards import compiled_for
 
 pytestmark = pytest.mark.usefixtures("radv")
 CASE = SCALES.at(n=64)
@@ -27,7 +29,15 @@ X = np.arange(400, dtype=np.float32)
 HELD = vkkit.Case(src=X).expect(dst=X[:64])
 
 
-def test_a_comparison_has_registers_spills_shared_memory_occupancy_and_code(tmp_path):
+@pytest.fixture
+def shim(radv, pytestconfig, monkeypatch):
+    for name, value in with_shim(pytestconfig.cache.mkdir("radv-shim")).items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.mark.parametrize("mesa", ["radv", "shim"])
+def test_a_comparison_has_registers_spills_shared_memory_occupancy_and_code(mesa, request, tmp_path):
+    request.getfixturevalue(mesa)
     heavy = HOLDING.replace(defines={"COUNT": 300, "SHARED": 4096})
     comparison = vkkit.compare(
         {"old": HOLDING, "new": heavy}, HELD, budget=0.01, cards=["navi21", "Polaris10"]
@@ -45,6 +55,31 @@ def test_a_comparison_has_registers_spills_shared_memory_occupancy_and_code(tmp_
     )
     comparison.save(tmp_path / "c.json")
     assert vkkit.read(tmp_path / "c.json") == comparison
+
+
+def test_the_shim_is_a_real_card_with_its_memory_and_matrix_units(shim):
+    extensions = "KHR_cooperative_matrix KHR_memory_scope_semantics EXT_shader_explicit_arithmetic_types"
+    matrix = "coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUse{}>".format
+    product = shader(
+        "".join(f"#extension GL_{name} : require\n" for name in extensions.split())
+        + buffers(src="float16_t", dst="float16_t"),
+        f"""{matrix("A")} a; {matrix("B")} b;
+        coopMatLoad(a, src, 0, 16, 0); coopMatLoad(b, src, 0, 16, 0);
+        coopMatStore(coopMatMulAdd(a, b, {matrix("Accumulator")}(0)), dst, 0, 16, 0);""",
+        defines={"GIB": lambda a: seen.add(round(a.device.memory_bytes / 2**30)) or 0},
+    )
+    seen, ones = set(), np.ones(256, np.float16)
+    case = vkkit.Case(src=ones).expect(dst=16 * ones)
+    assert "v_wmma" in compiled_for("gfx1100", product, case).code
+    assert seen == {24}  # an RX 7900 XTX's; the device of RADV_FORCE_FAMILY has other figures
+    assert "ooperative" in compiled_for("navi21", product, case).problem
+
+
+@pytest.mark.parametrize("mesa, chip", [("radv", "navi31"), ("shim", "gfx1100"), ("shim", "vega20")])
+def test_a_chip_that_mesa_renamed_or_that_the_shim_lacks_is_found(mesa, chip, request):
+    request.getfixturevalue(mesa)
+    compiled = compiled_for(chip, HOLDING, HELD)
+    assert compiled.card == chip and "s_endpgm" in compiled.code
 
 
 def test_a_kernel_sees_the_card_and_what_it_lacks_is_said():
@@ -80,4 +115,10 @@ def test_a_card_that_cannot_be_had_is_an_error(monkeypatch, tmp_path):
     )
     monkeypatch.setenv("VKKIT_RADV", str(tmp_path / "absent.json"))
     with pytest.raises(vkkit.SetupError, match="mesa-vulkan-drivers"):
+        compare("navi10")
+    monkeypatch.setenv("VKKIT_AMDGPU_SHIM", str(spaced := tmp_path / "my shim.so"))
+    with pytest.raises(vkkit.SetupError, match="is no file"):
+        compare("navi10")
+    spaced.touch()
+    with pytest.raises(vkkit.SetupError, match="has a space"):
         compare("navi10")

@@ -12,20 +12,27 @@ from vkkit.runtime.job import Job
 from vkkit.runtime.limits import enforce_limits
 from vkkit.runtime.loading import JobTarget, target_of
 from vkkit.runtime.pool import Pool
-from vkkit.runtime.seam import RADV_VARIABLE
+from vkkit.runtime.radv import MANIFEST_VARIABLE, SHIM_VARIABLE, Disguise, disguises, is_unknown_chip
 from vkkit.runtime.session import Session
 from vkkit.runtime.valid_usage import require_valid_usage
 
 LABEL = "compiled, not run"
 # Some of RADV's names for families of chips, each with a card of that family.
-WELL_KNOWN = {"polaris10": "RX 580", "vega20": "Radeon VII", "navi21": "RX 6800", "gfx1100": "RX 7900"}
+WELL_KNOWN = {
+    "polaris10": "RX 580",
+    "vega20": "Radeon VII",
+    "navi21": "RX 6800",
+    "gfx1100": "RX 7900",
+    "gfx1201": "RX 9070",
+}
 _SPILLS = ("Spilled VGPRs", "Spilled SGPRs", "Scratch size")
 _SUMMARY = ("VGPRs", "SGPRs", *_SPILLS, "LDS size", "Subgroups per SIMD", "Instructions")
 _HOW_TO_GET = (
-    "It needs a RADV that takes RADV_FORCE_FAMILY, such as that of Debian 12's mesa-vulkan-drivers. "
-    f"To use one that is not installed, set {RADV_VARIABLE} to its manifest"
+    "It needs Linux with Mesa's RADV and, unless that is an old one, Mesa's amdgpu drm-shim: "
+    "`apt install mesa-vulkan-drivers mesa-drm-shim`. "
+    f"To use ones that are not installed, set {MANIFEST_VARIABLE} and {SHIM_VARIABLE}"
 )
-_pools: dict[str, Pool] = {}  # by card
+_pools: dict[Disguise, Pool] = {}  # of those that have worked
 
 
 @dataclass(frozen=True)
@@ -85,12 +92,19 @@ def opened_cards(given: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def _session(card: str) -> Session:
-    try:
-        return _pools.setdefault(card, Pool(f"RADV {card})")).session(DIRECT, card=card)
-    except SetupError as error:
-        if "Unknown family" in str(error):
-            raise SetupError(f"this RADV knows no {card}. Try {', '.join(WELL_KNOWN)}") from None
-        raise SetupError(f"cannot compile for {card}. {_HOW_TO_GET}") from error
+    errors = []
+    for disguise in sorted(disguises(card), key=lambda one: one not in _pools):
+        pool = _pools.get(disguise) or Pool(f"RADV {disguise.chip})")
+        try:
+            pool.session(DIRECT, variables=disguise.variables)
+        except SetupError as error:
+            errors.append(error)
+        else:  # of two threads that have each started one, the first one's is kept
+            return _pools.setdefault(disguise, pool).session(DIRECT, variables=disguise.variables)
+    if is_unknown_chip(errors[0]):
+        others = ", ".join(chip for chip in WELL_KNOWN if chip != card)
+        raise SetupError(f"this Mesa knows no {card}. It may know {others}; a newer one knows newer chips")
+    raise SetupError(f"cannot compile for {card}. {_HOW_TO_GET}") from errors[0]
 
 
 def compile_job(card: str, work: Callable[[JobTarget], Job]) -> CardCompile:

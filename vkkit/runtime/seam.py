@@ -14,7 +14,6 @@ from vkkit.runtime.observation import Observed, Watch
 
 WINDOW_BYTES = 16 << 20  # of memory that is shared with the worker; the most that one read or write carries
 LAYER = "VK_LAYER_KHRONOS_validation"
-RADV_VARIABLE = "VKKIT_RADV"  # names the manifest of a RADV that the loader would not find
 DEVICE_KINDS = ("other", "integrated", "discrete", "virtual", "cpu")  # by VkPhysicalDeviceType
 # The layer's tasks: checking the module and the API calls; that and each access by the shader; printing.
 CALLS, ACCESSES, PRINTF = "calls", "accesses", "printf"
@@ -33,7 +32,7 @@ class WorkerSettings:
     layer: str | None = None  # the validation layer's task: CALLS, ACCESSES or PRINTF
     robust: bool = False  # for the whole device, where it cannot be set for each pipeline
     staged: bool = False  # copy through a staging buffer even where memory is unified
-    card: str | None = None  # a family of AMD's chips, which RADV is to compile for and need not have
+    variables: tuple[tuple[str, str], ...] = ()  # set in the worker's environment
 
 
 class Launch(NamedTuple):

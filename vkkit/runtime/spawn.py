@@ -17,7 +17,7 @@ from typing import IO, Any, NamedTuple
 from vkkit.errors import SetupError
 from vkkit.native import finding_drivers, with_paths
 from vkkit.runtime.observation import MOST_PRINTED_BYTES
-from vkkit.runtime.seam import ACCESSES, PRINTF, RADV_VARIABLE, WINDOW_BYTES, WorkerSettings
+from vkkit.runtime.seam import ACCESSES, PRINTF, WINDOW_BYTES, WorkerSettings
 
 _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 
@@ -74,11 +74,7 @@ def _anonymous_file() -> IO[bytes]:
 
 def _environment(settings: WorkerSettings) -> dict[str, str]:
     environment = with_paths(finding_drivers(os.environ), "PYTHONPATH", [Path(__file__).parents[2]])
-    if settings.card:
-        # A shader from RADV's cache would come without its machine code.
-        environment |= {"RADV_FORCE_FAMILY": settings.card, "RADV_DEBUG": "nocache"}
-        if manifest := environment.get(RADV_VARIABLE):
-            environment |= {"VK_DRIVER_FILES": manifest, "VK_ICD_FILENAMES": manifest}
+    environment |= settings.variables
     if settings.layer == PRINTF:
         environment |= {
             "VK_LAYER_PRINTF_ONLY_PRESET": "1",
