@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from vkkit.model.case import Case
 from vkkit.model.kernel import Kernel
 from vkkit.native import conda_registry_advice, find_program, how_to_install
 from vkkit.recording import launch
-from vkkit.runtime.device import Device, device, devices
+from vkkit.runtime.device import Device, device, devices, unusable_devices
 from vkkit.runtime.features import common_features
 
 _SMOKE_TEST = """#version 450
@@ -37,7 +38,7 @@ def doctor() -> dict[str, Any]:
           "subgroup_size", "features" and "limits". Its "test" is "passed", "not run" or what went wrong.
         - "compilers": the location of each compiler that was found.
         - "tools": the validation layer, spirv-dis and the recording layer, each None if it is missing.
-        - "advice": a sentence for each missing part, on how to install it.
+        - "advice": a sentence for each missing part, on how to install it, and for each device left out.
 
     Examples
     --------
@@ -48,22 +49,23 @@ def doctor() -> dict[str, Any]:
     advice: list[str] = []
     compilers = {}
     for name in ("shaderc", "glslc"):
-        try:
+        with contextlib.suppress(SetupError):
             compilers[name] = find_compiler(name).location
-        except SetupError as error:
-            missing = str(error)
-    if not compilers:
-        advice.append(missing)
+    try:
+        find_compiler("auto")
+    except SetupError as error:
+        advice.append(str(error))
     try:
         found = [one for one in devices() if one.info.abilities.driver]
+        advice += unusable_devices()
     except SetupError as error:
         found = []
         advice.append(str(error))
     described = [_test_and_describe(one, bool(compilers)) for one in found]
     layer = any("VK_LAYER_KHRONOS_validation" in one.info.features for one in found)
-    if found and all(one.info.kind == "cpu" for one in found):
+    if found and not unusable_devices() and all(one.info.kind == "cpu" for one in found):
         advice.append("found no GPU, so shaders run on the CPU. If there is one, install its Vulkan driver.")
-    if found and not layer:
+    if any(one.info.abilities.layers for one in found) and not layer:
         advice.append(
             "found no validation layer, which debugPrintfEXT and validate=True need: "
             f"{how_to_install('layer')}."

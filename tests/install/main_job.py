@@ -1,12 +1,17 @@
-"""What a newcomer does first. `.ci/wheel` runs it on an installed vkkit, in an empty folder."""
+"""What a newcomer does first, on any system. CI runs it on an installed vkkit, in an empty folder.
+
+With --fetched, the compiler and the validation layer must be those of `vkkit setup`.
+"""
 
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import numpy as np
 
 import vkkit
+from vkkit.native import fetched_folder
 
 SCALE = """#version 450
 layout(local_size_x = 64) in;
@@ -19,6 +24,12 @@ void main() {
     if (i < n) dst[i] = 2 * src[i];
 }
 """
+# A Vulkan program to record. Its dispatch is in a child process, and its tensors outgrow a pipe's buffer.
+PROGRAM = """import numpy as np, vkkit
+ones = np.ones(2_000_000, np.float32)
+case = vkkit.Case(src=ones, n=ones.size).expect(dst=ones)
+print(int(vkkit.run(vkkit.Kernel("shaders/scale.comp"), case, device="vulkan")["dst"].sum()))
+"""
 
 
 def make(draw, n):
@@ -27,7 +38,26 @@ def make(draw, n):
 
 
 def command(*arguments):
-    subprocess.run([Path(sys.executable).with_name("vkkit"), *arguments], check=True)
+    subprocess.run([Path(sysconfig.get_path("scripts"), "vkkit"), *arguments], check=True)
+
+
+def record_and_patch():
+    program = [sys.executable, "-c", PROGRAM]
+    recording = vkkit.record(program, "run.vkrec", keep="all")
+    assert recording.stdout.split() == ["4000000"], recording.stderr
+    (dispatch,) = recording.dispatches
+    assert dispatch.time_us > 0 and vkkit.check(dispatch.kernel, dispatch.case).ok
+    tripled = vkkit.Kernel(source=SCALE.replace("2 *", "3 *"))
+    assert not vkkit.check(tripled, dispatch.case).ok
+    patched = vkkit.Patch().replace(dispatch, tripled).run(program)
+    assert (patched.replaced, patched.stdout.split()) == (1, ["6000000"]), patched.stderr
+
+
+def use_fetched_tools(kernel, family):
+    found = vkkit.doctor()
+    assert all(Path(place).is_relative_to(fetched_folder()) for place in found["compilers"].values()), found
+    if list(fetched_folder().glob("conda-meta/vulkan-validation-layers-*")):  # some systems have none
+        assert vkkit.check(kernel, family.at(), validate=True).ok
 
 
 def main():
@@ -41,6 +71,9 @@ def main():
         assert report.ok, report
     assert vkkit.check(kernel.replace(compiler="glslc"), family).ok
     assert vkkit.bench(kernel, family.at()).median_us > 0
+    record_and_patch()
+    if "--fetched" in sys.argv:
+        use_fetched_tools(kernel, family)
 
     workbench = vkkit.edit(kernel, family)
     assert workbench.report.ok

@@ -1,14 +1,20 @@
 """Naming a device, sending one to another process, and hearing why no back end will do."""
 
 import copy
+import json
 import pickle
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import swiftshader
 from samples import SCALES, buffers, passes, scale, shader
 
 import vkkit
+from vkkit.runtime import device as choosing
+from vkkit.runtime import spawn
 from vkkit.runtime.adapters import Adapter, pick_adapter
 
 
@@ -75,3 +81,43 @@ def test_lavapipe_comes_before_swiftshader_and_after_any_gpu(step):
 def test_a_copy_of_an_isolated_device_is_not_the_shared_one():
     own = vkkit.device("sim").isolated()
     assert copy.copy(own) is own and copy.deepcopy(own) is own
+
+
+OLD = r"llvmpipe .* has Vulkan 1\.1, and the vulkan back end needs 1\.2"
+
+
+@pytest.fixture
+def old_lavapipe(tmp_path):
+    """The manifest of a lavapipe that has Vulkan 1.1."""
+    manifest = json.loads(next(Path(sys.prefix).glob("share/vulkan/icd.d/lvp*.json")).read_text())
+    source, library = Path(__file__).with_name("old_driver.c"), tmp_path / "old.so"
+    define = f'-DDRIVER="{manifest["ICD"]["library_path"]}"'
+    subprocess.run(["cc", "-shared", "-fPIC", define, source, "-o", library, "-ldl"], check=True)
+    manifest["ICD"]["library_path"] = str(library)
+    (tmp_path / "old.json").write_text(json.dumps(manifest))
+    return str(tmp_path / "old.json")
+
+
+def test_a_vulkan_1_1_device_is_reported_with_the_reason(monkeypatch, old_lavapipe):
+    monkeypatch.setenv("VK_DRIVER_FILES", old_lavapipe)
+    with pytest.raises(vkkit.SetupError, match=OLD):
+        _ = vkkit.Device("vulkan").info
+    monkeypatch.setenv("VK_DRIVER_FILES", f"{old_lavapipe}:{swiftshader.manifest()}")
+    with pytest.raises(vkkit.SetupError, match=OLD + ".*There is: SwiftShader"):
+        _ = vkkit.Device("vulkan", "llvmpipe").info
+    with pytest.warns(UserWarning, match=OLD + ".*on the CPU, on SwiftShader"):
+        _ = vkkit.Device("vulkan").info
+    doctor = subprocess.run([sys.executable, "-m", "vkkit", "doctor"], capture_output=True, text=True)
+    assert re.search("note: " + OLD, doctor.stdout), doctor.stdout
+
+
+def test_where_wgpu_has_devices_of_its_own_auto_keeps_the_direct_back_end(monkeypatch):
+    """As on macOS, where wgpu drives Metal. Here it sees only SwiftShader, and the other only lavapipe."""
+    usual, apart = spawn._environment, {"wgpu": {"VK_DRIVER_FILES": swiftshader.manifest()}}
+    monkeypatch.setattr(spawn, "_environment", lambda one: usual(one) | apart.get(one.backend, {}))
+    monkeypatch.setattr(choosing, "_WGPU_USES_VULKAN", False)
+    auto = vkkit.Device()
+    checked = passes(vkkit.check(scale(), SCALES.at(), device=auto)).device
+    assert checked.backend == "vulkan" and checked.name.startswith("llvmpipe")
+    assert "There is: SwiftShader" in str(choosing.absent_backends(auto)["wgpu"])
+    auto.close()

@@ -22,10 +22,15 @@ class Adapter(NamedTuple):
     driver: str
 
 
-def pick_adapter(adapters: Sequence[Adapter], wanted: str | None) -> tuple[int, list[str]]:
-    """The index of the adapter to open, and a distinct name for each."""
+def pick_adapter(
+    adapters: Sequence[Adapter], wanted: str | None, unusable: Sequence[str] = ()
+) -> tuple[int, list[str]]:
+    """The index of the adapter to open, and a distinct name for each.
+
+    `unusable` has a sentence on each device that is not among the adapters, for the errors.
+    """
     if not adapters:
-        raise SetupError(f"found no Vulkan device. {HOW_TO_INSTALL}")
+        raise SetupError(" ".join(["found no usable Vulkan device.", *unusable, HOW_TO_INSTALL]))
     names = []
     for i, adapter in enumerate(adapters):
         twins = sum(other.name == adapter.name for other in adapters[:i])
@@ -41,5 +46,6 @@ def pick_adapter(adapters: Sequence[Adapter], wanted: str | None) -> tuple[int, 
 
     matches = [i for i, name in enumerate(names) if (wanted or "").lower() in name.lower()]
     if not matches:
-        raise NoSuchDevice(f"no device has {wanted!r} in its name. There is: {'; '.join(names)}")
+        missing = f"no {'usable ' if unusable else ''}device has {wanted!r} in its name."
+        raise NoSuchDevice(" ".join([missing, *unusable, f"There is: {'; '.join(names)}"]))
     return min(matches, key=preference), names

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -20,6 +21,8 @@ from vkkit.runtime.session import Session
 
 _SIMULATOR_NAME = "simulator"
 _CHOICES = f"{AUTO}, {', '.join(DRIVER_BACKENDS)} or {SIMULATOR}"
+# On macOS wgpu drives Metal. If it picked the device, the direct back end might know none of that name.
+_WGPU_USES_VULKAN = sys.platform != "darwin"
 
 
 @dataclass(frozen=True)
@@ -163,6 +166,9 @@ def choose(device: Device, wanted: Abilities | None = None) -> Iterator[Device]:
         return
     needed = [name for name, value in vars(wanted or Abilities()).items() if value]
     absent = device._pool.absent
+    if not (_WGPU_USES_VULKAN or device._pool.whole_name or DIRECT in absent):
+        with contextlib.suppress(SetupError):  # the loop below meets it again, and keeps it
+            device._pool.session(DIRECT)
     lacking = {name: [not getattr(BACKENDS[name], one) for one in needed] for name in DRIVER_BACKENDS}
     for backend in sorted(lacking, key=lacking.__getitem__):
         if backend not in absent:
@@ -342,8 +348,16 @@ def devices() -> list[Device]:
     for one in found:
         one._pool.whole_name = True
     if not found:
-        raise SetupError(f"found no device. {HOW_TO_INSTALL}")
+        raise SetupError(" ".join(unusable_devices()) or f"found no device. {HOW_TO_INSTALL}")
     return [*found, _SIMULATOR]
+
+
+def unusable_devices() -> list[str]:
+    """A sentence on each device that the direct back end leaves out, or on why it reaches none."""
+    try:
+        return list(session_of(device(DIRECT)).worker.unusable)
+    except SetupError as error:
+        return [str(error)]
 
 
 def each_once(backend: str) -> list[tuple[str, str]]:

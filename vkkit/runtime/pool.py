@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import warnings
 import weakref
 from dataclasses import replace
 from typing import Any
@@ -39,9 +40,12 @@ class Pool:
         key = replace(self._template, backend=backend, **settings)
         with self._lock:
             if key not in self._sessions or self._sessions[key].abandoned:
-                self._sessions[key] = Session(replace(key, name=self.name))
+                self._sessions[key] = made = Session(replace(key, name=self.name))
+                if not self.name and made.info.kind == "cpu" and made.worker.unusable:
+                    passed_over = " ".join(made.worker.unusable)
+                    warnings.warn(f"{passed_over} Shaders run on the CPU, on {made.info.name}.", stacklevel=2)
                 if BACKENDS[backend].driver:  # every other back end must open this same device
-                    self.name, self.whole_name = self._sessions[key].info.name, True
+                    self.name, self.whole_name = made.info.name, True
             return self._sessions[key]
 
     def close(self) -> None:

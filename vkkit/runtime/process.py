@@ -38,6 +38,7 @@ class Worker:
 
     info: DeviceInfo
     names: list[str]
+    unusable: list[str]
 
     def __init__(self, settings: WorkerSettings) -> None:
         self.messages: list[tuple[str, str]] = []
@@ -50,7 +51,7 @@ class Worker:
             self.end = weakref.finalize(self, _end, os.getpid(), self._process, *resources)
             _workers.add(self)
         try:
-            self.info, self.names = self.call("open", settings)
+            self.info, self.names, self.unusable = self.call("open", settings)
         except Error as error:
             self.end()
             if isinstance(error, ShaderError):

@@ -88,6 +88,7 @@ class Backend(Protocol):
 
     info: DeviceInfo
     names: list[str]  # of all the devices that it could have opened
+    unusable: Sequence[str] = ()  # a sentence on each device that it could not
     # ("validation" or "printf", text), or ("lost", "") for lines past the limit. The caller empties it.
     messages: list[tuple[str, str]]
 

@@ -39,7 +39,7 @@ def serve(connection: Any, window: memoryview) -> None:
         try:
             if method == "open":
                 backend = _open(*arguments)
-                answer = backend.info, backend.names
+                answer = backend.info, backend.names, backend.unusable
             elif method in ("read", "write"):
                 handle, offset, size = arguments
                 answer = getattr(backend, method)(handle, offset, window[:size])

@@ -53,6 +53,7 @@ class VulkanBackend(Backend):
         self._gpu = gpu = Gpu(settings)
         self._vk = gpu.vk
         self.info, self.names, self.messages = gpu.info, gpu.names, gpu.messages
+        self.unusable = gpu.unusable
         self._placement = DEVICE if settings.staged or self.info.kind == "discrete" else UNIFIED
         self._buffers: dict[int, Allocation] = {}
         self._pipelines: dict[int, VulkanPipeline] = {}

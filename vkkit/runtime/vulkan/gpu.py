@@ -57,12 +57,13 @@ class Gpu:
         layers = self.vk.enumerate("EnumerateInstanceLayerProperties", "LayerProperties")
         self.features = {LAYER} & {text(layer.layerName) for layer in layers}
         self._open_instance(settings)
+        self.unusable: list[str] = []
         usable = [
             (handle, described)
             for handle in self.vk.enumerate("EnumeratePhysicalDevices", "PhysicalDevice", self.vk.instance)
             if (described := self._adapter(handle))
         ]
-        index, self.names = pick_adapter([described for _, described in usable], settings.name)
+        index, self.names = pick_adapter([described for _, described in usable], settings.name, self.unusable)
         self.physical, adapter = usable[index]
         self._open_device(settings)
         self.memory = struct("PhysicalDeviceMemoryProperties")
@@ -123,7 +124,12 @@ class Gpu:
         return properties
 
     def _adapter(self, physical: Any) -> Adapter | None:
-        if self._properties(physical).properties.apiVersion < (1 << 22 | 2 << 12):
+        basic = self._properties(physical)
+        if (version := basic.properties.apiVersion) < (1 << 22 | 2 << 12):
+            self.unusable.append(
+                f"{text(basic.properties.deviceName)} has Vulkan {version >> 22}.{version >> 12 & 0x3FF}, "
+                "and the vulkan back end needs 1.2: a newer driver may have it."
+            )
             return None
         driver = struct("PhysicalDeviceVulkan12Properties")
         found = self._properties(physical, driver)
