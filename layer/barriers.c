@@ -4,11 +4,11 @@
 
 #define DISPATCHES (VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_ALL_COMMANDS_BIT)
 #define WAITS_FOR_DISPATCHES (DISPATCHES | VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT)
-#define HOLDS_DISPATCHES \
+#define HOLDS_DISPATCHES                                                                    \
     (DISPATCHES | VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT | VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT | \
      VK_PIPELINE_STAGE_ALL_GRAPHICS_BIT)
 #define SHADER_WRITES (VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_MEMORY_WRITE_BIT | VK_ACCESS_2_SHADER_STORAGE_WRITE_BIT)
-#define SHADER_ACCESSES \
+#define SHADER_ACCESSES                                                                                   \
     (SHADER_WRITES | VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_UNIFORM_READ_BIT | \
      VK_ACCESS_2_SHADER_STORAGE_READ_BIT | VK_ACCESS_2_SHADER_SAMPLED_READ_BIT)
 
@@ -66,27 +66,28 @@ static void note_flush(Device *device, Dependency *begun, const Covered *covered
 }
 
 // It waits for the first `reach` dispatches of the log, and for those of earlier command buffers.
-static void note_barrier(CommandBuffer *commands, uint32_t reach, Scope from, Scope to, Covered covered) {
-    if (!timing) return;
+static void note_barrier(CommandBuffer *commands, uint32_t reach, Scope from, Scope to, const Covered *covered) {
     Dependency *begun = &commands->begun;
     if (from.stages & WAITS_FOR_DISPATCHES) {
         begun->waits = true;
         if (reach > begun->reach) begun->reach = reach;
-        if (from.access & SHADER_WRITES) note_flush(commands->device, begun, &covered);
+        if (from.access & SHADER_WRITES) note_flush(commands->device, begun, covered);
     }
     if (to.stages & HOLDS_DISPATCHES) end_dependency(commands, to.stages & DISPATCHES && to.access & SHADER_ACCESSES);
 }
 
-#define ALL_MEMORY ((Covered){0})
-#define IN_BUFFER(one) ((Covered){.bytes = {(one).buffer, (one).offset, (one).size}})
-#define IN_IMAGE(one) ((Covered){.image = (one).image, .texels = (one).subresourceRange})
-#define SCOPES_AT(one, from, to) (Scope){from, (one).srcAccessMask}, (Scope){to, (one).dstAccessMask}
+#define ALL_MEMORY (&(const Covered){0})
+#define IN_BUFFER(one) (&(const Covered){.bytes = {(one).buffer, (one).offset, (one).size}})
+#define IN_IMAGE(one) (&(const Covered){.image = (one).image, .texels = (one).subresourceRange})
+#define SCOPES_AT(one, from, to) \
+    (Scope){from, (one).srcAccessMask}, (Scope) { to, (one).dstAccessMask }
 #define SCOPES(one) SCOPES_AT(one, (one).srcStageMask, (one).dstStageMask)
 
 static void note_barriers(CommandBuffer *commands, uint32_t reach, VkPipelineStageFlags from, VkPipelineStageFlags to,
                           uint32_t memory_count, const VkMemoryBarrier *memory, uint32_t buffer_count,
                           const VkBufferMemoryBarrier *buffers, uint32_t image_count,
                           const VkImageMemoryBarrier *images) {
+    if (!timing) return;
     note_barrier(commands, reach, (Scope){from, 0}, (Scope){to, 0}, ALL_MEMORY);
     for (uint32_t i = 0; i < memory_count; i++)
         note_barrier(commands, reach, SCOPES_AT(memory[i], from, to), ALL_MEMORY);
@@ -97,6 +98,7 @@ static void note_barriers(CommandBuffer *commands, uint32_t reach, VkPipelineSta
 }
 
 static void note_dependency(CommandBuffer *commands, uint32_t reach, const VkDependencyInfo *info) {
+    if (!timing) return;
     const VkBufferMemoryBarrier2 *buffers = info->pBufferMemoryBarriers;
     const VkImageMemoryBarrier2 *images = info->pImageMemoryBarriers;
     for (uint32_t i = 0; i < info->memoryBarrierCount; i++)
@@ -170,7 +172,7 @@ void hook_CmdWaitEvents2(VkCommandBuffer handle, uint32_t count, const VkEvent *
 static const DeviceFunctions *before_render_pass(VkCommandBuffer handle) {
     Scope all = {DISPATCHES, SHADER_ACCESSES};
     CommandBuffer *commands = command_buffer_of(handle);
-    note_barrier(commands, commands->log.dispatch_count, all, all, ALL_MEMORY);
+    if (timing) note_barrier(commands, commands->log.dispatch_count, all, all, ALL_MEMORY);
     return before_other_work(handle);
 }
 

@@ -7,7 +7,8 @@ static bool find_buffer(Device *device, VkDescriptorBufferInfo part, Range *rang
     const Buffer *buffer = table_get(&device->buffers, part.buffer);
     if (!buffer) return false;
     *range = range_in(buffer, part.offset, part.range);
-    *source = (Source){.buffer = buffer->handle, .offset = part.offset};
+    source->buffer = buffer->handle;
+    source->offset = part.offset;
     return true;
 }
 
@@ -35,7 +36,8 @@ static bool find_image(Device *device, VkDescriptorType type, VkDescriptorImageI
         if (device->keeps && found->is_concurrent && !can_copy_in(given.imageLayout))
             view.shape.obstacles |= CONCURRENT;
         *range = found->range;
-        *source = (Source){.texels = found->texels, .backing = found->backing};
+        source->backing = found->backing;
+        source->texels = found->texels;
         source->texels.layout = given.imageLayout;
     }
     range->view = view_number(device, &view);
@@ -47,16 +49,16 @@ static bool find_element(Device *device, const BoundSet *bound, DescriptorSet *s
     const Descriptor *stored = descriptor_in(set, binding, element);
     if (!stored) return false;
     Descriptor given = *stored;
-    switch (form_of(binding->type)) {
-    case BUFFER_FORM:
-        if ((uint64_t)binding->first_dynamic + element < bound->dynamic_offsets.count)
-            given.buffer.offset += bound->dynamic_offsets.items[binding->first_dynamic + element];
-        return find_buffer(device, given.buffer, range, source);
-    case TEXEL_FORM:
-        return find_texel_buffer(device, given.texels, range, source);
-    default:
-        if (binding->immutable) given.image.sampler = binding->immutable[element];
-        return find_image(device, binding->type, given.image, range, source);
+    switch (binding->form) {
+        case BUFFER_FORM:
+            if ((uint64_t)binding->first_dynamic + element < bound->dynamic_offsets.count)
+                given.buffer.offset += bound->dynamic_offsets.items[binding->first_dynamic + element];
+            return find_buffer(device, given.buffer, range, source);
+        case TEXEL_FORM:
+            return find_texel_buffer(device, given.texels, range, source);
+        default:
+            if (binding->immutable) given.image.sampler = binding->immutable[element];
+            return find_image(device, binding->type, given.image, range, source);
     }
 }
 
@@ -72,7 +74,7 @@ static uint32_t find_place(CommandBuffer *commands, const Place *place, Bindings
     // What the shader does not reach of such a binding may be destroyed at any time, or be in another layout.
     bool partial = binding->flags & VK_DESCRIPTOR_BINDING_PARTIALLY_BOUND_BIT;
     if (count > MAX_ELEMENTS || binding->flags & VK_DESCRIPTOR_BINDING_VARIABLE_DESCRIPTOR_COUNT_BIT ||
-        (partial && (count > 1 || form_of(binding->type) != BUFFER_FORM)))
+        (partial && (count > 1 || binding->form != BUFFER_FORM)))
         return flags | OPEN_ARRAY;
     for (uint32_t element = 0; element < count; element++) {
         Range range = {0};

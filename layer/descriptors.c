@@ -15,7 +15,7 @@ bool has_sampler(VkDescriptorType type) {
     return type == VK_DESCRIPTOR_TYPE_SAMPLER || type == VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER;
 }
 
-Form form_of(VkDescriptorType type) {
+static Form form_of(VkDescriptorType type) {
     if (type == VK_DESCRIPTOR_TYPE_STORAGE_BUFFER || type == VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER || is_dynamic(type))
         return BUFFER_FORM;
     if (type == VK_DESCRIPTOR_TYPE_STORAGE_IMAGE || type == VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE || has_sampler(type))
@@ -30,8 +30,9 @@ static const size_t FORM_BYTES[] = {0, sizeof(VkDescriptorBufferInfo), sizeof(Vk
 
 // Arrays that are not followed may have millions of elements.
 static bool is_stored(const LayoutBinding *binding) {
-    bool open = binding->flags & (VK_DESCRIPTOR_BINDING_UPDATE_AFTER_BIND_BIT | VK_DESCRIPTOR_BINDING_PARTIALLY_BOUND_BIT);
-    return form_of(binding->type) && !(binding->flags & VK_DESCRIPTOR_BINDING_VARIABLE_DESCRIPTOR_COUNT_BIT) &&
+    bool open =
+        binding->flags & (VK_DESCRIPTOR_BINDING_UPDATE_AFTER_BIND_BIT | VK_DESCRIPTOR_BINDING_PARTIALLY_BOUND_BIT);
+    return binding->form && !(binding->flags & VK_DESCRIPTOR_BINDING_VARIABLE_DESCRIPTOR_COUNT_BIT) &&
            !(open && binding->count > 1);
 }
 
@@ -59,6 +60,7 @@ VkResult hook_CreateDescriptorSetLayout(VkDevice handle, const VkDescriptorSetLa
         layout->bindings[i] = (LayoutBinding){.binding = given->binding,
                                               .count = given->descriptorCount,
                                               .type = given->descriptorType,
+                                              .form = form_of(given->descriptorType),
                                               .stages = given->stageFlags,
                                               .flags = flags && flags->bindingCount ? flags->pBindingFlags[i] : 0};
         if (has_sampler(given->descriptorType) && given->pImmutableSamplers)
@@ -199,10 +201,6 @@ void hook_DestroyDescriptorPool(VkDevice handle, VkDescriptorPool pool, const Vk
     Device *device = device_of(handle);
     empty_pool(device, pool);
     device->next.DestroyDescriptorPool(handle, pool, allocator);
-}
-
-Descriptor *descriptor_in(DescriptorSet *set, const LayoutBinding *binding, uint32_t element) {
-    return binding->first == UINT32_MAX ? NULL : &set->descriptors[binding->first + element];
 }
 
 // A place in a set. An update may run past its binding into the following ones.

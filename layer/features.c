@@ -140,7 +140,8 @@ VkResult open_device(Instance *instance, VkPhysicalDevice physical, const VkDevi
     if (result == VK_SUCCESS) {
         const VkPhysicalDeviceFeatures2 *chained = find_struct(given->pNext, FEATURES_2);
         const VkPhysicalDeviceFeatures *core = chained ? &chained->features : given->pEnabledFeatures;
-        TELL(DEVICE_OPENED, NUMBERS(device->id, core && core->robustBufferAccess, has_robust_images(given)), ITEMS(granted));
+        TELL(DEVICE_OPENED, NUMBERS(device->id, core && core->robustBufferAccess, has_robust_images(given)),
+             ITEMS(granted));
     }
     free_copies(&copies);
     CLEAR(granted);

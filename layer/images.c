@@ -10,16 +10,26 @@ uint32_t texel_bytes(VkFormat format) {
     static const struct {
         VkFormat last;  // of a run of formats with one size
         uint32_t bytes;
-    } runs[] = {{VK_FORMAT_UNDEFINED, 0},           {VK_FORMAT_R4G4_UNORM_PACK8, 1},
-                {VK_FORMAT_A1R5G5B5_UNORM_PACK16, 2}, {VK_FORMAT_R8_SRGB, 1},
-                {VK_FORMAT_R8G8_SRGB, 2},           {VK_FORMAT_B8G8R8_SRGB, 3},
-                {VK_FORMAT_A2B10G10R10_SINT_PACK32, 4}, {VK_FORMAT_R16_SFLOAT, 2},
-                {VK_FORMAT_R16G16_SFLOAT, 4},       {VK_FORMAT_R16G16B16_SFLOAT, 6},
-                {VK_FORMAT_R16G16B16A16_SFLOAT, 8}, {VK_FORMAT_R32_SFLOAT, 4},
-                {VK_FORMAT_R32G32_SFLOAT, 8},       {VK_FORMAT_R32G32B32_SFLOAT, 12},
-                {VK_FORMAT_R32G32B32A32_SFLOAT, 16}, {VK_FORMAT_R64_SFLOAT, 8},
-                {VK_FORMAT_R64G64_SFLOAT, 16},      {VK_FORMAT_R64G64B64_SFLOAT, 24},
-                {VK_FORMAT_R64G64B64A64_SFLOAT, 32}, {VK_FORMAT_E5B9G9R9_UFLOAT_PACK32, 4}};
+    } runs[] = {{VK_FORMAT_UNDEFINED, 0},
+                {VK_FORMAT_R4G4_UNORM_PACK8, 1},
+                {VK_FORMAT_A1R5G5B5_UNORM_PACK16, 2},
+                {VK_FORMAT_R8_SRGB, 1},
+                {VK_FORMAT_R8G8_SRGB, 2},
+                {VK_FORMAT_B8G8R8_SRGB, 3},
+                {VK_FORMAT_A2B10G10R10_SINT_PACK32, 4},
+                {VK_FORMAT_R16_SFLOAT, 2},
+                {VK_FORMAT_R16G16_SFLOAT, 4},
+                {VK_FORMAT_R16G16B16_SFLOAT, 6},
+                {VK_FORMAT_R16G16B16A16_SFLOAT, 8},
+                {VK_FORMAT_R32_SFLOAT, 4},
+                {VK_FORMAT_R32G32_SFLOAT, 8},
+                {VK_FORMAT_R32G32B32_SFLOAT, 12},
+                {VK_FORMAT_R32G32B32A32_SFLOAT, 16},
+                {VK_FORMAT_R64_SFLOAT, 8},
+                {VK_FORMAT_R64G64_SFLOAT, 16},
+                {VK_FORMAT_R64G64B64_SFLOAT, 24},
+                {VK_FORMAT_R64G64B64A64_SFLOAT, 32},
+                {VK_FORMAT_E5B9G9R9_UFLOAT_PACK32, 4}};
     for (size_t i = 0; i < sizeof runs / sizeof *runs; i++)
         if (format <= runs[i].last) return runs[i].bytes;
     return 0;
@@ -176,13 +186,16 @@ static void change_layout(Device *device, VkCommandBuffer handle, VkImage image,
 
 // `bytes` counts from the start of the view, and covers whole layers. They are left in the layout that they have.
 void copy_texels(Device *device, VkCommandBuffer handle, const Texels *from, VkBuffer to, VkBufferCopy bytes) {
-    VkBufferImageCopy region = {.bufferOffset = bytes.dstOffset,
-                                .imageSubresource = {VK_IMAGE_ASPECT_COLOR_BIT, from->level,
-                                                     from->first_layer + (uint32_t)(bytes.srcOffset / from->layer_bytes),
-                                                     (uint32_t)(bytes.size / from->layer_bytes)},
-                                .imageExtent = from->extent};
+    VkBufferImageCopy region = {
+        .bufferOffset = bytes.dstOffset,
+        .imageSubresource = {VK_IMAGE_ASPECT_COLOR_BIT, from->level,
+                             from->first_layer + (uint32_t)(bytes.srcOffset / from->layer_bytes),
+                             (uint32_t)(bytes.size / from->layer_bytes)},
+        .imageExtent = from->extent};
     VkImageLayout layout = can_copy_in(from->layout) ? from->layout : VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL;
-    if (layout != from->layout) change_layout(device, handle, from->image, region.imageSubresource, from->layout, layout);
+    if (layout != from->layout)
+        change_layout(device, handle, from->image, region.imageSubresource, from->layout, layout);
     device->next.CmdCopyImageToBuffer(handle, from->image, layout, to, 1, &region);
-    if (layout != from->layout) change_layout(device, handle, from->image, region.imageSubresource, layout, from->layout);
+    if (layout != from->layout)
+        change_layout(device, handle, from->image, region.imageSubresource, layout, from->layout);
 }

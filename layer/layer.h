@@ -125,6 +125,7 @@ typedef union {
 typedef struct {
     uint32_t binding, count;
     VkDescriptorType type;
+    Form form;
     uint32_t first;          // its place among the set's descriptors, or UINT32_MAX if it is not stored
     uint32_t first_dynamic;  // its place among the set's dynamic offsets
     VkShaderStageFlags stages;
@@ -141,6 +142,11 @@ typedef struct DescriptorSet {
     SetLayout *layout;
     Descriptor descriptors[];
 } DescriptorSet;
+
+// NULL if the binding is not stored.
+static inline Descriptor *descriptor_in(DescriptorSet *set, const LayoutBinding *binding, uint32_t element) {
+    return binding->first == UINT32_MAX ? NULL : &set->descriptors[binding->first + element];
+}
 
 typedef struct PipelineLayout {
     VkPipelineLayout handle;
@@ -345,10 +351,8 @@ uint32_t find_bindings(CommandBuffer *, const Pipeline *, Bindings *found);
 bool has_hidden_alias(const Bindings *);
 
 // descriptors.c. The caller holds the device's lock.
-Form form_of(VkDescriptorType);
 bool has_sampler(VkDescriptorType);
 const LayoutBinding *find_binding(const SetLayout *, uint32_t binding);
-Descriptor *descriptor_in(DescriptorSet *, const LayoutBinding *, uint32_t element);
 DescriptorSet *new_set(SetLayout *);
 void free_set(DescriptorSet *);
 void write_descriptors(DescriptorSet *, const VkWriteDescriptorSet *);

@@ -15,7 +15,6 @@ void *duplicate(const void *data, size_t size) { return size ? memcpy(allocate(s
 char *duplicate_text(const char *text) { return text ? duplicate(text, strlen(text) + 1) : NULL; }
 
 void *grown(void *items, size_t *room, size_t needed, size_t item_size) {
-    if (needed <= *room) return items;
     *room = needed * 2;
     return required(realloc(items, *room * item_size));
 }
@@ -30,7 +29,10 @@ static uint64_t mixed(uint64_t bits) {
 uint64_t hash_bytes(uint64_t seed, const void *data, size_t size) {
     for (size_t at = 0; at < size; at += 8) {
         uint64_t word = 0;
-        memcpy(&word, (const char *)data + at, size - at < 8 ? size - at : 8);
+        if (size - at >= 8)  // a copy of a fixed size needs no call
+            memcpy(&word, (const char *)data + at, 8);
+        else
+            memcpy(&word, (const char *)data + at, size - at);
         seed = mixed(mixed(seed + 1) ^ word);
     }
     return seed ? seed : 1;

@@ -18,8 +18,10 @@ static inline uint64_t round_up(uint64_t size, uint64_t unit) { return (size + u
         size_t count, room; \
     }
 void *grown(void *items, size_t *room, size_t needed, size_t item_size);
-#define RESERVE(list, more) \
-    ((list).items = grown((list).items, &(list).room, (list).count + (more), sizeof *(list).items))
+#define RESERVE(list, more)               \
+    ((list).count + (more) <= (list).room \
+         ? (void)0                        \
+         : (void)((list).items = grown((list).items, &(list).room, (list).count + (more), sizeof *(list).items)))
 #define APPEND(list, ...) (RESERVE(list, 1), (list).items[(list).count] = (__VA_ARGS__), (list).count++)
 #define EXTEND(list, from, more)                                                                             \
     ((more) ? RESERVE(list, more), memcpy((list).items + (list).count, from, (more) * sizeof *(list).items), \

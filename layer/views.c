@@ -25,8 +25,11 @@ static ImageView view_of(const Device *device, const Image *image, const VkImage
     VkExtent3D extent = level_extent(image, part.baseMipLevel);
     Range range = range_of_layers(image, part.baseMipLevel, part.baseArrayLayer, part.layerCount);
     ImageView view = {
-        .shape = {IMAGE_VIEW + (uint32_t)info->viewType, (uint32_t)info->format,
-                  {extent.width, extent.height, extent.depth}, part.layerCount, 0},
+        .shape = {IMAGE_VIEW + (uint32_t)info->viewType,
+                  (uint32_t)info->format,
+                  {extent.width, extent.height, extent.depth},
+                  part.layerCount,
+                  0},
         .range = range,
         .backing = image->backing,
         .texels = {info->image, part.baseMipLevel, part.baseArrayLayer, extent, range.size / part.layerCount, 0},
@@ -35,10 +38,10 @@ static ImageView view_of(const Device *device, const Image *image, const VkImage
     Range last = range_of_layers(image, part.baseMipLevel + part.levelCount - 1, part.baseArrayLayer, part.layerCount);
     view.range.size = last.offset + last.size - range.offset;
     bool extended = chains_other_than(info->pNext, VK_STRUCTURE_TYPE_IMAGE_VIEW_USAGE_CREATE_INFO);
-    view.shape.obstacles = (part.levelCount > 1 ? MIP_CHAIN : 0) | (is_swizzled(info->components) ? SWIZZLED : 0) |
-                           (image->multisampled ? MULTISAMPLED : 0) | (image->copyable || !device->keeps ? 0 : UNCOPYABLE) |
-                           (image->is_3d && info->viewType != VK_IMAGE_VIEW_TYPE_3D ? SLICES : 0) |
-                           (extended ? EXTENDED_VIEW : 0);
+    view.shape.obstacles =
+        (part.levelCount > 1 ? MIP_CHAIN : 0) | (is_swizzled(info->components) ? SWIZZLED : 0) |
+        (image->multisampled ? MULTISAMPLED : 0) | (image->copyable || !device->keeps ? 0 : UNCOPYABLE) |
+        (image->is_3d && info->viewType != VK_IMAGE_VIEW_TYPE_3D ? SLICES : 0) | (extended ? EXTENDED_VIEW : 0);
     return view;
 }
 

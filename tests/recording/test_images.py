@@ -87,6 +87,7 @@ def test_samplers_and_the_elements_of_arrays_are_the_programs(kept_whole):
 def test_what_is_not_followed_is_named(kept_whole, tmp_path):
     *refused, fetched = (recording := kept_whole("odd-images")).dispatches
     reasons = ["mip levels", "swizzles", "VkFormat 44", "two filters", "partially bound", "shares memory"]
+    reasons.append("through two different views")
     for dispatch, words in zip(refused, reasons, strict=True):
         assert not dispatch.kept and words in dispatch.problem
     report = vkkit.check(fetched)
@@ -94,6 +95,13 @@ def test_what_is_not_followed_is_named(kept_whole, tmp_path):
     recording.save(tmp_path / "part.vkrec", range(1, 3))
     part = vkkit.read(tmp_path / "part.vkrec")
     assert [one.problem for one in part.dispatches] == [one.problem for one in refused[1:3]]
+
+
+def test_an_image_that_a_constant_rules_out_is_left_out(client, kept_whole):
+    dispatch = kept_whole("image-tricks").dispatches[0]
+    assert "binding2" not in dispatch.case.arguments and vkkit.check(dispatch).ok
+    assert not vkkit.check(dispatch.kernel.replace(constants={0: 1}), dispatch.case).ok
+    assert vkkit.Patch().replace(dispatch, dispatch.kernel).run(client("image-tricks")).replaced == 1
 
 
 def test_an_edit_is_held_to_the_recorded_texels(kept_whole):
@@ -116,7 +124,8 @@ def test_every_verb_takes_a_dispatch_with_images(kept_whole):
 
 
 @pytest.mark.parametrize(
-    "scenario", ["image-chain", "image-parts", "image-formats", "texel-buffers", "wgpu-textures"]
+    "scenario",
+    ["image-chain", "image-parts", "image-formats", "image-tricks", "texel-buffers", "wgpu-textures"],
 )
 def test_a_run_shares_its_texels_as_the_program_did(scenario, kept_whole, tmp_path):
     run = kept_whole(scenario).chain(slice(None))

@@ -263,6 +263,20 @@ def test_the_command_replays_on_another_driver(kept_whole):
     assert not any("another device" in text for text in report["not_tried"])
 
 
+@pytest.mark.parametrize(("step", "ok"), [(1, True), (2, False)])
+def test_the_codes_of_a_normalised_image_may_all_round_the_other_way(step, ok, kept_whole, tmp_path):
+    alone = part(kept_whole("image-formats"), 0, tmp_path)
+    codes = alone.dispatches[0].case.expected["binding1"].numpy()
+    (name,) = (one.after for one in kept_of(alone.dispatches[0]).capture.regions if one.span.size == 256)
+    assert check(with_entry(alone, f"tensors/{name}", lambda _: (codes + step).tobytes(), tmp_path)).ok == ok
+
+
+@pytest.mark.parametrize(("index", "error", "ok"), [(2, 2**-8, True), (2, 2**-3, False), (3, 2**-8, False)])
+def test_only_a_linear_filter_may_be_coarse(index, error, ok, kept_whole, tmp_path):
+    result = kept_whole("samplers").dispatches[index].case.expected["binding1"].numpy()
+    assert check(with_result(kept_whole("samplers"), index, result * (1 + error), tmp_path)).ok == ok
+
+
 def test_a_repeat_tells_other_bytes_from_the_same(kept_whole, tmp_path):
     assert repeat(kept_whole("assorted").dispatches[INDEX["sum"]]).verdict == "same"
     other = with_result(kept_whole("assorted"), INDEX["sum"], in_order(TERMS[:, ::-1], np.float32), tmp_path)

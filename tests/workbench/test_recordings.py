@@ -78,6 +78,21 @@ def test_with_no_source_the_binary_runs_until_the_skeleton_is_edited(edit, plain
     assert edit(plain.kept[0], None).source == with_body(skeleton)
 
 
+def test_a_dispatch_with_images_is_edited_from_its_skeleton(edit, client, tmp_path):
+    dispatch = vkkit.record(client("image-chain"), tmp_path / "run.vkrec").kept[1]
+    workbench = edit(dispatch, None)
+    assert workbench.report.ok and "uniform sampler2D binding0;" in workbench.source
+    for tab in ("output", "interface", "recorded"):
+        assert isinstance(ask(workbench, "show", tab=tab), dict)
+    assert study(workbench, "trace", output="binding1", at=[3, 2])["element"] == "binding1[3, 2]"
+    body = """ivec2 at = ivec2(gl_GlobalInvocationID.x % 8, gl_GlobalInvocationID.x / 8);
+    imageStore(binding1, at, texelFetch(binding0, at, 0) * p.push0 + p.push1);"""
+    type_in(workbench, UNNAMED, with_body(workbench.source, body))
+    assert workbench.report.ok and not state(workbench)["result"]["binary"]
+    ran = run_program(workbench)
+    assert (ran["replaced"], ran["same_output"]) == (1, True)
+
+
 def test_another_local_size_may_keep_the_invocations(edit, plain):
     workbench = edit(plain.kept[0], None)
     workbench.source = with_body(workbench.source).replace("local_size_x = 32", "local_size_x = 8")

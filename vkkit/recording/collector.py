@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
-from vkkit.errors import Error
 from vkkit.recording import wire
 from vkkit.recording.devices import OpenedDevice, described_device
 from vkkit.recording.listening import Handler
-from vkkit.recording.pipelines import RecordedPipeline, described_pipeline, specialized_interface, usage_of
+from vkkit.recording.pipelines import RecordedPipeline, described_pipeline, followed_bindings
 from vkkit.recording.views import Element, RecordedView, described_view, views_of
 from vkkit.recording.wire import Kind
 from vkkit.runtime.description import DeviceInfo
@@ -114,7 +112,8 @@ class Collector:
         if replaced:
             self._replaced_on[number] = device
         followed = (self.timing or replaced) and not pipeline.problem
-        places = b"".join(_places(pipeline, parts[1])) if followed else b""
+        counts = followed_bindings(pipeline, parts[1]) if followed else {}
+        places = b"".join(struct.pack("<3I", *place, count or 0) for place, count in counts.items())
         return [wire.packed([number, wishes | wire.WISH_REPLACE * replaced]), places]
 
     def _enrol(self, process: Process, pipeline: RecordedPipeline, spirv: bytes) -> tuple[int, int]:
@@ -143,14 +142,3 @@ class Collector:
 
     def on_lost(self, _: Process, parts: list[bytes]) -> None:
         self.lost = True
-
-
-def _places(pipeline: RecordedPipeline, spirv: bytes) -> Iterator[bytes]:
-    """Each binding that the shader uses, as the layer's Place."""
-    counts = {}
-    if any(one.count != 1 for one in pipeline.layout):
-        with contextlib.suppress(Error):  # `usage_of` reports that
-            bindings = specialized_interface(pipeline, spirv).bindings
-            counts = {(one.set, one.binding): one.count or 0 for one in bindings}
-    for place in usage_of(spirv, pipeline.entry_point).used:
-        yield struct.pack("<3I", *place, counts.get(place, 1))

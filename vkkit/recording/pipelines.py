@@ -19,8 +19,8 @@ from vkkit.recording.devices import OpenedDevice
 from vkkit.spirv.access import find_access
 from vkkit.spirv.float_controls import controls_in
 from vkkit.spirv.identity import build_settings
-from vkkit.spirv.interface import Interface
 from vkkit.spirv.module import STORAGE_CLASS, Module, well_formed
+from vkkit.spirv.reachable import reachable_variables
 from vkkit.spirv.reflect import reflect
 
 _COMPUTE_STAGE = 0x20
@@ -31,6 +31,7 @@ DESCRIPTOR_KINDS = (  # by VkDescriptorType, as in `Binding.kind`
     *("sampler", "combined_image", "sampled_image", "storage_image"),
     *("uniform_texel_buffer", "storage_texel_buffer", "uniform", "storage", "uniform", "storage"),
 )
+_BUFFER_TYPES = range(6, 10)
 
 Place = tuple[int, int]  # a set and a binding
 
@@ -148,10 +149,25 @@ def usage_of(spirv: bytes, entry_point: str) -> Usage:
     )
 
 
-def specialized_interface(pipeline: RecordedPipeline, spirv: bytes) -> Interface:
-    """The module's interface with the pipeline's constants, which may set the length of an array."""
-    constants = tuple((number, int.from_bytes(bits, "little")) for number, bits in pipeline.constants)
-    return reflect(load_binary("its SPIR-V", spirv, pipeline.entry_point).spirv, constants)
+def followed_bindings(pipeline: RecordedPipeline, spirv: bytes) -> dict[Place, int | None]:
+    """The bindings that the pipeline's dispatches are recorded with, and how many descriptors each has.
+
+    An image that the constants rule out is left out, since engines bind a dummy of any type there.
+    """
+    used = usage_of(spirv, pipeline.entry_point).used
+    if not used or all(one.count == 1 and one.type in _BUFFER_TYPES for one in pipeline.layout):
+        return dict.fromkeys(used, 1)
+    constants = {number: int.from_bytes(bits, "little") for number, bits in pipeline.constants}
+    code = load_binary("its SPIR-V", spirv, pipeline.entry_point).spirv
+    try:
+        with well_formed():
+            module = Module.parse(code)
+            variables = reachable_variables(module, constants)
+            reached = {module.place(one) for one in variables if "Binding" in module.decorations(one)}
+        declared = {(one.set, one.binding): one for one in reflect(code, tuple(constants.items())).bindings}
+    except Error:  # which must not stop the program. Whatever then opens the kernel reports it.
+        return dict.fromkeys(used)
+    return {place: declared[place].count for place in used if declared[place].blocks or place in reached}
 
 
 def _makes_pointers(module: Module) -> bool:

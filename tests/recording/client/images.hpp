@@ -18,6 +18,7 @@ struct TextureOptions {
     VkImageCreateFlags flags = 0;
     VkImageUsageFlags usage = VK_IMAGE_USAGE_STORAGE_BIT;
     VkDeviceMemory memory = VK_NULL_HANDLE;  // to share
+    const void* next = nullptr;
 };
 
 // An image of zeros in the general layout.
@@ -28,7 +29,8 @@ struct Texture {
 
     Texture(Gpu& gpu, VkCommandBuffer cmd, TextureOptions given = {}) : gpu(gpu), options(given) {
         image = gpu.make(vkCreateImage, vkDestroyImage,
-                         {HEAD(IMAGE_CREATE_INFO), given.flags, given.extent.depth > 1 ? VK_IMAGE_TYPE_3D : VK_IMAGE_TYPE_2D,
+                         {VK_STRUCTURE_TYPE_IMAGE_CREATE_INFO, given.next, given.flags,
+                          given.extent.depth > 1 ? VK_IMAGE_TYPE_3D : VK_IMAGE_TYPE_2D,
                           given.format, given.extent, given.levels, given.layers, VK_SAMPLE_COUNT_1_BIT, VK_IMAGE_TILING_OPTIMAL,
                           given.usage | VK_IMAGE_USAGE_SAMPLED_BIT | VK_IMAGE_USAGE_TRANSFER_DST_BIT});
         VkMemoryRequirements needs;
@@ -229,6 +231,41 @@ inline void texel_buffers() {
     expect(dst, 6, 6 * N + 4);
 }
 
+// An image that a constant rules out, and two images that are one. The second is also a framebuffer's.
+inline void image_tricks() {
+    VkPhysicalDeviceVulkan12Features features{TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES), .imagelessFramebuffer = true};
+    Gpu gpu({.next = &features});
+    Range middle = gpu.buffer(), dst = gpu.buffer();
+    auto cmd = gpu.begin();
+    TextureOptions alike{.flags = VK_IMAGE_CREATE_ALIAS_BIT, .usage = VK_IMAGE_USAGE_STORAGE_BIT | VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT};
+    VkImageFormatListCreateInfo formats{HEAD(IMAGE_FORMAT_LIST_CREATE_INFO), 1, &FLOATS};
+    alike.next = &formats;
+    Texture dummy(gpu, cmd, {VK_FORMAT_R16G16B16A16_SFLOAT, {1, 1, 2}, 2}), one(gpu, cmd, alike);
+    alike.memory = one.options.memory;
+    Texture other(gpu, cmd, alike);
+    apply(gpu, cmd, {"optional", {{Binding{}, Binding{}, IMAGE}}}, {gpu.ramp(), middle, dummy.view()}, {2});
+    barrier(cmd), apply(gpu, cmd, TO_IMAGE, {middle, one.view()}, {3});
+    barrier(cmd), apply(gpu, cmd, FROM_IMAGE, {other.view(), dst}, {4});
+
+    VkAttachmentDescription color{.format = FLOATS, .samples = VK_SAMPLE_COUNT_1_BIT, .initialLayout = GENERAL, .finalLayout = GENERAL};
+    VkAttachmentReference reference{0, GENERAL};
+    VkSubpassDescription subpass{.colorAttachmentCount = 1, .pColorAttachments = &reference};
+    auto pass = gpu.make(vkCreateRenderPass, vkDestroyRenderPass, {HEAD(RENDER_PASS_CREATE_INFO), 0, 1, &color, 1, &subpass});
+    VkFramebufferAttachmentImageInfo stated{HEAD(FRAMEBUFFER_ATTACHMENT_IMAGE_INFO), alike.flags,
+                                            alike.usage | VK_IMAGE_USAGE_SAMPLED_BIT | VK_IMAGE_USAGE_TRANSFER_DST_BIT, 8, 8, 1,
+                                            1, &FLOATS};
+    VkFramebufferAttachmentsCreateInfo attachments{HEAD(FRAMEBUFFER_ATTACHMENTS_CREATE_INFO), 1, &stated};
+    auto frame = gpu.make(vkCreateFramebuffer, vkDestroyFramebuffer,
+                          {VK_STRUCTURE_TYPE_FRAMEBUFFER_CREATE_INFO, &attachments, VK_FRAMEBUFFER_CREATE_IMAGELESS_BIT, pass, 1,
+                           nullptr, 8, 8, 1});
+    VkImageView view = other.view();
+    VkRenderPassAttachmentBeginInfo views{HEAD(RENDER_PASS_ATTACHMENT_BEGIN_INFO), 1, &view};
+    VkRenderPassBeginInfo info{VK_STRUCTURE_TYPE_RENDER_PASS_BEGIN_INFO, &views, pass, frame, {{0, 0}, {8, 8}}};
+    other.settle(cmd), vkCmdBeginRenderPass(cmd, &info, VK_SUBPASS_CONTENTS_INLINE), vkCmdEndRenderPass(cmd);
+    gpu.run(cmd);
+    expect(dst, 24, 17);
+}
+
 inline void odd_images() {
     VkPhysicalDeviceVulkan12Features features{TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES), .descriptorBindingPartiallyBound = true};
     Gpu gpu({.next = &features});
@@ -248,6 +285,8 @@ inline void odd_images() {
     VkDescriptorSetLayoutBindingFlagsCreateInfo partial{HEAD(DESCRIPTOR_SET_LAYOUT_BINDING_FLAGS_CREATE_INFO), 2, flags};
     sample({plain.view(), usual}, {"sample", SAMPLE.sets, 0, &partial});
     apply(gpu, cmd, FETCH, {{alias.view(), usual}, target.view()}, {0});
+    Texture stack(gpu, cmd, {.layers = 3});
+    apply(gpu, cmd, {"twice", {{IMAGE, IMAGE}}}, {stack.view(layers_of(0, 0, 2)), stack.view(layers_of(0, 1, 2))}, {2});
     barrier(cmd);
     apply(gpu, cmd, FETCH, {{plain.view(), mixed}, target.view()}, {2});
     gpu.run(cmd);

@@ -60,7 +60,8 @@
 // image-parts        2 7 3 4, on some layers of one level of one image; all but 7 are a chain
 // image-formats      2 3, a chain through a volume of halves, and through bytes that are read as words
 // texel-buffers      2 3, a chain; src is the ramp + 64 as texels of four, and dst is then read as a storage buffer
-// odd-images         mip levels, a swizzle, BGRA, two filters, partial binding, aliases; last, a fetch past two filters
+// image-tricks       2 3 4, a chain; 2 has a dummy image with mip levels, and 4 reads an alias of what 3 wrote
+// odd-images         mips, swizzle, BGRA, two filters, partial binding, aliases, two writers; a fetch past two filters
 // render-pass        2 2 in place, with a draw between; the second binds nothing anew
 // dynamic-rendering  the same
 // barrier            2 3, a chain: the sound twin of missing-barrier
@@ -145,6 +146,7 @@ int main(int count, char** words) {
         {"wrong-layers", [] { image_parts(false); }},
         {"image-formats", image_formats},
         {"texel-buffers", texel_buffers},
+        {"image-tricks", image_tricks},
         {"odd-images", odd_images},
         {"events", [] { events(true); }},
         {"early-event", [] { events(false); }},
