@@ -31,7 +31,7 @@ from vkkit.recording.dispatch import (
 from vkkit.recording.pages import Page
 from vkkit.recording.pipelines import RecordedPipeline, digest, usage_of
 from vkkit.recording.tensor_types import binding_type
-from vkkit.recording.views import Element, RecordedView, bound_at, elements_of, views_of
+from vkkit.recording.views import DescriptorPlace, RecordedView, bound_at, elements_of, views_of
 from vkkit.recording.wire import Flag
 from vkkit.runtime.description import DeviceInfo
 from vkkit.spirv.interface import Array, Binding, Interface, Member, Pointer, Scalar, Struct, Type
@@ -92,7 +92,7 @@ class Replacement:
 def given_to(
     groups: tuple[int, ...] | None,
     ranges: NumpyArray,
-    views: Mapping[Element, RecordedView],
+    views: Mapping[DescriptorPlace, RecordedView],
     push: bytes,
     device: DeviceInfo,
 ) -> Given:
@@ -138,13 +138,13 @@ class _TracedLayout(Layout):
         """Checking stand-ins would add branches that no dispatch takes."""
 
 
-def _case_name(binding: Binding, at: Element, stem: str = "") -> str:
+def _case_name(binding: Binding, at: DescriptorPlace, stem: str = "") -> str:
     """What a case calls a descriptor, if it calls its binding `stem`, or has no name for that."""
     stem = stem or place_name(*at.place)
     return element_name(stem, at.index) if binding.is_array else stem
 
 
-def _looked_up(binding: Binding, elements: Sequence[Element], context: Context) -> Any:
+def _looked_up(binding: Binding, elements: Sequence[DescriptorPlace], context: Context) -> Any:
     found = [getattr(context, _case_name(binding, at)) for at in elements]
     return found if binding.is_array else found[0]
 
@@ -173,7 +173,7 @@ class _Tracer:
         x, y, z = (trace.symbol("extent", place, axis) if axis < view.axes else 1 for axis in range(3))
         return dataclasses.replace(view, size=(x, y, z)).texels
 
-    def _tensor(self, trace: SymbolicRun, scope: Scope, binding: Binding, at: Element, _: Any) -> Any:
+    def _tensor(self, trace: SymbolicRun, scope: Scope, binding: Binding, at: DescriptorPlace, _: Any) -> Any:
         place = at.key
         if binding.kind == "sampler":
             raise UsageError(f"a replacement cannot depend on the sampler at {binding.place}")
@@ -201,7 +201,7 @@ class _Tracer:
             return self._describe()
 
         values: dict[str, Any] = {}
-        bound: list[tuple[Binding, Element]] = []
+        bound: list[tuple[Binding, DescriptorPlace]] = []
         for i, member in enumerate(self.interface.push_constants):
             values[member.name or f"push{i}"] = _symbols(trace, member.offset, member.type)
         for binding in self.interface.bindings:

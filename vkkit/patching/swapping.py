@@ -21,7 +21,7 @@ from vkkit.recording import pipelines, wire
 from vkkit.recording.collector import Reply
 from vkkit.recording.devices import OpenedDevice
 from vkkit.recording.pipelines import RecordedPipeline, usage_of
-from vkkit.recording.views import Element, RecordedView
+from vkkit.recording.views import DescriptorPlace, RecordedView
 from vkkit.recording.wire import Flag
 from vkkit.runtime.description import DeviceInfo
 from vkkit.spirv.reflect import reflect
@@ -159,7 +159,7 @@ class Swapper:
         device: OpenedDevice,
         command: Array,
         ranges: Array,
-        views: Mapping[Element, RecordedView],
+        views: Mapping[DescriptorPlace, RecordedView],
         push: bytes,
     ) -> Reply:
         flags = int(command["flags"])

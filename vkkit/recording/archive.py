@@ -139,7 +139,7 @@ class Archive:
             if identity not in (None, self._identity):
                 raise FileError(f"{path} has been replaced by another recording")
             require_known_version(contents, path, FILE_VERSION)
-            self._version: int = contents["version"]
+            self._file_version: int = contents["version"]
             self.summary: dict[str, Any] = contents["summary"]
             self.devices = converter_for(DeviceInfo, DEVICE).structure(contents["devices"], list[DeviceInfo])
             converter = converter_for(RecordedPipeline, PIPELINE)
@@ -191,7 +191,7 @@ class Archive:
             page = self._pages.get(number)
         if page is None:
             with self.reading():
-                page = parse_page(self._entry(f"pages/{number}", _MAX_PAGE_BYTES), self._version)
+                page = parse_page(self._entry(f"pages/{number}", _MAX_PAGE_BYTES), self._file_version)
                 if (page.rows["pipeline"][page.dispatch_rows] >= len(self.pipelines)).any():
                     raise ValueError("a dispatch has a pipeline that is not listed")
                 if (page.ranges["view"] > len(self.views)).any():

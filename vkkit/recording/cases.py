@@ -19,7 +19,7 @@ from vkkit.recording.captures import Capture, Region, Span, addresses_in, merged
 from vkkit.recording.overwriting import Overwritten, RecordedOutput, overwritten, put_poison
 from vkkit.recording.pipelines import Usage
 from vkkit.recording.tensor_types import addressed_type, binding_type
-from vkkit.recording.views import Element, RecordedView, bound_at
+from vkkit.recording.views import DescriptorPlace, RecordedView, bound_at
 from vkkit.spirv.access import uses_subgroups
 from vkkit.spirv.image_formats import IMAGE_FORMATS
 from vkkit.spirv.interface import Binding, Interface
@@ -53,8 +53,8 @@ class Kept:
     interface: Interface  # of its kernel, which has names if it comes from source
     groups: tuple[int, int, int]
     push: bytes
-    bindings: Mapping[Element, Span]
-    views: Mapping[Element, RecordedView]  # of those that are no plain buffers
+    bindings: Mapping[DescriptorPlace, Span]
+    views: Mapping[DescriptorPlace, RecordedView]  # of those that are no plain buffers
     capture: Capture
     read: Callable[[str, int], bytes]  # gives the bytes of this digest and size
 
@@ -63,7 +63,7 @@ class Kept:
         return KeptContents(self.capture, self.read)
 
     @property
-    def uniforms(self) -> dict[Element, Span]:
+    def uniforms(self) -> dict[DescriptorPlace, Span]:
         """The uniform blocks that the shader uses."""
         blocks = (one for one in self.interface.bindings if one.kind == "uniform")
         return {element: span for one in blocks for element, span in bound_at(one, self.bindings)}
@@ -78,11 +78,11 @@ class BoundTensor:
     region: Region
     binding: Binding | None  # None if it is reached by its address
     written: bool
-    element: Element | None = None
+    element: DescriptorPlace | None = None
     view: RecordedView | None = None  # for an image or a texel buffer
 
 
-def _descriptors(kept: Kept) -> Iterator[tuple[str, Binding, Element]]:
+def _descriptors(kept: Kept) -> Iterator[tuple[str, Binding, DescriptorPlace]]:
     """Each descriptor that the shader uses, with its name in the case."""
     uses = Counter(name for binding in kept.interface.bindings for name in binding.names)
     for binding in kept.interface.bindings:
@@ -93,7 +93,7 @@ def _descriptors(kept: Kept) -> Iterator[tuple[str, Binding, Element]]:
             yield element_name(name, at.index) if binding.is_array else name, binding, at
 
 
-def _separate_samplers(kept: Kept, prefix: str) -> list[tuple[str, Element]]:
+def _separate_samplers(kept: Kept, prefix: str) -> list[tuple[str, DescriptorPlace]]:
     return [(prefix + name, at) for name, binding, at in _descriptors(kept) if binding.kind == "sampler"]
 
 
@@ -333,7 +333,7 @@ def _block_members(kept: Kept, placement: Placement) -> Iterator[tuple[str, Any]
     """The values in the push constants and the uniform blocks. Of two with one name, the first counts."""
     members = [(PUSH, "push", kept.interface.push_constants)]
     for binding in kept.interface.bindings:
-        if Element(binding.set, binding.binding) in kept.uniforms:
+        if DescriptorPlace(binding.set, binding.binding) in kept.uniforms:
             widest = max((one.type for one in binding.blocks), key=lambda block: block.size)
             members.append((place_name(binding.set, binding.binding), "uniform", widest.members))
     blocks, seen = dict(placement.blocks), set()

@@ -14,7 +14,7 @@ from vkkit.recording import wire
 from vkkit.recording.devices import OpenedDevice, described_device
 from vkkit.recording.listening import Handler
 from vkkit.recording.pipelines import RecordedPipeline, described_pipeline, followed_bindings
-from vkkit.recording.views import Element, RecordedView, described_view, views_of
+from vkkit.recording.views import DescriptorPlace, RecordedView, described_view, views_of
 from vkkit.recording.wire import Kind
 from vkkit.runtime.description import DeviceInfo
 from vkkit.tensor.types import Array
@@ -39,7 +39,7 @@ class Replacer(Protocol):
         device: OpenedDevice,
         command: Array,
         ranges: Array,
-        views: Mapping[Element, RecordedView],
+        views: Mapping[DescriptorPlace, RecordedView],
         push: bytes,
     ) -> Reply: ...
 

@@ -32,7 +32,7 @@ from vkkit.recording.pipelines import RecordedPipeline, binary_kernel, usage_of
 from vkkit.recording.profile import name_of, reason_not_kept
 from vkkit.recording.statements import ComputedReference, checked_statements, evaluate_reference, stated_types
 from vkkit.recording.supplied import supplied_kernel, with_names
-from vkkit.recording.views import Element, RecordedView, elements_of, views_of
+from vkkit.recording.views import DescriptorPlace, RecordedView, elements_of, views_of
 from vkkit.recording.wire import Flag
 from vkkit.results.tables import duration, listed
 from vkkit.runtime.description import DeviceInfo
@@ -242,7 +242,9 @@ def with_kernel(dispatch: RecordedDispatch, kernel: Kernel) -> RecordedDispatch:
     return replace(dispatch, _supplied=dressed)
 
 
-def bindings_of(dispatch: RecordedDispatch) -> tuple[dict[Element, Span], dict[Element, RecordedView]]:
+def bindings_of(
+    dispatch: RecordedDispatch,
+) -> tuple[dict[DescriptorPlace, Span], dict[DescriptorPlace, RecordedView]]:
     """The span of each descriptor, and the view of each that has one, even if it is not kept."""
     page, position = dispatch._archive.find(dispatch.index)
     ranges = page.ranges_of(position)

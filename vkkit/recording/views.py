@@ -47,7 +47,7 @@ _OBSTACLES = (
 _UNCOPYABLE = 1 << 6
 
 
-class Element(NamedTuple):
+class DescriptorPlace(NamedTuple):
     """Where one descriptor is bound."""
 
     set: int
@@ -145,11 +145,11 @@ def _described_sampler(numbers: Sequence[int]) -> tuple[Sampler | None, str | No
     return Sampler(FILTERS[magnifying], address, BORDERS[border], not unnormalized), None
 
 
-def elements_of(ranges: Array) -> list[Element]:
-    return [Element(*one) for one in ranges[["set", "binding", "element"]].tolist()]
+def elements_of(ranges: Array) -> list[DescriptorPlace]:
+    return [DescriptorPlace(*one) for one in ranges[["set", "binding", "element"]].tolist()]
 
 
-def views_of(ranges: Array, views: Sequence[RecordedView]) -> dict[Element, RecordedView]:
+def views_of(ranges: Array, views: Sequence[RecordedView]) -> dict[DescriptorPlace, RecordedView]:
     """The view of each range that is no plain buffer. The ranges count the views from 1."""
     pairs = zip(elements_of(ranges), ranges["view"].tolist(), strict=True)
     return {element: views[number - 1] for element, number in pairs if number}
@@ -158,15 +158,15 @@ def views_of(ranges: Array, views: Sequence[RecordedView]) -> dict[Element, Reco
 T = TypeVar("T")
 
 
-def bound_at(binding: Binding, table: Mapping[Element, T]) -> Iterator[tuple[Element, T]]:
+def bound_at(binding: Binding, table: Mapping[DescriptorPlace, T]) -> Iterator[tuple[DescriptorPlace, T]]:
     """The entry of each of a binding's descriptors, in order. There is none if the shader does not use it."""
-    element = Element(binding.set, binding.binding)
+    element = DescriptorPlace(binding.set, binding.binding)
     while element in table:
         yield element, table[element]
         element = element._replace(index=element.index + 1)
 
 
-def view_problem(interface: Interface, views: Mapping[Element, RecordedView]) -> str | None:
+def view_problem(interface: Interface, views: Mapping[DescriptorPlace, RecordedView]) -> str | None:
     """Why no case can stand for a dispatch of this shader with these views, or None if one can."""
     for binding in interface.bindings:
         for _, view in bound_at(binding, views):
