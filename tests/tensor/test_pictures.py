@@ -123,3 +123,13 @@ def test_a_picture_in_a_models_folder_is_not_the_model(tmp_path):
     (tmp_path / "logo.png").write_bytes(png(drawn(8, 3), 8, 2))
     assert list(vkkit.load(tmp_path)) == ["weights"]
     assert vkkit.load(tmp_path, filename="logo.png")["logo"].shape == (11, 3, 3)
+
+
+def test_an_animation_and_a_jpeg_of_twelve_bits(loaded, tmp_path):
+    first, second = (Image.new("L", (3, 2), grey) for grey in (10, 200))
+    first.save(tmp_path / "x.png", save_all=True, append_images=[second])
+    assert vkkit.load(tmp_path / "x.png")["x"].numpy().tolist() == [[10] * 3] * 2
+    first.save(tmp_path / "x.jpg")
+    data = (tmp_path / "x.jpg").read_bytes()
+    with pytest.raises(vkkit.Error, match="12-bit"):
+        loaded(data.replace(b"\xff\xc0\0\x0b\x08", b"\xff\xc1\0\x0b\x0c"))

@@ -6,6 +6,7 @@ import io
 import struct
 import zlib
 from collections.abc import Iterator
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -33,7 +34,7 @@ _ORIENTATIONS = {
 }
 
 
-def opened(file: io.BufferedIOBase) -> ImageFile:
+def opened(file: BinaryIO) -> ImageFile:
     """Read a picture's header. Its first bytes tell its format, since names often do not."""
     start = file.read(len(_PNG))
     file.seek(0)
