@@ -45,12 +45,12 @@ def record_and_patch():
     program = [sys.executable, "-c", PROGRAM]
     recording = vkkit.record(program, "run.vkrec", keep="all")
     assert recording.stdout.split() == ["4000000"], recording.stderr
-    (dispatch,) = recording.dispatches
+    dispatch = recording.dispatches[-1]  # an empty one may come first, to have the shader compiled
     assert dispatch.time_us > 0 and vkkit.check(dispatch.kernel, dispatch.case).ok
     tripled = vkkit.Kernel(source=SCALE.replace("2 *", "3 *"))
     assert not vkkit.check(tripled, dispatch.case).ok
     patched = vkkit.Patch().replace(dispatch, tripled).run(program)
-    assert (patched.replaced, patched.stdout.split()) == (1, ["6000000"]), patched.stderr
+    assert patched.replaced == len(recording.dispatches) and patched.stdout.split() == ["6000000"], patched.stderr
 
 
 def use_fetched_tools(kernel, family):
