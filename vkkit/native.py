@@ -15,6 +15,7 @@ from pathlib import Path
 from vkkit.cache import cache_folder
 
 BUILT = Path(__file__).parent / "recording" / "native"  # what tools/build_layer.py compiles for the wheel
+SOCKET_VARIABLE = "VKKIT_SOCKET"  # tells the layer in a recorded or patched program where vkkit listens
 # In `fetched_folder()` on Linux, these folders hold links to the loader, and to the C++ runtime.
 LOADER_LINKS, CXX_LINKS = "links-loader", "links-c++"
 _CXX_RUNTIME = "libstdc++.so.6"

@@ -20,7 +20,7 @@ from vkkit.arguments import positive
 from vkkit.background import claiming
 from vkkit.errors import FileError, SetupError, UsageError
 from vkkit.files import PathLike
-from vkkit.native import BUILT, finding_drivers, registry_advice, with_paths
+from vkkit.native import BUILT, SOCKET_VARIABLE, finding_drivers, registry_advice, with_paths
 from vkkit.recording.listening import Handler, Listener
 from vkkit.recording.signals import OWN_GROUP, Stop, passing_signals, stopping
 
@@ -131,7 +131,7 @@ def _with_layer(environment: Mapping[str, str], address: str) -> dict[str, str]:
     others = [name for name in environment.get("VK_INSTANCE_LAYERS", "").split(os.pathsep) if name]
     return with_paths(environment, search, [_manifest().parent]) | {
         "VK_INSTANCE_LAYERS": os.pathsep.join(dict.fromkeys([_LAYER, *others])),
-        "VKKIT_SOCKET": address,
+        SOCKET_VARIABLE: address,
     }
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from vkkit.errors import Error, ShaderError, UnsupportedError, in_step
+from vkkit.native import SOCKET_VARIABLE
 from vkkit.runtime.job import Buffer, Bytes, Copy, Dispatch, Fill, Job, Program, Range, whole_words
 from vkkit.runtime.limits import out_of_memory
 from vkkit.runtime.observation import Watch
@@ -32,6 +34,7 @@ log = logging.getLogger("vkkit")
 J = TypeVar("J", bound=Job)
 
 COMPILING_SECONDS = 30.0  # that a CPU driver gets, even if the dispatch has less
+_BEING_RECORDED = SOCKET_VARIABLE in os.environ  # and so makes no dispatch that it was not asked for
 _COPY_THREADS = 4  # threads that copy a download out of the shared window
 # The most that stays cached. An idle buffer is one that the latest call did not use.
 _IDLE_PIPELINES = 32
@@ -126,7 +129,7 @@ class Session:
             handle = next(self._handles)
             with _compiling():
                 found = handle, self.worker.call("prepare", handle, program, meanwhile=meanwhile)
-            if self.info.kind == "cpu" and not self.info.abilities.observes:
+            if self.info.kind == "cpu" and not self.info.abilities.observes and not _BEING_RECORDED:
                 self._unlaunched.add(handle)
         self._pipelines[program, owner] = found
         return found

@@ -161,7 +161,7 @@ def _attention_case(
     }
     if sizes["q_dtype"] == "f16" and v_dtype in ("f32", "bf16"):  # the result has the type of q
         tensors["v"] = tensors["v"].clip(-6e4, 6e4).astype(tensors["v"].dtype)
-    placed = {
+    placed: dict[str, Any] = {
         name: arranged(tensor, layout, position)
         for position, (name, tensor) in zip((0, 1, 2, 4, 5), tensors.items(), strict=True)
         if tensor is not None

@@ -6,7 +6,8 @@ A value in the case, named as a setting is but in lower case, wins over that set
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from vkkit.model.chain import Chain
@@ -54,7 +55,10 @@ def _check_case(a: Any) -> None:
     need(getattr(a, "f16_operands", True), f"at most {FEW_QUERIES} queries, unless it may round them to f16")
     need(not hasattr(a, "mask") or a.mask.dtype != "bf16", "a mask in f16 or f32")
     require_met(_MANY_REQUIRE, a.device, "the tuned shader")
-    need(MatrixShape(*[_side(a)] * 3, "f16", "f16") in a.device.matrix_shapes, "matrices that sum in f16 too")
+    side = _side(a)
+    need(
+        MatrixShape(side, side, side, "f16", "f16") in a.device.matrix_shapes, "matrices that sum in f16 too"
+    )
     need(_shared_bytes(a, _keys(a)) <= a.device.limits.shared_bytes, "more shared memory for this size")
 
 
@@ -146,14 +150,18 @@ def _has_neat_mask(a: Any) -> bool:
     )
 
 
-def _only(many: bool, settings: dict[str, Callable[[Any], Any]]) -> dict[str, Callable[[Any], Any]]:
+def _only(many: bool, settings: Mapping[str, Callable[[Any], int]]) -> dict[str, Callable[[Any], int]]:
     """Settings that just one of the two designs reads. For the other they are 0."""
-    return {name: lambda a, f=f: f(a) if _many(a) == many else 0 for name, f in settings.items()}
+
+    def value(name: str, a: Any) -> int:
+        return settings[name](a) if _many(a) == many else 0
+
+    return {name: partial(value, name) for name in settings}
 
 
 def _attending() -> Kernel:
     few = {"LANES": _lanes, "AT_ONCE": _at_once, "JOINED": _joined}
-    many = {
+    many: dict[str, Callable[[Any], int]] = {
         "SIDE": _side,
         "KEYS": _keys,
         "SUBGROUPS": _subgroups,
