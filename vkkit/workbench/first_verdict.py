@@ -22,7 +22,10 @@ from vkkit.workbench.inputs import compiled_steps
 
 ON_SIMULATOR, ON_DEVICE = "unoptimised, on the simulator", "unoptimised"
 _SLOW_SECONDS = 0.15  # a quicker check is not worth a simulator's worker
-_SIMULATOR_SHARE, _OPTIMISER_SHARE = 0.5, 0.2  # of the true check's time: the most, and the least
+_SIMULATOR_SHARE = 0.5  # of the true check's time, at most
+# At least. On the device, a first verdict saves the optimiser's time, but the true one then waits for the
+# driver to compile twice. Below this share, that delay is longer than the saving.
+_OPTIMISER_SHARE = 0.4
 _MOST_SIMULATED_ELEMENTS = 1 << 21
 _POLL_SECONDS = 0.005
 
