@@ -197,7 +197,7 @@ def test_the_command_sweeps_a_checkout_that_the_workers_cannot_read(workers, pri
         "llvmpipe",
         "--json",
     ]
-    there = CliRunner().invoke(main, [*arguments, "--scheduler", workers.address])
+    there = CliRunner().invoke(main, [*arguments, "--scheduler", workers.address, "--workers=2"])
     here = CliRunner().invoke(main, arguments)
     assert there.exit_code == here.exit_code == 1, there.output
     wanted = [(one["variant"], one["status"], one["cases"]) for one in json.loads(here.stdout)["variants"]]
@@ -283,6 +283,14 @@ def test_another_version_is_a_row(workers, fleet, tmp_path):
     workers.kill("old")
     assert verdicts(survey) == {"a": "pass", "b": "pass", "old": "other version"} and not survey.ok
     assert "vkkit 0.0.1" in survey.results[2].reason
+
+
+def test_a_command_does_not_pass_without_the_workers_that_it_expects(workers, monkeypatch):
+    monkeypatch.setattr("vkkit.fleet.cluster.JOINING_SECONDS", 0.5)
+    check = ["check", "relu"]
+    too_few = CliRunner().invoke(main, [*check, "--scheduler", workers.address, "--workers=9"])
+    assert too_few.exit_code == 2 and "for 9 workers, and the cluster has: a, b" in too_few.stderr
+    assert "needs --scheduler" in CliRunner().invoke(main, [*check, "--workers=2"]).stderr
 
 
 def test_a_mistake_in_the_call_is_raised(fleet):

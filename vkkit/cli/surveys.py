@@ -17,27 +17,35 @@ from vkkit.runtime.backends import AUTO
 
 
 def with_fleet(function: Callable[..., None]) -> Callable[..., None]:
-    """Add --scheduler and --all-devices. The command gets `fleet`, which is None without either."""
+    """Add the options that choose a fleet. The command gets `fleet`, which is None without them."""
 
     @click.option("--scheduler", metavar="ADDRESS", help="Run on every device of this Dask cluster.")
+    @click.option(
+        "--workers", type=click.IntRange(1), metavar="N", help="Wait for N of its workers, or fail."
+    )
     @click.option("--all-devices", is_flag=True, help="Run on every device of this machine.")
     @wraps(function)
-    def command(scheduler: str | None, all_devices: bool, **given: Any) -> None:
+    def command(scheduler: str | None, workers: int | None, all_devices: bool, **given: Any) -> None:
+        if workers and scheduler is None:
+            raise click.UsageError("--workers needs --scheduler")
         fleet = None
         if scheduler is not None or all_devices:
-            client = None if scheduler is None else _client(scheduler)
+            client = None if scheduler is None else _client(scheduler, workers)
             fleet = vkkit.Fleet(client, backend=given.get("backend", AUTO), name=given.get("device_name"))
         function(fleet=fleet, **given)
 
     return command
 
 
-def _client(address: str) -> Any:
+def _client(address: str, workers: int | None) -> Any:
     if importlib.util.find_spec("distributed") is None:
         raise vkkit.SetupError('--scheduler needs Dask. Install it: pip install "vkkit[dask]"')
-    from vkkit.fleet.cluster import connect
+    from vkkit.fleet.cluster import connect, require_workers
 
-    return click.get_current_context().with_resource(connect(address))
+    client = click.get_current_context().with_resource(connect(address))
+    if workers:
+        require_workers(client, workers)
+    return client
 
 
 def shows_progress() -> bool:

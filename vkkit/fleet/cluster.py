@@ -31,6 +31,7 @@ from vkkit.fleet.station import Listing, Order
 from vkkit.fleet.watching import in_background, watched
 
 KEPT_BYTES = 1 << 30  # of tensors from earlier calls, on each worker
+JOINING_SECONDS = 30.0  # for the workers that a command expects
 _ENTRY = "vkkit.fleet.remote:serve"
 _ROLL_SECONDS = 0.5
 _LISTING_SECONDS = 120.0  # for a worker to import vkkit and open its devices
@@ -239,3 +240,15 @@ def connect(address: str) -> Any:
         return distributed.Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise SetupError(f"cannot connect to the scheduler at {address}: {error}") from None
+
+
+def require_workers(client: Any, count: int) -> None:
+    """Wait for that many. A scheduler knows nothing of a worker that is yet to join, or that has left."""
+    try:
+        client.wait_for_workers(count, timeout=JOINING_SECONDS)
+    except TimeoutError:
+        listed = client.scheduler_info(n_workers=-1)["workers"].values()
+        names = ", ".join(sorted(str(facts["name"]) for facts in listed)) or "none"
+        raise SetupError(
+            f"waited {JOINING_SECONDS:.3g} s for {count} workers, and the cluster has: {names}"
+        ) from None
