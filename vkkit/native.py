@@ -112,7 +112,7 @@ def finding_drivers(environment: Mapping[str, str]) -> dict[str, str]:
     added = {
         "VK_ADD_DRIVER_FILES": _manifests(*_DRIVERS),
         "VK_ADD_LAYER_PATH": [manifest.parent for manifest in _manifests(*_LAYERS)],
-        "LD_LIBRARY_PATH": _fetched_libraries(),
+        "PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH": _fetched_libraries(),
     }
     for name, paths in added.items():
         environment = with_paths(environment, name, paths)
@@ -124,6 +124,8 @@ def _fetched_libraries() -> list[Path]:
 
     A process has one C++ runtime. If that is an old system's, the fetched layer and driver fail to load.
     """
+    if sys.platform == "win32":  # PATH is searched last, so a GPU driver's loader still wins
+        return list(fetched_folder().glob("Library/bin"))
     loader, runtime = fetched_folder() / LOADER_LINKS, fetched_folder() / CXX_LINKS
     if not loader.is_dir():
         return []

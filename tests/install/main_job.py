@@ -50,7 +50,9 @@ def record_and_patch():
     tripled = vkkit.Kernel(source=SCALE.replace("2 *", "3 *"))
     assert not vkkit.check(tripled, dispatch.case).ok
     patched = vkkit.Patch().replace(dispatch, tripled).run(program)
-    assert patched.replaced == len(recording.dispatches) and patched.stdout.split() == ["6000000"], patched.stderr
+    assert patched.replaced == len(recording.dispatches) and patched.stdout.split() == ["6000000"], (
+        patched.stderr
+    )
 
 
 def use_fetched_tools(kernel, family):
