@@ -65,3 +65,39 @@ def test_a_bad_file_is_named(shader, old, new, message):
     edit(shader.with_suffix(".comp.accepted.toml"), old, new)
     with pytest.raises(vkkit.FileError, match=f"accepted.toml.*{message}"):
         check(shader)
+
+
+def findings_beside(folder, body, kind, accepted):
+    source = f"""#version 450
+layout(local_size_x = 8) in;
+layout(binding = 0) readonly buffer X {{ float x[]; }};
+layout(binding = 1) buffer D {{ float dst[]; }};
+shared float a[8], b[8];
+void main() {{ uint t = gl_LocalInvocationID.x; dst[t] = 1; float u, v = 0;
+{body}
+}}"""
+    (folder / "s.comp").write_text(source)
+    entry = f'version = 1\n[[finding]]\nkind = "{kind}"\ncode = "{accepted}"\nreason = "harmless"'
+    (folder / "s.comp.accepted.toml").write_text(entry)
+    case = vkkit.Case(x=[1.0] * 8).expect(dst=[1.0] * 8)
+    report = vkkit.check(vkkit.Kernel(folder / "s.comp", groups=1), case, device="sim")
+    return [(one.kind, source.split("\n")[one.line - 1]) for one in report.findings]
+
+
+@pytest.mark.parametrize(
+    ("accepted", "other"),
+    [
+        (("uninitialised", "u = a[t];"), ("uninitialised", "v = b[t];")),
+        (("undefined", "u = pow(-x[t], 2.0);"), ("uninitialised", "v = b[t];")),
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_it_hides_no_other_value_that_it_is_mixed_with(tmp_path, accepted, other, order):
+    body = "\n".join([*[accepted[1], other[1]][::order], "if (u + v > 1e30) dst[t] = 1;"])
+    assert findings_beside(tmp_path, body, *accepted) == [other]
+
+
+def test_it_does_not_count_towards_the_most_findings(tmp_path):
+    stray = "v += x[t + 100];"
+    found = findings_beside(tmp_path, f"{stray}\n" * 70 + "a[t + 8] = 1;", "out-of-bounds-read", stray)
+    assert found == [("out-of-bounds-write", "a[t + 8] = 1;")]

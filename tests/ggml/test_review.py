@@ -217,7 +217,8 @@ def test_the_old_revision_need_not_take_the_new_cases(checkout, edit):
     (checkout.shaders / "two_tensors.glsl").write_text(today)
     edit("unary.comp", f"max({RELU}, min(x, 0.0))", RELU)
     status, rows = diff(checkout, "relu_f32")
-    assert (status, rows["relu_f32"]["reason"]) == (0, "")
+    assert (status, rows["relu_f32"]["findings"]) == (2, [])
+    assert rows["relu_f32"]["reason"].startswith("the interface changed, but the host did not")
 
 
 @pytest.mark.parametrize(("result", "expected"), [("max(0.0, x)", 0), ("x", 1)])
@@ -238,3 +239,64 @@ def test_a_hunt_can_keep_a_size_fixed(checkout, edit):
     assert ggml("hunt", checkout, *options, "--size", "layout=dense").exit_code == 0
     done = ggml("hunt", checkout, *options, "--size", "colour=red")
     assert (done.exit_code, "colour" in done.stdout) == (2, True)
+
+
+def test_code_that_never_ran_may_not_be_replaced_either(checkout, edit):
+    rare = f"param1 == 7.0 ? sin(x) : {RELU}"
+    edit("unary.comp", RELU, rare)
+    commit(checkout)
+    edit("unary.comp", rare, f"max(max(max({RELU}, x), x), x)")
+    status, rows = diff(checkout, "relu_f32")
+    assert (status, rows["relu_f32"]["reason"][:7]) == (2, "removed")
+
+
+HANDED_OVER = """shared uint flag;
+void main() {
+    if (gl_LocalInvocationIndex == 0) flag = 0;
+    barrier();
+    const uint i = unfold(gl_GlobalInvocationID) + min(flag, gl_WorkGroupID.z / 9);"""
+
+
+def test_a_fault_at_unchanged_lines_fails_only_if_it_is_new(checkout, edit):
+    edit("unary.comp", "void main() {\n    const uint i = unfold(gl_GlobalInvocationID);", HANDED_OVER)
+    commit(checkout)
+    edit("unary.comp", "    barrier();\n", "")
+    status, rows = diff(checkout, "relu_f32")
+    assert (status, "race" in [one["kind"] for one in rows["relu_f32"]["findings"]]) == (1, True)
+    commit(checkout)
+    edit("unary.comp", f"float relu(float x) {{ return {RELU}", "\nfloat relu(float x) { return max(0.0, x)")
+    status, rows = diff(checkout, "relu_f32")
+    assert (status, any("in both revisions, race" in one for one in rows["relu_f32"]["warnings"])) == (
+        0,
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("uint KX, KY,", "uint KY, KX,", "push constant KX was uint at byte 0, and is uint at byte 4"),
+        ("binding = 3", "binding = 9", "buffer data_d was binding 0.3, and is binding 0.9"),
+        ("_id = 0", "_id = 1", "constant BLOCK_SIZE was id 0, and is id 1"),
+    ],
+)
+def test_an_interface_that_moves_without_its_host_is_no_pass(checkout, old, new, said):
+    shader = checkout.shaders / "soft_max.comp"
+    shader.write_text(shader.read_text().replace(old, new))
+    status, rows = diff(checkout, "soft_max_f32")
+    assert (status, said in rows["soft_max_f32"]["reason"]) == (2, True)
+
+
+def test_a_hunt_of_a_change_passes_only_what_it_ran(checkout, edit):
+    (checkout.shaders.parent / "ggml-vulkan.cpp").write_text("const int groups = 8;")
+    commit(checkout)
+    (checkout.shaders.parent / "ggml-vulkan.cpp").write_text("const int groups = 7;")
+    edit("unary.comp", RELU, f"param1 == 7.0 ? sin(x) : {RELU}")
+    done = ggml("hunt", checkout, "--budget", 0.5, "--vendor", "amd", "--json")
+    reasons = [row["reason"][:16] for row in json.loads(done.stdout)["variants"]]
+    assert (done.exit_code, reasons) == (2, ["changed, and not", "the host changed"])
+
+
+def test_a_hunt_starts_with_the_suite(checkout, edit):
+    edit("soft_max.comp", "unfold(gl_WorkGroupID)", "unfold(gl_WorkGroupID) - 256 * gl_WorkGroupID.y")
+    assert ggml("hunt", checkout, "soft_max_f32", "--budget", 0.1).exit_code == 1

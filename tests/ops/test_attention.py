@@ -44,6 +44,8 @@ def test_a_query_that_sees_nothing_gives_zeros(vulkan):
 @pytest.mark.parametrize(
     ("op", "arguments", "message"),
     [
+        (ops.flash_attention, (Q, K, V, np.ones(70, bool)), "For booleans"),
+        (ops.flash_attention, (Q, K, V, None, np.nan), "scale must be finite"),
         (ops.flash_attention, (Q[:5], K, V), "heads of k .* must divide"),
         (ops.flash_attention, (Q, K, V[:, :9]), "same batches, heads and keys"),
         (ops.flash_attention, (Q, K, V, np.zeros((2, 70))), "does not fit the logits"),
@@ -93,3 +95,20 @@ def test_precise_keeps_a_prompt_from_the_matrix_units(vulkan):
     op = ops.flash_attention
     assert op.kernel_for(op.case(q, k, k), vulkan) is op.tuned.kernel
     assert op.kernel_for(op.case(q, k, k, precise=True), vulkan) is op.kernel
+
+
+@pytest.mark.parametrize("cap", [1e4, 1e9])
+def test_a_huge_soft_cap_changes_nothing_and_excuses_nothing(cap, vulkan):
+    np.testing.assert_allclose(ops.flash_attention(Q, K, V, softcap=cap, device=vulkan), by_hand(), atol=1e-5)
+    kernel = ops.flash_attention.kernel
+    blunt = kernel.replace(source=kernel.source.replace("product * scale", "product * scale * 0.99"))
+    assert not vkkit.check(blunt, ops.flash_attention.case(Q, K, V, softcap=cap), device=vulkan)
+
+
+@pytest.mark.parametrize("queries", [1, 9])
+def test_the_lowest_f32_hides_a_key_in_every_form(queries):
+    q, k = np.ones((1, queries, 32)), np.ones((1, 8, 32), np.float16)
+    case = ops.flash_attention.case(q, k, k, np.full(8, np.finfo(np.float32).min))
+    assert not case.expected["dst"].any()
+    for op in ops.flash_attention, ops.flash_attention.tuned:
+        assert not vkkit.run(op.kernel, case, device="sim")["dst"].any()

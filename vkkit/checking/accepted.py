@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import tomllib
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vkkit.errors import FileError
 from vkkit.files import read_bytes
 from vkkit.model.chain import Runnable, kernels_of
-from vkkit.runtime.observation import Fault, Observed
+from vkkit.runtime.execute import RunOptions
+from vkkit.runtime.observation import Observed, Site
 
 SUFFIX = ".accepted.toml"
 _VERSION = 1
@@ -29,25 +29,31 @@ class _Acceptance:
     reason: str
 
 
+def watching_accepted(kernel: Runnable, options: RunOptions) -> RunOptions:
+    """Tell the simulator what is accepted, so that this never takes the place of another fault."""
+    return replace(options, watch=replace(options.watch, accepted=frozenset(_reasons(kernel))))
+
+
 def set_aside_accepted(kernel: Runnable, observed: Observed) -> None:
     """Turn each accepted fault into a caution, which reports list among their warnings."""
-    candidates = [fault for fault in observed.faults if fault.kind in ACCEPTABLE and fault.site.line]
-    steps = kernels_of(kernel) if candidates else ()
-    texts = {name: text for step in steps if step.path for name, text in step.files.items()}
-    for fault in candidates:
-        if reason := _reason_to_accept(fault, texts):
+    reasons = _reasons(kernel) if observed.faults else {}
+    for fault in list(observed.faults):
+        if reason := reasons.get((fault.kind, fault.site)):
             observed.faults.remove(fault)
             observed.cautions.append(replace(fault, message=f"accepted, {fault.kind}: {reason}"))
 
 
-def _reason_to_accept(fault: Fault, texts: Mapping[str, str]) -> str | None:
-    file, line = fault.site
-    if not file or not line or file not in texts or not (path := Path(file + SUFFIX)).is_file():
-        return None
-    code = "".join(texts[file].split("\n")[line - 1 : line]).split()
-    return next(
-        (one.reason for one in _read(path) if (one.kind, one.code.split()) == (fault.kind, code)), None
-    )
+def _reasons(kernel: Runnable) -> dict[tuple[str, Site], str]:
+    """Why each kind of fault is accepted at each line."""
+    texts = {name: text for step in kernels_of(kernel) if step.path for name, text in step.files.items()}
+    return {
+        (one.kind, Site(file, number)): one.reason
+        for file, text in texts.items()
+        if (path := Path(file + SUFFIX)).is_file()
+        for one in _read(path)
+        for number, code in enumerate(text.split("\n"), 1)
+        if code.split() == one.code.split()
+    }
 
 
 def _read(path: Path) -> list[_Acceptance]:

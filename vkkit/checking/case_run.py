@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from vkkit.checking.accepted import set_aside_accepted
+from vkkit.checking.accepted import set_aside_accepted, watching_accepted
 from vkkit.checking.contents import (
     poisoned,
     restore_addresses,
@@ -63,6 +63,7 @@ def run_case(
     plan = planner(kernel, case, used_elsewhere)
     if not all(tolerance_for(case, name) for name in case.expected):
         plan = partial(_reading_ahead, plan)
+    options = watching_accepted(kernel, options) if device.abilities.observes else options
     outcome = execute(plan, device, options)
     outcome.observed.faults += list(confirmed_suspicions(outcome, options, partial(execute, plan, device)))
     set_aside_accepted(kernel, outcome.observed)

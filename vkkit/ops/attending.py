@@ -28,6 +28,7 @@ class Coarseness(NamedTuple):
     values: float = 0  # of the weights, the values and their sums
     smallest_weight: float = FLUSH  # the absolute error of a weight, where the largest is 1
     query_step: float = 0  # of an element of a query, as a share of the query's largest
+    driver_tanh: bool = False  # a soft cap's error is a share of the cap, even for a small logit
     halves: bool = False  # the queries and the weights are rounded to f16, but every sum is f32
 
 
@@ -59,6 +60,7 @@ def attended(arguments: Mapping[str, Any], coarse: Coarseness = F32) -> Referenc
         logits, errors = _logits(q[batch, head], k[shared], arguments, coarse)
         bias = slope[head] * repeated(mask[batch % mask.shape[0], head % mask.shape[1]], logits.shape)
         errors = errors + np.abs(bias) * slope_error * bool(arguments["max_bias"])
+        bias = np.where(bias <= np.finfo(np.float32).min, -np.inf, bias)
         # A sink is one more key, whose value is zero.
         logits = np.pad(logits + bias, [(0, 0), (0, 1)], constant_values=sinks[head])
         errors, padded = np.pad(errors, [(0, 0), (0, 1)]), np.pad(v[shared], [(0, 1), (0, 0)])
@@ -83,7 +85,8 @@ def _logits(q: Array, k: Array, arguments: Mapping[str, Any], coarse: Coarseness
         return logits, errors
     # tanh is steepest at the argument that is nearest to zero.
     steepest = 1 - np.tanh(np.maximum(np.abs(logits) - errors, 0) / softcap) ** 2
-    return softcap * np.tanh(logits / softcap), errors * steepest + softcap * (_TANH + 2 * coarse.logits)
+    reach = softcap if coarse.driver_tanh else np.minimum(softcap, 8 * (np.abs(logits) + errors))
+    return softcap * np.tanh(logits / softcap), errors * steepest + reach * (_TANH + 2 * coarse.logits)
 
 
 def _weighted_means(logits: Array, errors: Array, v: Array, coarse: Coarseness) -> tuple[Array, Array]:

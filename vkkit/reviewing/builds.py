@@ -15,11 +15,6 @@ from vkkit.recording.recording import Recording
 from vkkit.reviewing.table import Row
 from vkkit.runtime.device import Device
 
-HOW_TO_COMPARE = (
-    "the host changed, and vkkit does not run its C++. Record one command with each build "
-    "(vkkit record -o new.vkrec -- test-backend-ops -o OP), and give --recording new.vkrec "
-    "--against-recording old.vkrec"
-)
 _BASIS = "the old build's result"
 _UNSEEN = "the host's barriers, copies and buffer offsets are not compared, nor what the command did not run"
 Pair = tuple[RecordedDispatch, RecordedDispatch]

@@ -6,10 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from vkkit.arguments import DEFAULT_TIMEOUT
+from vkkit.checking.coverage import Coverage
 from vkkit.errors import Error, StoppedError, UnsupportedError
+from vkkit.fleet.sweep import check_suite, suite_of
 from vkkit.ggml.checkout import Checkout, set_up_for
+from vkkit.ggml.op import GgmlOp
 from vkkit.hunting.hunt import hunt
 from vkkit.model.family import Family
+from vkkit.reviewing.changes import changed_lines, interface_gaps, not_run
 from vkkit.reviewing.table import Row
 from vkkit.runtime.device import simulator_beside
 
@@ -37,10 +42,26 @@ def _narrowed(op: Any, sizes: Mapping[str, Any]) -> Family | None:
     return Family(op.family.make, **{**op.family.sizes, **{name: [size] for name, size in sizes.items()}})
 
 
+def _gaps_in_change(old: Checkout, new: Checkout, name: str, coverage: Coverage | None) -> list[str]:
+    exists = name in old
+    changed = changed_lines(old if exists else None, new, name).changed
+    left = changed & {*coverage.missed, *coverage.partial} if coverage else changed
+    return ([not_run(left)] if left else []) + (interface_gaps(old, new, name) if exists else [])
+
+
 def hunted(
-    checkout: Checkout, name: str, vendors: Sequence[str], budget: float, seed: int, sizes: Mapping[str, Any]
+    checkout: Checkout,
+    old: Checkout | None,
+    name: str,
+    vendors: Sequence[str],
+    budget: float,
+    seed: int,
+    sizes: Mapping[str, Any],
 ) -> HuntedRow:
-    """`sizes` stay fixed. A variant that this device cannot be set up for is left to the simulator."""
+    """`sizes` stay fixed. A variant that this device cannot be set up for is left to the simulator.
+
+    With `old`, the hunt is for a change, and passes only if it has run all of that.
+    """
     if name not in checkout.op_names:
         return HuntedRow(name, gaps=("it has no reference. Give it one with --own",))
     try:
@@ -49,9 +70,18 @@ def hunted(
         except UnsupportedError:
             checkout = set_up_for(checkout, simulator_beside(checkout.device))
             op = checkout.op(name)
+        # The suite has sizes that lie outside the family's ranges, such as those of a folded grid.
+        suite = (
+            suite_of(op.kernel, op.family, op.suite(), seed) if isinstance(op, GgmlOp) and not sizes else ()
+        )
+        checked = check_suite(name, lambda: suite, checkout.device, DEFAULT_TIMEOUT)
+        if checked.findings:
+            return HuntedRow(name, cases=checked.cases, findings=checked.findings)
         found = hunt(
             op, _narrowed(op, sizes), limits=vendors, budget=budget, seed=seed, device=checkout.device
         )
+        gaps = ["the driver was too slow. Give a larger --budget, or --backend sim"] * found.inconclusive
+        gaps += [] if old is None else _gaps_in_change(old, checkout, name, found.coverage)
     except StoppedError:
         raise
     except Error as error:  # it must not cost the other variants their hunts
@@ -60,7 +90,7 @@ def hunted(
         name,
         cases=found.runs,
         findings=tuple(found.findings),
-        gaps=("the driver was too slow. Give a larger --budget, or --backend sim",) * found.inconclusive,
+        gaps=tuple(gaps),
         warnings=found.warnings,
         coverage=found.coverage,
         reproduction=found.reproduction,

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from vkkit.checking.accepted import set_aside_accepted
+from vkkit.checking.accepted import set_aside_accepted, watching_accepted
 from vkkit.checking.coverage import Coverage, Line, coverage_of
 from vkkit.checking.finding import Finding
 from vkkit.checking.locating import fault_findings, with_lines
-from vkkit.errors import ShaderError, UnsupportedError
+from vkkit.errors import ShaderError, UnsupportedError, UsageError
 from vkkit.hunting.cost import element_count
 from vkkit.model.case import Case
-from vkkit.model.chain import Runnable
+from vkkit.model.chain import Runnable, kernels_of
 from vkkit.model.family import Family
 from vkkit.model.plan import Plan, planner
 from vkkit.runtime.device import Device, simulator_beside
@@ -37,7 +37,8 @@ Run = tuple[Runnable, Case]
 class Reach:
     unreached: frozenset[Line]  # those of the wanted lines that did not run in full
     coverage: Coverage | None = None
-    findings: tuple[Finding, ...] = ()  # the simulator's, at the wanted lines
+    # The simulator's, anywhere, each under a key that is the same in every revision that has its lines.
+    findings: Mapping[object, Finding] = field(default_factory=dict)
     refusal: str = ""  # why it could not run some case
     added: tuple[Run, ...] = ()  # the spare cases that count. Their results are yet to be checked.
 
@@ -59,15 +60,12 @@ def reach_of(wanted: frozenset[Line], runs: Iterable[Run], spare: Iterable[Run],
         for run in some:
             try:
                 outcome = _simulated(*run, simulator)
-            except (UnsupportedError, ShaderError) as error:
+            except (UnsupportedError, UsageError, ShaderError) as error:
                 refusals.append(f"the simulator cannot run it: {error}")
                 continue
             for one in fault_findings(outcome):
-                if one.kind != "timeout" and wanted & {
-                    (one.file, one.line),
-                    (one.other_file, one.other_line),
-                }:
-                    findings.setdefault((one.kind, one.file, one.line), one)
+                if one.kind != "timeout":
+                    findings.setdefault(_key(one, run[0]), one)
             yield run, outcome.observed.reached
             if (work := work + outcome.observed.work) > _WORK_IN_ALL:
                 return
@@ -86,9 +84,18 @@ def reach_of(wanted: frozenset[Line], runs: Iterable[Run], spare: Iterable[Run],
         if left(lines) != left():
             reached.append(lines)
             added.append(run)
-    return Reach(
-        left()[0], coverage_of(reached), tuple(findings.values()), "".join(refusals[:1]), tuple(added)
-    )
+    return Reach(left()[0], coverage_of(reached), findings, "".join(refusals[:1]), tuple(added))
+
+
+def lines_of(finding: Finding) -> set[Line]:
+    places = (finding.file, finding.line), (finding.other_file, finding.other_line)
+    return {(file, line) for file, line in places if file and line}
+
+
+def _key(finding: Finding, kernel: Runnable) -> object:
+    texts = {name: text for step in kernels_of(kernel) for name, text in step.files.items()}
+    code = (texts.get(file, "").split("\n")[line - 1 : line] for file, line in lines_of(finding))
+    return finding.kind, frozenset(tuple("".join(one).split()) for one in code)
 
 
 def spare_cases(kernel: Runnable, family: Family, seed: int) -> Iterator[Run]:
@@ -116,6 +123,6 @@ def _simulated(kernel: Runnable, case: Case, simulator: Device) -> Outcome[Plan]
     options = RunOptions(
         _TIMEOUT_SECONDS, watch=Watch(work=_WORK_PER_CASE, workgroups=chosen), download=False
     )
-    outcome = execute(planner(kernel, case), simulator, options)
+    outcome = execute(planner(kernel, case), simulator, watching_accepted(kernel, options))
     set_aside_accepted(kernel, outcome.observed)
     return outcome

@@ -16,11 +16,11 @@ from vkkit.ggml.op import GgmlOp
 from vkkit.model.case import Case, with_origin
 from vkkit.model.chain import Runnable
 from vkkit.recording.dispatch import RecordedDispatch
-from vkkit.reviewing.reach import reach_of, spare_cases
+from vkkit.reviewing.changes import changed_lines, interface_gaps, not_run
+from vkkit.reviewing.reach import Reach, lines_of, reach_of, spare_cases
 from vkkit.reviewing.recorded import ByVariant, as_variant, with_old_result
 from vkkit.reviewing.table import PASS, Row, TimedAlone
 from vkkit.runtime.execute import RunOptions
-from vkkit.spirv.line_changes import line_changes
 from vkkit.timing.bench import bench
 from vkkit.timing.compare import compare
 
@@ -72,7 +72,7 @@ class Reviewer:
                 self._suite(old_op), ((one.old, one.case) for one in recorded if one.old)
             )
             spare = spare_cases(op.kernel, op.family, self.seed) if isinstance(op, GgmlOp) else ()
-            row = self._with_reach(row, runs, spare, before if exists else None)
+            row = self._with_reach(row, runs, spare, before if exists else None, old_op)
         elif old_op and self._fails_alike(old_op, row.findings):
             row = replace(row, warnings=(*row.warnings, FAILED_BEFORE))
         else:
@@ -128,26 +128,40 @@ class Reviewer:
             )
         return trials, list(unfit)
 
-    def _with_reach(self, row: Row, runs: Suite, spare: Suite, before: Suite | None) -> Row:
+    def _with_reach(
+        self, row: Row, runs: Suite, spare: Suite, before: Suite | None, old_op: GgmlOp | None
+    ) -> Row:
         """A pass says nothing of a changed line that did not run, nor of a removed one that never had."""
 
-        def with_lines(side: Checkout) -> bytes:
-            return side.kernel(row.name).replace(debug=True, optimize=False).compile().spirv
-
-        changes = line_changes(None if before is None else with_lines(self.old), with_lines(self.new))
+        changes = changed_lines(None if before is None else self.old, self.new, row.name)
         reach = reach_of(changes.changed, runs, spare, self.new.device)
         added = check_suite(row.name, lambda: reach.added, self.new.device, self.timeout)
+        old = Reach(frozenset())
+        if before is not None and (changes.removed or reach.findings):
+            # Only the spare cases that the new revision was checked on can speak for what it replaces.
+            also = [(old_op.kernel, case) for _, case in reach.added] if old_op else []
+            old = reach_of(changes.removed, itertools.chain(before, also), (), self.new.device)
         gaps = [added.reason] * bool(added.reason)
         if reach.unreached:
-            gaps.append(f"changed, and not run in full by any case: {lines_text(reach.unreached)}")
-        # The old revision gets no spare cases, since the new one would not have been checked on them.
-        if changes.removed and (
-            left := reach_of(changes.removed, before or (), (), self.new.device).unreached
-        ):
-            gaps.append(f"removed, and not run in full by any case: the old {lines_text(left)}")
+            gaps.append(not_run(reach.unreached))
+        elif old.unreached:
+            gaps.append(f"removed, and not run in full by any case: the old {lines_text(old.unreached)}")
         gaps += [reach.refusal] * bool(gaps and reach.refusal)
-        findings, cases = (*added.findings, *reach.findings), row.cases + added.cases
-        return replace(row, cases=cases, findings=findings, gaps=tuple(gaps), coverage=reach.coverage)
+        # A change can make a fault far from itself: without a barrier, two unchanged lines race.
+        inherited = [
+            found
+            for key, found in reach.findings.items()
+            if key in old.findings and not lines_of(found) & changes.changed
+        ]
+        caused = [found for found in reach.findings.values() if found not in inherited]
+        return replace(
+            row,
+            cases=row.cases + added.cases,
+            findings=(*added.findings, *caused),
+            gaps=(*gaps, *(interface_gaps(self.old, self.new, row.name) if before is not None else ())),
+            warnings=(*row.warnings, *(f"in both revisions, {found}" for found in inherited)),
+            coverage=reach.coverage,
+        )
 
     def _timed(self, row: Row, trial: _BothRevisions) -> Row:
         """A fault in the old revision alone is no failure: the change may be its fix."""

@@ -96,6 +96,7 @@ class Watch:
     follow: Invocation | None = None  # record this invocation's assignments, and stop when it ends
     unused_lanes: float | None = None  # from -1 to 1: a share of a large value, read in place of their poison
     steps: tuple[str, ...] = ()  # in a chain, the name of each dispatch, for writes and line counts
+    accepted: frozenset[tuple[str, Site]] = frozenset()  # kinds of fault at lines, which must hide no others
 
     # `execute` fills these in, from the device, the timeout and the job.
     subgroup_size: int = DEFAULT_SUBGROUP_SIZE

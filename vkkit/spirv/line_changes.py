@@ -32,7 +32,7 @@ _ONE_LITERAL = {"ExtInst": 3, "SpecConstantOp": 2, "TypePointer": 1, "Cooperativ
 
 class LineChanges(NamedTuple):
     changed: frozenset[Line]  # in the new module
-    removed: frozenset[Line]  # in the old one, where less code has taken their place
+    removed: frozenset[Line]  # in the old one, whether or not other code has taken their place
 
 
 def line_changes(old: bytes | None, new: bytes) -> LineChanges:
@@ -43,7 +43,7 @@ def line_changes(old: bytes | None, new: bytes) -> LineChanges:
     for tag, start, stop, first, last in matcher.get_opcodes():
         if tag != "equal":
             changed |= {line for line, _ in after[first:last]}
-            removed |= {line for line, _ in before[start:stop] if stop - start > last - first}
+            removed |= {line for line, _ in before[start:stop]}
     return LineChanges(frozenset(changed), frozenset(removed))
 
 

@@ -17,6 +17,7 @@ layout(binding = 7) writeonly buffer Dst { DST_TYPE dst[]; };
 // The largest logit so far has a weight from e^LIFT to e^(LIFT + LEEWAY). So no weight overflows f16, and only those
 // under 2^-22 of the largest are subnormal.
 const float LIFT = 5.6, LEEWAY = 5.0;
+const float FIRST_BASE = -3.4028e38;  // just high enough that the lowest f32 has no weight
 const float HIDDEN = uintBitsToFloat(SIGN_BIT | INFINITY_BITS);
 const uint THREADS = gl_WorkGroupSize.x, EIGHTS = SIZE / 8, LOADS = (KEYS * EIGHTS + THREADS - 1) / THREADS;
 const uint SLICES = SIZE / SIDE, TILES = KEYS / SIDE;
@@ -172,7 +173,7 @@ void main() {
         }
     }
     // An element of `weights` sums only its own column, until the end.
-    Sum values[SLICES], weights = Sum(0.0), base = Sum(LOWEST_FINITE);
+    Sum values[SLICES], weights = Sum(0.0), base = Sum(FIRST_BASE);
     [[unroll]] for (uint s = 0; s < SLICES; s++) values[s] = Sum(0.0);
     if (gl_LocalInvocationID.x == 0) last_outgrown = 0;
     STASH(k_tile)

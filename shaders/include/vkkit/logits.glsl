@@ -14,9 +14,13 @@ float slope_of(uint head, uint heads, float max_bias) {
     return exp2(-max_bias * steps / float(series));
 }
 
-// cap * tanh(logit / cap), unless cap is 0. A driver's own tanh may overflow.
+// cap * tanh(logit / cap), unless cap is 0. A driver's own tanh may overflow. Near zero the sigmoid would
+// cancel, so there it is tanh's series.
 float soft_capped(float logit, float cap) {
-    return cap == 0.0 ? logit : cap * (2.0 * sigmoid(2.0 * logit / cap) - 1.0);
+    if (cap == 0.0) return logit;
+    float x = logit / cap, square = x * x;
+    if (abs(x) < 0.125) return logit * (1.0 + square * (-1.0 / 3.0 + square * (2.0 / 15.0 - square * (17.0 / 315.0))));
+    return cap * (2.0 * sigmoid(2.0 * x) - 1.0);
 }
 
 // A key's weight, where that of the largest logit is 1.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import multiprocessing
 import runpy
@@ -23,12 +24,12 @@ import vkkit
 from vkkit.cli import COULD_NOT_RUN, options, surveys, targets
 from vkkit.fleet.sweep import OpVerdict, Suite, check_suite, suite_of
 from vkkit.ggml import Checkout, GgmlOp
-from vkkit.ggml.checkout import changed_host_files
 from vkkit.hunting.vendors import SUBGROUP_SIZE_OF
-from vkkit.reviewing.builds import HOW_TO_COMPARE, build_rows
+from vkkit.reviewing.builds import build_rows
+from vkkit.reviewing.changes import host_rows
 from vkkit.reviewing.hunts import hunted
 from vkkit.reviewing.recorded import ByVariant, kept_by_variant, recorded_suite
-from vkkit.reviewing.table import ChangeTable, Row, exit_status, row_for_json
+from vkkit.reviewing.table import ChangeTable, exit_status, row_for_json
 from vkkit.reviewing.variants import Reviewer
 from vkkit.runtime.backends import DIRECT, SIMULATOR
 
@@ -335,18 +336,12 @@ def diff(
     built = (
         _echoed(build_rows(opened[1], opened[0], checkout.device, timeout), err=True)
         if against_recording
-        else []
+        else None
     )
-    if (host := changed_host_files(checkout, other)) and not built:
-        gap = (
-            "the host changed, but no dispatch differs in the recordings"
-            if against_recording
-            else HOW_TO_COMPARE
-        )
-        built = [Row(f"host: {', '.join(host)}", gaps=(gap,))]
+    rows += host_rows(checkout, other, built)
     label = against_checkout or against
     table = ChangeTable(
-        label, checkout.device.info, timing["mode"], tuple(changed), (*rows, *built), tuple(patterns)
+        label, checkout.device.info, timing["mode"], tuple(changed), tuple(rows), tuple(patterns)
     )
     click.echo(
         table.json() if as_json else table.markdown() if table.rows else f"no variant differs from {label}"
@@ -388,12 +383,14 @@ def hunt(
 ) -> None:
     """Search for failing cases, as each vendor's dispatch: in the variants named, or else those that changed.
 
-    It exits with 1 if it finds one, and with 2 if any variant could not be hunted.
+    It exits with 1 if it finds one, and with 2 if any variant could not be hunted, or any change did not run.
     """
     checkout = _opened(location)
     settings["sizes"] = _sizes(settings["sizes"])
-    names = checkout.matching(*patterns) or checkout.changed(_other(location, against, against_checkout))
-    rows = _echoed((hunted(checkout, name, vendors, **settings) for name in names), err=as_json)
+    old = None if patterns else _other(location, against, against_checkout)
+    names = checkout.matching(*patterns) if old is None else checkout.changed(old)
+    variants = (hunted(checkout, old, name, vendors, **settings) for name in names)
+    rows = _echoed(itertools.chain(variants, [] if old is None else host_rows(checkout, old)), err=as_json)
     counts = ", ".join(f"{n:,} {status}" for status, n in Counter(row.status for row in rows).items())
     summary = {"ok": not exit_status(rows), "variants": [row_for_json(row) for row in rows]}
     told = counts or f"no variant differs from {against_checkout or against}"

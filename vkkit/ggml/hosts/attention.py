@@ -437,7 +437,9 @@ def _flash_attention(
     half = Coarseness(2 * F16_ROUNDING, F16_ROUNDING if f16acc else 0, F16_ROUNDING, 2.0**-21)
     if only == "bf16":  # its operands and weights keep 8 bits, and its sums are f32
         half = Coarseness(2 * _BF16_ROUNDING, 0, _BF16_ROUNDING)
-    coarse = (F32 if path == "_fp32" else half)._replace(query_step=1 / 254 if integer else 0)
+    coarse = (F32 if path == "_fp32" else half)._replace(
+        query_step=1 / 254 if integer else 0, driver_tanh=True
+    )
     problem_of = _problem_with(coarse, untyped=path == "_cm2")
 
     family = Family(

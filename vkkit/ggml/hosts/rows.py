@@ -25,7 +25,11 @@ from vkkit.ops.sums import relative_sum_error
 
 _SIZES = {"columns": (1, 8192), "rows": (1, 128)}
 _TYPICAL = {"columns": 4096, "rows": 4096}
-_EDGES = [{"rows": ROW + 1, "columns": 32}, {"rows": 32, "columns": ROW + 1}]
+_EDGES = [
+    {"rows": ROW + 1, "columns": 32},
+    {"rows": 32, "columns": ROW + 1},
+    {"rows": 1100, "columns": 5},
+]  # a third line of the folded grid
 
 
 def _l2_norm(x: Any, eps: float = 1e-6) -> Problem:

@@ -24,7 +24,7 @@ from vkkit.ops.sums import suits_f16
 from vkkit.ops.tuned import attention as tuned_attention
 from vkkit.ops.values import LARGEST_FACTOR, of_kind
 from vkkit.tensor.tensor import Shape, Tensor, empty
-from vkkit.tensor.types import Array
+from vkkit.tensor.types import Array, as_array
 
 CACHE_TYPES = (*FLOATS, "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl")
 _LARGEST_QUERY = 64  # logits then pass the range of exp(), and their rounding errors stay small
@@ -83,8 +83,8 @@ def _flash_attention(
     v : array_like or Tensor
         Like `k`, but it may have another type and another size.
     mask : array_like or Tensor, optional
-        Added to the logits, so -inf hides a key. It has a column for each key, and one row or at least one
-        for each query. Any axes before those repeat over the heads and the batches.
+        Added to the logits. -inf hides a key, and so does the lowest f32. It has a column for each key, and
+        one row or at least one for each query. Any axes before those repeat over the heads and the batches.
     scale : float, optional
         By default `1 / sqrt(size)`.
     sinks : array_like or Tensor, optional
@@ -114,6 +114,10 @@ def _flash_attention(
     }
     if not (0 <= numbers["max_bias"] <= 64 and 0 <= numbers["softcap"] < math.inf):
         raise UsageError(f"max_bias={max_bias} must be from 0 to 64, and softcap={softcap} finite from 0 on")
+    if not math.isfinite(numbers["scale"]):
+        raise UsageError(f"scale must be finite, not {scale}")
+    if mask is not None and not isinstance(mask, Tensor) and as_array(mask, "mask").dtype == bool:
+        raise UsageError("the mask is added to the logits. For booleans, give np.where(mask, 0, -np.inf)")
     arguments: dict[str, Any] = {"q": q, "k": k, "v": v, **numbers}
     if mask is not None:
         arguments["mask"] = floats("mask", mask, (1, MAX_AXES))

@@ -2,13 +2,14 @@
 
 An origin's highest byte is its `Rank`, its lowest 32 bits are a number, and those between stand for a site
 and a text. So where two origins meet in one lane and the larger is kept, the graver one is kept.
+Above the rank is a bit that only an accepted fault's origin lacks, so that it gives way to any other.
 """
 
 from __future__ import annotations
 
 import bisect
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from vkkit.runtime.observation import Site
 from vkkit.runtime.sim.lanes import Array, Scalar, Undefined, in_lane, with_origin
 
 _RANK_SHIFT = 56
+_RANK_BITS, _NOT_ACCEPTED = 0xF, 1 << 60
 _BELOW_RANK = (1 << _RANK_SHIFT) - 1
 # Operands are kept until their batch ends. Past either of these, a message goes without them.
 _MOST_LANES, _MOST_EXECUTIONS = 1 << 22, 1 << 16
@@ -35,6 +37,18 @@ class Rank(enum.IntEnum):
     UNDEFINED = 8
 
 
+KINDS = {
+    Rank.UNUSED_LANE: "uninitialised",
+    Rank.UNWRITTEN: "uninitialised",
+    Rank.STRAY: "out-of-bounds-read",
+}
+
+
+def kind_of(rank: Rank) -> str:
+    """The kind of the fault that it is to use such a value."""
+    return KINDS.get(rank, "undefined")
+
+
 class Provenance(NamedTuple):
     rank: Rank
     site: Site
@@ -44,12 +58,12 @@ class Provenance(NamedTuple):
 
 
 def rank_of(origin: Scalar) -> Scalar:
-    return origin >> _RANK_SHIFT
+    return origin >> _RANK_SHIFT & _RANK_BITS
 
 
 def ranked(origin: Scalar, rank: Rank) -> Scalar:
     """The same origin with another rank."""
-    return origin & _BELOW_RANK | rank << _RANK_SHIFT
+    return origin & (_NOT_ACCEPTED | _BELOW_RANK) | rank << _RANK_SHIFT
 
 
 def cleared(scalar: Undefined, where: Scalar) -> Scalar:
@@ -65,7 +79,8 @@ def number_text(number: Any) -> str:
 
 
 class Origins:
-    def __init__(self) -> None:
+    def __init__(self, accepted: Collection[tuple[str, Site]]) -> None:
+        self._accepted = accepted
         self._entries: dict[tuple[Site, str, int | None], int] = {}  # each with its count of operands
         self._texels: dict[tuple[Site, str], Mapping[str, Any]] = {}
         self.forget_operands()
@@ -77,7 +92,8 @@ class Origins:
 
     def _origin(self, key: tuple[Site, str, int | None], rank: Rank, number: Scalar) -> Scalar:
         entry = self._entries.setdefault(key, len(self._entries))
-        return np.int64(rank << _RANK_SHIFT | entry << 32) | np.asarray(number).astype(np.uint32)
+        priority = 0 if (kind_of(rank), key[0]) in self._accepted else _NOT_ACCEPTED
+        return np.int64(priority | rank << _RANK_SHIFT | entry << 32) | np.asarray(number).astype(np.uint32)
 
     def unwritten(self, site: Site, text: str, number: Scalar) -> Scalar:
         """The origin of a value that came from nowhere. `text` has at most one {}, for `number`."""

@@ -34,7 +34,7 @@ from vkkit.runtime.sim.lanes import (
     origin_of,
     signed,
 )
-from vkkit.runtime.sim.origins import Origins, Provenance, Rank, rank_of
+from vkkit.runtime.sim.origins import KINDS, Origins, Provenance, Rank, kind_of, rank_of
 from vkkit.runtime.sim.pointee import Pointee
 from vkkit.runtime.sim.types import Type
 
@@ -43,11 +43,6 @@ MAX_EVENTS = 20_000  # writes to one element, or assignments by one invocation
 _SHOWN_SCALARS = 64
 _PROMISE = ". If the host clears such lanes, say so with vkkit.image(..., unused=0)"
 # The findings for values that were fetched, and not computed.
-_KINDS = {
-    Rank.UNUSED_LANE: "uninitialised",
-    Rank.UNWRITTEN: "uninitialised",
-    Rank.STRAY: "out-of-bounds-read",
-}
 
 
 class Recorder:
@@ -57,7 +52,7 @@ class Recorder:
         self.printed_lines = self.printed_bytes = 0
         self._step = watch.steps[grid.step] if watch.steps else None
         self._noted: set[object] = set()
-        self.origins = Origins()
+        self.origins = Origins(watch.accepted)
         self.blocks_run: set[Hashable] = set()
         self.ways_taken: set[tuple[Hashable, int]] = set()  # each block with the one that followed it
         # For each block: its lines, and its runs by invocations, by subgroups, and by divergent subgroups.
@@ -78,7 +73,8 @@ class Recorder:
 
     def is_new(self, *key: object) -> bool:
         """Whether `key` is seen for the first time, and there is room for another fault."""
-        new = key not in self._noted and len(self.observed.faults) < MAX_FAULTS
+        counted = (one for one in self.observed.faults if (one.kind, one.site) not in self.watch.accepted)
+        new = key not in self._noted and sum(1 for _ in counted) < MAX_FAULTS
         self._noted.add(key)
         return new
 
@@ -145,7 +141,7 @@ class Recorder:
         certain: bool = True,
     ) -> None:
         """Report an undefined value, once for each line at which one arises."""
-        kind = _KINDS.get(cause.rank, "undefined")
+        kind = kind_of(cause.rank)
         # What is computed from specialization constants has no line of its own.
         site = use if use and cause.site.line is None else cause.site
         if not self.is_new(kind, site, certain):
@@ -201,7 +197,7 @@ class Recorder:
     def _cause_of_store(self, site: Site, lane: int, origin: int) -> Fault | None:
         """What went wrong on the way to the value that was stored, or else to a branch before it."""
         origin = origin or in_lane(self._steered, lane)
-        if not origin or (cause := self.origins.cause(int(origin))).rank in _KINDS:
+        if not origin or (cause := self.origins.cause(int(origin))).rank in KINDS:
             return None
         return Fault(
             "cause", cause.text, cause.site, self.invocation(lane), site, {"operands": cause.operands}
