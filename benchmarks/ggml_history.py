@@ -11,6 +11,7 @@ Each commit's result is kept in FOLDER, so a run can be resumed. --only measures
 import argparse
 import difflib
 import io
+import itertools
 import json
 import random
 import shlex
@@ -28,6 +29,7 @@ SHADERS = "src/ggml-vulkan/vulkan-shaders"
 SAMPLED_PER_SOURCE = (
     24  # of its old ops, to learn if any changed. New variants and those with no op all count.
 )
+TRIED_PER_SOURCE = 4  # of those that changed, in search of one that the device can run
 TIMEOUT = 300  # lavapipe may take minutes to compile a pipeline
 MOST_SET_ASIDE = 8
 # Each fix, with the plainest variant of the shader that it mends.
@@ -106,7 +108,8 @@ def measure_commit(commit):
         added = [name for name in names if name in ops and name not in old.variants]
         sample = [name for name in names if name in ops and name in old.variants][:SAMPLED_PER_SOURCE]
         refused = False
-        for name in (name for name in added + sample if new.changed(old, [name])):
+        changed = (name for name in added + sample if new.changed(old, [name]))
+        for name in itertools.islice(changed, TRIED_PER_SOURCE):
             if refused := not runnable(new, name):
                 continue
             options = "--against-checkout", old.path, "--budget", "0.2", "--timeout", str(TIMEOUT)
@@ -190,7 +193,7 @@ parser.add_argument("clone", help="a clone of ggml with its history")
 parser.add_argument("folder", type=Path, help="for the revisions, their generators and the results")
 parser.add_argument("--build-with", metavar="COMMAND")
 parser.add_argument("--only", nargs="+", metavar="COMMIT")
-parser.add_argument("--budget", type=float, default=20, help="seconds for each hunt")
+parser.add_argument("--budget", type=float, default=40, help="seconds for each hunt")
 args = parser.parse_args()
 
 if args.what == "fixes":

@@ -15,6 +15,8 @@ ATTENTION = "flash_attn_f32_f16_fp32"
 # Each op, with an edit of its shader that only a fusion or an option of the host shows.
 FAULTS = {
     ATTENTION: ("attend.comp", "2 * (head - series) + 1", "2 * (head - series) + 2"),
+    "fa_mask_opt": ("summarise.comp", "uint(value != 0.0)", "uint(value < -2.0)"),
+    "fa_split_k_reduce": ("merge.comp", "sum = float(p.sinks)", "sum = 0.0"),
     "swiglu_oai_f32": ("glu.comp", "mode == 1 ?", "mode == 3 ?"),
     "rope_neox_f32_f16": ("rope.comp", "rope_data_i[token].x", "token"),
     "set_rows_f32_f16_i64": ("binary.comp", "at.y % ne11 * nb11", "min(at.y, ne11 - 1) * nb11"),

@@ -19,6 +19,7 @@ from vkkit import ops
 from vkkit.errors import NotFoundError, UnsupportedError, UsageError
 from vkkit.ggml import push
 from vkkit.ggml.host import Host, Needs
+from vkkit.ggml.hosts.mask_summary import TILES_IN_A_WORD, mask_shape, summarising
 from vkkit.ggml.op import GgmlOp, Recipe, ggml_op
 from vkkit.ggml.products import F16_ROUNDING
 from vkkit.model.case import Case
@@ -42,7 +43,6 @@ _LATER_TYPES = {"iq4_nl": 20, "bf16": 30}
 _INPUTS = "q", "k", "v", "mask"
 _UNKNOWN_CORES = 16  # what ggml takes for a device that does not tell
 _MOST_GROUPED_QUERIES = 8
-_TILES_IN_A_WORD = 16  # of the mask's summary
 _BF16_ROUNDING = 2.0**-8
 _SUMMARISED, _MASKED, _CAPPED = 1, 2, 4  # the bits of the constant Flags
 _Tile = dict[str, int]  # specialization constants by name
@@ -127,16 +127,12 @@ def _reads_summary(host: Host) -> bool:
     return any("data_mask_opt" in binding.names for binding in host.interface.bindings)
 
 
-def _mask_shape(a: Any) -> list[int]:
-    return shape_of(a.mask) if hasattr(a, "mask") else [0] * 4
-
-
 def _plan(
     host: Host, tile_for: Callable[[Host, Any, int], _Tile], batches_of_queries: bool, a: Any
 ) -> _Division:
     """Without `batches_of_queries`, as before 2026, only a lone query is grouped or has its keys split."""
     (k_size, queries, heads, batches), (_, keys, key_heads, _) = shape_of(a.q), shape_of(a.k)
-    mask_columns, mask_rows, mask_heads, _ = _mask_shape(a)
+    mask_columns, mask_rows, mask_heads, _ = mask_shape(a)
     if (k_size | a.v.shape[-1]) % 8 or not a.q.size * a.v.size:
         raise UsageError(f"{host.name} needs heads whose sizes are multiples of 8, and no empty tensor")
     if hasattr(a, "mask") and mask_rows < queries:
@@ -160,7 +156,7 @@ def _plan(
         per_part = math.ceil(max(1, keys // wanted) / tile["Bc"]) * tile["Bc"]
     parts = math.ceil(keys / per_part)
 
-    large = mask_rows >= 32 and mask_rows * mask_columns > 32_768 and keys >= _TILES_IN_A_WORD * tile["Bc"]
+    large = mask_rows >= 32 and mask_rows * mask_columns > 32_768 and keys >= TILES_IN_A_WORD * tile["Bc"]
     large = large and _reads_summary(host)
     summarised = large and (not host.is_gcn or max(k_size, a.v.shape[-1]) > 256)
     grid = across * parts, heads // grouped, batches
@@ -179,7 +175,7 @@ def _byte_stride(name: str, axis: int, a: Any) -> int:
 
 
 def _extent(name: str, axis: int, a: Any) -> int:
-    return (_mask_shape(a) if name == "mask" else shape_of(getattr(a, name)))[axis]
+    return (mask_shape(a) if name == "mask" else shape_of(getattr(a, name)))[axis]
 
 
 def _series(a: Any) -> int:
@@ -290,40 +286,16 @@ def _attending(
 
 def _summary_shape(plan: Callable[[Any], _Division], a: Any) -> Shape:
     """The words of the mask's summary, with the fastest axis first. It is empty if there is none."""
-    (columns, rows, *batches), chosen = _mask_shape(a), plan(a)
-    words = math.ceil(columns / (_TILES_IN_A_WORD * chosen.tile["Bc"])) * chosen.summarised
+    (columns, rows, *batches), chosen = mask_shape(a), plan(a)
+    words = math.ceil(columns / (TILES_IN_A_WORD * chosen.tile["Bc"])) * chosen.summarised
     return words, math.ceil(rows / chosen.tile["Br"]), *batches
 
 
 def _summarising(host: Host, plan: Callable[[Any], _Division]) -> Kernel:
-    shape = partial(_summary_shape, plan)
-
-    def words(axes: int, a: Any) -> int:
-        return math.prod(shape(a)[:axes])
-
-    def mask_stride(axis: int, a: Any) -> int:
-        return math.prod(_mask_shape(a)[:axis])
-
     def side(name: str, a: Any) -> int:
         return plan(a).tile[name] if plan(a).summarised else 32  # one pipeline serves all that skip the step
 
-    return host.dispatch(
-        buffers={"data_a": optional("mask"), "data_d": "mask_summary"},
-        push={
-            **{f"nem{axis}": partial(_extent, "mask", axis) for axis in (0, 1, 2)},
-            **{f"nbm{axis}": partial(mask_stride, axis) for axis in (1, 2, 3)},
-            **{f"nbd{axis}": partial(words, axis) for axis in (1, 2, 3)},
-        },
-        tensors={},
-        groups=lambda a: [*shape(a)[:2], math.prod(shape(a)[2:])],
-        constants={
-            "BLOCK_SIZE": 128,
-            "NUM_SUBGROUPS": 128 // host.device.subgroup_size,
-            **{name: partial(side, name) for name in ("Br", "Bc")},
-        },
-        robust=False,
-        **host.whole_subgroups,
-    )
+    return summarising(host, "mask_summary", partial(_summary_shape, plan), side)
 
 
 def _merging(host: Host, plan: Callable[[Any], _Division]) -> Kernel:
@@ -473,36 +445,25 @@ def _flash_attention(
     return ggml_op(host, Chain(steps, scratch), problem_of, family, typical, edges)
 
 
-def _scalar_attention(host: Host) -> GgmlOp:
-    """The checkout's plainest attention, by the names that it has had."""
+def _merge_of_parts(host: Host) -> GgmlOp:
+    """It is checked through the checkout's plainest attention, on cases whose keys are split."""
     try:
-        return _flash_attention(host.sibling("flash_attn_f32_f16_fp32"), path="_fp32")
+        whole = _flash_attention(host.sibling("flash_attn_f32_f16_fp32"), path="_fp32")
     except NotFoundError:
-        return _flash_attention(host.sibling("flash_attn_f32_f16_f16"), "f16")
-
-
-def _step_of_attention(host: Host, step: str) -> GgmlOp:
-    """A shader that only serves attention is checked through it, on cases that need it."""
-    whole, needing = _scalar_attention(host), _NEEDING_A_STEP[step]
+        whole = _flash_attention(host.sibling("flash_attn_f32_f16_f16"), "f16")
     fixed = {name: domain[0] for name, domain in whole.family.sizes.items()}
-    family = Family(lambda draw, **sizes: whole.family.make(draw, **fixed | sizes), **needing)
+    split: dict[str, Any] = {
+        "keys": (65, 1024),
+        "key_heads": (1, 3),
+        "with_sinks": [False, True],
+        "group": [1, 4],
+    }
+    family = Family(lambda draw, **sizes: whole.family.make(draw, **fixed | sizes), **split)
     return ggml_op(host, whole.kernel, problem_maker(whole), family, {"keys": 8192})
 
 
-_NEEDING_A_STEP: dict[str, dict[str, Any]] = {
-    "mask_opt": {
-        "keys": (1088, 2200),
-        "keys_multiple": [64, 1],
-        "queries": [32, 33],
-        "size": [128, 32],
-        "v_size": [32],
-        "masking": ["window", "causal", "scattered"],
-        "mask_shape": list(MASK_SHAPES),
-    },
-    "split_k_reduce": {"keys": (65, 1024), "key_heads": (1, 3), "with_sinks": [False, True], "group": [1, 4]},
-}
 RECIPES: dict[str, Recipe] = {
     rf"flash_attn_f32_f16(_(?P<only>{'|'.join(_TYPE_NUMBERS | _LATER_TYPES)}))?(_dot2)?"
     r"(?P<f16acc>_f16acc)?(?P<path>_fp32|_cm1|_cm2)?(?P<integer>_int8)?": _flash_attention,
-    r"fa_(?P<step>mask_opt|split_k_reduce)": _step_of_attention,
+    "fa_split_k_reduce": _merge_of_parts,
 }

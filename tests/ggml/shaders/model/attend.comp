@@ -36,7 +36,7 @@ void attend(uint query, uint head, uint batch, uint part) {
         if ((Flags & 2) != 0) {
             const uint plane = batch % nem3 * nem2 + head % nem2, words = (KV + 16 * Bc - 1) / (16 * Bc);
             const uint word = (plane * ((nem1 + Br - 1) / Br) + query / Br) * words + key / Bc / 16;
-            if ((Flags & 1) != 0 && (data_mask_opt[word] >> key / Bc % 16 & 1) != 0) continue;
+            if ((Flags & 1) != 0 && (data_mask_opt[word] >> key / Bc % 16 * 2 & 1) != 0) continue;
             bias = float(data_m[(plane * nem1 + query) * KV + key]);
         }
         if (bias < -1e30) continue;

@@ -1,4 +1,4 @@
-// A bit for each tile of the mask that hides all its keys.
+// Two bits for each tile of the mask: whether it hides all its keys, and whether it is all zero.
 #version 450
 #extension GL_EXT_shader_16bit_storage : require
 layout(local_size_x = 32) in;
@@ -13,11 +13,12 @@ layout(binding = 1) writeonly buffer D { uint data_d[]; };
 void main() {
     const uvec3 id = gl_WorkGroupID;
     if (gl_LocalInvocationID.x != 0) return;
-    uint hidden = 0xffff;
+    uint bits = 0xffffffff;
     for (uint row = id.y * Br; row < min(nem1, (id.y + 1) * Br); row++) {
         for (uint key = id.x * 16 * Bc; key < min(nem0, (id.x + 1) * 16 * Bc); key++) {
-            if (float(data_a[id.z * nbm2 + row * nbm1 + key]) > -1e30) hidden &= ~(1u << key / Bc % 16);
+            const float value = float(data_a[id.z * nbm2 + row * nbm1 + key]);
+            bits &= ~((uint(value > -1e30) | uint(value != 0.0) << 1) << key / Bc % 16 * 2);
         }
     }
-    data_d[id.z * nbd2 + id.y * nbd1 + id.x] = hidden;
+    data_d[id.z * nbd2 + id.y * nbd1 + id.x] = bits;
 }
