@@ -109,3 +109,8 @@ def test_a_variant_is_an_op_that_lists_what_its_host_asked_for(pristine):
 def test_gcn_gets_more_rows_whether_or_not_its_driver_lists_a_size_to_require(name, sizes, gcn):
     info = replace(vkkit.device("vulkan").info, name=name, subgroup_size=64, subgroup_sizes=sizes)
     assert _rows_per_group(Host("", None, info, None), "q4_0", False, 1) == (4 if gcn else 2)
+
+
+def test_an_option_is_known_by_a_whole_word(pristine):
+    host = Host("", pristine.kernel("relu_f32"), None, None)
+    assert (host.mentions("misalign_offsets"), host.mentions("n_offs")) == (True, False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -86,7 +87,7 @@ class Host:
 
     def mentions(self, word: str) -> bool:
         """Whether the text of this revision has the word, for an option that its interface does not show."""
-        return any(word in text for text in self.kernel.files.values())
+        return any(re.search(rf"\b{word}\b", text) for text in self.kernel.files.values())
 
     def placement(self, dtype: str, contiguous: str) -> Needs:
         """What the shader needs of a tensor. A revision without `misalign_offsets` takes no strides."""

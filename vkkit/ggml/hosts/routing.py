@@ -171,7 +171,7 @@ def _topk_moe(host: Host) -> GgmlOp:
         return _routed(x, min(picks, experts), gating, bias, bool(extra), 2.5 if extra else 1).case()
 
     fusions = ["softmax-with-norm", "softmax", "late-softmax", "sigmoid-with-bias"]
-    fusions += ["sqrt-softplus-with-bias"] * host.mentions("SQRT_SOFTPLUS")
+    fusions += ["sqrt-softplus-with-bias"] * host.mentions("GATING_FUNC_SQRT_SOFTPLUS")
     family = Family(make, tokens=(1, 32), picks=(1, 10), experts=[128, 4, 71], fusion=fusions)
     edges = [{"fusion": fusion, "experts": 71, "picks": 6, "tokens": 5} for fusion in fusions]
     return ggml_op(host, kernel, _routed, family, {"tokens": 512, "picks": 8}, edges)

@@ -9,14 +9,14 @@ layout(binding = 0) readonly buffer L { float logits[]; };
 layout(binding = 1) readonly buffer B { float bias[]; };
 layout(binding = 2) buffer W { float weights[]; };
 layout(binding = 3) writeonly buffer I { uint ids[]; };
-const uint SIGMOID = 1, LATE = 2, SQRT_SOFTPLUS = 3;
+const uint SIGMOID = 1, LATE = 2, GATING_FUNC_SQRT_SOFTPLUS = 3;
 void main() {
     const uint row = 4 * gl_WorkGroupID.x + gl_LocalInvocationID.y, count = nexperts_use_push ? n_experts_push : n_experts_spec;
     if (row >= n_rows || gl_LocalInvocationID.x > 0) return;
     float gated[n_experts_spec], score[n_experts_spec], total = 0.0, picked = 0.0;
     for (uint i = 0; i < count; i++) {
         const float x = logits[row * count + i];
-        total += gated[i] = gating_func == SIGMOID ? 1.0 / (1.0 + exp(-x)) : gating_func == SQRT_SOFTPLUS ? sqrt(log(1.0 + exp(x))) : exp(x);
+        total += gated[i] = gating_func == SIGMOID ? 1.0 / (1.0 + exp(-x)) : gating_func == GATING_FUNC_SQRT_SOFTPLUS ? sqrt(log(1.0 + exp(x))) : exp(x);
         score[i] = has_bias == 1 ? gated[i] + bias[i] : x;
     }
     for (uint k = 0; k < n_expert_used; k++) {
