@@ -31,7 +31,7 @@ if sys.platform == "win32":
             operation.cancel()
         return bool(operation.GetOverlappedResult(True)[1] != _winapi.ERROR_OPERATION_ABORTED)
 
-    class Connection(io.RawIOBase):
+    class _PipeConnection(io.RawIOBase):
         def __init__(self, pipe: int, stopped: int) -> None:
             self._pipe, self._stopped = pipe, stopped
             self._left: int | None = None  # the bytes that may still be read, once the endpoint has stopped
@@ -43,7 +43,7 @@ if sys.platform == "win32":
             data = b""
             while not data and self._left != 0:
                 if self._left is None and _winapi.WaitForSingleObject(self._stopped, 0) == 0:
-                    self._left = _winapi.PeekNamedPipe(self._pipe)[0]
+                    self._left = int(_winapi.PeekNamedPipe(self._pipe)[0])
                     continue
                 size = min(len(buffer), self._left or _BUFFER_BYTES)
                 reading, _ = _winapi.ReadFile(self._pipe, size, overlapped=True)
@@ -63,7 +63,7 @@ if sys.platform == "win32":
                 _winapi.CloseHandle(self._pipe)
             super().close()
 
-    class Endpoint:
+    class _PipeEndpoint:
         def __init__(self) -> None:
             self.address = rf"\\.\pipe\vkkit-{secrets.token_hex(16)}"
             self._stopped: int = _kernel.CreateEventW(None, True, False, None)
@@ -89,12 +89,12 @@ if sys.platform == "win32":
             finally:
                 _kernel.LocalFree(descriptor)
 
-        def accept(self) -> Connection | None:
+        def accept(self) -> _PipeConnection | None:
             with contextlib.suppress(BrokenPipeError):  # a program has come and gone, and reading will say so
                 if not _completes(_winapi.ConnectNamedPipe(self._waiting, overlapped=True), self._stopped):
                     return None
             pipe, self._waiting = self._waiting, self._new_pipe()
-            return Connection(pipe, self._stopped)
+            return _PipeConnection(pipe, self._stopped)
 
         def stop(self) -> None:
             _kernel.SetEvent(ctypes.c_void_p(self._stopped))
@@ -102,6 +102,9 @@ if sys.platform == "win32":
         def close(self) -> None:
             _winapi.CloseHandle(self._waiting)
             _winapi.CloseHandle(self._stopped)
+
+    Connection = _PipeConnection
+    Endpoint = _PipeEndpoint
 
 else:
     import fcntl
@@ -120,7 +123,7 @@ else:
         both.register(stopped, select.POLLIN)
         return stopped.fileno() in dict(both.poll())
 
-    class Connection(io.RawIOBase):
+    class _SocketConnection(io.RawIOBase):
         def __init__(self, own: socket.socket, stopped: socket.socket) -> None:
             self._socket, self._stopped = own, stopped
             self._left: int | None = None  # the bytes that may still be read, once the endpoint has stopped
@@ -146,7 +149,7 @@ else:
             self._socket.close()
             super().close()
 
-    class Endpoint:
+    class _SocketEndpoint:
         def __init__(self) -> None:
             short = None if len(os.fsencode(tempfile.gettempdir())) < _MAX_FOLDER_BYTES else "/tmp"
             self._folder = tempfile.TemporaryDirectory(prefix="vkkit-", dir=short)  # closed to other users
@@ -156,10 +159,10 @@ else:
             self._socket.bind(self.address)
             self._socket.listen(128)
 
-        def accept(self) -> Connection | None:
+        def accept(self) -> _SocketConnection | None:
             if _stops_first(self._socket, self._stopped):
                 return None
-            return Connection(self._socket.accept()[0], self._stopped)
+            return _SocketConnection(self._socket.accept()[0], self._stopped)
 
         def stop(self) -> None:
             self._stopper.send(b"\0")  # never read, so it wakes every thread
@@ -168,3 +171,6 @@ else:
             for one in (self._socket, self._stopped, self._stopper):
                 one.close()
             self._folder.cleanup()
+
+    Connection = _SocketConnection
+    Endpoint = _SocketEndpoint
