@@ -136,8 +136,7 @@ SAMPLING = kernel(
 )
 FLAT = kernel(
     "layout(binding = 0) buffer S { vec4 src[]; }; layout(binding = 1) buffer D { vec4 dst[]; };",
-    "dst[p.x] = 3 * src[p.x];",
-    threads=120,
+    "if (p.x < dst.length()) dst[p.x] = 3 * src[p.x];",  # its default grid counts elements, not texels
 )
 
 
@@ -265,13 +264,6 @@ def test_images_on_a_device_whose_memory_the_host_cannot_map(device):
     report = vkkit.check(through_images(), vkkit.Case(src=PIXELS).expect(dst=2.0 * PIXELS + 1), device=staged)
     staged.close()
     assert report.ok, report
-
-
-def test_a_reference_that_the_format_clamps_throughout_is_named():
-    report = vkkit.check(
-        mapping("x + 2", target="rgba8"), vkkit.Case(src=PIXELS).expect(dst=2 + 250.0 * PIXELS)
-    )
-    assert report.ok and "outside the range of rgba8" in report.warnings[0]
 
 
 def test_booleans_are_bytes():

@@ -47,7 +47,7 @@ def _blank_reference(measured: Measured, case: Case) -> Iterator[Finding | str]:
     name, size, blank = measured.accuracy.name, measured.accuracy.size, measured.blank
     reference, special_inputs = np.asarray(references_of(case)[name]), not all_finite(case)
     nans, infinities = (int(np.count_nonzero(test(reference))) for test in (np.isnan, np.isinf))
-    beyond = f"outside the range of {measured.accuracy.dtype}"
+    beyond = measured.blank_as or f"outside the range of {measured.accuracy.dtype}"
     counts = {"NaN": nans, "infinite": infinities, beyond: blank - nans - infinities}
     what = " or ".join(text for text, count in counts.items() if count)
     by_chance = case.seed is not None and size < _BY_CHANCE

@@ -5,12 +5,12 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
 from vkkit.checking import computation as c
-from vkkit.checking.filtering import filtering_error
+from vkkit.checking.filtering import FILTER_CAUSE, Filtering, filtering_error
 from vkkit.checking.precision import ALLOWED, EXPONENTIAL
 from vkkit.checking.sampling import is_wide
 from vkkit.checking.term_sizes import Sizes, TermSizes
@@ -24,6 +24,7 @@ _COARSEST = 1 / 16  # an error above this share of a typical result never passes
 _ROOM = 16  # for the estimate of an element's terms, before an error counts as too large for them
 _HIDDEN = 1 / 16  # with this share of its results below an allowance, an output has no typical size
 _HALF_SUBNORMALS = 4 * 2.0**-24  # a few roundings below the normal range of f16, where its step is fixed
+_AT_EDGES = 1 / 8  # the share of filtered samples that may have a far larger neighbour with almost no weight
 _SMALL_OUTPUT = 64  # elements; fewer do not show the scale of an output
 
 
@@ -65,9 +66,9 @@ class Causes:
         return TermSizes(self._evidence, self._default.reference, self._scale.peak)
 
     @cached_property
-    def _filtering_errors(self) -> list[float]:
-        """Of an ideal filter, and of a real one."""
-        return [filtering_error(self._evidence, self._default.reference, ideal) for ideal in (True, False)]
+    def _filtering_errors(self) -> dict[Filtering, float]:
+        reference = self._default.reference
+        return {one: filtering_error(self._evidence, reference, one) for one in get_args(Filtering)}
 
     def are_by_chance(self, suspects: Suspects, chosen: Array) -> bool:
         """Whether the chosen suspects are as few as the results that cancel to almost nothing by chance."""
@@ -225,13 +226,18 @@ class Causes:
         )
 
     def _filtering(self, suspects: Suspects) -> Iterator[Cause]:
-        if self._evidence.filtered:
-            text = (
-                "a linear filter places its samples to 1/256 of a texel, and blends at the format's precision"
-            )
-            ideal, real = (np.full(suspects.flat.size, error) for error in self._filtering_errors)
-            yield Cause(ideal, Effect.PASSES)
-            yield Cause(real, Effect.WARNS, text)
+        """Beside a steep edge a sample may lose all its digits, but few samples lie just there."""
+        if not self._evidence.filtered:
+            return
+        ideal, usual, worst = (np.full(suspects.flat.size, one) for one in self._filtering_errors.values())
+        yield Cause(ideal, Effect.PASSES)
+        modest = np.maximum(usual, self._not_too_coarse(suspects, worst))
+        at_edges = np.count_nonzero(suspects.error > np.maximum(ideal, modest))
+        if at_edges <= _ROOM + _AT_EDGES * suspects.among:
+            yield Cause(worst, Effect.WARNS, FILTER_CAUSE)
+            return
+        yield Cause(modest, Effect.WARNS, FILTER_CAUSE)
+        yield Cause(worst, Effect.FAILS, f"{FILTER_CAUSE}, though so many samples seldom lose so much")
 
     def _not_too_coarse(self, suspects: Suspects, allows: Array) -> Array:
         return np.asarray(np.minimum(allows, _COARSEST * np.maximum(suspects.magnitude, self._scale.median)))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 
@@ -24,14 +25,16 @@ _COORDINATE = 2.0**-22  # what the arithmetic on a coordinate in 32 bits may los
 _MOST_TAPS = 16  # samples that a computation's terms may show as one
 _CURVATURE = 4  # how much steeper than on average a function such as pow() may be in places
 
+FILTER_CAUSE = "a linear filter places its samples to 1/256 of a texel, and blends at the format's precision"
+# A filter that works in 32-bit floats throughout; a real one among texels of the usual size and contrast;
+# and a real one at the image's steepest edge.
+Filtering = Literal["ideal", "usual", "worst"]
 
-def filtering_error(evidence: Evidence, reference: Array, ideal: bool = False) -> float:
-    """The absolute error that any element of the output may have from the filtered images.
 
-    With `ideal`, it is that of a filter that works in 32-bit floats throughout.
-    """
+def filtering_error(evidence: Evidence, reference: Array, filtering: Filtering) -> float:
+    """The absolute error that an element of the output may have from the filtered images."""
     spread = _spread(sample_of(reference)) if evidence.filtered else 0.0
-    return sum(_error_from(image, evidence, spread, ideal) for image in evidence.filtered)
+    return sum(_error_from(image, evidence, spread, filtering) for image in evidence.filtered)
 
 
 def _spread(values: Array) -> float:
@@ -39,7 +42,8 @@ def _spread(values: Array) -> float:
     return float(finite.max()) - float(finite.min()) if finite.size else 0.0
 
 
-def _error_from(image: Filtered, evidence: Evidence, output_spread: float, ideal: bool) -> float:
+def _error_from(image: Filtered, evidence: Evidence, output_spread: float, filtering: Filtering) -> float:
+    ideal, size_of = filtering == "ideal", _usual if filtering == "usual" else _largest
     chosen, axes = image.texels.format, int(image.texels.dim[0])
     position, relative, absolute = _COORDINATE * max(image.texels.size[:axes]), _BLEND[32], 0.0
     if not ideal and chosen.normalised:
@@ -49,9 +53,8 @@ def _error_from(image: Filtered, evidence: Evidence, output_spread: float, ideal
     if image.grid is None:  # a chain's scratch, whose values are not known
         return (axes * position + relative + absolute) * output_spread
     grid = np.where(np.isfinite(image.grid), image.grid, 0).astype(np.float32)
-    error = (
-        position * sum(_largest_steps(image, grid, axes)) + relative * float(np.abs(grid).max()) + absolute
-    )
+    steps = sum(max(map(size_of, along)) for along in _steps(image, grid, axes))
+    error = position * steps + relative * size_of(grid) + absolute
     return error * _gain_of(image, evidence, output_spread / spread if (spread := _spread(grid)) else 1.0)
 
 
@@ -68,8 +71,16 @@ def _gain_of(image: Filtered, evidence: Evidence, observed: float) -> float:
     return min(max(known, observed), _MOST_TAPS * known)
 
 
-def _largest_steps(image: Filtered, grid: Array, axes: int) -> Iterator[float]:
-    """For each axis, the largest difference between two texels that a sampler may blend."""
+def _largest(values: Array) -> float:
+    return float(np.abs(values).max(initial=0))
+
+
+def _usual(values: Array) -> float:
+    return float(np.median(np.abs(sample_of(values)))) if values.size else 0.0
+
+
+def _steps(image: Filtered, grid: Array, axes: int) -> Iterator[list[Array]]:
+    """For each axis, the differences between two texels that a sampler may blend."""
     for axis in range(axes):
         along = np.moveaxis(grid, 2 - axis, 0)
         modes = {sampler.address[axis] for sampler in image.samplers}
@@ -79,7 +90,7 @@ def _largest_steps(image: Filtered, grid: Array, axes: int) -> Iterator[float]:
         if "border" in modes:  # whose channels are 0 or 1
             colours = {0} if {sampler.border for sampler in image.samplers} == {"transparent"} else {0, 1}
             differences += [along[[0, -1]] - colour for colour in colours]
-        yield max(float(np.abs(one).max(initial=0)) for one in differences)
+        yield differences
 
 
 def _is_of(term: Term, binding: str) -> bool:

@@ -18,13 +18,13 @@ from vkkit.checking.evidence import Evidence, evidence_for
 from vkkit.checking.finding import Finding, amended, index_text, new_finding, place_text
 from vkkit.checking.image_outputs import (
     clamped,
+    excused_by_format,
     format_tolerance,
     is_coarse,
     is_rounded,
-    mostly_clamped,
     rounding_hints,
-    steps_excused,
-    unseen_alphas,
+    unseen_lanes,
+    with_blanks,
 )
 from vkkit.checking.judges import nearest_answer
 from vkkit.checking.locating import cautions_of, simulated_size, with_first_non_finite
@@ -47,6 +47,7 @@ from vkkit.model.memory import INPUT_GUARD
 from vkkit.model.plan import Plan
 from vkkit.runtime.device import Device
 from vkkit.runtime.execute import Outcome, RunOptions
+from vkkit.runtime.image_support import may_stray
 from vkkit.spirv.loops import ENDLESS_MESSAGES
 from vkkit.tensor.structs import field_arrays
 from vkkit.tensor.tensor import Tensor
@@ -118,20 +119,22 @@ def _measured(
     if judge := judges_of(case).get(name):
         expected, tolerance = nearest_answer(judge, name, actual, expected), Tolerance(atol=0.0)
     elif texels and is_coarse(texels):
-        expected = clamped(texels, expected)
-        tolerance = tolerance or format_tolerance(texels, expected, is_rounded(reference), evidence())
+        within = clamped(texels, expected)
+        actual = clamped(texels, actual) if texels.dtype.integer and texels.format.kind == "snorm" else actual
+        limits = tolerance or format_tolerance(texels, within, is_rounded(reference), evidence())
+        measured = measure(name, kind, actual, within, unwritten, limits, evidence)
+        return with_blanks(measured, texels, actual, expected, stated=tolerance is not None)
     return measure(name, kind, actual, expected, unwritten, tolerance, evidence)
 
 
-def _hidden_by_format(case: Case, found: Accuracy, outcome: Outcome[Plan]) -> Iterator[str]:
-    """Warnings on what the coarse format of an image that passed may have hidden."""
+def _hidden_by_format(case: Case, found: Accuracy, outcome: Outcome[Plan]) -> list[str]:
+    """Warnings on what the default tolerance of a coarse format may have hidden in an image that passed."""
     name, texels = found.name, outcome.job.placed[found.name].operand.texels
-    if not (texels and is_coarse(texels) and found.ok) or name in judges_of(case):
-        return
-    reference = references_of(case)[name]
-    yield from mostly_clamped(name, texels, np.asarray(reference))
-    if texels.format.normalised and found.max_abs and not tolerance_for(case, name):
-        yield from steps_excused(name, texels, stored_values(outcome, name), reference)
+    by_default = name not in judges_of(case) and not tolerance_for(case, name)
+    if not (texels and is_coarse(texels) and by_default and found.ok and found.max_abs):
+        return []
+    actual, reference = stored_values(outcome, name), references_of(case)[name]
+    return excused_by_format(name, texels, actual, reference, evidence_for(outcome.job, name))
 
 
 def check_case(
@@ -175,12 +178,20 @@ def case_report(run: CaseRun, case: Case) -> CaseReport:
     )
     grids = tuple(Grid(d.label, d.groups, d.program.local_size) for d in plan.dispatches)
     printed = tuple(outcome.observed.printed)
-    unchecked = ", ".join(
-        [*(name for name in run.outputs if name not in case.expected), *unseen_alphas(plan)]
-    )
+    unchecked = ", ".join([*(name for name in run.outputs if name not in case.expected), *unseen_lanes(plan)])
     caveat = f"the values of {unchecked}, for lack of a reference" if unchecked else None
     seen = findings, outputs, grids, printed, caveat, warnings, outcome.observed.reached
-    return CaseReport(dict(case.sizes), case.seed, outcome.device, *seen)
+    return CaseReport(dict(case.sizes), case.seed, outcome.device, *seen, _hidden=_hidden_strays(outcome))
+
+
+def _hidden_strays(outcome: Outcome[Plan]) -> str | None:
+    """What a driver cannot show of this run's images, which have no guard zones."""
+    if outcome.device.abilities.observes or not any(map(may_stray, outcome.job.dispatches)):
+        return None
+    return (
+        "coordinates outside an image. On a driver a load there often gives zero, and a store is dropped. "
+        "The simulator can show them"
+    )
 
 
 def _other_subgroups(outcome: Outcome[Plan]) -> Iterator[str]:

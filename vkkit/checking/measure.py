@@ -31,6 +31,7 @@ class Measured(NamedTuple):
     excused: Remark | None  # elements that passed the default tolerance for a cause that could hide a fault
     explained: Remark | None  # elements that failed it, though rounding could have caused their errors
     blank: int  # elements whose reference is no number that the output's type can hold
+    blank_as: str = ""  # what is wrong with those numbers, if it is not the range of that type
 
 
 class _TileErrors(NamedTuple):

@@ -91,6 +91,9 @@ class CaseReport:
     printed: tuple[str, ...] = ()
     caveat: str | None = None
     warnings: tuple[str, ...] = ()
+    _hidden: str | None = field(
+        default=None, kw_only=True
+    )  # an entry of `Report.not_tried` that is no caveat
     _reached: Reached = field(default_factory=dict, repr=False, compare=False, metadata={"transient": True})
 
     @property
@@ -167,7 +170,9 @@ class Report(Result):
     def not_tried(self) -> tuple[str, ...]:
         """What was not looked at: the cases' caveats, and the faults that the back end cannot show."""
         hidden = (hidden_faults(case.device.abilities) for case in self.cases if case.device)
-        return tuple(dict.fromkeys(filter(None, [*self._caveats(), *hidden])))
+        return tuple(
+            dict.fromkeys(filter(None, [*self._caveats(), *hidden, *(case._hidden for case in self.cases)]))
+        )
 
     def _caveats(self) -> list[str]:
         return list(dict.fromkeys(case.caveat for case in self.cases if case.caveat))

@@ -46,6 +46,10 @@ def texels_for(
     chosen = stated or _format_for(layout.dtype, channels, first)
     if chosen.numeric != first.numeric or (chosen.bits[0] == 64) != (first.bits == 64):
         raise UsageError(f"{name} has the format {chosen.name}, which a shader cannot read as {first}")
+    if settings.packed is not None and chosen.channels != LANES:
+        raise UsageError(
+            f"{name} is packed four to a texel, but {chosen.name} has {chosen.channels} channels"
+        )
     if chosen.channels != channels and (channels, chosen.channels) != (3, 4):
         raise UsageError(
             f"{name} has the shape {layout.shape}, with {channels} in each texel, but {chosen.name} has "

@@ -79,6 +79,10 @@ class Operands:
         given = layout_of(value)
         seen_as = given.dtype if reference is None else layout_of(reference).dtype
         settings = image_settings(value) or image_settings(reference) or ImageSettings()
+        axis = (image_settings(reference) or settings).packed
+        if axis not in (None, settings.packed):
+            stated = f"packed={settings.packed} as an argument and packed={axis} as a reference"
+            raise UsageError(f"{name} is one image, but has {stated}")
         texels = texels_for(name, given, seen_as, settings, types)
         home: Hashable = name
         # A recorded program may reach the same texels through several views, or as a buffer too.

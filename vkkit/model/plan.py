@@ -205,7 +205,8 @@ class Plan(Job):
         if outputs and self.placed[first].operand.role == "input":
             first = outputs[0]
         operand = self.placed[first].operand
-        return operand.texels.size if operand.texels else operand.layout.size
+        as_buffer = any(first in wire.names and not wire.binding.image for wire in wiring.wires)
+        return operand.texels.size if operand.texels and not as_buffer else operand.layout.size
 
 
 def planner(

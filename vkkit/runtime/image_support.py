@@ -39,6 +39,17 @@ def is_filtered(dispatch: Dispatch, slot: Slot, image: ImageDescriptor) -> bool:
     return "sample" in slot.uses and any(one.filter == "linear" for one in samplers_of(dispatch, slot, image))
 
 
+def may_stray(dispatch: Dispatch) -> bool:
+    """Whether a coordinate outside one of its images would be a fault.
+
+    It is none for a sample, for a store to a real image, or with robust access.
+    """
+    return not dispatch.program.robust and any(
+        slot.uses & {"read", "atomic"} or (slot.kind == "storage_texel_buffer" and "write" in slot.uses)
+        for slot in dispatch.program.slots
+    )
+
+
 def padded_row(image: ImageDescriptor) -> int:
     """The bytes of a row in a copy that WebGPU makes, which are a multiple of 256."""
     return -(-image.texels[0] * IMAGE_FORMATS[image.format].texel_bytes // 256) * 256
@@ -68,8 +79,12 @@ def require_image_support(dispatch: Dispatch, device: DeviceInfo) -> None:
         if not isinstance(image, ImageDescriptor):
             continue
         where, chosen = f"binding {slot.binding} of {dispatch.label}", IMAGE_FORMATS[image.format]
-        by_texel = any(not one.normalized for one in samplers_of(dispatch, slot, image))
-        if by_texel and (image.arrayed or image.dim == "3d"):
+        by_texel = [not one.normalized for one in samplers_of(dispatch, slot, image)]
+        if by_texel and all(by_texel) and slot.descriptors == 1 and "shift" in slot.uses:
+            raise UsageError(
+                f"{where} is sampled with an offset or a projection, which Vulkan allows only if normalized"
+            )
+        if any(by_texel) and (image.arrayed or image.dim == "3d"):
             raise UsageError(f"{where} is a 3D or arrayed image, which Vulkan samples only if normalized")
         needs = list(_needs(slot, is_filtered(dispatch, slot, image)))
         if LINEAR in needs and chosen.numeric != "float":

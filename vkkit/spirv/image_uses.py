@@ -15,13 +15,16 @@ _PASSES_ON = {
     *("Image", "ImageTexelPointer"),
 }
 _USES = {"ImageRead": "read", "ImageFetch": "read", "ImageGather": "gather", "ImageTexelPointer": "atomic"}
+_OFFSETS = 0x8 | 0x10  # the image operands ConstOffset and Offset
 
 
 class ImageUses(NamedTuple):
     """Each table is by id."""
 
     variables: dict[int, set[int]]  # for a pointer or a value: the image and sampler variables it may be
-    uses: dict[int, set[str]]  # for a variable: "read", "write", "atomic", "sample" and "gather"
+    # For a variable: "read", "write", "atomic", "gather", "sample", and with the last "shift" if a sample has
+    # an offset or a projection.
+    uses: dict[int, set[str]]
     sampled: dict[int, set[int]]  # for a sampler's variable: those of the images that it is combined with
 
 
@@ -69,6 +72,7 @@ def image_uses(module: Module) -> ImageUses:
             for variable in found.variables[words[0]]:
                 found.uses[variable].add("write")
         elif use := "sample" if op.startswith("ImageSample") else _USES.get(op):
+            shifts = use == "sample" and ("Proj" in op or any(mask & _OFFSETS for mask in words[4:5]))
             for variable in found.variables[words[2]]:
-                found.uses[variable].add(use)
+                found.uses[variable] |= {use, "shift"} if shifts else {use}
     return found

@@ -254,6 +254,7 @@ class Binding:
         The names of the images or samplers that are declared on it.
     uses : frozenset of str
         What the code does with an image or a sampler: "read", "write", "atomic", "sample" and "gather".
+        A sample with an offset or a projection adds "shift".
     samples : tuple of tuple of int
         For a sampler, the set and the binding of each image that the code combines it with.
 

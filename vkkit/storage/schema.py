@@ -48,8 +48,9 @@ ACCURACY = StoredObject(
 GRID = StoredObject("step groups local_size")
 COVERAGE = StoredObject("lines branches branches_taken missed partial")
 CASE_REPORT = StoredObject(
-    "sizes seed printed caveat warnings",
+    "sizes seed printed caveat warnings hidden",
     {"device": DEVICE, "findings": FINDING, "outputs": ACCURACY, "grids": GRID},
+    renamed={"hidden": "_hidden"},
 )
 MEASUREMENT = StoredObject(
     "sizes samples_us batch stopped_by bytes flops steps_us statistics ceilings",

@@ -39,6 +39,7 @@ def image(
         Of shape (W,), (H, W) or (D, H, W), as the shader declares, and then an axis of channels if there are
         several. The layers of an arrayed image come first. For a normalised format, integers are the stored
         codes, so 255 is 1.0 in "rgba8". A `vkkit.empty` makes an output or a chain's scratch.
+        A value that is an image already keeps its `format`, `packed` and `unused`, unless you give others.
     format : str, optional
         As GLSL names it, such as "rgba16f", "r32ui" or "rgba8". By default it is the one that the shader
         declares, or else the one that holds the array's type and channels.
@@ -68,10 +69,15 @@ def image(
     array([[0.1, 0.1]], dtype=float16)
     """
     sampled = sampler(filter=filter, address=address, border=border, normalized=normalized)
+    if earlier := image_settings(pixels):
+        format = earlier.format if format is None else format
+        packed = earlier.packed if packed is None else packed
+        unused = earlier.unused if unused is None else unused
     chosen = None if format is None else image_format(format)
     values = pixels if isinstance(pixels, Empty) else as_array(pixels, "the argument of image()")
     if packed is not None:
-        if not isinstance(packed, numbers.Integral) or not -values.ndim <= packed < values.ndim:
+        is_number = isinstance(packed, numbers.Integral) and not isinstance(packed, bool)
+        if not is_number or not -values.ndim <= packed < values.ndim:
             raise UsageError(f"packed={packed!r} is no axis of the shape {values.shape}")
         packed = int(packed) % values.ndim
     if not isinstance(unused, numbers.Real | None):
