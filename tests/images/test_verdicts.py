@@ -120,3 +120,11 @@ def test_a_packing_is_never_dropped_or_guessed():
         )
     with pytest.raises(vkkit.UsageError, match="packed four to a texel, but r32f"):
         vkkit.check(sampling("x", "r32f"), vkkit.Case(src=packed).expect(dst=packed))
+
+
+def test_a_code_that_the_worst_device_moves_from_one_poison_to_the_other_is_written():
+    """The sample is 128 with exact weights, and 127 with 8 bits of them. Each is a byte of a poison."""
+    between = sampling("textureLod(src, vec2((0.5 + 0.5015) / 2, 0.5), 0)", "r8")
+    case = vkkit.Case(src=vkkit.image([[0, 0.999]], filter="linear")).expect(dst=[[0.999 * 0.5015]])
+    found = vkkit.hunt(between, case, device="sim", limits="vulkan")
+    assert found.ok and any("worst conforming device" in text for text in found.tried), found

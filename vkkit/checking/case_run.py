@@ -84,7 +84,8 @@ def run_case(
     fills, spoiled = scratch_fills(outcome.job) if unwritten and isinstance(kernel, Chain) else (), False
     if ambiguous := [name for name, kind in types.items() if kind.integer or kind.quantized or fills]:
         other_poison = planner(kernel, case, used_elsewhere, POISON ^ 0xFFFFFFFF)
-        again = execute(other_poison, device, replace(options, watch=Watch(), fills=fills))
+        alike = Watch(liberties=options.watch.liberties)  # so that what is computed stays the same
+        again = execute(other_poison, device, replace(options, watch=alike, fills=fills))
         for name in ambiguous:
             first, second = unwritten.pop(name), poisoned(again, name)
             spoiled |= bool(fills) and not np.array_equal(
