@@ -29,7 +29,7 @@ SHADERS = "src/ggml-vulkan/vulkan-shaders"
 SAMPLED_PER_SOURCE = (
     24  # of its old ops, to learn if any changed. New variants and those with no op all count.
 )
-TRIED_PER_SOURCE = 4  # of those that changed, in search of one that the device can run
+TRIED_PER_SOURCE = 8  # of those that changed, in search of one that the device can run
 TIMEOUT = 300  # lavapipe may take minutes to compile a pipeline
 MOST_SET_ASIDE = 8
 # Each fix, with the plainest variant of the shader that it mends.
@@ -193,7 +193,7 @@ parser.add_argument("clone", help="a clone of ggml with its history")
 parser.add_argument("folder", type=Path, help="for the revisions, their generators and the results")
 parser.add_argument("--build-with", metavar="COMMAND")
 parser.add_argument("--only", nargs="+", metavar="COMMIT")
-parser.add_argument("--budget", type=float, default=40, help="seconds for each hunt")
+parser.add_argument("--budget", type=float, default=20, help="seconds for each hunt")
 args = parser.parse_args()
 
 if args.what == "fixes":

@@ -15,6 +15,8 @@ FAULTS = {
     "tri_f32": ("part % 2 == 0", "part == 0"),
     "diag_f32": ("uvec4(at.x, 0, at.zw)", "uvec4(at.x, 0, at.z, 0)"),
     "roll_f32": ("at + first - shifts", "at + first - shifts * uvec4(1, 1, 1, 0)"),
+    "repeat_f32": ("at % first", "at * first / second"),
+    "cpy_f32_i32": ("D_TYPE(value(place(index, second)))", "D_TYPE(floor(value(place(index, second))))"),
     "repeat_back_f32": ("ne02 * ne03 / ne", "ne02 * ne13 / ne"),
     "get_rows_back_f32": ("== at.y) sum +=", "== at.y) sum ="),
     "out_prod_f32": ("at.zw * first.zw / second.zw", "at.zw % first.zw"),

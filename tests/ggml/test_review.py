@@ -117,6 +117,7 @@ def test_the_simulator_fails_a_changed_line_that_the_driver_passes(checkout, edi
     edit("unary.comp", "return max(x, 0.0);", "float y; return y == 1e30 ? x : max(x, 0.0);")
     status, rows = diff(checkout, "relu_f32")
     assert (status, rows["relu_f32"]["findings"][0]["kind"]) == (1, "uninitialised")
+    assert rows["relu_f32"]["median_us"] > 0
 
 
 def test_a_suite_tries_zero(checkout, edit):

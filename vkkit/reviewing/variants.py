@@ -77,8 +77,6 @@ class Reviewer:
             row = replace(row, warnings=(*row.warnings, FAILED_BEFORE))
         else:
             return row
-        if row.findings and FAILED_BEFORE not in row.warnings:
-            return row
         if isinstance(op, GgmlOp) and (old_op or not recorded):
             typical = op.typical(self.seed, **self.sizes)
             return self._timed(row, _BothRevisions(old_op.kernel if old_op else None, op.kernel, typical))

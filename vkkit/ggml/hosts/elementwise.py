@@ -22,8 +22,11 @@ from vkkit.ops.families import Sizes
 from vkkit.ops.layouts import IN_PLACE, WITH_IN_PLACE, arranged, arranged_case, spread
 from vkkit.ops.library.binary import BROADCASTS
 from vkkit.ops.op import problem_maker
+from vkkit.ops.operands import MAX_AXES, typed
+from vkkit.ops.precision import Reference, wide
 from vkkit.ops.problem import Problem, ProblemMaker
 from vkkit.ops.shader import shape_of
+from vkkit.tensor.tensor import empty
 from vkkit.tensor.types import tensor_type
 
 _COUNTS = (1, 100_000)
@@ -81,6 +84,16 @@ def _scale(host: Host) -> GgmlOp:
 def _copy(host: Host, contiguous: str | None, source: str, result: str) -> GgmlOp:
     copying = adapted(problem_maker(ops.cpy), result, rounding_of(host, result))
     return _mapping(host, copying, source, result, domain=(-1000, 1000), strided=not contiguous)
+
+
+def _conversion(host: Host, contiguous: str | None, source: str) -> GgmlOp:
+    def problem_of(x: Any) -> Problem:
+        """A copy from i32 to f32, or from f32 to i32, which rounds toward zero."""
+        x = typed("x", x, (source,), (0, MAX_AXES))
+        return Problem({"x": x}, empty(x.shape, result), lambda: Reference(np.trunc(wide(x))))
+
+    result = "i32" if source == "f32" else "f32"
+    return _mapping(host, problem_of, source, result, domain=(-100_000, 100_000), strided=not contiguous)
 
 
 def _binary(host: Host, op: str, first: str, second: str | None, result: str | None) -> GgmlOp:
@@ -163,5 +176,6 @@ RECIPES: dict[str, Recipe] = {
     rf"add1_(?P<dtype>{_FLOAT})_(?P<scalar_type>{_FLOAT})": _add1,
     r"scale_f32": _scale,
     rf"(?P<contiguous>contig_)?cpy_(?P<source>{_FLOAT}|bf16)_(?P<result>{_FLOAT}|bf16)": _copy,
+    r"(?P<contiguous>contig_)?cpy_(?P<source>f32(?=_i32)|i32(?=_f32))_[fi]32": _conversion,
     rf"(?P<op>arange|fill)_(?P<dtype>{_FLOAT})": _generator,
 }

@@ -1,4 +1,4 @@
-"""Ops that move elements about (the tiled transposes, tri, diag and roll), and three ops for gradients."""
+"""Ops that move elements about (the tiled transposes, tri, diag, roll, repeat), and three ops for gradients."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from vkkit.ops.precision import Reference, wide
 from vkkit.ops.problem import Problem
 from vkkit.ops.shader import shape_of
 from vkkit.ops.sums import products, row_sums
-from vkkit.tensor.tensor import empty
+from vkkit.tensor.tensor import Shape, empty
 
 _TILE = 32
 _SIDES: dict[str, Any] = {"columns": (1, 200), "rows": (1, 200), "batches": (1, 6)}
@@ -162,6 +162,35 @@ def _roll(host: Host) -> GgmlOp:
     return ggml_op(host, kernel, _rolled, Family(make, n=(1, 100_000), layout=LAYOUTS), {"n": 1 << 24}, edges)
 
 
+def _tiling(shape: Shape, whole_shape: Shape) -> list[int]:
+    """How often a shape repeats along each axis of another."""
+    if len(shape) != len(whole_shape) or 0 in shape or any(np.mod(whole_shape, shape)):
+        raise UsageError(f"the shape {shape} must tile {whole_shape}")
+    return [side // one for side, one in zip(whole_shape, shape, strict=True)]
+
+
+def _repeat(host: Host, dtype: str) -> GgmlOp:
+    def problem_of(x: Any, shape: Any) -> Problem:
+        """NumPy's `tile`.
+
+        Parameters
+        ----------
+        shape : tuple of int
+            That of the result.
+        """
+        x, result = typed("x", x, (dtype,), (1, MAX_AXES)), empty(shape, dtype)
+        repeats = _tiling(x.shape, result.shape)
+        return Problem({"x": x}, result, lambda: Reference(np.tile(x.numpy(), repeats)))
+
+    def make(draw: Draw, n: int, repeats: int, layout: str) -> Case:
+        x = arranged(draw(spread(n, MAX_AXES), dtype), layout)
+        return arranged_case(problem_of(x, np.multiply(x.shape, spread(repeats, MAX_AXES)).tolist()), layout)
+
+    kernel = _per_element(host, Needs(dtype, "none", False))
+    family = Family(make, n=(1, 4096), repeats=(1, 24), layout=LAYOUTS)
+    return ggml_op(host, kernel, problem_of, family, {"n": 1 << 20}, [{"n": 210, "repeats": 120}])
+
+
 def _summed_repeats(x: Any, shape: Any) -> Problem:
     """The gradient of a repeat: the sum of the copies that tile `x`.
 
@@ -171,13 +200,10 @@ def _summed_repeats(x: Any, shape: Any) -> Problem:
         That of one copy.
     """
     x, shape = floats("x", x, (1, MAX_AXES)), tuple(whole("a length", side, 1) for side in shape)
-    if len(shape) != x.ndim or any(np.mod(x.shape, shape)):
-        raise UsageError(f"the shape {shape} must tile that of x, {x.shape}")
+    repeats = _tiling(shape, x.shape)
 
     def reference() -> Reference:
-        split = wide(x).reshape(
-            [n for whole, one in zip(x.shape, shape, strict=True) for n in (whole // one, one)]
-        )
+        split = wide(x).reshape(np.ravel([repeats, shape], "F"))
         sums = row_sums(np.moveaxis(split, range(0, split.ndim, 2), range(-x.ndim, 0)).reshape(*shape, -1))
         return Reference(sums.values[..., 0], atol=np.asarray(sums.atol)[..., 0])
 
@@ -284,6 +310,7 @@ RECIPES: dict[str, Recipe] = {
     r"tri_(?P<dtype>f32|f16)": _tri,
     r"diag_(?P<dtype>f32|f16)": _diag,
     "roll_f32": _roll,
+    r"repeat_(?P<dtype>f32|i16|i32)": _repeat,
     "repeat_back_f32": _repeat_back,
     "get_rows_back_f32": _get_rows_back,
     "out_prod_f32": _out_prod,

@@ -59,8 +59,11 @@ void main() {
     }
 }
 #else
+#ifndef D_TYPE
+#define D_TYPE float
+#endif
 layout(binding = 0) readonly buffer A { float data_a[]; };
-layout(binding = 1) writeonly buffer D { float data_d[]; };
+layout(binding = 1) writeonly buffer D { D_TYPE data_d[]; };
 #if defined(ROWS_BACK)
 layout(local_size_x = 256) in;
 layout(binding = 2) readonly buffer B { int data_b[]; };
@@ -89,6 +92,8 @@ float value(uvec4 at) {
     return (at.x == at.y ? part % 2 == 0 : at.x > at.y == part < 2) ? data_a[a_at(at)] : 0.0;
 #elif defined(DIAG)
     return at.x == at.y ? data_a[a_at(uvec4(at.x, 0, at.zw))] : 0.0;
+#elif defined(REPEAT)
+    return data_a[a_at(at % first)];
 #elif defined(ROLL)
     const uvec4 shifts = (floatBitsToUint(vec4(param1, param1, param2, param2)) >> uvec4(16, 0, 16, 0) & 0xffff) - 0x8000;
     return data_a[a_at((at + first - shifts) % first)];
@@ -99,7 +104,7 @@ float value(uvec4 at) {
 #endif
 }
 void main() {
-    if (index < ne) data_d[d_at(place(index, second))] = value(place(index, second));
+    if (index < ne) data_d[d_at(place(index, second))] = D_TYPE(value(place(index, second)));
 }
 #endif
 #endif
