@@ -94,7 +94,7 @@ def lines_of(finding: Finding) -> set[Line]:
 
 def _key(finding: Finding, kernel: Runnable) -> object:
     texts = {name: text for step in kernels_of(kernel) for name, text in step.files.items()}
-    code = (texts.get(file, "").split("\n")[line - 1 : line] for file, line in lines_of(finding))
+    code = (texts.get(file or "", "").split("\n")[line - 1 : line] for file, line in lines_of(finding))
     return finding.kind, frozenset(tuple("".join(one).split()) for one in code)
 
 
