@@ -29,7 +29,7 @@ SHADERS = "src/ggml-vulkan/vulkan-shaders"
 SAMPLED_PER_SOURCE = (
     24  # of its old ops, to learn if any changed. New variants and those with no op all count.
 )
-TRIED_PER_SOURCE = 8  # of those that changed, in search of one that the device can run
+TRIED_PER_SOURCE = 8  # of the new ones, and of those that changed, in search of one that the device can run
 TIMEOUT = 300  # lavapipe may take minutes to compile a pipeline
 MOST_SET_ASIDE = 8
 # Each fix, with the plainest variant of the shader that it mends.
@@ -108,8 +108,8 @@ def measure_commit(commit):
         added = [name for name in names if name in ops and name not in old.variants]
         sample = [name for name in names if name in ops and name in old.variants][:SAMPLED_PER_SOURCE]
         refused = False
-        changed = (name for name in added + sample if new.changed(old, [name]))
-        for name in itertools.islice(changed, TRIED_PER_SOURCE):
+        changed = itertools.islice((name for name in sample if new.changed(old, [name])), TRIED_PER_SOURCE)
+        for name in itertools.chain(added[:TRIED_PER_SOURCE], changed):
             if refused := not runnable(new, name):
                 continue
             options = "--against-checkout", old.path, "--budget", "0.2", "--timeout", str(TIMEOUT)

@@ -274,5 +274,5 @@ def _mul_mm(
 # ggml compiles an f32 _cm2 variant but never uses it, and it reads the weights as f16.
 RECIPES: dict[str, Recipe] = {
     rf"matmul(?P<experts>_id|_id_subgroup)?_(?!f32.*_cm2)(?P<dtype>{WEIGHTS})(_(?P<x_type>f32|f16|q8_1))?"
-    r"(?P<aligned>_aligned)?(_ocp)?(_dot2)?(?P<f16acc>_f16acc)?(?P<path>_fp32|_cm1|_cm2)?": _mul_mm
+    r"(_ocp)?(_dot2)?(?P<aligned>_aligned)?(?P<f16acc>_f16acc)?(?P<path>_fp32|_cm1|_cm2)?": _mul_mm
 }

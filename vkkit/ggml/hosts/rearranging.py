@@ -1,4 +1,4 @@
-"""Ops that move elements about (the tiled transposes, tri, diag, roll, repeat), and three ops for gradients."""
+"""Ops that move elements about (transposes, tri, diag, roll, repeat), and three ops for gradients."""
 
 from __future__ import annotations
 
