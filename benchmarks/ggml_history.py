@@ -160,7 +160,10 @@ def measure_fix(commit):
     options, set_aside = ["--backend", "sim", "--budget", str(args.budget)], []
     try:
         while (fixed := row_of("hunt", trees[1], variant, *options))["findings"]:
-            finding, domains = fixed["findings"][0], vkkit.ggml.Checkout(trees[1]).op(variant).family.sizes
+            finding, domains = (
+                fixed["findings"][0],
+                vkkit.ggml.Checkout(trees[1], device="sim").op(variant).family.sizes,
+            )
             choices = {name: domain[0] for name, domain in domains.items() if isinstance(domain, list)}
             unusual = [
                 f"{name}={first}" for name, first in choices.items() if finding["sizes"][name] != first

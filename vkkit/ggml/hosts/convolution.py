@@ -55,7 +55,7 @@ def _patches(x: Array, window: Any, stride: Any, padding: Any, dilation: Any) ->
     framed = np.pad(x, [(0, 0), (0, 0), *((margin, margin) for margin in padding)])
     spans = tuple((np.subtract(window, 1) * dilation + 1).tolist())
     windows = np.lib.stride_tricks.sliding_window_view(framed, spans, axes)
-    chosen = windows[_every(*stride, *dilation)]
+    chosen: Array = windows[_every(*stride, *dilation)]
     return np.moveaxis(chosen, 1, x.ndim - 1).reshape(x.shape[0], *chosen.shape[2 : x.ndim], -1)
 
 
