@@ -143,6 +143,33 @@ def test_a_damaged_or_later_file_is_a_file_error(local, tmp_path):
         vkkit.merge([Path(__file__).parents[1] / "results/version_1/report.json"])
 
 
+def test_debug_information_is_left_out(save, local, tmp_path):
+    (tmp_path / "secret").mkdir()
+    text = SCALE.replace("layout(local", "#extension GL_EXT_debug_printf : require\nlayout(local")
+    (path := tmp_path / "secret/a.comp").write_text(
+        text.replace("    if (i < n)", '    if (n == 0) debugPrintfEXT("empty");  // secret\n    if (i < n)')
+    )
+    kernel = vkkit.Kernel(path, debug=True)
+    for given in (kernel, vkkit.Kernel(spirv=kernel.compile().spirv)):
+        data = (saved := save(given, CASE)).read_bytes()
+        assert b"secret" not in data and b"empty" in data
+        assert verdicts(local.answer(saved))["llvmpipe"] == "pass"
+
+
+def test_a_changed_reference_is_damage_and_no_fault_of_the_kernel(save, local):
+    data = (path := save(scale(), CASE)).read_bytes()
+    first = np.asarray(CASE.expected["dst"])[:2].tobytes()
+    for old, new in [(first, bytes(len(first))), (b"warm", b"cold")]:
+        path.write_bytes(data.replace(old, new))
+        with pytest.raises(vkkit.FileError, match="checksum"):
+            local.answer(path)
+
+
+def test_a_folder_that_is_missing_is_refused_before_the_run(tmp_path):
+    arguments = ["challenge", str(STORED / "scale.vkchallenge"), "-o", str(tmp_path / "absent/a.json")]
+    assert "there is no folder" in CliRunner().invoke(main, arguments).output
+
+
 def test_a_stored_challenge_still_runs(local):
     survey = passes(local.answer(STORED / "scale.vkchallenge", budget=0.01))
     assert survey.subject == "new against old" and [row["sizes"] for row in survey.rows] == [{"n": 9}] * 2

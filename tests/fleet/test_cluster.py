@@ -105,6 +105,17 @@ def test_sources_includes_and_the_users_own_modules_travel(fleet, private, monke
     assert [one.reason[:17] for one in fleet.check(scale(), reading).results] == ["FileNotFoundError"] * 2
 
 
+def test_accepted_findings_travel(workers, private):
+    line = "if (src[i] > 99) dst[0] = 0;"  # reads past the end
+    (private / "a.comp").write_text(SCALE.replace("    if (i < n)", f"{line}\n    if (i < n)"))
+    simulators, kernel = vkkit.Fleet(workers.client, backend="sim"), vkkit.Kernel(private / "a.comp")
+    assert set(verdicts(simulators.check(kernel, CASE)).values()) == {"fail"}
+    accepted = f'version = 1\n[[finding]]\nkind = "out-of-bounds-read"\ncode = "{line}"\nreason = "harmless"'
+    (private / "a.comp.accepted.toml").write_text(accepted)
+    for given in (kernel, vkkit.Chain({"only": kernel})):
+        assert "harmless" in passes(simulators.check(given, CASE)).results[0].warnings[0]
+
+
 def test_a_recorded_dispatch_travels_without_its_file(fleet, private):
     page = (Path(__file__).parents[2] / "docs/recording.md").read_text(encoding="utf-8")
     (private / "program.py").write_text(dict(FILE.findall(page))["program.py"])

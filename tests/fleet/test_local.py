@@ -79,6 +79,35 @@ def test_a_device_that_lacks_a_feature_is_a_row_and_the_survey_is_a_result(local
     assert [row["device"] for row in table] == [device.name for device in local.devices]
 
 
+@pytest.mark.parametrize("sizes", [(7, 100), (100, 7)])
+def test_a_case_that_a_device_refuses_hides_no_fault_in_another(local, sizes, tmp_path):
+    refused = {"subgroup_size": lambda a: 8 if a.n == 100 else None}
+    wrong, cases = WIDE_SUBGROUPS.replace(**refused), [SCALES.at(n=n) for n in sizes]
+    vkkit.save_challenge(tmp_path / "c", wrong, cases)
+    for survey in (local.check(wrong, cases), local.answer(tmp_path / "c")):
+        assert verdicts(survey)["SwiftShader"] == "fail"
+    assert verdicts(local.compare({"a": scale(), "b": wrong}, cases, budget=0.01))["SwiftShader"] == "wrong"
+    (row,) = (row for row in local.check(scale(**refused), cases).rows if "Swift" in row["device"])
+    assert row["verdict"] == "unsupported" and row["detail"].endswith("it passed 1 of 2 cases")
+
+
+def test_surveys_of_another_version_of_the_shader_do_not_merge(local, tmp_path):
+    def saved(folder, text, verb):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (path := tmp_path / folder / "scale.comp").write_bytes(text.encode())
+        verb(vkkit.Kernel(path)).save(path.with_suffix(".json"))
+        return path.with_suffix(".json")
+
+    one = vkkit.Fleet(name="llvmpipe")
+    for verb in (
+        lambda k: one.check(k, CASE),
+        lambda k: one.compare({"a": scale(), "b": k}, CASE, budget=0.01),
+    ):
+        both = vkkit.merge([saved("mine", SCALE, verb), saved("theirs", SCALE.replace("\n", "\r\n"), verb)])
+        with pytest.raises(vkkit.UsageError, match="not of the same source"):
+            vkkit.merge([both, saved("edited", SCALE.replace("64", "32"), verb)])
+
+
 def test_a_verb_that_stalls_is_a_row():
     release = threading.Event()
     stuck = vkkit.Family(lambda draw, n: release.wait() and scale_case(draw, n), n=[1])
@@ -155,6 +184,8 @@ def test_a_local_fleet_needs_no_dask():
         ("hunt my.py:wrong --budget 1 --save-case case", 1, "FAIL hunt"),
         ("bench my.py:right --budget 0.01", 0, "TIMED bench"),
         ("bench my.py:wrong", 1, "FAIL check"),
+        ("bench my.py:wide --budget 0.01", 1, "FAIL bench of <source> on 2 devices: 1 fail, 1 timed"),
+        ("bench relu --size dtype='f16' --size n=5 --budget 0.01", 2, "INCOMPLETE bench"),
         ("compare my.py:right my.py:wrong --budget 0.01", 1, "FAIL compare"),
         ("tune my.py:right K=0,1", 0, "PASS tune"),
     ],
@@ -164,7 +195,8 @@ def test_the_command_runs_on_all_devices(local, arguments, status, first, tmp_pa
     monkeypatch.setattr(sys, "path", sys.path.copy())
     Path("my.py").write_text(
         "from samples import SCALES, scale\ncase = SCALES.at(n=9)\n"
-        "right = scale('* k', '* k + K', defines={'K': 0})\nwrong = right.replace(defines={'K': 1})"
+        "right = scale('* k', '* k + K', defines={'K': 0})\nwrong = right.replace(defines={'K': 1})\n"
+        f"import vkkit\nwide = vkkit.Kernel(source={WIDE_SUBGROUPS.source!r})"
     )
     result = CliRunner().invoke(main, [*arguments.split(), "--all-devices"])
     assert result.exit_code == status and result.stdout.startswith(first), result.output

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vkkit.errors import FileError
 from vkkit.files import read_bytes
 from vkkit.model.chain import Runnable, kernels_of
+from vkkit.model.kernel import Kernel, state_of, with_state
 from vkkit.runtime.execute import RunOptions
 from vkkit.runtime.observation import Observed, Site
 
@@ -29,6 +31,14 @@ class _Acceptance:
     reason: str
 
 
+def with_acceptances(kernel: Runnable) -> Runnable:
+    """A copy that holds what is accepted now, for a machine that lacks those files or has other ones."""
+    if isinstance(kernel, Kernel):
+        return with_state(kernel, acceptances=_read_lists(kernel))
+    steps = {name: with_state(step, acceptances=_read_lists(step)) for name, step in kernel.steps.items()}
+    return kernel.replace(steps=steps)
+
+
 def watching_accepted(kernel: Runnable, options: RunOptions) -> RunOptions:
     """Tell the simulator what is accepted, so that this never takes the place of another fault."""
     return replace(options, watch=replace(options.watch, accepted=frozenset(_reasons(kernel))))
@@ -45,20 +55,29 @@ def set_aside_accepted(kernel: Runnable, observed: Observed) -> None:
 
 def _reasons(kernel: Runnable) -> dict[tuple[str, Site], str]:
     """Why each kind of fault is accepted at each line."""
-    texts = {name: text for step in kernels_of(kernel) if step.path for name, text in step.files.items()}
     return {
         (one.kind, Site(file, number)): one.reason
-        for file, text in texts.items()
-        if (path := Path(file + SUFFIX)).is_file()
-        for one in _read(path)
-        for number, code in enumerate(text.split("\n"), 1)
+        for step in kernels_of(kernel)
+        for file, data in _lists_of(step).items()
+        for one in _parsed(file + SUFFIX, data)
+        for number, code in enumerate(step.files.get(file, "").split("\n"), 1)
         if code.split() == one.code.split()
     }
 
 
-def _read(path: Path) -> list[_Acceptance]:
+def _lists_of(kernel: Kernel) -> Mapping[str, bytes]:
+    held = state_of(kernel).acceptances
+    return _read_lists(kernel) if held is None else held
+
+
+def _read_lists(kernel: Kernel) -> Mapping[str, bytes]:
+    paths = {file: Path(file + SUFFIX) for file in kernel.files} if kernel.path else {}
+    return {file: read_bytes(path, _MAX_BYTES) for file, path in paths.items() if path.is_file()}
+
+
+def _parsed(path: str, data: bytes) -> list[_Acceptance]:
     try:
-        document = tomllib.loads(read_bytes(path, _MAX_BYTES).decode("utf-8-sig"))
+        document = tomllib.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise FileError(f"{path} is not TOML in UTF-8: {error}") from None
     if document.get("version") != _VERSION:

@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from vkkit.checking.check import check
-from vkkit.checking.coverage import joined_coverage
-from vkkit.checking.judging import require_references, without_arrays
+from vkkit.checking.judging import require_references
 from vkkit.checking.report import Report
 from vkkit.errors import CompileError, UnsupportedError, UsageError
 from vkkit.files import PathLike
+from vkkit.fleet.case_by_case import case_by_case
 from vkkit.model.case import Case
 from vkkit.model.chain import Chain, Runnable, as_runnable
 from vkkit.model.family import Cases, cases_for, each_case
@@ -142,21 +142,17 @@ def answer_challenge(device: Device, progress: Reporter, arguments: Mapping[str,
     challenge: Challenge = arguments["challenge"]
     budget = arguments["budget"] and arguments["budget"] / len(challenge.bouts)
     options = {"device": device, "timeout": arguments["timeout"], "progress": progress}
-    parts: list[Any] = []
-    for bout in challenge.bouts:
+
+    def run(bout: Bout) -> Report | Comparison:
         kernels = {
             name: _form_for(device.info, name, forms)
             for name, forms in zip(challenge.names, bout.forms, strict=True)
         }
         if len(kernels) > 1:
-            parts.append(compare(kernels, bout.case, mode=challenge.mode, budget=budget, **options))
-        else:
-            report = check(kernels[challenge.names[0]], bout.case, **options)
-            parts.append(replace(report, cases=tuple(map(without_arrays, report.cases))))
-    joined: Report | Comparison = replace(parts[0], cases=tuple(one for part in parts for one in part.cases))
-    if isinstance(joined, Report):
-        return replace(joined, coverage=joined_coverage(part.coverage for part in parts))
-    return joined
+            return compare(kernels, bout.case, mode=challenge.mode, budget=budget, **options)
+        return check(kernels[challenge.names[0]], bout.case, **options)
+
+    return case_by_case(run, challenge.bouts)
 
 
 def _form_for(device: DeviceInfo, name: str, forms: Mapping[Fit, Runnable]) -> Runnable:

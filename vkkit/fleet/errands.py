@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from vkkit.arguments import Share
+from vkkit.checking.accepted import with_acceptances
 from vkkit.checking.check import check
 from vkkit.checking.coverage import joined_coverage
 from vkkit.checking.judging import without_arrays
 from vkkit.checking.report import Report
-from vkkit.errors import UsageError
+from vkkit.errors import UnsupportedError, UsageError
+from vkkit.fleet.case_by_case import case_by_case
 from vkkit.fleet.sweep import OpVerdict, Suite, check_suite, suite_of
 from vkkit.ggml.checkout import Checkout, set_up_for, snapshot_of
 from vkkit.hunting.hunt import hunt
 from vkkit.hunting.result import Hunt
 from vkkit.hunting.search import OTHER_SHARES
 from vkkit.model.chain import Runnable
-from vkkit.model.family import Family
+from vkkit.model.family import Family, each_case
+from vkkit.model.sweep import count_cases
 from vkkit.ops.op import Op
 from vkkit.progress import Reporter
 from vkkit.runtime.device import Device
+from vkkit.timing.compare import compare
 from vkkit.tuning.tune import Explored, Tuner
 from vkkit.tuning.tuning import Tuning
 
@@ -35,8 +40,26 @@ def whole_verb(verb: Callable[..., Any], device: Device, progress: Reporter, arg
     return verb(**arguments, device=device, progress=progress)
 
 
-def check_whole(device: Device, progress: Reporter, arguments: Arguments) -> Report:
-    return _light(check(**arguments, device=device, progress=progress))
+def check_whole(device: Device, progress: Reporter, arguments: Arguments) -> Any:
+    return _light(_despite_refusals(check, device, progress, arguments))
+
+
+def compare_whole(device: Device, progress: Reporter, arguments: Arguments) -> Any:
+    return _despite_refusals(compare, device, progress, arguments)
+
+
+def _despite_refusals(
+    verb: Callable[..., Any], device: Device, progress: Reporter, arguments: Arguments
+) -> Any:
+    """A verb ends at a case that the device refuses. The other cases may yet show a fault there."""
+    with contextlib.suppress(UnsupportedError):
+        return whole_verb(verb, device, progress, arguments)
+    cases, budget = arguments["cases"], arguments.get("budget")
+    each = {**arguments, "budget": budget / count_cases(cases)} if budget else arguments
+    return case_by_case(
+        lambda case: whole_verb(verb, device, progress, {**each, "cases": case}),
+        each_case(cases, arguments["seed"]),
+    )
 
 
 def _light(report: R) -> R:
@@ -133,4 +156,4 @@ def _matching(names: Sequence[str], patterns: Iterable[str] | None) -> list[str]
 
 def _held(op: object) -> HeldOp:
     assert isinstance(op, Op)
-    return op.kernel.snapshot(), op.family, op.suite()
+    return with_acceptances(op.kernel.snapshot()), op.family, op.suite()

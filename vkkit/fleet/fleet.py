@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import importlib.util
 import inspect
 from collections import Counter
@@ -12,6 +13,7 @@ from functools import partial
 from typing import Any, cast
 
 from vkkit.arguments import DEFAULT_TIMEOUT, Share, positive
+from vkkit.checking.accepted import with_acceptances
 from vkkit.checking.check import check
 from vkkit.errors import CompileError, SetupError, UsageError
 from vkkit.files import PathLike
@@ -19,8 +21,9 @@ from vkkit.fleet import errands
 from vkkit.fleet.answer import Answer, answer_of
 from vkkit.fleet.challenge import answer_challenge
 from vkkit.fleet.crew import Crew, LocalCrew
-from vkkit.fleet.member import WAITING, FleetDevice, gpu_of, kind_of
+from vkkit.fleet.member import WAITING, FleetDevice, NoResult, gpu_of, kind_of
 from vkkit.fleet.rounds import Call, Courier, Tactic, Team
+from vkkit.fleet.source_digest import source_digest
 from vkkit.fleet.station import Errand
 from vkkit.fleet.survey import Survey
 from vkkit.fleet.sweep import OpVerdict, Sweep
@@ -227,9 +230,10 @@ class Fleet:
         True
         """
         entrants, cases = entrants_and_cases(kernels, cases)
+        entrants = {name: one if callable(one) else with_acceptances(one) for name, one in entrants.items()}
         arguments = _options(compare, options) | {"kernels": entrants, "cases": _checked(cases)}
-        errand = partial(errands.whole_verb, compare)
-        return self._survey("compare", arguments, _each(errand), progress, _rivalry(list(entrants)))
+        tactic = _each(errands.compare_whole)
+        return self._survey("compare", arguments, tactic, progress, _rivalry(list(entrants)))
 
     def tune(
         self,
@@ -399,7 +403,7 @@ class Fleet:
             finally:
                 courier.stopped.set()
         _raise_common_mistake(teams)
-        return survey
+        return replace(survey, _code=source_digest(arguments))
 
     def _grouped(self, alike: bool) -> list[list[FleetDevice]]:
         groups: dict[Hashable, list[FleetDevice]] = {}
@@ -423,6 +427,16 @@ class Fleet:
         return plain(rows)
 
 
+def passed_in(checked: Survey, fleet: Fleet) -> Fleet | None:
+    """The fleet, in which a device that gave no pass keeps that row and does no work. None if none passed."""
+    rows = dict(zip(fleet.devices, checked.rows, strict=True))
+    narrowed = copy.copy(fleet)
+    narrowed._problems = {
+        device: None if row["ok"] else NoResult(row["verdict"], row["detail"]) for device, row in rows.items()
+    }
+    return narrowed if None in narrowed._problems.values() else None
+
+
 def _cluster_crew(client: object, patience: float) -> Crew:
     if importlib.util.find_spec("distributed") is None:
         raise UsageError(f"Fleet takes a dask.distributed.Client, not {type(client).__name__}")
@@ -444,7 +458,7 @@ def _arguments(
     verb: Callable[..., Any], kernel: Any, cases: Any, options: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Only a snapshot and the cases travel, and not the op, workbench or recording that they come from."""
-    snapshot = as_runnable(kernel)
+    snapshot = with_acceptances(as_runnable(kernel))
     return _options(verb, options) | {"kernel": snapshot, "cases": _checked(cases_for(kernel, cases))}
 
 

@@ -51,6 +51,7 @@ class Survey(Result):
     _answers: tuple[Answer, ...]
     challenge: str = ""
     note: str = ""
+    _code: str = ""  # a digest of the shaders that were run; "" in a file that has none
     _format = "vkkit.Survey"
 
     @property
@@ -187,7 +188,7 @@ def merge(surveys: Iterable[Survey | PathLike]) -> Survey:
     Raises
     ------
     UsageError
-        If there are none, or they are not all of one verb on the same kernels, or of the same challenge.
+        If there are none, or they are not all of one verb on the same source, or of the same challenge.
     FileError
         If a file cannot be read, or holds no survey.
 
@@ -205,9 +206,16 @@ def merge(surveys: Iterable[Survey | PathLike]) -> Survey:
     for label, survey in zip(labels, opened, strict=True):
         if _question(survey) != _question(opened[0]):
             raise UsageError(f"{label} is {_question(survey)}, but {labels[0]} is {_question(opened[0])}")
+    label_of = {survey._code: label for label, survey in zip(labels, opened, strict=True) if survey._code}
+    if len(label_of) > 1:
+        one, other, *_ = label_of.values()
+        raise UsageError(
+            f"{one} and {other} are each a {opened[0].verb} of {opened[0].subject}, but not of the same "
+            "source. Run one version on every machine"
+        )
     answers = (answer for survey in opened for answer in survey._answers)
     by_text = {Survey("", "", (answer,)).json(): answer for answer in answers}  # a NaN equals itself only so
-    return replace(opened[0], _answers=tuple(by_text.values()))
+    return replace(opened[0], _answers=tuple(by_text.values()), _code=next(iter(label_of), ""))
 
 
 def _question(survey: Survey) -> str:

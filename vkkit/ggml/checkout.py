@@ -517,6 +517,11 @@ def snapshot_of(checkout: Checkout) -> Checkout:
     return held
 
 
+def texts_of(snapshot: Checkout) -> Mapping[str, str]:
+    """The text of each shader and include that `snapshot_of` has read, by its path."""
+    return snapshot._texts
+
+
 def set_up_for(checkout: Checkout, device: Device) -> Checkout:
     """A copy whose ops are set up for another device."""
     other = copy.copy(checkout)

@@ -255,7 +255,7 @@ class Kernel(KernelSettings):
                 if not isinstance(value, str | os.PathLike) or "\n" in str(value):
                     raise UsageError("a Kernel's path names a file; pass text as source= and bytes as spirv=")
                 without_code = replace(state, name=None, texts={}, spirv=None, named=None, default_dirs=())
-                return {"path": _absolute(value), "_state": without_code}
+                return {"path": _absolute(value), "_state": replace(without_code, acceptances=None)}
             case "spirv":
                 return {
                     "path": None,

@@ -34,6 +34,8 @@ class KernelState:
     # The ids of the constants that a recorded program set. As in Vulkan, the code need not declare them.
     optional_constants: tuple[int, ...] = ()
     scalar_decoders: bool = False  # whether to drop the code's vector decoders, as its program would
+    # The bytes of each file's list of accepted findings, by the file's path. None reads them at each use.
+    acceptances: Mapping[str, bytes] | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from vkkit.errors import FileError
 from vkkit.spirv.float_controls import MODES
-from vkkit.spirv.module import EXECUTION_MODE, Instruction, Module, well_formed
+from vkkit.spirv.module import EXECUTION_MODE, Instruction, Module, string_words, well_formed
 
 HEADER_BYTES = 20
 _DEBUG = [
@@ -69,6 +69,28 @@ def build_settings(spirv: bytes) -> dict[str, Any]:
         "optimize": "Name" not in module.ops,
         "debug": "String" in module.ops and "Line" in module.ops,
     }
+
+
+@well_formed()
+def without_source(spirv: bytes) -> bytes:
+    """The module less the text and the paths that ``-g`` puts in it. Names and printed formats stay."""
+    module = Module.parse(spirv)
+    if "String" not in module.ops:
+        return spirv
+    printers = {
+        one.words[0] for one in module.all("ExtInstImport") if one.text(1) == "NonSemantic.DebugPrintf"
+    }
+    formats = {one.words[4] for one in module.all("ExtInst") if one.words[2] in printers}
+
+    def emptied(one: Instruction) -> Instruction:
+        if one.op == "String" and one.words[0] not in formats:  # other instructions may refer to its id
+            return Instruction(one.op, (one.words[0], *string_words("")))
+        return Instruction(one.op, one.words[:2]) if one.op == "Source" else one
+
+    dropped = ("SourceContinued", "ModuleProcessed", "Line", "NoLine")
+    return bytes(
+        Module(module.header, (emptied(one) for one in module.instructions if one.op not in dropped))
+    )
 
 
 class CarriedSource(NamedTuple):

@@ -19,6 +19,7 @@ from vkkit.files import PathLike, write_atomically
 from vkkit.model.case import Case
 from vkkit.model.chain import Chain, Runnable
 from vkkit.model.kernel import Kernel, state_of, with_state
+from vkkit.spirv.identity import without_source
 from vkkit.storage.cases import decode_case, encode_case
 from vkkit.storage.schema import CHALLENGE_KERNEL
 from vkkit.storage.values import Blobs, decode, encode_whole
@@ -53,7 +54,7 @@ def write_challenge(challenge: Challenge, path: PathLike) -> None:
 
     def module(spirv: bytes | None) -> str | None:
         if spirv is not None and spirv not in modules:
-            modules[spirv] = blobs.add(np.frombuffer(spirv, np.uint8))
+            modules[spirv] = blobs.add(np.frombuffer(without_source(spirv), np.uint8))
         return None if spirv is None else modules[spirv]
 
     def encoded(kernel: Runnable) -> dict[str, Any]:
@@ -84,8 +85,17 @@ def write_challenge(challenge: Challenge, path: PathLike) -> None:
         "mode": challenge.mode,
         "note": challenge.note,
     }
-    metadata = {_FORMAT: json.dumps(facts | {"bouts": bouts}, default=float)}
+    described = json.loads(json.dumps(facts | {"bouts": bouts}, default=float))
+    metadata = {_FORMAT: json.dumps(described | {"checksum": _checksum(described, blobs.arrays)})}
     write_atomically(path, safetensors.numpy.save(blobs.arrays, metadata))
+
+
+def _checksum(described: Mapping[str, Any], blobs: Mapping[str, Bytes]) -> str:
+    """Damage to a reference would otherwise be reported as a fault of the kernel."""
+    digest = hashlib.sha256(json.dumps(described).encode())
+    for name in sorted(blobs):
+        digest.update(np.ascontiguousarray(blobs[name]).data)
+    return digest.hexdigest()
 
 
 def load_challenge(path: PathLike) -> tuple[Challenge, str]:
@@ -101,6 +111,8 @@ def load_challenge(path: PathLike) -> tuple[Challenge, str]:
             require_known_version(stored, path, IMAGES_VERSION)
             keys = file.keys()
             blobs = {key: file.get_tensor(key) for key in keys}
+        if (stated := stored.pop("checksum", None)) and stated != _checksum(stored, blobs):
+            raise FileError(f"{path} is damaged: it does not match its checksum. Get another copy")
         names = tuple(map(str, stored["names"]))
         bouts = tuple(_decode_bout(bout, blobs) for bout in stored["bouts"])
         if not names or {len(bout.forms) for bout in bouts} != {len(set(names)), len(names)}:

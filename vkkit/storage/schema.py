@@ -145,7 +145,7 @@ ANSWER = StoredObject(
     },
 )
 RESULTS["vkkit.Survey"] = StoredObject(
-    "verb subject challenge note", {"answers": ANSWER}, renamed={"answers": "_answers"}
+    "verb subject challenge note code", {"answers": ANSWER}, renamed={"answers": "_answers", "code": "_code"}
 )
 
 # The settings of a challenge's kernel that hold one value. `challenges` writes the other keys.

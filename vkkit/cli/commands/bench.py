@@ -49,8 +49,10 @@ def command(
         surveys.refuse(against=against)
         common: dict[str, Any] = {"timeout": timeout, "seed": seed, "progress": surveys.shows_progress()}
         if not no_check and not (checked := fleet.check(found, cases, **common)):
-            click.echo("vkkit: not every device passed. --no-check times them all the same", err=True)
-            surveys.finish(checked, as_json)
+            from vkkit.fleet.fleet import passed_in
+
+            click.echo("vkkit: a device that did not pass is not timed, unless you give --no-check", err=True)
+            fleet = passed_in(checked, fleet) or surveys.finish(checked, as_json)
         surveys.finish(fleet.bench(found, cases, **common, **sampling), as_json, save)
     saved = vkkit.read(against) if against else None
     device = vkkit.device(backend, device_name)

@@ -26,6 +26,8 @@ def command(file: Path, output: Path | None, host: str, device_name: str | None,
     """
     if output and output.suffix.lower() != ".json":
         raise click.UsageError(f"the answer is JSON, so {output} must end in .json")
+    if output and not output.expanduser().parent.is_dir():
+        raise click.UsageError(f"there is no folder {output.parent} for the answer")
     survey = vkkit.Fleet(name=device_name).answer(file, progress=surveys.shows_progress(), **settings)
     survey, output = with_host(survey, host), output or _unused_name(file.stem)
     survey.save(output)
