@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -104,6 +105,11 @@ def test_lab_never_overwrites_an_edit(run, tmp_path):
     assert json.loads(second.read_text(encoding="utf-8"))["cells"]
 
 
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def test_lab_serves_the_tutorials(tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(tmp_path / "runtime"))
     options = ["--folder", tmp_path / "my notes", "--no-browser", "--allow-root", "--ip=127.0.0.1"]
@@ -115,6 +121,9 @@ def test_lab_serves_the_tutorials(tmp_path, monkeypatch):
                 assert server.poll() is None
                 time.sleep(0.1)
             found = json.loads(texts[0])
+            while not accepts(found["port"]):  # Jupyter writes that file before it listens
+                assert server.poll() is None
+                time.sleep(0.1)
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             with direct.open(f"{found['url']}api/contents?token={found['token']}") as answer:
                 assert "01-first-kernel.ipynb" in [entry["name"] for entry in json.load(answer)["content"]]

@@ -274,18 +274,30 @@ def test_a_fault_at_unchanged_lines_fails_only_if_it_is_new(checkout, edit):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "said"),
+    ("name", "file", "old", "new", "said"),
     [
-        ("uint KX, KY,", "uint KY, KX,", "push constant KX was uint at byte 0, and is uint at byte 4"),
-        ("binding = 3", "binding = 9", "buffer data_d was binding 0.3, and is binding 0.9"),
-        ("_id = 0", "_id = 1", "constant BLOCK_SIZE was id 0, and is id 1"),
+        (
+            "relu_f32",
+            "two_tensors.glsl",
+            "ne00, ne01,",
+            "ne01, ne00,",
+            "ne00 was uint at byte 8, and is uint at",
+        ),
+        (
+            "relu_f32",
+            "two_tensors.glsl",
+            "binding = 1",
+            "binding = 9",
+            "data_d was binding 0.1, and is binding 0.9",
+        ),
+        ("soft_max_f32", "soft_max.comp", "_id = 0", "_id = 1", "constant BLOCK_SIZE was id 0, and is id 1"),
     ],
 )
-def test_an_interface_that_moves_without_its_host_is_no_pass(checkout, old, new, said):
-    shader = checkout.shaders / "soft_max.comp"
+def test_an_interface_that_moves_without_its_host_is_no_pass(checkout, name, file, old, new, said):
+    shader = checkout.shaders / file
     shader.write_text(shader.read_text().replace(old, new))
-    status, rows = diff(checkout, "soft_max_f32")
-    assert (status, said in rows["soft_max_f32"]["reason"]) == (2, True)
+    status, rows = diff(checkout, name)
+    assert (status, said in rows[name]["reason"]) == (2, True)
 
 
 def test_a_hunt_of_a_change_passes_only_what_it_ran(checkout, edit):

@@ -82,7 +82,7 @@ def test_every_field_of_a_kernel_is_read_back(tmp_path):
     )
     binary = vkkit.Kernel(tmp_path / "a.spv", name="b", entry_point="e", constants={0: -math.inf}, groups=3)
 
-    binary = with_state(binary, named=b"names", optional_constants=(0,))
+    binary = with_state(binary, named=b"names", optional_constants=(0,), scalar_decoders=True)
 
     def fields(kernel):
         return {f.name: getattr(kernel, f.name) for f in dataclasses.fields(kernel)} | vars(state_of(kernel))

@@ -212,11 +212,11 @@ def test_a_profile_opens_kernels_and_keeps_their_drafts(edit, client, tmp_path):
 
 
 def test_a_row_that_is_not_kept_says_why(edit, client, tmp_path):
-    workbench = edit(vkkit.record(client("image"), tmp_path / "a.vkrec", keep="none"), None)
+    workbench = edit(vkkit.record(client("odd-images"), tmp_path / "a.vkrec", keep="none"), None)
     rows = sorted(ask(workbench, "rows", search="", count=10)["rows"], key=lambda row: row["first"])
-    assert "image" in rows[0]["why"] and "keep=" in rows[1]["why"]
-    assert "were not kept" in ask(workbench, "open", index=1)
-    found = ask(workbench, "rows", search=rows[1]["kernel"].upper(), count=0)
+    assert "partially bound" in rows[4]["why"] and "keep=" in rows[6]["why"]
+    assert "were not kept" in ask(workbench, "open", index=6)
+    found = ask(workbench, "rows", search=rows[6]["kernel"].upper(), count=0)
     assert (found["total"], found["rows"]) == (1, [])
     vkkit.read(tmp_path / "a.vkrec").save(summary := Path(tmp_path, "a.json"))
     with pytest.raises(vkkit.UsageError, match="holds no dispatches"):

@@ -29,6 +29,7 @@ def encode_kernel(kernel: Runnable) -> dict[str, Any]:
         "defines": _pairs(kernel.defines),
         "constants": _pairs(kernel.constants),
         "optional_constants": list(state.optional_constants),
+        "scalar_decoders": state.scalar_decoders,
         "binds": _pairs(state.binds),
         "host": _pairs(state.tuned),
         **{key: encode_setting(getattr(kernel, name)) for key, name in KERNEL_SETTINGS.fields.items()},
@@ -46,6 +47,7 @@ def decode_kernel(stored: dict[str, Any]) -> Runnable:
         named=_module(stored.get("named")),
         default_dirs=tuple(Path(_local(folder)) for folder in stored.get("default_dirs", ())),
         optional_constants=tuple(map(int, stored.get("optional_constants", ()))),
+        scalar_decoders=bool(stored.get("scalar_decoders")),
         binds=dict(decode(stored["binds"])),
         tuned=dict(decode(stored["host"])),
     )
