@@ -91,7 +91,8 @@ def test_every_field_of_a_kernel_is_read_back(tmp_path):
     for kernel in (text.snapshot(), with_tuned_values(binary.bind({(1, 2): "x"}), {"t": 4}).snapshot()):
         assert fields(decode_kernel(json.loads(json.dumps(encode_kernel(kernel))))) == fields(kernel)
         untried = {name: value for name, value in untried.items() if fields(kernel)[name] == value}
-    assert not untried
+    # Only a fleet's workers get these. A stored kernel reads the lists that lie beside its files then.
+    assert list(untried) == ["acceptances"]
 
 
 def test_every_field_of_a_case_is_read_back(tmp_path):
