@@ -8,15 +8,10 @@ import numpy as np
 
 from vkkit.ggml.products import F16_ROUNDING, F16_SMALLEST
 from vkkit.ops.precision import Reference
-from vkkit.tensor.quantizers import IQ4_LEVELS
+from vkkit.tensor.quantizers import IQ4_LEVELS, extreme
 from vkkit.tensor.types import Array, TensorType
 
 _NEAR_TIE = 1e-4  # in steps. Within it, f32 arithmetic may pick either level.
-
-
-def _extreme(blocks: Array) -> Array:
-    """The first value of the largest magnitude, with its sign."""
-    return np.take_along_axis(blocks, abs(blocks).argmax(-1, keepdims=True), -1)
 
 
 def _span(blocks: Array) -> Array:
@@ -26,13 +21,13 @@ def _span(blocks: Array) -> Array:
 # Each type's levels, and the scale that it gives a block. Levels that start at 0 count from the least value.
 _SCHEMES: dict[str, tuple[Array, Callable[[Array], Array]]] = {
     "q1_0": (np.array([-1, 1]), lambda blocks: abs(blocks).mean(-1, keepdims=True)),
-    "q2_0": (np.arange(-1, 3), lambda blocks: abs(_extreme(blocks))),
-    "q4_0": (np.arange(-8, 8), lambda blocks: _extreme(blocks) / -8),
+    "q2_0": (np.arange(-1, 3), lambda blocks: abs(extreme(blocks))),
+    "q4_0": (np.arange(-8, 8), lambda blocks: extreme(blocks) / -8),
     "q4_1": (np.arange(16), lambda blocks: _span(blocks) / 15),
-    "q5_0": (np.arange(-16, 16), lambda blocks: _extreme(blocks) / -16),
+    "q5_0": (np.arange(-16, 16), lambda blocks: extreme(blocks) / -16),
     "q5_1": (np.arange(32), lambda blocks: _span(blocks) / 31),
-    "q8_0": (np.arange(-127, 128), lambda blocks: abs(_extreme(blocks)) / 127),
-    "iq4_nl": (IQ4_LEVELS, lambda blocks: _extreme(blocks) / IQ4_LEVELS[0]),
+    "q8_0": (np.arange(-127, 128), lambda blocks: abs(extreme(blocks)) / 127),
+    "iq4_nl": (IQ4_LEVELS, lambda blocks: extreme(blocks) / IQ4_LEVELS[0]),
 }
 QUANTIZED_BY_SHADERS = "|".join(_SCHEMES)
 

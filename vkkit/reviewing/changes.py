@@ -9,6 +9,7 @@ from vkkit.ggml.checkout import Checkout, changed_host_files
 from vkkit.ggml.generator import PROGRAM
 from vkkit.glsl.compile import Compiled
 from vkkit.reviewing.table import Row
+from vkkit.spirv.interface import Interface
 from vkkit.spirv.line_changes import LineChanges, line_changes
 
 _HOW_TO_COMPARE = (
@@ -35,9 +36,8 @@ def not_run(lines: Iterable[Line]) -> str:
     return f"changed, and not run in full by any case: {lines_text(lines)}"
 
 
-def _places(side: Checkout, name: str) -> dict[str, str]:
+def _places(interface: Interface) -> dict[str, str]:
     """Where the host must put each thing that has a name."""
-    interface = _with_lines(side, name).interface
     return {
         **{
             f"push constant {one.name}": f"{one.type} at byte {one.offset}"
@@ -52,16 +52,19 @@ def _places(side: Checkout, name: str) -> dict[str, str]:
     }
 
 
-def interface_gaps(old: Checkout, new: Checkout, name: str) -> list[str]:
+def interface_gaps(old: Checkout | None, new: Checkout, name: str) -> list[str]:
     """vkkit binds by name, and ggml by number. So an op would pass a shader that its host no longer fits.
 
-    If the host changed too, that has a row of its own.
+    If the host changed too, that has a row of its own. With no `old`, the variant is new.
     """
-    before, after = _places(old, name), _places(new, name)
+    if old is None:
+        return []
+    interfaces = [_with_lines(side, name).interface for side in (old, new)]
+    before, after = map(_places, interfaces)
     moved = [
         f"{one} was {was}, and is {after[one]}" for one, was in before.items() if after.get(one, was) != was
     ]
-    pushed = [_with_lines(side, name).interface.push_bytes for side in (old, new)]
+    pushed = [interface.push_bytes for interface in interfaces]
     moved += ["the push constants have grown from {} to {} bytes".format(*pushed)] * (pushed[1] > pushed[0])
     if not moved or _host_files(new, old)[0]:
         return []

@@ -15,6 +15,7 @@ from vkkit.ggml.op import GgmlOp
 from vkkit.hunting.hunt import hunt
 from vkkit.model.family import Family
 from vkkit.reviewing.changes import changed_lines, interface_gaps, not_run
+from vkkit.reviewing.reach import unreached_by
 from vkkit.reviewing.table import Row
 from vkkit.runtime.device import simulator_beside
 
@@ -43,10 +44,9 @@ def _narrowed(op: Any, sizes: Mapping[str, Any]) -> Family | None:
 
 
 def _gaps_in_change(old: Checkout, new: Checkout, name: str, coverage: Coverage | None) -> list[str]:
-    exists = name in old
-    changed = changed_lines(old if exists else None, new, name).changed
-    left = changed & {*coverage.missed, *coverage.partial} if coverage else changed
-    return ([not_run(left)] if left else []) + (interface_gaps(old, new, name) if exists else [])
+    before = old if name in old else None
+    left = unreached_by(coverage, changed_lines(before, new, name).changed)
+    return ([not_run(left)] if left else []) + interface_gaps(before, new, name)
 
 
 def hunted(

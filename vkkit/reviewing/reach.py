@@ -73,11 +73,7 @@ def reach_of(wanted: frozenset[Line], runs: Iterable[Run], spare: Iterable[Run],
     def left(*more: Reached) -> tuple[frozenset[Line], frozenset[Line]]:
         """The wanted lines that did not run in full, and those of them that did not run at all."""
         found = coverage_of([*reached, *more])
-        return (
-            (wanted & {*found.missed, *found.partial}, wanted & {*found.missed})
-            if found
-            else (wanted, wanted)
-        )
+        return unreached_by(found, wanted), wanted & {*found.missed} if found else wanted
 
     reached += (lines for _, lines in simulated(sorted(runs, key=lambda run: element_count(run[1]))))
     for run, lines in simulated(itertools.takewhile(lambda _: reached and left()[0], spare)):
@@ -85,6 +81,11 @@ def reach_of(wanted: frozenset[Line], runs: Iterable[Run], spare: Iterable[Run],
             reached.append(lines)
             added.append(run)
     return Reach(left()[0], coverage_of(reached), findings, "".join(refusals[:1]), tuple(added))
+
+
+def unreached_by(coverage: Coverage | None, wanted: frozenset[Line]) -> frozenset[Line]:
+    """Those of the wanted lines that did not run in full. With no coverage, that is all of them."""
+    return wanted & {*coverage.missed, *coverage.partial} if coverage else wanted
 
 
 def lines_of(finding: Finding) -> set[Line]:

@@ -131,7 +131,8 @@ class Reviewer:
     ) -> Row:
         """A pass says nothing of a changed line that did not run, nor of a removed one that never had."""
 
-        changes = changed_lines(None if before is None else self.old, self.new, row.name)
+        revisions = None if before is None else self.old, self.new
+        changes = changed_lines(*revisions, row.name)
         reach = reach_of(changes.changed, runs, spare, self.new.device)
         added = check_suite(row.name, lambda: reach.added, self.new.device, self.timeout)
         old = Reach(frozenset())
@@ -156,7 +157,7 @@ class Reviewer:
             row,
             cases=row.cases + added.cases,
             findings=(*added.findings, *caused),
-            gaps=(*gaps, *(interface_gaps(self.old, self.new, row.name) if before is not None else ())),
+            gaps=(*gaps, *interface_gaps(*revisions, row.name)),
             warnings=(*row.warnings, *(f"in both revisions, {found}" for found in inherited)),
             coverage=reach.coverage,
         )

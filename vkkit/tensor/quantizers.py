@@ -43,7 +43,7 @@ def _multiples(values: Array, unit: Array, low: int, high: int) -> Array:
     return np.asarray(np.rint(_ratio(values, unit)).clip(low, high).astype(np.int16))
 
 
-def _extreme(values: Array) -> Array:
+def extreme(values: Array) -> Array:
     """Along the last axis, the value farthest from zero, with its sign."""
     return np.take_along_axis(values, np.abs(values).argmax(axis=-1, keepdims=True), axis=-1)
 
@@ -60,8 +60,8 @@ def _symmetric(blocks: Array, code_bits: int, scale_bits: int) -> _Symmetric:
     groups = blocks.reshape(len(blocks), 16, 16)
     # Signed integers reach one further below zero than above, so the extreme value is put there.
     codes, scales = 2 ** (code_bits - 1), 2 ** (scale_bits - 1)
-    steps = _extreme(groups)[..., 0] / -codes
-    scale = _half(_extreme(steps) / -scales)
+    steps = extreme(groups)[..., 0] / -codes
+    scale = _half(extreme(steps) / -scales)
     group_scales = _multiples(steps, scale, -scales, scales - 1)
     units = scale.astype(np.float32) * group_scales
     return _Symmetric(scale, group_scales, _multiples(groups, units[..., None], -codes, codes - 1))
@@ -134,7 +134,7 @@ def _q6_k(blocks: Array) -> Bytes:
 
 
 def _iq4_nl(blocks: Array) -> Bytes:
-    scale = _half(_extreme(blocks) / IQ4_LEVELS[0])
+    scale = _half(extreme(blocks) / IQ4_LEVELS[0])
     codes = np.searchsorted((IQ4_LEVELS[:-1] + IQ4_LEVELS[1:]) / 2, _ratio(blocks, scale))
     return _joined(scale, _pack(codes, 4, 16))
 

@@ -145,9 +145,11 @@ def _mask_repeats(a: Any) -> bool:
 
 
 def _has_neat_mask(a: Any) -> bool:
-    return (
-        hasattr(a, "mask") and shape_of(a.mask)[1] > 1 < a.mask.shape[-1] // 8 and in_aligned_rows(a.mask, 16)
-    )
+    """Whether the mask has a row for each query, and aligned rows that are long enough for wide loads."""
+    if not hasattr(a, "mask"):
+        return False
+    columns, rows, *_ = shape_of(a.mask)
+    return rows > 1 and columns >= 16 and in_aligned_rows(a.mask, 16)
 
 
 def _only(many: bool, settings: Mapping[str, Callable[[Any], int]]) -> dict[str, Callable[[Any], int]]:
